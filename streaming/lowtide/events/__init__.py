@@ -1,0 +1,1 @@
+"""Wire formats: every message on a Lowtide topic, and where it goes."""

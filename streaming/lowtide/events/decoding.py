@@ -1,0 +1,209 @@
+"""Turns bytes into an event, or into the reasons why they cannot be used."""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import Any, NamedTuple, get_args, get_type_hints
+from zoneinfo import available_timezones
+
+import msgspec
+
+from .inputs import (
+    DAY_MS,
+    EARLIEST_TIME_MS,
+    LATEST_TIME_MS,
+    MAX_MESSAGE_BYTES,
+    MAX_SAMPLES,
+    Event,
+    Label,
+    Post,
+    SensorEvent,
+    Sleep,
+    Steps,
+    Time,
+    Timezone,
+    Withdrawal,
+    milliseconds,
+)
+
+_MAX_REASON_CHARACTERS = 300
+_IN_SECONDS = "bad_time", "`time` looks like Unix seconds; send milliseconds."
+
+
+class Refusal(NamedTuple):
+    """Input that cannot be used. `original` can be sent again once the cause is fixed."""
+
+    code: str
+    reason: str
+    original: bytes
+    participant: str | None = None
+
+
+class _Envelope(msgspec.Struct):
+    type: Any = None
+    participant: Any = None
+    samples: list[msgspec.Raw] = []
+
+
+_decode_event = msgspec.json.Decoder(Event).decode
+_decode_envelope = msgspec.json.Decoder(_Envelope).decode
+_decode_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+_SAMPLE_DECODERS = {
+    event.__struct_config__.tag: msgspec.json.Decoder(get_args(get_type_hints(event)["samples"])[0])
+    for event in get_args(SensorEvent)
+}
+_MALFORMED = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
+_known_zones = cache(available_timezones)
+
+encode = msgspec.json.Encoder().encode
+
+
+def decode(value: bytes | None, now_ms: int) -> tuple[Event | None, list[Refusal]]:
+    """Return the usable event in `value`, if any, and what was refused. Never raises.
+
+    An impossible sample is refused alone and the rest of its message counts. Sample and post
+    times come back as Unix milliseconds, and may be at most a day after `now_ms`.
+    """
+    if not value:
+        return None, [Refusal("empty", "The message is empty.", b"")]
+    if len(value) > MAX_MESSAGE_BYTES:
+        reason = f"The message has {len(value):,} bytes; split it to {MAX_MESSAGE_BYTES:,} at most."
+        return None, [Refusal("too_large", reason, value)]
+    refusals: list[Refusal] = []
+    event: Event | None
+    try:
+        event = _decode_event(value)
+    except msgspec.ValidationError as error:
+        event, refusals = _salvage(value, error)
+    except _MALFORMED as error:
+        return None, [_not_json(value, error)]
+    if event is None:
+        return None, refusals
+    latest = now_ms + DAY_MS
+    if problem := _message_problem(event, latest):
+        return None, [Refusal(*problem, value, event.participant)]
+    if not isinstance(event, Post | Timezone | Label | Withdrawal):
+        refusals += _drop_untimely_samples(event, latest)
+        if refusals and not event.samples:
+            return None, refusals
+    return event, refusals
+
+
+def only_sample(event: SensorEvent, index: int) -> bytes:
+    """Return a message like `event` that holds just one of its samples."""
+    return encode(msgspec.structs.replace(event, samples=[event.samples[index]]))
+
+
+def _not_json(value: bytes, error: Exception) -> Refusal:
+    cause = "it nests too deeply" if isinstance(error, RecursionError) else _brief(error)
+    return Refusal("not_json", f"The message is not JSON in UTF-8: {cause}.", value)
+
+
+def _brief(error: Exception) -> str:
+    return str(error)[:_MAX_REASON_CHARACTERS]
+
+
+def _salvage(value: bytes, error: Exception) -> tuple[Event | None, list[Refusal]]:
+    """Keep the good samples of a message that did not pass whole."""
+    participant = None
+    try:
+        fields = _decode_fields(value)
+        named = msgspec.json.decode(fields.get("participant", b"null"))
+        participant = named[:256] if isinstance(named, str) else None
+        envelope = _decode_envelope(value)
+        if "samples" in fields and isinstance(envelope.type, str):
+            event = _decode_event(encode({**fields, "samples": []}))
+            if isinstance(event, SensorEvent):
+                if len(envelope.samples) > MAX_SAMPLES:
+                    return None, [Refusal(*_too_many(len(envelope.samples)), value, participant)]
+                return event, _add_good_samples(event, envelope, fields)
+    except msgspec.ValidationError:
+        pass
+    except _MALFORMED as malformed:
+        return None, [_not_json(value, malformed)]
+    reason = f"The message does not fit its format: {_brief(error)}."
+    return None, [Refusal("invalid_message", reason, value, participant)]
+
+
+def _add_good_samples(
+    event: SensorEvent, envelope: _Envelope, fields: dict[str, msgspec.Raw]
+) -> list[Refusal]:
+    # Unknown fields stay out of each refusal, or 10,000 of them could each repeat a megabyte.
+    known = {name: fields[name] for name in ("type", *event.__struct_fields__) if name in fields}
+    refusals = []
+    for index, sample in enumerate(envelope.samples):
+        try:
+            event.samples.append(_SAMPLE_DECODERS[envelope.type].decode(sample))
+        except _MALFORMED as error:
+            reason = f"Sample {index + 1} does not fit its format: {_brief(error)}."
+            original = encode({**known, "samples": [sample]})
+            refusals.append(Refusal("invalid_sample", reason, original, event.participant))
+    return refusals
+
+
+def _too_many(samples: int) -> tuple[str, str]:
+    return "too_large", f"The message has {samples:,} samples; split it to {MAX_SAMPLES:,} at most."
+
+
+def _message_problem(event: Event, latest: int) -> tuple[str, str] | None:
+    if isinstance(event, Post):
+        event.time = milliseconds(event.time)
+        return _time_problem(event.time, latest)
+    if isinstance(event, Timezone | Label | Withdrawal):
+        return _participant_event_problem(event)
+    if len(event.samples) > MAX_SAMPLES:
+        return _too_many(len(event.samples))
+    if isinstance(event, Steps | Sleep) and not _is_representable(event.revised_at or 0):
+        return "bad_time", "`revised_at` must lie between 1970 and 2100."
+    if isinstance(event, Sleep) and event.log_id is not None and not event.samples:
+        return "invalid_message", "A sleep log needs a sample; send level `unknown` to void one."
+    return None
+
+
+def _participant_event_problem(event: Timezone | Label | Withdrawal) -> tuple[str, str] | None:
+    if isinstance(event, Withdrawal):
+        return None  # A wrong time must not keep someone in the study.
+    if not _is_representable(event.time):
+        return "bad_time", "`time` must lie between 1970 and 2100."
+    event.time = milliseconds(event.time)
+    if _looks_like_seconds(event.time):
+        return _IN_SECONDS
+    if isinstance(event, Timezone):
+        if event.zone not in _known_zones():
+            return "unknown_zone", f"{event.zone!r} is not an IANA zone such as Europe/Oslo."
+    elif event.positive is None and (event.instrument is None or event.score is None):
+        return "invalid_message", "A label needs `positive`, or `instrument` and `score`."
+    return None
+
+
+def _is_representable(time: Time) -> bool:
+    return 0 <= milliseconds(time) <= LATEST_TIME_MS
+
+
+def _looks_like_seconds(time_ms: int) -> bool:
+    return EARLIEST_TIME_MS <= time_ms * 1000 <= LATEST_TIME_MS
+
+
+def _time_problem(time_ms: int, latest: int) -> tuple[str, str] | None:
+    if _looks_like_seconds(time_ms):
+        return _IN_SECONDS
+    if time_ms < EARLIEST_TIME_MS:
+        return "bad_time", "`time` is before the year 2000; check the device's clock."
+    if time_ms > min(latest, LATEST_TIME_MS):
+        return "bad_time", "`time` is over a day ahead; check the device's clock and the unit."
+    return None
+
+
+def _drop_untimely_samples(event: SensorEvent, latest: int) -> list[Refusal]:
+    refusals, refused = [], set()
+    for index, sample in enumerate(event.samples):
+        time = sample.time
+        if type(time) is not int:
+            time = sample.time = milliseconds(time)
+        if not EARLIEST_TIME_MS <= time <= latest and (problem := _time_problem(time, latest)):
+            refusals.append(Refusal(*problem, only_sample(event, index), event.participant))
+            refused.add(index)
+    if refused:
+        kept: list[Any] = [s for index, s in enumerate(event.samples) if index not in refused]
+        event.samples = kept
+    return refusals

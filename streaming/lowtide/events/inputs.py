@@ -1,0 +1,194 @@
+"""The messages that a study sends to Lowtide, one JSON object each, keyed by participant."""
+
+from __future__ import annotations
+
+from datetime import UTC, datetime, timedelta
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+FORMAT_VERSION = 1
+MAX_MESSAGE_BYTES = 1_000_000
+MAX_SAMPLES = 10_000
+MAX_POST_CHARACTERS = 100_000
+DAY_MS = 86_400_000
+EARLIEST_TIME_MS = 946_684_800_000  # 2000-01-01
+LATEST_TIME_MS = 4_102_444_800_000  # 2100-01-01
+
+_UNIX_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MILLISECOND = timedelta(milliseconds=1)
+
+Time = Annotated[
+    int | float | Annotated[datetime, Meta(tz=True)],
+    Meta(description="RFC 3339 with an offset, or Unix milliseconds."),
+]
+Identifier = Annotated[str, Meta(min_length=1, max_length=256)]
+Task = Literal["depression", "anorexia", "self_harm"]
+Seconds = Annotated[float, Meta(ge=0, le=86_400, description="Seconds.")]
+
+
+def milliseconds(time: Time) -> int:
+    """Return `time` as Unix milliseconds. A datetime must have an offset."""
+    if isinstance(time, datetime):
+        return (time - _UNIX_EPOCH) // _MILLISECOND
+    return round(time)
+
+
+def moment(time_ms: int) -> datetime:
+    """Return Unix milliseconds as a datetime in UTC."""
+    return _UNIX_EPOCH + time_ms * _MILLISECOND
+
+
+class Sample(Struct, omit_defaults=True, gc=False):
+    """One reading of a sensor."""
+
+    time: Time
+
+
+class ScreenSample(Sample):
+    """The screen entered a state."""
+
+    status: Literal["on", "off", "locked", "unlocked"]
+
+
+class CallSample(Sample):
+    """A call that began at `time`."""
+
+    direction: Literal["incoming", "outgoing", "missed"]
+    duration_s: Seconds
+    contact: Annotated[
+        str | None, Meta(description="The other party, in any stable form. Stored as a keyed hash.")
+    ] = None
+
+
+class BluetoothSample(Sample):
+    """One sighting of a nearby device."""
+
+    device: Annotated[Identifier, Meta(description="The address. Stored as a keyed hash.")]
+    rssi: Annotated[float | None, Meta(description="Signal strength in dBm.")] = None
+
+
+class LocationSample(Sample):
+    """One position fix."""
+
+    latitude: Annotated[float, Meta(ge=-90, le=90, description="Degrees north, WGS 84.")]
+    longitude: Annotated[float, Meta(ge=-180, le=180, description="Degrees east, WGS 84.")]
+    accuracy_m: Annotated[float, Meta(ge=0, description="Radius of error in metres.")] | None = None
+    altitude_m: (
+        Annotated[float, Meta(ge=-100_000, le=100_000, description="Metres above sea level.")]
+        | None
+    ) = None
+
+
+class StepsSample(Sample):
+    """Steps taken in the interval that starts at `time`."""
+
+    steps: Annotated[int, Meta(ge=0, le=200_000, description="A count.")]
+    duration_s: Annotated[
+        float, Meta(gt=0, le=90_000, description="Seconds. 23 hours or more is a day's total.")
+    ] = 60
+
+
+class SleepSample(Sample):
+    """An interval at one level of sleep that starts at `time`."""
+
+    level: Literal["asleep", "restless", "awake", "unknown", "light", "deep", "rem"]
+    duration_s: Seconds
+
+
+class Message(Struct, tag_field="type", omit_defaults=True, gc=False):
+    """What every input message has."""
+
+    participant: Annotated[Identifier, Meta(description="The study's pseudonym for the person.")]
+
+
+class _Versioned(Message, kw_only=True):
+    format_version: Annotated[int, Meta(ge=1, le=FORMAT_VERSION)] = 1
+
+
+class _Revisable(_Versioned, kw_only=True):
+    revised_at: Annotated[
+        Time | None,
+        Meta(description="When the vendor last revised these values. The greatest wins."),
+    ] = None
+
+
+class Screen(_Versioned, tag="screen"):
+    """Screen states from a phone."""
+
+    samples: list[ScreenSample]
+
+
+class Call(_Versioned, tag="call"):
+    """Calls from a phone's log."""
+
+    samples: list[CallSample]
+
+
+class Bluetooth(_Versioned, tag="bluetooth"):
+    """Devices that a phone saw."""
+
+    samples: list[BluetoothSample]
+
+
+class Location(_Versioned, tag="location"):
+    """Position fixes from a phone."""
+
+    samples: list[LocationSample]
+
+
+class Steps(_Revisable, tag="steps"):
+    """Step counts from a wearable."""
+
+    samples: list[StepsSample]
+
+
+class Sleep(_Revisable, tag="sleep"):
+    """Sleep levels from a wearable."""
+
+    samples: list[SleepSample]
+    log_id: Annotated[
+        Identifier | int | None,
+        Meta(description="The vendor's id of one sleep. The message replaces that log whole."),
+    ] = None
+
+
+class Post(_Versioned, tag="post"):
+    """Something that the participant wrote. A second post with the same `id` is ignored."""
+
+    id: Identifier
+    time: Time
+    text: Annotated[str, Meta(max_length=MAX_POST_CHARACTERS)]
+
+
+class Timezone(_Versioned, tag="timezone"):
+    """The participant's zone from `time` on. Time 0 means always."""
+
+    time: Time
+    zone: Annotated[Identifier, Meta(description="An IANA name, such as Europe/Oslo.")]
+
+
+class Label(_Versioned, tag="label"):
+    """Ground truth: `positive`, or an `instrument` and its `score`. The latest `time` counts."""
+
+    task: Task
+    time: Time
+    positive: bool | None = None
+    instrument: Annotated[Identifier | None, Meta(description="Such as PHQ-9.")] = None
+    score: Annotated[float, Meta(ge=0, description="The instrument's total.")] | None = None
+
+
+class Withdrawal(_Versioned, tag="withdrawal"):
+    """The participant has left: erase them and drop whatever else arrives."""
+
+    time: Time
+
+
+SensorEvent = Screen | Call | Bluetooth | Location | Steps | Sleep
+ParticipantEvent = Timezone | Label | Withdrawal
+Event = SensorEvent | Post | ParticipantEvent
+
+
+def type_of(event: Event) -> str:
+    """Return the event's `type` as it is on the wire."""
+    return str(event.__struct_config__.tag)
