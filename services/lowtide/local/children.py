@@ -1,0 +1,85 @@
+"""Child processes that end when their parent says so, or dies."""
+
+import contextlib
+import ctypes
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Self
+
+GRACE_S = 5.0
+_PR_SET_PDEATHSIG = 1
+
+
+class Child:
+    """A program that starts at once and appends all its output to `log_path`.
+
+    `env` is its whole environment; None inherits ours. It has a session of its own, so Ctrl-C
+    reaches only the parent, which can then stop its children in order. Leaving a `with` block
+    stops it. On Linux it is also killed when the *thread* that started it ends, for whatever
+    reason: start it from one that lasts.
+    """
+
+    def __init__(self, argv: Sequence[str], env: Mapping[str, str] | None, log_path: Path) -> None:
+        self.log_path = log_path
+        with log_path.open("ab") as log:
+            self._process = subprocess.Popen(
+                argv,
+                env=env,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=subprocess.STDOUT,
+                start_new_session=True,
+                preexec_fn=_die_with_parent(),
+            )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.stop()
+
+    @property
+    def pid(self) -> int:
+        return self._process.pid
+
+    @property
+    def alive(self) -> bool:
+        return self._process.poll() is None
+
+    def stop(self, grace_s: float = GRACE_S) -> None:
+        """Send SIGTERM, then SIGKILL after `grace_s` or a second Ctrl-C. Safe to repeat.
+
+        Blocks until the process has gone.
+        """
+        try:
+            self._signal(signal.SIGTERM)
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._process.wait(grace_s)
+        finally:
+            self._signal(signal.SIGKILL)
+            self._process.wait()
+
+    def _signal(self, number: int) -> None:
+        # Once the child has been reaped, its id may belong to a stranger.
+        if self.alive:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(self.pid, number)
+
+
+def _die_with_parent() -> Callable[[], None] | None:
+    """Return what a child must run between fork and exec, where the system can do this."""
+    if sys.platform != "linux":
+        return None
+    # Looked up before the fork: afterwards another thread's locks may be held for ever.
+    prctl, parent = ctypes.CDLL(None).prctl, os.getpid()
+
+    def request() -> None:
+        prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        if os.getppid() != parent:  # It died before the request took effect.
+            os._exit(1)
+
+    return request
