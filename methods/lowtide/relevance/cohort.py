@@ -1,0 +1,56 @@
+"""The classifier's input: some people's features over a run of days."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+@dataclass(frozen=True, eq=False)
+class Cohort:
+    """Daily features of several people on one calendar.
+
+    Attributes:
+        participants: Distinct ids.
+        dates: Consecutive days, as `datetime64[D]`.
+        columns: Distinct names, one per feature and epoch, such as "steps_total:morning".
+        values: `float32[participants, dates, columns]`, with NaN for missing.
+
+    Raises:
+        ValueError: If the parts do not fit this description.
+    """
+
+    participants: Sequence[str]
+    dates: NDArray[np.datetime64]
+    columns: Sequence[str]
+    values: NDArray[np.float32]
+
+    def __post_init__(self) -> None:
+        shape = (len(self.participants), len(self.dates), len(self.columns))
+        if self.values.shape != shape:
+            raise ValueError(
+                f"The values have shape {self.values.shape}, but the participants, dates and "
+                f"columns call for {shape}."
+            )
+        if self.dates.dtype != "datetime64[D]" or (np.diff(self.dates).astype(int) != 1).any():
+            raise ValueError("The dates must be consecutive days of type datetime64[D].")
+        for kind, names in (("participant", self.participants), ("column", self.columns)):
+            for name, count in Counter(names).items():
+                if count > 1:
+                    raise ValueError(f"The {kind} {name!r} appears {count} times in the cohort.")
+
+
+def usable_days(cohort: Cohort) -> NDArray[np.int64]:
+    """Count each person's days with a value in some column that varies for them.
+
+    A column that never changes says nothing about a day, so it is no proof of data either.
+    """
+    values = cohort.values
+    highest = np.fmax.reduce(values, axis=1, keepdims=True, initial=-np.inf)
+    lowest = np.fmin.reduce(values, axis=1, keepdims=True, initial=np.inf)
+    counts: NDArray[np.int64] = (~np.isnan(values) & (highest > lowest)).any(axis=2).sum(axis=1)
+    return counts
