@@ -1,0 +1,152 @@
+"""When to alert: a state machine that reads one person's posts for one task."""
+
+from bisect import insort
+from typing import Annotated, Literal
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from lowtide.ss3.model import Model
+from lowtide.ss3.scoring import sides
+
+STRONGEST_POSTS = 10
+_DAY_MS = 86_400_000
+
+
+class TaskSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """What a study decides about one text task."""
+
+    enabled: bool = True
+    model: Annotated[str, msgspec.Meta(min_length=1)] = "starter"
+    """`starter`, or the path of a model file."""
+    policy: Literal["sequential", "paper"] = "sequential"
+    false_alerts_per_10000_posts: Annotated[float, msgspec.Meta(ge=1e-6, le=1000)] = 10.0
+    """The most that `sequential` may raise on posts by people who are not at risk."""
+    quiet_days: Annotated[float, msgspec.Meta(ge=0, le=36_500)] = 30.0
+    """How long the signs must stay away before a person can alert again."""
+    q: Annotated[float, msgspec.Meta(gt=0, lt=1)] = 0.25
+    """The share of an at-risk person's posts that `sequential` expects to show it."""
+
+
+class Contribution(msgspec.Struct, frozen=True):
+    """What one post adds to a reading."""
+
+    id: str
+    time: int
+    """Unix milliseconds."""
+    positive: float
+    negative: float
+    step: float
+
+
+class Reading(msgspec.Struct):
+    """All that a policy remembers of a person. It is stored, so fields keep their names."""
+
+    posts: int = 0
+    positive: float = 0.0
+    negative: float = 0.0
+    statistic: float = 0.0
+    """What the policy compares with its threshold."""
+    episodes: int = 0
+    """How many have opened so far."""
+    run_posts: int = 0
+    """Posts with a known term whose steps add up to the statistic."""
+    strongest: list[Contribution] = []
+    """The ten of those with the greatest step, strongest first; the earlier wins a tie."""
+    in_episode: bool = False
+    quiet_since: int | None = None
+    """Unix milliseconds from which the open episode's quiet period counts."""
+    renewal: float = 0.0
+    """`sequential` only: a second CUSUM that restarts whenever it crosses the threshold."""
+
+
+class Detector:
+    """One task's model and policy. It keeps no state: that is all in the `Reading`.
+
+    Raises ValueError if the model cannot serve the policy.
+    """
+
+    def __init__(self, model: Model, settings: TaskSettings) -> None:
+        sides(model)
+        self.model = model
+        self.settings = settings
+        self.threshold = 0.0
+        self._quiet_ms = settings.quiet_days * _DAY_MS
+        self._calibration = None
+        if settings.policy == "sequential":
+            if model.calibration is None:
+                raise ValueError(
+                    f"Model {model.id} had too few documents to calibrate the sequential policy. "
+                    'Train it on more, or set policy = "paper".'
+                )
+            self._calibration = model.calibration
+            self.threshold = model.calibration.threshold(
+                settings.false_alerts_per_10000_posts, settings.q
+            )
+
+    def steps(self, vectors: NDArray[np.float64]) -> NDArray[np.float64]:
+        """Each post's step of the statistic, from rows of (positive, negative)."""
+        if self._calibration is None:
+            return vectors[:, 0] - vectors[:, 1]
+        return self._calibration.steps(vectors, self.settings.q)
+
+    def read(self, reading: Reading, post: Contribution) -> bool:
+        """Fold a post into the reading, in constant time. True if it opens an alert episode.
+
+        Give posts in order of (time, id). One with no known term is counted and nothing more.
+        """
+        reading.posts += 1
+        if not (post.positive or post.negative):
+            return False
+        reading.positive += post.positive
+        reading.negative += post.negative
+        advance = self._paper if self._calibration is None else self._sequential
+        if not advance(reading, post) or reading.in_episode:
+            return False
+        reading.in_episode = True
+        reading.episodes += 1
+        return True
+
+    def _sequential(self, reading: Reading, post: Contribution) -> bool:
+        if self._quiet_is_over(reading, post.time):
+            reading.in_episode, reading.quiet_since = False, None
+            _restart(reading)
+        reading.statistic += post.step
+        if reading.statistic <= 0:
+            _restart(reading)
+            return False
+        _extend_run(reading, post)
+        # A high statistic takes many posts to fall, so it cannot say whether the signs go on.
+        reading.renewal = max(0.0, reading.renewal + post.step)
+        if reading.renewal <= self.threshold:
+            return False
+        reading.renewal, reading.quiet_since = 0.0, post.time
+        return True
+
+    def _paper(self, reading: Reading, post: Contribution) -> bool:
+        if self._quiet_is_over(reading, post.time):
+            reading.in_episode, reading.quiet_since = False, None
+        reading.statistic = reading.positive - reading.negative
+        _extend_run(reading, post)
+        if reading.statistic > self.threshold:
+            reading.quiet_since = None
+            return True
+        if reading.in_episode and reading.quiet_since is None:
+            reading.quiet_since = post.time
+        return False
+
+    def _quiet_is_over(self, reading: Reading, time: int) -> bool:
+        return reading.quiet_since is not None and time - reading.quiet_since > self._quiet_ms
+
+
+def _restart(reading: Reading) -> None:
+    reading.statistic = reading.renewal = 0.0
+    reading.run_posts = 0
+    reading.strongest = []
+
+
+def _extend_run(reading: Reading, post: Contribution) -> None:
+    reading.run_posts += 1
+    insort(reading.strongest, post, key=lambda kept: -kept.step)
+    del reading.strongest[STRONGEST_POSTS:]
