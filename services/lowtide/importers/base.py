@@ -1,0 +1,70 @@
+"""What every importer takes and gives."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+from zoneinfo import available_timezones
+
+from lowtide.events.decoding import Refusal
+from lowtide.events.inputs import Event
+
+from .files import InputFile
+
+
+@dataclass(frozen=True)
+class ImportOptions:
+    """What a file may leave unsaid.
+
+    `timezone` is the zone of times with no offset, `participant` the person in a table with no
+    participant column, and `now_ms` the moment that samples may be at most a day ahead of.
+    """
+
+    timezone: str = "UTC"
+    participant: str | None = None
+    now_ms: int = field(default_factory=lambda: time.time_ns() // 1_000_000)
+
+    def __post_init__(self) -> None:
+        if self.timezone != "UTC" and self.timezone not in available_timezones():
+            raise ValueError(f"{self.timezone!r} is not an IANA zone such as Europe/Oslo.")
+
+
+class RefusedRow(NamedTuple):
+    """Input that cannot be used, and the line where it starts, counted from 1."""
+
+    line: int
+    refusal: Refusal
+
+
+@dataclass(frozen=True)
+class Source:
+    """A recognised file. `kind` says what it holds, in words for a summary."""
+
+    kind: str
+    _file: InputFile
+    _read: Callable[[], Iterator[Event | RefusedRow]]
+
+    @property
+    def name(self) -> str:
+        """The path as the user gave it."""
+        return self._file.name
+
+    @property
+    def size(self) -> int:
+        """Bytes on disk."""
+        return self._file.size
+
+    @property
+    def position(self) -> int:
+        """Bytes on disk that `read` has consumed: 0 before it starts, `size` once it ends."""
+        return self._file.position
+
+    def read(self) -> Iterator[Event | RefusedRow]:
+        """Stream valid events and refused rows from the file's start, in bounded memory.
+
+        Refused rows may come out of line order. Raises `UnreadableFile` if the disk fails or a
+        value turns out to be ambiguous.
+        """
+        return self._read()

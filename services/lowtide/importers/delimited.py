@@ -1,0 +1,93 @@
+"""The one place that splits delimited tables, as people save them, into rows of text."""
+
+from __future__ import annotations
+
+import csv
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from typing import NamedTuple
+
+from .cells import Ambiguous, plain
+
+_SEPARATORS = ",;\t|"
+
+Row = tuple[int, list[str], str]
+"""The line where a row starts, its cells, and its text as it was in the file."""
+
+
+class Header(NamedTuple):
+    """A line taken as a table's header. `names` are in `plain` form."""
+
+    line: int
+    separator: str
+    names: list[str]
+
+
+def possible_headers(head: Iterable[str]) -> Iterator[Header]:
+    """Yield each line under each separator that it has, since titles may precede the header."""
+    for number, line in enumerate(head, 1):
+        for separator in _SEPARATORS:
+            if separator in line:
+                yield Header(number, separator, [plain(name) for name in line.split(separator)])
+
+
+def rows(lines: Iterable[str], header: Header) -> Iterator[Row]:
+    """Yield the rows below `header`, less empty ones and repeats of the header.
+
+    Raises `Ambiguous` at a header that has the same columns in another order.
+    """
+    source = iter(lines)
+    separator = header.separator
+    *_, heading = islice(source, header.line)
+    titles = {title.strip().lower() for title in _split_alone(heading, separator)}
+    titles |= {f"\ufeff{title}" for title in titles}  # Files that were joined keep their marks.
+    padding = f"{separator} \t\r\n\x1a"
+    number = header.line + 1
+    unread: list[str] = []
+    while line := (unread.pop() if unread else next(source, "")):
+        if '"' in line:
+            cells, taken = _split_quoted(line, unread, source, separator)
+            row, empty = (number, cells, "".join(taken)), not "".join(cells).strip()
+            number += len(taken)
+        else:
+            cells = line.split(separator)
+            row, empty = (number, cells, line), not line.lstrip(padding)
+            number += 1
+        if not empty and not (cells[0].strip().lower() in titles and _is_header(row, header)):
+            yield row
+
+
+def _is_header(row: Row, header: Header) -> bool:
+    line, cells, _ = row
+    names = [plain(cell) for cell in cells]
+    if names != header.names and sorted(names) == sorted(header.names):
+        raise Ambiguous(f"line {line} is a header with its columns reordered; split the file there")
+    return names == header.names
+
+
+def _split_alone(line: str, separator: str) -> list[str]:
+    try:
+        return next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+    except csv.Error:
+        return line.split(separator)
+
+
+def _split_quoted(
+    line: str, unread: list[str], source: Iterator[str], separator: str
+) -> tuple[list[str], list[str]]:
+    """Return the cells of the row that starts with `line`, and the lines that it spans."""
+    taken = [line]
+
+    def continued() -> Iterator[str]:
+        yield line
+        while more := (unread.pop() if unread else next(source, "")):
+            taken.append(more)
+            yield more
+
+    try:
+        reader = csv.reader(continued(), delimiter=separator, skipinitialspace=True, strict=True)
+        return next(reader), taken
+    except csv.Error:
+        # A quote that never closes must not swallow the rows below it.
+        unread.extend(reversed(taken[1:]))
+        return _split_alone(line, separator), [line]

@@ -1,0 +1,42 @@
+"""Events as JSON Lines: one message of the wire format on each line."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import partial
+
+import msgspec
+
+from lowtide.events.decoding import decode
+from lowtide.events.inputs import Event
+
+from .base import ImportOptions, RefusedRow, Source
+from .files import InputFile, original_bytes
+
+_decode_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+
+
+def recognise(file: InputFile, options: ImportOptions) -> Source | None:
+    """Return the file as events if any of its first lines is an object with a `type`."""
+    if any(map(_has_type, file.head)):
+        return Source("events", file, partial(_read, file, options))
+    return None
+
+
+def _has_type(line: str) -> bool:
+    try:
+        fields = _decode_fields(original_bytes(line))
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        return False
+    return "type" in fields and "features" not in fields  # GeoJSON has a `type` too.
+
+
+def _read(file: InputFile, options: ImportOptions) -> Iterator[Event | RefusedRow]:
+    for number, line in enumerate(file.lines(), 1):
+        # Files that were joined keep their byte-order marks.
+        if message := line.removeprefix("\ufeff").strip():
+            event, refusals = decode(original_bytes(message), options.now_ms)
+            if event is not None:
+                yield event
+            for refusal in refusals:
+                yield RefusedRow(number, refusal)

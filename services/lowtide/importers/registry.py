@@ -1,0 +1,54 @@
+"""Every kind of file that can be imported. A new kind is one line here."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+
+from . import aware, jsonl, labels, table_files
+from .base import ImportOptions, Source
+from .files import InputFile, UnreadableFile
+
+TABLES = (
+    aware.SCREEN,
+    aware.CALLS,
+    aware.BLUETOOTH,
+    aware.LOCATIONS,
+    labels.VERDICTS,
+    labels.SCORES,
+)
+
+# Tried in order. Each returns None for a file that is not its own.
+_FORMATS: tuple[Callable[[InputFile, ImportOptions], Source | None], ...] = (
+    jsonl.recognise,
+    partial(table_files.recognise, TABLES),
+)
+
+
+def open_sources(paths: Sequence[Path], options: ImportOptions) -> list[Source]:
+    """Recognise every file, or raise `UnreadableFile` for the first that cannot be read.
+
+    Nothing is left open, so the sources need no closing.
+    """
+    return [_recognise(InputFile(path), options) for path in paths]
+
+
+def _recognise(file: InputFile, options: ImportOptions) -> Source:
+    for recognise in _FORMATS:
+        if source := recognise(file, options):
+            return source
+    raise UnreadableFile(file.name, _why_not(file))
+
+
+def _why_not(file: InputFile) -> str:
+    start = "".join(file.head).strip()
+    if not start:
+        return "it is empty."
+    if "\0" in start:
+        return "it is not UTF-8 text; save it as CSV or JSON Lines in UTF-8."
+    if start[0] in "[{":
+        return "it is not JSON Lines of events; put one object with a `type` on each line."
+    kinds = ", ".join(dict.fromkeys(table.kind for table in TABLES))
+    unknown = f"it is neither JSON Lines of events nor a table with a known header ({kinds})."
+    return table_files.nearest_miss(TABLES, file) or unknown

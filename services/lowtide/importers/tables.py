@@ -1,0 +1,169 @@
+"""Declares a kind of table, and turns its rows into valid events. Knows nothing of files."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from lowtide.events.decoding import Refusal, decode, encode
+from lowtide.events.inputs import Event
+
+from .base import ImportOptions, RefusedRow
+from .cells import Ambiguous, BadCell, CellReader, Spelling, plain, text
+from .delimited import Row
+from .files import original_bytes
+
+MESSAGE_SAMPLES = 1_000
+MAX_HELD_SAMPLES = 100_000
+_NO_VALUE = frozenset({"na", "n/a", "#n/a", "nan", "null", "none", "\\n", "-", "."})
+
+Fields = dict[str, Any]
+_Parsed = tuple[int, Fields, str]
+
+
+@dataclass(frozen=True)
+class Column:
+    """Fills one `field` of the wire format from the first of `names` that the table has.
+
+    An optional column may be absent or empty. Its field is then `default`, or left out.
+    """
+
+    field: str
+    names: tuple[str, ...]
+    read: CellReader = text
+    optional: bool = False
+    default: object = None
+
+    def index(self, header: Sequence[str]) -> int | None:
+        """Return the column's place among `plain` names."""
+        return next((header.index(name) for name in map(plain, self.names) if name in header), None)
+
+
+@dataclass(frozen=True)
+class Table:
+    """A kind of table. Each row is a sample of an `event_type` event, or else a whole event.
+
+    `marks` are the fields of optional columns that the header must have all the same.
+    `check` is given all rows' cells and the header's `plain` names before a file is sent. It
+    raises `Ambiguous` if the table only looks like this kind.
+    """
+
+    kind: str
+    event_type: str
+    participant: tuple[str, ...]
+    columns: tuple[Column, ...]
+    rows_are_samples: bool = True
+    marks: tuple[str, ...] = ()
+    check: Callable[[Iterable[Sequence[str]], Sequence[str]], None] | None = None
+
+    def missing(self, header: Sequence[str]) -> list[str]:
+        """Return the required columns that are not among the `plain` names in `header`."""
+        required = (c for c in self.columns if not c.optional or c.field in self.marks)
+        return [column.names[0] for column in required if column.index(header) is None]
+
+
+class RowReader:
+    """Reads the rows of one table, whether they come from a file or a request."""
+
+    def __init__(
+        self, table: Table, header: Sequence[str], spelling: Spelling, options: ImportOptions
+    ) -> None:
+        """Raise `Ambiguous` unless `header` says which cell is which and whose the rows are."""
+        self._table, self._spelling, self._options = table, spelling, options
+        names = [plain(name) for name in header]
+        if missing := table.missing(names):
+            raise Ambiguous(f"it lacks the column `{missing[0]}`")
+        self._width = len(names)
+        self._defaults = {c.field: c.default for c in table.columns if c.default is not None}
+        person = Column("participant", table.participant)
+        if person.index(names) is None:
+            if options.participant is None:
+                raise Ambiguous(f"it names no participant; add a `{person.names[0]}` column")
+            self._defaults["participant"] = options.participant
+        self._plan = [
+            (column.field, index, column.read, column.optional, names[index], column)
+            for column in (person, *table.columns)
+            if (index := column.index(names)) is not None
+        ]
+        for *_, name, column in self._plan:
+            if names.count(name) > 1:
+                raise Ambiguous(f"it has two `{_title(column, name)}` columns; remove one")
+
+    def read(self, rows: Iterable[Row]) -> Iterator[Event | RefusedRow]:
+        """Yield valid events and refused rows. Raises `Ambiguous`, naming the line."""
+        held: defaultdict[str, list[_Parsed]] = defaultdict(list)
+        count = 0
+        per_message = MESSAGE_SAMPLES if self._table.rows_are_samples else 1
+        for line, cells, original in rows:
+            fields = self._defaults.copy()
+            try:
+                self._fill(fields, cells)
+            except BadCell as error:
+                whose = fields.get("participant")
+                refusal = Refusal("invalid_row", str(error), original_bytes(original), whose)
+                yield RefusedRow(line, refusal)
+                continue
+            except Ambiguous as error:
+                raise Ambiguous(f"on line {line}, {error}") from None
+            participant = fields.pop("participant")
+            batch = held[participant]
+            batch.append((line, fields, original))
+            count += 1
+            if len(batch) == per_message or count == MAX_HELD_SAMPLES:
+                for name in [participant] if len(batch) == per_message else list(held):
+                    count -= len(held[name])
+                    yield from self._validated(name, held.pop(name))
+        for name, batch in held.items():
+            yield from self._validated(name, batch)
+
+    def _fill(self, fields: Fields, cells: list[str]) -> None:
+        if len(cells) < self._width:
+            cells = cells + [""] * (self._width - len(cells))
+        for field, index, read, optional, name, column in self._plan:
+            if cell := cells[index].strip():
+                try:
+                    fields[field] = read(cell, self._spelling)
+                except BadCell as error:
+                    if not (optional and cell.lower() in _NO_VALUE):
+                        raise BadCell(f"`{_title(column, name)}` {error}.") from None
+            elif not optional:
+                raise BadCell(f"`{_title(column, name)}` is empty.")
+        if len(cells) > self._width and "".join(cells[self._width :]).strip():
+            raise BadCell(
+                "The row has more cells than the header; quote any that hold a separator."
+            )
+
+    def _validated(self, participant: str, batch: list[_Parsed]) -> Iterator[Event | RefusedRow]:
+        """Pass rows through the agents' own decoder, so that the limits are stated once."""
+        event, refusals = self._decode(participant, batch)
+        if event is not None and not refusals:
+            yield event
+        elif len(batch) == 1:
+            line, _, original = batch[0]
+            reason = refusals[0].reason.replace("Sample 1 ", "The row ", 1)
+            refusal = refusals[0]._replace(reason=reason, original=original_bytes(original))
+            yield RefusedRow(line, refusal)
+        else:
+            good = []
+            for row in batch:
+                if self._decode(participant, [row])[1]:
+                    yield from self._validated(participant, [row])
+                else:
+                    good.append(row)
+            if len(good) == len(batch):  # No row is at fault, so together they are too large.
+                yield from self._validated(participant, good[: len(good) // 2])
+                yield from self._validated(participant, good[len(good) // 2 :])
+            elif good:
+                yield from self._validated(participant, good)
+
+    def _decode(self, participant: str, batch: list[_Parsed]) -> tuple[Event | None, list[Refusal]]:
+        rows = [fields for _, fields, _ in batch]
+        body = {"samples": rows} if self._table.rows_are_samples else rows[0]
+        message = {"type": self._table.event_type, "participant": participant, **body}
+        return decode(encode(message), self._options.now_ms)
+
+
+def _title(column: Column, name: str) -> str:
+    return next(title for title in column.names if plain(title) == name)

@@ -1,0 +1,116 @@
+"""Cell readers for times and dates. They return Unix milliseconds."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from datetime import UTC, datetime, time, timedelta, timezone, tzinfo
+
+from dateutil import parser
+
+from lowtide.events.inputs import milliseconds
+
+from .cells import Ambiguous, BadCell, Spelling, number, quoted
+
+# As seconds this is the year 5138 and as milliseconds 1973, so no study is near it.
+_SECONDS_BELOW = 100_000_000_000
+_DIGITS_OF_MILLISECONDS = 13
+_ROUNDED_BY_SPREADSHEET = re.compile(r"\d(?:[.,]\d{0,5})?E\+?\d+", re.IGNORECASE)
+_YEAR_LAST = re.compile(r"(\d\d?)([/.-]) ?(\d\d?)\2 ?(\d{4}|\d\d)(?!\d)")
+_COMPACT_DATE = re.compile(r"20\d{6}(?:\d{6})?")
+_SPREADSHEET_EPOCH = datetime(1899, 12, 30)  # noqa: DTZ001
+_SPREADSHEET_DAYS = range(36_526, 73_051)  # 2000 to 2099
+_MONTHS = 12
+_UNLIKE_DEFAULTS = datetime(2000, 1, 1), datetime(2004, 3, 3)  # noqa: DTZ001
+
+
+def instant(cell: str, spelling: Spelling) -> int:
+    """Read Unix seconds or milliseconds, or a date with a time of day."""
+    if len(cell) == _DIGITS_OF_MILLISECONDS and cell.isdecimal():
+        return int(cell)
+    value = _read(cell, spelling)
+    return value if isinstance(value, int) else _in_zone(value, spelling)
+
+
+def day(cell: str, spelling: Spelling) -> int:
+    """Read like `instant`, but take a bare date as local noon, which is safely inside that day."""
+    value = _read(cell, spelling)
+    if isinstance(value, int):
+        return value
+    if value.tzinfo is None and value.time() == time.min:  # Spreadsheets add 00:00 to a date.
+        value = value.replace(hour=12)
+    return _in_zone(value, spelling)
+
+
+def is_day_first(column: Iterable[str]) -> bool | None:
+    """Return the order that dates such as 31/05/2013 prove, or None if they prove none or both."""
+    orders = set()
+    for cell in column:
+        if match := _YEAR_LAST.match(cell):
+            first, second = int(match[1]), int(match[3])
+            if min(first, second) <= _MONTHS < max(first, second):
+                orders.add(first > second)
+    return orders.pop() if len(orders) == 1 else None
+
+
+def is_year_last(cell: str) -> bool:
+    """Return whether the cell starts with a date in figures whose order has to be found out."""
+    return _YEAR_LAST.match(cell) is not None
+
+
+def _in_zone(value: datetime, spelling: Spelling) -> int:
+    return milliseconds(value if value.tzinfo else value.replace(tzinfo=spelling.zone))
+
+
+def _read(cell: str, spelling: Spelling) -> int | datetime:
+    if _COMPACT_DATE.fullmatch(cell):
+        return _written(cell, spelling)
+    try:
+        value = number(cell, spelling)
+    except BadCell:
+        return _written(cell, spelling)
+    if _ROUNDED_BY_SPREADSHEET.fullmatch(cell):
+        raise BadCell(f"is {quoted(cell)}, which a spreadsheet has rounded; use the original file")
+    if int(value) in _SPREADSHEET_DAYS:
+        return _SPREADSHEET_EPOCH + timedelta(seconds=round(value * 86_400))
+    if 0 < value < _SPREADSHEET_DAYS.stop:
+        raise BadCell(f"is {quoted(cell)}, which is too small to be a time")
+    return round(value * 1000 if 0 < value < _SECONDS_BELOW else value)
+
+
+def _written(cell: str, spelling: Spelling) -> datetime:
+    try:
+        return datetime.fromisoformat(cell)
+    except ValueError:
+        year_first = _with_year_first(cell, spelling)
+    try:
+        # dateutil fills gaps from a default, so two defaults show whether there were any.
+        one, other = (parser.parse(year_first, default=d, tzinfos=_zone) for d in _UNLIKE_DEFAULTS)
+        if one == other:
+            return one
+    except (ValueError, ArithmeticError):
+        pass
+    raise BadCell(f"is {quoted(cell)}; write a time such as 2026-03-02T08:15:00-05:00, or a date")
+
+
+def _with_year_first(cell: str, spelling: Spelling) -> str:
+    match = _YEAR_LAST.search(cell)
+    if match is None or cell[: match.start()][-1:].isdigit():
+        return cell
+    first, second, year = int(match[1]), int(match[3]), match[4].rjust(3, "0").rjust(4, "2")
+    day_first = first > _MONTHS
+    if first != second and max(first, second) <= _MONTHS:
+        if spelling.day_first is None:
+            readings = f"{year}-{first:02}-{second:02} or {year}-{second:02}-{first:02}"
+            raise Ambiguous(f"{quoted(cell)} could be {readings}; write dates as YYYY-MM-DD")
+        day_first = spelling.day_first
+    month, day_of_month = (second, first) if day_first else (first, second)
+    return f"{cell[: match.start()]}{year}-{month:02}-{day_of_month:02}{cell[match.end() :]}"
+
+
+def _zone(name: str | None, offset_s: int | None) -> tzinfo | None:
+    if offset_s is not None:
+        return timezone(timedelta(seconds=offset_s)) if offset_s else UTC
+    if name:
+        raise ValueError(f"{name} may name several zones.")
+    return None
