@@ -5,13 +5,37 @@ lists how it differs from Apache Kafka.
 """
 
 import ctypes
+from contextlib import ExitStack
 from ctypes import c_char_p, c_int, c_int16, c_int32, c_size_t, c_void_p
 from functools import cache
 from typing import Any, Self
 
 from confluent_kafka import cimpl
 
+from lowtide.local.bootstrap import bootstrap_port
+
 _PRODUCER = 0
+
+# kafka-python fetches a topic's metadata 100 ms after it connects. If its group forms sooner, it
+# assigns itself nothing and joins again, and the mock makes that take a whole session timeout.
+_FIRST_REBALANCE_MS = 300
+
+# The mock advertises newer versions, but hangs up on a kafka-python group consumer that uses
+# them. These are those of Kafka 2.3, the last before the "flexible" encoding.
+_NEWEST_VERSIONS = {
+    0: 7,  # Produce
+    1: 11,  # Fetch
+    2: 5,  # ListOffsets
+    3: 8,  # Metadata
+    8: 7,  # OffsetCommit
+    9: 5,  # OffsetFetch
+    10: 2,  # FindCoordinator
+    11: 5,  # JoinGroup
+    12: 3,  # Heartbeat
+    13: 1,  # LeaveGroup
+    14: 3,  # SyncGroup
+    22: 1,  # InitProducerId
+}
 
 _SIGNATURES: dict[str, tuple[Any, list[Any]]] = {
     "rd_kafka_conf_new": (c_void_p, []),
@@ -50,21 +74,26 @@ class LocalBroker:
 
     def __enter__(self) -> Self:
         library = self._library
-        settings = library.rd_kafka_conf_new()
-        # The cluster needs a client to own it, which would warn that it has no servers.
-        library.rd_kafka_conf_set(settings, b"log_level", b"0", None, 0)
-        self._owner = library.rd_kafka_new(_PRODUCER, settings, None, 0)
-        self._cluster = self._owner and library.rd_kafka_mock_cluster_new(self._owner, 1)
-        if not self._cluster:
-            raise OSError("The local Kafka broker could not open a port on 127.0.0.1.")
-        library.rd_kafka_mock_group_initial_rebalance_delay_ms(self._cluster, 0)
-        self.address = library.rd_kafka_mock_cluster_bootstraps(self._cluster).decode()
+        with ExitStack() as stack:
+            settings = library.rd_kafka_conf_new()
+            # The cluster needs a client to own it, which would warn that it has no servers.
+            library.rd_kafka_conf_set(settings, b"log_level", b"0", None, 0)
+            owner = _required(library.rd_kafka_new(_PRODUCER, settings, None, 0))
+            stack.callback(library.rd_kafka_destroy, owner)
+            cluster = _required(library.rd_kafka_mock_cluster_new(owner, 1))
+            stack.callback(library.rd_kafka_mock_cluster_destroy, cluster)
+
+            library.rd_kafka_mock_group_initial_rebalance_delay_ms(cluster, _FIRST_REBALANCE_MS)
+            for api, newest in _NEWEST_VERSIONS.items():
+                library.rd_kafka_mock_set_apiversion(cluster, api, 0, newest)
+            _, mock_port = library.rd_kafka_mock_cluster_bootstraps(cluster).split(b":")
+            self.address = f"127.0.0.1:{stack.enter_context(bootstrap_port(int(mock_port)))}"
+            self._cluster, self._stack = cluster, stack.pop_all()
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._library.rd_kafka_mock_cluster_destroy(self._cluster)
         self._cluster = None
-        self._library.rd_kafka_destroy(self._owner)
+        self._stack.close()
 
     def create_topic(self, name: str, partitions: int) -> None:
         """Create a topic. One that exists keeps its records and its number of partitions."""
@@ -76,3 +105,9 @@ class LocalBroker:
         if code not in (0, cimpl.KafkaError.TOPIC_ALREADY_EXISTS):
             reason = self._library.rd_kafka_err2str(code).decode()
             raise OSError(f"The local Kafka broker could not create the topic {name}: {reason}.")
+
+
+def _required(pointer: int | None) -> int:
+    if not pointer:
+        raise OSError("The local Kafka broker could not start a thread or open a loopback port.")
+    return pointer

@@ -1,0 +1,57 @@
+import os
+import shutil
+
+import pytest
+import redis
+
+from lowtide.local.redis_server import LocalRedis
+
+
+def program(folder, name, script=""):
+    (folder / name).write_text(f"#!/bin/sh\n{script}\n")
+    (folder / name).chmod(0o755)
+
+
+def test_it_serves_on_loopback_never_evicts_and_leaves_only_a_log(tmp_path):
+    folder = tmp_path / "a new folder"
+    with LocalRedis(folder) as server, redis.from_url(server.url) as client:
+        client.set("key", "value")
+        assert client.config_get("bind") == {"bind": "127.0.0.1"}
+        assert client.config_get("maxmemory-policy") == {"maxmemory-policy": "noeviction"}
+        pid = client.info()["process_id"]
+    assert [path.name for path in folder.iterdir()] == ["redis.log"]
+    with pytest.raises(ProcessLookupError):
+        os.kill(pid, 0)
+
+
+def test_valkey_is_used_where_redis_is_missing(tmp_path, monkeypatch):
+    installed = shutil.which("redis-server") or shutil.which("valkey-server")
+    program(tmp_path, "valkey-server", f'exec "{installed}" "$@"')
+    monkeypatch.setenv("PATH", str(tmp_path))
+    with LocalRedis(tmp_path) as server, redis.from_url(server.url) as client:
+        assert client.ping()
+
+
+@pytest.mark.parametrize(
+    ("tool", "user", "command"),
+    [
+        ("apt-get", 1000, ": sudo apt-get install redis-server"),
+        ("apt-get", 0, ": apt-get install redis-server"),
+        ("brew", 501, ": brew install redis"),
+        ("unrelated", 1000, ": conda install -c conda-forge redis-server"),
+    ],
+)
+def test_a_missing_server_gives_this_systems_command(tmp_path, monkeypatch, tool, user, command):
+    program(tmp_path, tool)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setattr(os, "geteuid", lambda: user)
+    with pytest.raises(OSError, match=f"{command}$"), LocalRedis(tmp_path):
+        pass
+
+
+def test_a_server_that_fails_is_quoted_despite_an_older_log(tmp_path, monkeypatch):
+    (tmp_path / "redis.log").write_text("Ready to accept connections")
+    program(tmp_path, "redis-server", "echo out of luck; exit 1")
+    monkeypatch.setenv("PATH", str(tmp_path))
+    with pytest.raises(OSError, match=r"did not start.*\nout of luck"), LocalRedis(tmp_path):
+        pass
