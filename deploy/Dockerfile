@@ -1,0 +1,17 @@
+# Build from the top of the repository: docker build -f deploy/Dockerfile .
+
+# The full image has a compiler, for dependencies that have no wheel on this platform.
+FROM python:3.11-bookworm AS build
+RUN python -m venv /opt/lowtide
+COPY . /source
+RUN --mount=type=cache,target=/root/.cache/pip \
+    /opt/lowtide/bin/pip install -c /source/deploy/constraints.txt /source
+
+FROM python:3.11-slim-bookworm
+RUN useradd --uid 10001 --create-home lowtide
+COPY --from=build /opt/lowtide /opt/lowtide
+ENV PATH=/opt/lowtide/bin:$PATH PYTHONUNBUFFERED=1
+USER 10001
+WORKDIR /home/lowtide
+ENTRYPOINT ["lowtide"]
+CMD ["--help"]

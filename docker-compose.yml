@@ -1,0 +1,114 @@
+# Lowtide on one host. See docs/deployment.md.
+# Kafka and Redis have no passwords here, so their ports must stay on loopback.
+name: lowtide
+
+x-logging: &logging
+  driver: local # Rotates, unlike the default.
+
+x-lowtide: &lowtide
+  build:
+    context: .
+    dockerfile: deploy/Dockerfile
+  init: true
+  environment:
+    LOWTIDE_KAFKA: kafka:19092
+    LOWTIDE_REDIS: redis://redis:6379
+    LOWTIDE_PREFIX: ${LOWTIDE_PREFIX:-lowtide}
+    LOWTIDE_STUDY: /study/study.toml
+    LOWTIDE_HEARTBEAT_FILE: /tmp/heartbeat
+  volumes:
+    - type: bind
+      source: ${LOWTIDE_STUDY_DIR:-./deploy/study}
+      target: /study
+      read_only: true
+  cap_drop: [ALL]
+  security_opt: ["no-new-privileges:true"]
+  logging: *logging
+
+x-service: &service
+  <<: *lowtide
+  restart: unless-stopped
+  stop_grace_period: 30s
+  depends_on:
+    init: { condition: service_completed_successfully }
+  healthcheck:
+    # Healthy while the heartbeat file was touched within the last minute.
+    test: ["CMD-SHELL", 'find "$$LOWTIDE_HEARTBEAT_FILE" -mmin -1 | grep -q .']
+    interval: 10s
+    timeout: 5s
+    retries: 3
+    start_period: 60s
+
+services:
+  kafka:
+    image: apache/kafka:4.3.1
+    restart: unless-stopped
+    stop_grace_period: 60s
+    ports: ["127.0.0.1:9092:9092"]
+    # The image gives this folder to its own user, and a new volume inherits that.
+    volumes: ["kafka:/var/lib/kafka/data"]
+    # Setting any property discards the image's defaults, so all of KRaft's are here.
+    environment:
+      KAFKA_NODE_ID: 1
+      KAFKA_PROCESS_ROLES: broker,controller
+      KAFKA_LISTENERS: HOST://:9092,INTERNAL://:19092,CONTROLLER://:9093
+      KAFKA_ADVERTISED_LISTENERS: HOST://127.0.0.1:9092,INTERNAL://kafka:19092
+      KAFKA_LISTENER_SECURITY_PROTOCOL_MAP: HOST:PLAINTEXT,INTERNAL:PLAINTEXT,CONTROLLER:PLAINTEXT
+      KAFKA_INTER_BROKER_LISTENER_NAME: INTERNAL
+      KAFKA_CONTROLLER_LISTENER_NAMES: CONTROLLER
+      KAFKA_CONTROLLER_QUORUM_VOTERS: 1@localhost:9093
+      KAFKA_LOG_DIRS: /var/lib/kafka/data
+      KAFKA_AUTO_CREATE_TOPICS_ENABLE: "false"
+      KAFKA_OFFSETS_TOPIC_REPLICATION_FACTOR: 1
+      KAFKA_TRANSACTION_STATE_LOG_REPLICATION_FACTOR: 1
+      KAFKA_TRANSACTION_STATE_LOG_MIN_ISR: 1
+    healthcheck:
+      test: ["CMD", "/opt/kafka/bin/kafka-topics.sh", "--bootstrap-server", "kafka:19092", "--list"]
+      interval: 15s
+      timeout: 15s
+      retries: 5
+      start_period: 60s
+    logging: *logging
+
+  redis:
+    image: redis:8.2
+    restart: unless-stopped
+    command: ["redis-server", "--appendonly", "yes", "--maxmemory-policy", "noeviction"]
+    ports: ["127.0.0.1:6379:6379"]
+    volumes: ["redis:/data"]
+    healthcheck:
+      # It answers LOADING, not PONG, until it has read its log back.
+      test: ["CMD-SHELL", "redis-cli ping | grep -q PONG"]
+      interval: 5s
+      timeout: 5s
+      retries: 5
+      start_period: 120s
+    logging: *logging
+
+  init:
+    <<: *lowtide
+    command: ["init"]
+    restart: "no"
+    depends_on:
+      kafka: { condition: service_healthy }
+      redis: { condition: service_healthy }
+
+  worker:
+    <<: *service
+    command: ["worker"]
+
+  classify:
+    <<: *service
+    command: ["classify"]
+
+  demo:
+    <<: *lowtide
+    profiles: [demo]
+    command: ["demo", "--send"]
+    restart: "no"
+    depends_on:
+      worker: { condition: service_healthy }
+
+volumes:
+  kafka:
+  redis:
