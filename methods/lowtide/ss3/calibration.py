@@ -1,20 +1,31 @@
 """From a post's vector to a step of the CUSUM, and from a false-alert budget to its threshold."""
 
-import math
+from bisect import bisect_left
 from typing import Annotated, Self
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+MAX_RATIO = 4.0
+"""No post counts for more than odds of e^4, about 55 to 1. The regression gives a few ordinary
+posts far more, and a threshold high enough for those would delay every true alert."""
+
+SAFETY_FACTOR = 10
+"""The threshold aims this far under the budget. The rate hangs on a few rare posts, so on new
+posts it can be several times what the training posts predict."""
+
 _FLOOR = 0.001  # keeps the logarithm of an empty component finite
 _BINS_PER_UNIT = 20
+_LEVELS = 200
+_THRESHOLDS = [twentieths / 20 for twentieths in range(1, 1001)]
 
 
 class Calibration(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """A post's log-likelihood ratio r, and how r is spread over posts by people not at risk.
 
-    r = intercept + positive * log(0.001 + the post's positive sum) + the same for negative
+    r = intercept + positive * log(0.001 + the post's positive sum) + the same for negative,
+    and at most `MAX_RATIO`.
     """
 
     intercept: float
@@ -55,27 +66,46 @@ class Calibration(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         return np.where(vectors.any(axis=1), _dilute(ratios, q), 0.0)
 
     def threshold(self, false_alerts_per_10000_posts: float, q: float) -> float:
-        """The h that keeps independent control posts within the budget, rounded up to 0.01.
+        """The lowest h, in steps of 0.05, that keeps independent control posts within the budget.
 
-        If the mean of e^(theta * step) over such posts is at most 1, the CUSUM needs on average at
-        least e^(theta * h) of them to cross h. A true likelihood ratio has theta = 1; where the
-        control posts show a heavier tail, theta is lowered until they meet the condition.
-
-        Raises ValueError if control posts push the statistic up, since then no h is enough.
+        Raises ValueError if there is none up to 50.
         """
-        ratios, posts = np.array(self.controls).T
-        steps = _dilute(ratios, q)
-        for theta in np.arange(100, 0, -1) / 100:
-            if np.logaddexp.reduce(theta * steps + np.log(posts / posts.sum())) <= 0:
-                return (
-                    math.ceil(100 * math.log(10_000 / false_alerts_per_10000_posts) / theta) / 100
-                )
-        raise ValueError(
-            "This model tells its two categories apart too poorly to keep any false-alert budget. "
-            "Train it on more documents."
+        # One more post, as alarming as can be: no sample shows that such posts never occur.
+        ratios, posts = np.array([*self.controls, (MAX_RATIO, 1)]).T
+        steps, shares = _dilute(ratios, q), posts / posts.sum()
+        allowed = false_alerts_per_10000_posts / 10_000 / SAFETY_FACTOR
+        index = bisect_left(
+            _THRESHOLDS, True, key=lambda h: crossing_rate(steps, shares, h) <= allowed
         )
+        if index == len(_THRESHOLDS):
+            raise ValueError(
+                f"The model cannot keep to {false_alerts_per_10000_posts:g} false alerts per "
+                "10,000 posts. Train it on more documents, or allow more false alerts."
+            )
+        return _THRESHOLDS[index]
+
+
+def crossing_rate(steps: NDArray[np.float64], shares: NDArray[np.float64], h: float) -> float:
+    """Crossings of h per post, for a CUSUM that restarts there and draws steps with these shares.
+
+    The statistic is taken as a Markov chain on a grid from 0 to h, and a step that ends between
+    two levels is split between them. An excursion starts at 0 and ends back there or over h, so
+    the rate is its chance of ending over h, divided by its mean length.
+    """
+    levels = np.arange(_LEVELS + 1)
+    landing = np.maximum(levels[:, None] + steps * (_LEVELS / h), 0)
+    crosses = landing > _LEVELS
+    lower = np.minimum(landing, _LEVELS - 1).astype(int)
+    stays = shares * ~crosses
+    moves = np.zeros((_LEVELS + 1, _LEVELS + 1))
+    np.add.at(moves, (levels[:, None], lower), stays * (lower + 1 - landing))
+    np.add.at(moves, (levels[:, None], lower + 1), stays * (landing - lower))
+    moves[:, 0] = 0
+    per_post = np.column_stack([crosses @ shares, np.ones(_LEVELS + 1)])
+    chance, length = np.linalg.solve(np.eye(_LEVELS + 1) - moves, per_post)[0]
+    return float(chance / length)
 
 
 def _dilute(ratios: NDArray[np.float64], q: float) -> NDArray[np.float64]:
-    """The ratio when only a share q of an at-risk person's posts show the risk."""
-    return np.logaddexp(math.log1p(-q), math.log(q) + ratios)
+    """The capped ratio, given that only a share q of an at-risk person's posts show the risk."""
+    return np.log(1 - q + q * np.exp(np.minimum(ratios, MAX_RATIO)))

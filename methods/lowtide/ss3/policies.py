@@ -21,11 +21,11 @@ class TaskSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     model: Annotated[str, msgspec.Meta(min_length=1)] = "starter"
     """`starter`, or the path of a model file."""
     policy: Literal["sequential", "paper"] = "sequential"
-    false_alerts_per_10000_posts: Annotated[float, msgspec.Meta(ge=1e-6, le=1000)] = 10.0
+    false_alerts_per_10000_posts: Annotated[float, msgspec.Meta(ge=0.001, le=1000)] = 5.0
     """The most that `sequential` may raise on posts by people who are not at risk."""
     quiet_days: Annotated[float, msgspec.Meta(ge=0, le=36_500)] = 30.0
     """How long the signs must stay away before a person can alert again."""
-    q: Annotated[float, msgspec.Meta(gt=0, lt=1)] = 0.25
+    q: Annotated[float, msgspec.Meta(ge=0.01, le=0.99)] = 0.25
     """The share of an at-risk person's posts that `sequential` expects to show it."""
 
 
