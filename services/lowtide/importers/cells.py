@@ -8,12 +8,14 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Callable, Mapping
+import unicodedata
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from datetime import tzinfo
+from datetime import UTC, tzinfo
 
 _NOT_ALPHANUMERIC = re.compile(r"[\W_]+")
 _ONE_MARK_THEN_THREE_DIGITS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
+_DECIMAL = re.compile(r"[+-]?\d+([.,])\d+")
 _GROUPED = re.compile(
     r"([+-]?[1-9]\d{0,2}([.,'\s\u2019])\d{3}(?:\2\d{3})*)(?:(?!\2)[.,](\d+))?",
 )
@@ -29,12 +31,14 @@ class Ambiguous(ValueError):
 
 @dataclass(frozen=True)
 class Spelling:
-    """What is known of how one table writes its values."""
+    """What is known of how one table writes its values. None means not known."""
 
     zone: tzinfo
-    decimal_comma: bool = False
+    decimal_comma: bool | None = None
     day_first: bool | None = None
 
+
+_DECIMAL_POINT = Spelling(UTC, decimal_comma=False)
 
 CellReader = Callable[[str, Spelling], object]
 
@@ -62,9 +66,9 @@ def text(cell: str, spelling: Spelling) -> str:
 def number(cell: str, spelling: Spelling) -> float:
     """Read a finite number, with either decimal mark and any grouping of thousands."""
     try:
-        value = float(cell)
+        value = _local_number(cell, spelling) if spelling.decimal_comma else float(cell)
     except ValueError:
-        value = _local_number(cell.replace("\u2212", "-"), spelling)
+        value = _local_number(cell, spelling)
     if not math.isfinite(value):
         raise BadCell("is not a number")
     return value
@@ -72,7 +76,7 @@ def number(cell: str, spelling: Spelling) -> float:
 
 def degrees(cell: str, spelling: Spelling) -> float:
     """Read a coordinate. It has no thousands, so a comma is its decimal mark."""
-    return number(cell.replace(",", "."), spelling)
+    return number(cell.replace(",", "."), _DECIMAL_POINT)
 
 
 def whole(cell: str, spelling: Spelling) -> float:
@@ -99,13 +103,22 @@ def one_of(meanings: Mapping[str, object], expected: str) -> CellReader:
     return read
 
 
+def has_decimal_comma(cells: Iterable[str]) -> bool | None:
+    """Return the mark that numbers such as 12,5 prove, or None if they prove neither or both."""
+    decimals = (cell for cell in cells if not _ONE_MARK_THEN_THREE_DIGITS.fullmatch(cell))
+    marks = {match[1] for match in map(_DECIMAL.fullmatch, decimals) if match}
+    return marks == {","} if len(marks) == 1 else None
+
+
 def _local_number(cell: str, spelling: Spelling) -> float:
-    if "," in cell and _ONE_MARK_THEN_THREE_DIGITS.fullmatch(cell):
-        if not spelling.decimal_comma:
-            readings = f"{cell.replace(',', '')} or {cell.replace(',', '.')}"
+    cell = unicodedata.normalize("NFKC", cell).replace("\u2212", "-")
+    if _ONE_MARK_THEN_THREE_DIGITS.fullmatch(cell):
+        digits, mark = cell[:-4] + cell[-3:], cell[-4]
+        if mark == "," and spelling.decimal_comma is None:
+            readings = f"{digits} or {cell.replace(',', '.')}"
             raise Ambiguous(f"{quoted(cell)} could be {readings}; write it as one of those")
-    elif "." in cell and _ONE_MARK_THEN_THREE_DIGITS.fullmatch(cell):
-        return float(cell)
+        if (mark == ",") != bool(spelling.decimal_comma):
+            return float(digits)
     elif grouped := _GROUPED.fullmatch(cell):
         digits, mark, fraction = grouped.groups("0")
         return float(f"{digits.replace(mark, '')}.{fraction}")

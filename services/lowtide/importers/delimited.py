@@ -27,7 +27,7 @@ def possible_headers(head: Iterable[str]) -> Iterator[Header]:
     """Yield each line under each separator that it has, since titles may precede the header."""
     for number, line in enumerate(head, 1):
         for separator in _SEPARATORS:
-            if separator in line:
+            if separator in line and "\0" not in line:  # `plain` would let UTF-16 pass.
                 yield Header(number, separator, [plain(name) for name in line.split(separator)])
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import islice
 from zoneinfo import ZoneInfo
@@ -10,10 +10,10 @@ from zoneinfo import ZoneInfo
 from lowtide.events.inputs import Event
 
 from .base import ImportOptions, RefusedRow, Source
-from .cells import Ambiguous, Spelling
+from .cells import Ambiguous, Spelling, degrees, has_decimal_comma, number
 from .delimited import Header, possible_headers, rows
 from .files import HEAD_LINES, InputFile, UnreadableFile
-from .tables import RowReader, Table
+from .tables import Column, RowReader, Table
 from .times import is_day_first, is_year_last
 
 
@@ -40,14 +40,7 @@ def nearest_miss(tables: Sequence[Table], file: InputFile) -> str | None:
 
 
 def _source(file: InputFile, header: Header, table: Table, options: ImportOptions) -> Source:
-    has_year_last = any(map(is_year_last, islice(_times(file, header, table), HEAD_LINES)))
-    spelling = Spelling(
-        ZoneInfo(options.timezone),
-        # Spreadsheets separate with semicolons where the comma is the decimal mark.
-        decimal_comma=header.separator == ";",
-        day_first=is_day_first(_times(file, header, table)) if has_year_last else None,
-    )
-    reader = RowReader(table, header.names, spelling, options)
+    reader = RowReader(table, header.names, _spelling(file, header, table, options), options)
     if table.check:
         table.check((row[1] for row in rows(file.lines(track=False), header)), header.names)
     # A trial run finds ambiguous values while nothing has been sent. Sensor tables are too long
@@ -63,12 +56,21 @@ def _source(file: InputFile, header: Header, table: Table, options: ImportOption
     return Source(table.kind, file, read)
 
 
-def _times(file: InputFile, header: Header, table: Table) -> Iterator[str]:
-    index = next(column for column in table.columns if column.field == "time").index(header.names)
-    if index is not None:
-        for _, cells, _ in rows(file.lines(track=False), header):
-            if index < len(cells):
-                yield cells[index].strip()
+def _spelling(file: InputFile, header: Header, table: Table, options: ImportOptions) -> Spelling:
+    """Let the values that have one reading settle those that have two."""
+    numbers = [column for column in table.columns if column.read in (number, degrees)]
+    times = [column for column in table.columns if column.field == "time"]
+    day_first = None
+    if any(map(is_year_last, _cells(file.head, header, times))):
+        day_first = is_day_first(_cells(file.lines(track=False), header, times))
+    decimal_comma = has_decimal_comma(_cells(file.head, header, numbers))
+    return Spelling(ZoneInfo(options.timezone), decimal_comma, day_first)
+
+
+def _cells(lines: Iterable[str], header: Header, columns: Sequence[Column]) -> Iterator[str]:
+    indexes = {column.index(header.names) for column in columns}
+    for _, cells, _ in rows(lines, header):
+        yield from (cell.strip() for index, cell in enumerate(cells) if index in indexes)
 
 
 @contextmanager

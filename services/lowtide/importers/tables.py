@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 from lowtide.events.decoding import Refusal, decode, encode
@@ -17,6 +18,7 @@ from .files import original_bytes
 
 MESSAGE_SAMPLES = 1_000
 MAX_HELD_SAMPLES = 100_000
+_REMEMBERED_CELLS = 512
 _NO_VALUE = frozenset({"na", "n/a", "#n/a", "nan", "null", "none", "\\n", "-", "."})
 
 Fields = dict[str, Any]
@@ -27,7 +29,7 @@ _Parsed = tuple[int, Fields, str]
 class Column:
     """Fills one `field` of the wire format from the first of `names` that the table has.
 
-    An optional column may be absent or empty. Its field is then `default`, or left out.
+    An optional column may be absent or empty. Its field is then `default`.
     """
 
     field: str
@@ -71,25 +73,26 @@ class RowReader:
         self, table: Table, header: Sequence[str], spelling: Spelling, options: ImportOptions
     ) -> None:
         """Raise `Ambiguous` unless `header` says which cell is which and whose the rows are."""
-        self._table, self._spelling, self._options = table, spelling, options
+        self._table, self._options = table, options
         names = [plain(name) for name in header]
         if missing := table.missing(names):
             raise Ambiguous(f"it lacks the column `{missing[0]}`")
         self._width = len(names)
-        self._defaults = {c.field: c.default for c in table.columns if c.default is not None}
+        self._defaults: Fields = {
+            c.field: c.default for c in table.columns if c.default is not None
+        }
         person = Column("participant", table.participant)
         if person.index(names) is None:
             if options.participant is None:
                 raise Ambiguous(f"it names no participant; add a `{person.names[0]}` column")
             self._defaults["participant"] = options.participant
-        self._plan = [
-            (column.field, index, column.read, column.optional, names[index], column)
-            for column in (person, *table.columns)
-            if (index := column.index(names)) is not None
-        ]
-        for *_, name, column in self._plan:
-            if names.count(name) > 1:
-                raise Ambiguous(f"it has two `{_title(column, name)}` columns; remove one")
+        self._plan = []
+        for column in (person, *table.columns):
+            if (index := column.index(names)) is not None:
+                title = next(name for name in column.names if plain(name) == names[index])
+                if names.count(names[index]) > 1:
+                    raise Ambiguous(f"it has two `{title}` columns; remove one")
+                self._plan.append((column.field, index, _cell_reader(column, title, spelling)))
 
     def read(self, rows: Iterable[Row]) -> Iterator[Event | RefusedRow]:
         """Yield valid events and refused rows. Raises `Ambiguous`, naming the line."""
@@ -121,15 +124,8 @@ class RowReader:
     def _fill(self, fields: Fields, cells: list[str]) -> None:
         if len(cells) < self._width:
             cells = cells + [""] * (self._width - len(cells))
-        for field, index, read, optional, name, column in self._plan:
-            if cell := cells[index].strip():
-                try:
-                    fields[field] = read(cell, self._spelling)
-                except BadCell as error:
-                    if not (optional and cell.lower() in _NO_VALUE):
-                        raise BadCell(f"`{_title(column, name)}` {error}.") from None
-            elif not optional:
-                raise BadCell(f"`{_title(column, name)}` is empty.")
+        for field, index, read in self._plan:
+            fields[field] = read(cells[index])
         if len(cells) > self._width and "".join(cells[self._width :]).strip():
             raise BadCell(
                 "The row has more cells than the header; quote any that hold a separator."
@@ -165,5 +161,17 @@ class RowReader:
         return decode(encode(message), self._options.now_ms)
 
 
-def _title(column: Column, name: str) -> str:
-    return next(title for title in column.names if plain(title) == name)
+def _cell_reader(column: Column, title: str, spelling: Spelling) -> Callable[[str], object]:
+    @lru_cache(_REMEMBERED_CELLS)  # Ids, codes and the time of one scan repeat from row to row.
+    def read(padded: str) -> object:
+        if cell := padded.strip():
+            try:
+                return column.read(cell, spelling)
+            except BadCell as error:
+                if not (column.optional and cell.lower() in _NO_VALUE):
+                    raise BadCell(f"`{title}` {error}.") from None
+        elif not column.optional:
+            raise BadCell(f"`{title}` is empty.")
+        return column.default
+
+    return read
