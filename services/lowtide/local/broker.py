@@ -5,6 +5,9 @@ lists how it differs from Apache Kafka.
 """
 
 import ctypes
+import socket
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack
 from ctypes import c_char_p, c_int, c_int16, c_int32, c_size_t, c_void_p
 from functools import cache
@@ -82,12 +85,12 @@ class LocalBroker:
             stack.callback(library.rd_kafka_destroy, owner)
             cluster = _required(library.rd_kafka_mock_cluster_new(owner, 1))
             stack.callback(library.rd_kafka_mock_cluster_destroy, cluster)
+            self._port = int(library.rd_kafka_mock_cluster_bootstraps(cluster).split(b":")[1])
 
             library.rd_kafka_mock_group_initial_rebalance_delay_ms(cluster, _FIRST_REBALANCE_MS)
             for api, newest in _NEWEST_VERSIONS.items():
-                library.rd_kafka_mock_set_apiversion(cluster, api, 0, newest)
-            _, mock_port = library.rd_kafka_mock_cluster_bootstraps(cluster).split(b":")
-            self.address = f"127.0.0.1:{stack.enter_context(bootstrap_port(int(mock_port)))}"
+                self._command(library.rd_kafka_mock_set_apiversion, cluster, api, 0, newest)
+            self.address = f"127.0.0.1:{stack.enter_context(bootstrap_port(self._port))}"
             self._cluster, self._stack = cluster, stack.pop_all()
         return self
 
@@ -101,10 +104,21 @@ class LocalBroker:
             raise OSError("The local Kafka broker is not running.")
         if partitions < 1:
             raise ValueError(f"The topic {name} needs at least one partition, not {partitions}.")
-        code = self._library.rd_kafka_mock_topic_create(self._cluster, name.encode(), partitions, 1)
+        create = self._library.rd_kafka_mock_topic_create
+        code = self._command(create, self._cluster, name.encode(), partitions, 1)
         if code not in (0, cimpl.KafkaError.TOPIC_ALREADY_EXISTS):
             reason = self._library.rd_kafka_err2str(code).decode()
             raise OSError(f"The local Kafka broker could not create the topic {name}: {reason}.")
+
+    def _command(self, function: Callable[..., int], *arguments: object) -> int:
+        """Call a function that waits for the mock's thread, and return its error code."""
+        # That thread can miss a command that closely follows another, and then sleeps for a
+        # second. Any connection wakes it.
+        with ThreadPoolExecutor(1) as pool:
+            call = pool.submit(function, *arguments)
+            while not wait([call], timeout=0.01).done:
+                socket.create_connection(("127.0.0.1", self._port)).close()
+            return call.result()
 
 
 def _required(pointer: int | None) -> int:
