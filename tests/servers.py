@@ -89,8 +89,7 @@ def loopback_container(image, inner_port, port, ready_line):
     from testcontainers.core.container import DockerContainer
     from testcontainers.core.wait_strategies import LogMessageWaitStrategy
 
-    return (
-        DockerContainer(image)
-        .with_bind_ports(inner_port, ("127.0.0.1", port))
-        .waiting_for(LogMessageWaitStrategy(ready_line))
-    )
+    container = DockerContainer(image).waiting_for(LogMessageWaitStrategy(ready_line))
+    # `with_bind_ports` takes no address, and would publish on every interface.
+    container.ports[f"{inner_port}/tcp"] = ("127.0.0.1", port)
+    return container

@@ -84,7 +84,12 @@ def test_creating_a_topic_again_changes_nothing(broker):
 
 
 def test_a_partition_keeps_the_batches_that_fit_in_five_mebibytes(broker):
-    send(broker, [bytes(100_000)] * 60)
+    async def fill():  # With aiokafka, whose checksums are compiled.
+        async with aiokafka.AIOKafkaProducer(bootstrap_servers=broker.address) as producer:
+            for _ in range(60):
+                await producer.send_and_wait("events", bytes(100_000), partition=0)
+
+    asyncio.run(fill())
     partition = TopicPartition("events", 0)
     with KafkaConsumer(bootstrap_servers=broker.address) as consumer:
         assert consumer.beginning_offsets([partition]) == {partition: 60 - 5 * 2**20 // 100_000}
