@@ -70,9 +70,20 @@ def test_a_post_with_no_known_term_is_only_counted(policy):
 
 
 def test_steps_by_hand():
-    calibration = Calibration(0.0, 1.0, -1.0, ((0.0, 1),))  # e^r is the ratio of the two sums
-    steps = calibration.steps(np.array([[4.999, 0.999], [0, 0], [9, 0]]), q=0.25)
-    assert steps == pytest.approx([math.log(2), 0, math.log(0.75 + 0.25 * math.exp(4))])
+    calibration = Calibration(0.0, 1.0, -1.0, 2.0, ((0.0, 1),))  # e^r is the ratio of the two sums
+    steps = calibration.steps(np.array([[4.999, 0.999], [0, 0], [9, 0], [0.5, 0]]), q=0.25)
+    capped, light = (math.log(0.75 + 0.25 * math.exp(r)) for r in (4, 1))
+    assert steps == pytest.approx([math.log(2), 0, capped, light])
+
+
+@pytest.mark.parametrize("task", STARTER_TASKS)
+def test_short_small_talk_raises_no_alert(task):
+    detector = Detector(Model.starter(task), TaskSettings())
+    texts = ["ok", "thanks", "Great game last night", "lol", "see you tomorrow"] * 4
+    vectors = Scorer([detector.model]).vectors(texts)[:, 0]
+    reading = Reading()
+    for time, (vector, step) in enumerate(zip(vectors, detector.steps(vectors), strict=True)):
+        assert not detector.read(reading, Contribution(str(time), time, *vector, step))
 
 
 def test_a_step_does_not_depend_on_its_batch():
@@ -100,7 +111,7 @@ def test_a_model_that_cannot_serve_the_policy_is_refused():
     with pytest.raises(ValueError, match="too few documents"):
         Detector(train(documents, Hyperparameters(), positive="a"), TaskSettings())
     with pytest.raises(ValueError, match="cannot keep"):
-        Calibration(0.0, 0.0, 0.0, ((1.0, 100),)).threshold(5, q=0.25)
+        Calibration(0.0, 0.0, 0.0, 1.0, ((1.0, 100),)).threshold(5, q=0.25)
 
 
 @pytest.mark.parametrize("task", STARTER_TASKS)
@@ -129,6 +140,9 @@ def test_the_budget_holds_on_unseen_posts(reference_data, task):
         ordinary,
     )
     false_alerts, found = len(alerts(ordinary)) / 60, alerts(mixed)
-    print(task, detector.threshold, false_alerts, len(found) / 10_000, np.median(found))
+    print(  # the row of this task in docs/text.md
+        f"\n{task}: h {detector.threshold}, {false_alerts:.2f} false alerts per 10,000 posts, "
+        f"{len(found) / 10_000:.0%} found, after a median of {np.median(found):.0f} posts"
+    )
     assert false_alerts <= detector.settings.false_alerts_per_10000_posts
     assert len(found) > 9_000

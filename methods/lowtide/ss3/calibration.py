@@ -25,12 +25,15 @@ class Calibration(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """A post's log-likelihood ratio r, and how r is spread over posts by people not at risk.
 
     r = intercept + positive * log(0.001 + the post's positive sum) + the same for negative,
-    and at most `MAX_RATIO`.
+    and at most `MAX_RATIO`, scaled down for a post whose two sums are under `full_weight`.
     """
 
     intercept: float
     positive: float
     negative: float
+    full_weight: Annotated[float, msgspec.Meta(gt=0)]
+    """The positive + negative that 95% of training posts reach. The regression knows nothing of
+    shorter ones, and would take a lone "ok" for as strong a sign as a page of despair."""
     controls: Annotated[
         tuple[tuple[float, Annotated[int, msgspec.Meta(ge=1)]], ...], msgspec.Meta(min_length=1)
     ]
@@ -43,7 +46,7 @@ class Calibration(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         Returns None unless both classes have a post with a known term.
         """
         known = vectors.any(axis=1)
-        features, at_risk = np.log(_FLOOR + vectors[known]), at_risk[known]
+        vectors, at_risk = vectors[known], at_risk[known]
         if at_risk.all() or not at_risk.any():
             return None
 
@@ -51,19 +54,25 @@ class Calibration(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
         # With balanced classes the log-odds are a log-likelihood ratio.
         fitted = LogisticRegression(class_weight="balanced", tol=1e-8, max_iter=1000)
-        fitted.fit(features, at_risk)
+        fitted.fit(np.log(_FLOOR + vectors), at_risk)
         # Rounded, so that a machine's last bits do not reach the model's id.
         intercept, positive, negative = np.round([*fitted.intercept_, *fitted.coef_[0]], 4).tolist()
-        ratios = intercept + features[~at_risk] @ [positive, negative]
+        full_weight = max(round(float(np.quantile(vectors.sum(axis=1), 0.05)), 4), _FLOOR)
+        regression = cls(intercept, positive, negative, full_weight, controls=())
+        ratios = regression._ratios(vectors[~at_risk])
         bins, posts = np.unique(np.ceil(ratios * _BINS_PER_UNIT).astype(int), return_counts=True)
         controls = zip((bins / _BINS_PER_UNIT).tolist(), posts.tolist(), strict=True)
-        return cls(intercept, positive, negative, tuple(controls))
+        return msgspec.structs.replace(regression, controls=tuple(controls))
 
     def steps(self, vectors: NDArray[np.float64], q: float) -> NDArray[np.float64]:
         """log(1 - q + q e^r) for each (positive, negative) row; 0 for one with no known term."""
+        return np.where(vectors.any(axis=1), _dilute(self._ratios(vectors), q), 0.0)
+
+    def _ratios(self, vectors: NDArray[np.float64]) -> NDArray[np.float64]:
         logs = np.log(_FLOOR + vectors)
         ratios = self.intercept + self.positive * logs[:, 0] + self.negative * logs[:, 1]
-        return np.where(vectors.any(axis=1), _dilute(ratios, q), 0.0)
+        weights = np.minimum(1.0, (vectors[:, 0] + vectors[:, 1]) / self.full_weight)
+        return np.minimum(ratios, MAX_RATIO * weights)
 
     def threshold(self, false_alerts_per_10000_posts: float, q: float) -> float:
         """The lowest h, in steps of 0.05, that keeps independent control posts within the budget.
@@ -107,5 +116,5 @@ def crossing_rate(steps: NDArray[np.float64], shares: NDArray[np.float64], h: fl
 
 
 def _dilute(ratios: NDArray[np.float64], q: float) -> NDArray[np.float64]:
-    """The capped ratio, given that only a share q of an at-risk person's posts show the risk."""
-    return np.log(1 - q + q * np.exp(np.minimum(ratios, MAX_RATIO)))
+    """The ratio, given that only a share q of an at-risk person's posts show the risk."""
+    return np.log(1 - q + q * np.exp(ratios))
