@@ -6,13 +6,14 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from math import isfinite
 from typing import Any
 
 from lowtide.events.decoding import Refusal, decode, encode
 from lowtide.events.inputs import Event
 
 from .base import ImportOptions, RefusedRow
-from .cells import Ambiguous, BadCell, CellReader, Spelling, plain, text
+from .cells import Ambiguous, BadCell, CellReader, Spelling, degrees, number, plain, text
 from .delimited import Row
 from .files import original_bytes
 
@@ -174,4 +175,13 @@ def _cell_reader(column: Column, title: str, spelling: Spelling) -> Callable[[st
             raise BadCell(f"`{title}` is empty.")
         return column.default
 
-    return read
+    def read_measurement(padded: str) -> object:
+        # Measurements seldom repeat and are nearly always plain, so try the quick way first.
+        try:
+            value = float(padded)
+        except ValueError:
+            return read(padded)
+        return value if isfinite(value) else read(padded)
+
+    is_plain_number = column.read in (number, degrees) and not spelling.decimal_comma
+    return read_measurement if is_plain_number else read
