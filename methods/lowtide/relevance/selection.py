@@ -65,11 +65,12 @@ class _LabelSums:
 
     def __init__(self, patterns: Floats, positive: NDArray[np.bool_]) -> None:
         self._positive = positive
-        self._classes = np.stack([positive, ~positive], axis=1).astype(np.float64)
         # [person giving the term, profile, person scored]
         self._weights = np.ascontiguousarray(mutual_relevance(patterns).swapaxes(0, 1))
         self._terms = self._weights * np.where(positive, 1.0, -1.0)[:, None, None]
         self._weight, self._total = self._weights.sum(axis=0), self._terms.sum(axis=0)
+        # Reused, because asking the system for fresh memory costs as much as the arithmetic.
+        self._scratch = np.empty((2, *self._weights.shape))
 
     def rounds(self, held_out: int | None = None) -> tuple[NDArray[np.int16], Floats]:
         """Leave out each person in turn, or `held_out` together with each person after them.
@@ -83,18 +84,27 @@ class _LabelSums:
             first = held_out + 1
             weight, total = weight - self._weights[held_out], total - self._terms[held_out]
             weight[:, held_out] = 0
-        weight, total = weight - self._weights[first:], total - self._terms[first:]
+        weight = np.subtract(weight, self._weights[first:], out=self._scratch[0, first:])
+        total = np.subtract(total, self._terms[first:], out=self._scratch[1, first:])
         left_out = np.arange(first, len(self._positive))
         weight[left_out - first, :, left_out] = 0
 
         scored = weight > 0
-        with np.errstate(divide="ignore", invalid="ignore"):
-            scores = np.divide(total, weight, out=total)
-            scores[~scored] = 0
-            means = (scores @ self._classes) / (scored @ self._classes)
-        thresholds = means.mean(axis=-1)
+        np.copyto(weight, np.inf, where=~scored)  # Their score of 0 adds nothing to a class's sum.
+        scores = np.divide(total, weight, out=total)
+        rows = scores.reshape(-1, len(self._positive))
+        thresholds = np.zeros(scores.shape[:2])
+        with np.errstate(invalid="ignore"):
+            for members in (self._positive, ~self._positive):
+                thresholds += (rows @ members).reshape(thresholds.shape) / _count(scored & members)
+        thresholds /= 2
         right = ((scores > thresholds[..., None] + TOLERANCE) == self._positive) & scored
-        return right.sum(axis=-1, dtype=np.int16) * ~np.isnan(thresholds), thresholds
+        return _count(right) * ~np.isnan(thresholds), thresholds
+
+
+def _count(mask: NDArray[np.bool_]) -> NDArray[np.int16]:
+    counts: NDArray[np.int16] = mask.sum(axis=-1, dtype=np.int16)
+    return counts
 
 
 def _label_sums(
