@@ -89,7 +89,7 @@ class Day:
         return self.leave <= time < self.back
 
     def waking_times(self, rng: Random, count: float) -> list[int]:
-        """Return about `count` distinct whole minutes between waking and bed, in order."""
+        """Return about `count` waking times, in order and at least a minute apart."""
         return sorted(rng.sample(range(self.wake, self.bed, _MINUTE), max(0, round(count))))
 
 
@@ -108,7 +108,7 @@ def sensor_events(
 
 def _screen(rng: Random, habits: Habits, day: Day) -> Iterator[ScreenSample]:
     glances = day.waking_times(rng, rng.gauss(32, 2) * habits.phone_use * day.scale(0.25))
-    for on, following in pairwise([*glances, day.bed]):
+    for on, following in pairwise([*glances, day.bed + _MINUTE]):
         length = 5 * _SECOND + round(rng.gammavariate(2, 2.5) * day.scale(0.15) * _MINUTE)
         off = min(on + length, following - 10 * _SECOND)
         yield ScreenSample(on, "on")

@@ -22,6 +22,7 @@ _WRITERS: dict[int, Task] = {2: "depression", 6: "self_harm", 10: "depression", 
 # Strain is in standard deviations of a person's days.
 _AT_RISK_SHIFT = 0.6
 _AT_RISK_OWN_VARIATION = 0.25
+_OTHERS_OWN_VARIATION = 0.6
 _ONSET = 0.4  # The share of the study that passes before a writer's posts turn,
 _TURNED_POSTS = 0.8  # and the share of their posts that show it from then on.
 
@@ -33,8 +34,8 @@ def simulate_study(
 
     Every day has a strain, which raises screen time and lowers steps, sleep, calls, travel and
     company. The quarter of people who are at risk share their good and bad days, at a higher
-    level; everyone else has their own. The same arguments give the same events, and no time is
-    later than the end of `last_day` in `ZONE`.
+    level; everyone else loosely follows another pattern. The same arguments give the same events,
+    and no time is later than the end of `last_day` in `ZONE`.
     """
     first_day = last_day - timedelta(days - 1)
     enrolled = _midnight(first_day)
@@ -51,10 +52,12 @@ def simulate_study(
     for elapsed in range(days):
         today = first_day + timedelta(elapsed)
         start, end = _midnight(today), _midnight(today + timedelta(1))
-        shared_strain = _AT_RISK_SHIFT + shared.gauss()
+        at_risk_strain, usual_strain = shared.gauss(_AT_RISK_SHIFT, 1), shared.gauss(0, 0.8)
         for participant, role, rng, habits in people:
-            at_risk = role in _AT_RISK
-            strain = rng.gauss(shared_strain, _AT_RISK_OWN_VARIATION) if at_risk else rng.gauss()
+            if role in _AT_RISK:
+                strain = rng.gauss(at_risk_strain, _AT_RISK_OWN_VARIATION)
+            else:
+                strain = rng.gauss(usual_strain, _OTHERS_OWN_VARIATION)
             day = Day.plan(rng, start, end, weekend=today.weekday() >= 5, strain=strain)
             yield from sensor_events(rng, participant, habits, day, since=enrolled)
             concern = _WRITERS.get(role) if elapsed >= _ONSET * days else None
