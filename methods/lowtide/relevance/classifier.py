@@ -91,6 +91,11 @@ class RelevanceClassifier:
         self._positive = np.array([labels[member] for member in self._members], dtype=np.bool_)
         self._profiles = build_profiles(training, [row for _, row in members])
 
+    @property
+    def cohort_size(self) -> int:
+        """How many people it trains on."""
+        return len(self._members)
+
     def predict(self, cohort: Cohort) -> list[Prediction]:
         """Return a prediction for each person, in order. None depends on who else is in `cohort`.
 

@@ -1,0 +1,87 @@
+"""Every sensor and feature of a study, and the step from samples to values."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .declaration import Feature, Sensor
+from .sensors.bluetooth import Bluetooth
+from .sensors.call import Call
+from .sensors.location import Location
+from .sensors.screen import Screen
+from .sensors.sleep import Sleep
+from .sensors.steps import Steps
+from .settings import FeatureSettings
+from .timeline import EPOCHS, Mask
+
+SENSORS: Mapping[str, type[Sensor]] = {
+    sensor.name: sensor for sensor in (Screen, Call, Bluetooth, Location, Steps, Sleep)
+}
+
+Table = NDArray[np.float32]
+"""Values by day, epoch and feature. NaN is missing."""
+SIGNIFICANT_DIGITS = 7
+"""What a float32 holds."""
+
+
+def is_coverage(name: str) -> bool:
+    """Tell whether a feature describes the data rather than the person."""
+    return name.endswith("_coverage_share")
+
+
+def is_empty(table: Table) -> Mask:
+    """Mark the days that have no value."""
+    return np.asarray(np.isnan(table).all(axis=(1, 2)))
+
+
+class Catalog:
+    """The features under some settings. Each sensor has one block, led by its coverage."""
+
+    def __init__(self, settings: FeatureSettings) -> None:
+        self.settings = settings
+        self.features: list[Feature[Any]] = []
+        self.blocks: dict[str, slice] = {}
+        for name, sensor in SENSORS.items():
+            first = len(self.features)
+            self.features += [_coverage_feature(name), *sensor.features(settings)]
+            self.blocks[name] = slice(first, len(self.features))
+        self.names = tuple(feature.name for feature in self.features)
+
+    def empty_table(self, days: int) -> Table:
+        return np.full((days, len(EPOCHS), len(self.names)), np.nan, dtype=np.float32)
+
+    def measure(self, sensor: Sensor) -> Table:
+        """Return a sensor's block for its calendar's days: empty wherever it gave no sign."""
+        features = self.features[self.blocks[sensor.name]]
+        values = np.array([feature.measure(sensor) for feature in features], dtype=np.float32).T
+        values[np.isnan(values[:, 0])] = np.nan
+        return values.reshape(-1, len(EPOCHS), len(features))
+
+    def read_silence(self, table: Table, supplied: Mapping[str, Mask]) -> None:
+        """Settle, in place, what the epochs without samples mean. It can be repeated.
+
+        No calls is 0 calls while any sensor shows that the phone was reporting, but only on days
+        where `supplied[sensor]` says that the person's phone gives such samples at all.
+        """
+        covered = {name: ~np.isnan(table[:, :, block.start]) for name, block in self.blocks.items()}
+        for name, block in self.blocks.items():
+            counts = [
+                i for i in range(block.start, block.stop) if self.features[i].zero_when_silent
+            ]
+            if not counts:
+                continue
+            siblings = [other for other in SENSORS if SENSORS[other].device == SENSORS[name].device]
+            reporting = np.any([covered[other] for other in siblings], axis=0)
+            silence = np.where(reporting & supplied[name][:, None], np.float32(0), np.nan)
+            table[:, :, counts] = np.where(
+                covered[name][:, :, None], table[:, :, counts], silence[:, :, None]
+            )
+
+
+def _coverage_feature(name: str) -> Feature[Sensor]:
+    definition = f"Share of the epoch's hours with any {name} data."
+    return Feature(f"{name}_coverage_share", "share", definition, lambda sensor: sensor.coverage())

@@ -1,0 +1,126 @@
+"""How a sensor and its features are declared. Each file in `sensors/` declares one sensor."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from operator import attrgetter
+from typing import Any, ClassVar, Generic, TypeVar
+
+import numpy as np
+
+from .grouped import Grouped
+from .local_days import Calendar
+from .settings import FeatureSettings
+from .timeline import Floats, Ints, Mask, Rows
+
+Fields = Callable[[str], Sequence[Any]]
+"""Gives one field of many samples, by its name in a message, with None where it is absent."""
+Digest = Callable[[Sequence[str | None]], Ints]
+"""Gives the keyed hashes of identifiers, and 0 for None."""
+
+View = TypeVar("View")
+
+
+@dataclass(frozen=True)
+class Feature(Generic[View]):
+    """One number per participant, local day and epoch."""
+
+    name: str
+    unit: str
+    definition: str
+    measure: Callable[[View], Floats]
+    rapids: str | None = None
+    """The column that RAPIDS gives the same measure, if it has one."""
+    additive: bool = False
+    """Whether the four epochs add up to the day."""
+    zero_when_silent: bool = False
+    """Whether to read no samples as 0, when the phone was reporting and has such a sensor."""
+
+
+class Sensor:
+    """A sensor's stored columns (the class), and its samples around some days (an instance).
+
+    A subclass turns its rows into episodes in cached properties, which its features then share.
+    """
+
+    name: ClassVar[str]
+    device: ClassVar[str]
+    dtype: ClassVar[np.dtype[Any]]
+    """Part of the stored format: changing it needs a migration."""
+    key: ClassVar[tuple[str, ...]] = ()
+    """The columns that, with `time`, identify a sample."""
+    precedence: ClassVar[tuple[str, ...]] = ()
+    """Of samples with one key, the greatest in these columns is kept."""
+    replaces_within: ClassVar[int] = 0
+    """How far from its own time, in milliseconds, a sample can replace another."""
+
+    def __init__(self, rows: Rows, calendar: Calendar, settings: FeatureSettings) -> None:
+        self.rows = rows
+        self.time: Ints = np.ascontiguousarray(rows["time"])
+        self.calendar = calendar
+        self.settings = settings
+
+    @staticmethod
+    def columns(field: Fields, digest: Digest) -> dict[str, Any]:
+        """Return every stored column but `time`, from the fields of valid samples."""
+        raise NotImplementedError
+
+    @staticmethod
+    def features(settings: FeatureSettings) -> Sequence[Feature[Any]]:
+        raise NotImplementedError
+
+    @staticmethod
+    def reach(settings: FeatureSettings) -> tuple[int, int]:
+        """Return how long before and after its own time a sample can change a feature."""
+        return 0, 0
+
+    @staticmethod
+    def superseded(rows: Rows) -> Mask:
+        """Mark rows that are void for another cause than sharing a key."""
+        return np.zeros(len(rows), dtype=bool)
+
+    def signs(self) -> tuple[Ints, Ints]:
+        """Return the intervals in which the sensor is known to have worked."""
+        return self.time, self.time
+
+    def coverage(self) -> Floats:
+        """Return each cell's share of hours with data. NaN empties all of the cell's features."""
+        return self.calendar.coverage(*self.signs())
+
+
+_STATISTICS = {
+    "max": ("Longest", "max"),
+    "min": ("Shortest", "min"),
+    "mean": ("Mean length of a", "avg"),
+    "std": ("Sample deviation of the length of a", "std"),
+}
+
+
+def length_features(
+    stem: str, what: str, minutes: Callable[[View], Grouped], rapids: str | None = None
+) -> Iterator[Feature[View]]:
+    """Declare the spread of episodes' lengths. `rapids` has `{}` for the statistic's name."""
+    for statistic, (words, rapids_statistic) in _STATISTICS.items():
+        yield Feature(
+            f"{stem}_{statistic}_minutes",
+            "minutes",
+            f"{words} {what}.",
+            then(minutes, statistic),
+            rapids and rapids.format(rapids_statistic),
+        )
+
+
+def then(first: Callable[[View], Any], attribute: str) -> Callable[[View], Any]:
+    """Return a function that reads a dotted attribute of `first`'s result."""
+    read = attrgetter(attribute)
+    return lambda view: read(first(view))
+
+
+def codes(names: Sequence[str], values: Sequence[str]) -> list[int]:
+    """Return each value's position in `names`."""
+    return list(map({name: code for code, name in enumerate(names)}.__getitem__, values))
+
+
+def whole_milliseconds(seconds: Sequence[float]) -> Floats:
+    return np.rint(np.array(seconds, dtype=np.float64) * 1000)

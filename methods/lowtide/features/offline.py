@@ -1,0 +1,122 @@
+"""Features straight from tables of samples, by the code that the stream runs."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from .catalog import SENSORS, Catalog, Table, is_empty
+from .local_days import Calendar
+from .samples import distinct, keyed_digest, pack
+from .settings import FeatureSettings
+from .timeline import EPOCHS, STRIDE, STRIDE_DAYS, Ints, Rows, Zones
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_DEFAULTS = {("steps", "duration_s"): 60}
+
+
+def compute_features(
+    samples: Mapping[str, pd.DataFrame],
+    *,
+    timezone: str = "UTC",
+    zones: Mapping[str, Sequence[tuple[int, str]]] | None = None,
+    settings: FeatureSettings | None = None,
+) -> pd.DataFrame:
+    """Return the table that `lowtide export` writes: a row per participant, date and epoch.
+
+    `samples` maps a sensor to a frame with `participant`, `time` (Unix milliseconds, or datetimes
+    with a zone) and the fields of that sensor's samples. Values are taken as valid. `zones` gives
+    people's own (from, zone) changes; before the first, and for everyone else, `timezone` holds.
+
+    >>> import pandas as pd
+    >>> steps = pd.DataFrame({"participant": "p1", "time": [1772457300000], "steps": 40})
+    >>> compute_features({"steps": steps}).dropna(subset="steps_total").epoch.tolist()
+    ['afternoon', 'day']
+    """
+    if unknown := sorted(samples.keys() - SENSORS.keys()):
+        raise ValueError(f"There is no sensor {unknown[0]!r}; choose from {', '.join(SENSORS)}.")
+    catalog = Catalog(settings or FeatureSettings())
+    people = sorted({str(person) for frame in samples.values() for person in frame["participant"]})
+    slot_zones = [zone_history(timezone, (zones or {}).get(person, ())) for person in people]
+    rows = {name: _rows(name, frame, people) for name, frame in samples.items()}
+    times = np.concatenate([np.empty(0, np.int64), *(part["time"] for part in rows.values())])
+    reach = max(max(sensor.reach(catalog.settings)) for sensor in SENSORS.values())
+    calendar = Calendar.touching(times - reach, times + reach, slot_zones)
+
+    slots, days = np.divmod(calendar.days, STRIDE_DAYS)
+    table = catalog.empty_table(len(days))
+    supplied = {name: np.zeros(len(days), dtype=bool) for name in SENSORS}
+    for name, part in rows.items():
+        sensor = SENSORS[name](part, calendar, catalog.settings)
+        table[:, :, catalog.blocks[name]] = catalog.measure(sensor)
+        supplied[name] = np.isin(slots, part["time"] // STRIDE)
+    catalog.read_silence(table, supplied)
+    kept = ~is_empty(table)
+    return feature_frame([people[s] for s in slots[kept]], days[kept], table[kept], catalog.names)
+
+
+def zone_history(default: str, changes: Sequence[tuple[int, str]]) -> Zones:
+    """Return a person's zones, given the study's. Of two changes at one time, the later wins."""
+    return tuple(sorted({0: default, **dict(changes)}.items()))
+
+
+def feature_frame(
+    participants: Sequence[str], days: Ints, table: Table, names: Sequence[str]
+) -> pd.DataFrame:
+    """Lay a table out with a row per participant, date and epoch."""
+    import pandas as pd
+
+    epochs = len(EPOCHS)
+    index = {
+        "participant": pd.array(np.repeat(np.array(participants, dtype=object), epochs), "str"),
+        "date": np.repeat(days, epochs).astype("datetime64[D]"),
+        "epoch": np.tile(EPOCHS, len(days)),
+    }
+    values = pd.DataFrame(table.reshape(-1, len(names)), columns=list(names))
+    return pd.concat([pd.DataFrame(index), values], axis=1)
+
+
+def _rows(name: str, frame: pd.DataFrame, people: list[str]) -> Rows:
+    slot_of = {person: slot for slot, person in enumerate(people)}
+    slots = np.array([slot_of[str(person)] for person in frame["participant"]], dtype=np.int64)
+    rows = pack(SENSORS[name], slots, partial(_field, name, frame), keyed_digest(b""))
+    return rows.take(distinct(SENSORS[name], rows))
+
+
+def _field(sensor: str, frame: pd.DataFrame, name: str) -> Sequence[Any]:
+    import pandas as pd
+
+    default = _DEFAULTS.get((sensor, name))
+    if name == "arrival":
+        # The rows of one sleep log stand for one message.
+        return [0] * len(frame) if "log_id" in frame else range(len(frame))
+    if name not in frame:
+        if default is None and name in _REQUIRED:
+            raise ValueError(f"The {sensor} samples have no column {name!r}.")
+        return [default] * len(frame)
+    column = frame[name]
+    if pd.api.types.is_datetime64_any_dtype(column):
+        if column.dt.tz is None:
+            raise ValueError(f"The {sensor} samples' {name!r} has no zone; use tz_localize.")
+        column = (column - pd.Timestamp(0, tz="UTC")) // pd.Timedelta(milliseconds=1)
+    return [default if pd.isna(value) else value for value in column.tolist()]
+
+
+_REQUIRED = frozenset(
+    {
+        "time",
+        "status",
+        "direction",
+        "duration_s",
+        "device",
+        "latitude",
+        "longitude",
+        "steps",
+        "level",
+    }
+)

@@ -1,0 +1,55 @@
+"""Samples as packed rows, and the rule that makes a set of them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from hashlib import blake2b
+
+import numpy as np
+
+from .declaration import Digest, Fields, Sensor
+from .timeline import STRIDE, Ints, Mask, Rows, run_starts
+
+
+def keyed_digest(key: bytes) -> Digest:
+    """Return a function that hashes contacts, addresses and log ids under a study's key."""
+
+    def digest(names: Sequence[str | None]) -> Ints:
+        hashes = {
+            name: blake2b(name.encode(), key=key, digest_size=8).digest() if name else bytes(8)
+            for name in set(names)
+        }
+        return np.frombuffer(b"".join(map(hashes.__getitem__, names)), dtype="<i8")
+
+    return digest
+
+
+def pack(sensor: type[Sensor], slots: Ints, field: Fields, digest: Digest) -> Rows:
+    """Return valid samples as rows on the shared axis, in the order given."""
+    rows = np.zeros(len(slots), dtype=sensor.dtype)
+    rows["time"] = slots * STRIDE + np.array(field("time"), dtype=np.int64)
+    for name, column in sensor.columns(field, digest).items():
+        rows[name] = column
+    return rows
+
+
+def distinct(sensor: type[Sensor], rows: Rows) -> Ints:
+    """Return the positions of the rows that count, in order of time and key.
+
+    Which values survive does not depend on the order of `rows` or on repeats among them.
+    """
+    order = np.flatnonzero(~sensor.superseded(rows))
+    order = order[np.argsort(rows["time"][order], kind="stable")]
+    # Sorting on every column is slow, and only rows that share a time need it.
+    tied = np.flatnonzero(_has_equal_neighbour(rows["time"][order]))
+    rivals = rows.take(order[tied])
+    identity = ("time", *sensor.key)
+    ranking = np.lexsort([rivals[name] for name in reversed(identity + sensor.precedence)])
+    order[tied] = order[tied][ranking]
+    is_last = np.roll(run_starts(*(rivals[name][ranking] for name in identity)), -1)
+    return np.delete(order, tied[~is_last])
+
+
+def _has_equal_neighbour(times: Ints) -> Mask:
+    starts = run_starts(times)
+    return ~(starts & np.roll(starts, -1))

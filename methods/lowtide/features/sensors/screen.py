@@ -1,0 +1,145 @@
+"""Phone use, from the states of the screen."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ..declaration import Digest, Feature, Fields, Sensor, codes, length_features
+from ..grouped import ratio
+from ..local_days import Pieces
+from ..settings import FeatureSettings
+from ..timeline import HOUR, Ints
+
+STATES = ("off", "on", "locked", "unlocked")
+
+# Android may log a stray lock just after the screen comes on, and an unlock before its `on`.
+_STRAY_LOCK_MS = 50
+_EARLY_UNLOCK_MS = 800
+_NEVER = np.iinfo(np.int64).max
+
+
+class Screen(Sensor):
+    name = "screen"
+    device = "phone"
+    dtype = np.dtype([("time", "<i8"), ("status", "u1")])
+    key = ("status",)
+
+    @staticmethod
+    def columns(field: Fields, digest: Digest) -> dict[str, Any]:
+        return {"status": codes(STATES, field("status"))}
+
+    @staticmethod
+    def features(settings: FeatureSettings) -> Sequence[Feature[Screen]]:
+        return FEATURES
+
+    @staticmethod
+    def reach(settings: FeatureSettings) -> tuple[int, int]:
+        longest = round(settings.longest_unlock_hours * HOUR) + _EARLY_UNLOCK_MS
+        return longest, longest
+
+    def signs(self) -> tuple[Ints, Ints]:
+        start, end = map(np.concatenate, zip(self._in_use, self._not_locked, strict=True))
+        return np.concatenate([self.time, start]), np.concatenate([self.time, end])
+
+    @cached_property
+    def unlocks(self) -> Pieces:
+        return self.calendar.file(*self._in_use)
+
+    @cached_property
+    def unlocked(self) -> Pieces:
+        return self.calendar.file(*self._not_locked)
+
+    @cached_property
+    def _in_use(self) -> tuple[Ints, Ints]:
+        ends = np.union1d(self._times("off"), self._locks)
+        # If the screen came on since an unlock, that unlock's `off` was lost.
+        return self._episodes(ends, _latest(self._times("on"), ends - 1) - _EARLY_UNLOCK_MS)
+
+    @cached_property
+    def _not_locked(self) -> tuple[Ints, Ints]:
+        return self._episodes(self._locks, np.zeros_like(self._locks))
+
+    @cached_property
+    def _locks(self) -> Ints:
+        locks = self._times("locked")
+        return locks[locks - _latest(self._times("on"), locks) >= _STRAY_LOCK_MS]
+
+    def _times(self, state: str) -> Ints:
+        return self.time.compress(self.rows["status"] == STATES.index(state))
+
+    def _episodes(self, ends: Ints, not_before: Ints) -> tuple[Ints, Ints]:
+        """Pair each end with the first unlock since the end before it, where there is one."""
+        unlocks = np.append(self._times("unlocked"), [_NEVER, _NEVER])
+        previous_end = _latest(ends, ends - 1)
+        longest = round(self.settings.longest_unlock_hours * HOUR)
+        first = np.searchsorted(unlocks, np.max([previous_end, not_before, ends - longest], axis=0))
+        # An unlock on the very timestamp of an end may have come before it. A later one settles it.
+        first += (unlocks[first] == previous_end) & (unlocks[first + 1] < ends)
+        paired = unlocks[first] < ends
+        return unlocks[first][paired], ends[paired]
+
+
+def _latest(times: Ints, limits: Ints) -> Ints:
+    """Return the last of `times` at or before each limit, or 0."""
+    return np.append(0, times)[np.searchsorted(times, limits, side="right")]
+
+
+_RAPIDS = "phone_screen_rapids_{}unlock"
+
+FEATURES: Sequence[Feature[Screen]] = (
+    Feature(
+        "screen_unlock_count",
+        "count",
+        "Unlock episodes: from unlocked to the next off or locked.",
+        lambda screen: screen.unlocks.count,
+        _RAPIDS.format("countepisode"),
+        zero_when_silent=True,
+    ),
+    Feature(
+        "screen_unlock_minutes",
+        "minutes",
+        "Time in unlock episodes: the paper's time with interaction.",
+        lambda screen: screen.unlocks.minutes.sum,
+        _RAPIDS.format("sumduration"),
+        additive=True,
+        zero_when_silent=True,
+    ),
+    *length_features(
+        "screen_unlock",
+        "screen unlock",
+        lambda screen: screen.unlocks.minutes,
+        _RAPIDS.format("{}duration"),
+    ),
+    Feature(
+        "screen_unlock_rate_per_minute",
+        "per minute",
+        "Unlock episodes over the true length of the epoch.",
+        lambda screen: ratio(screen.unlocks.count, screen.calendar.minutes),
+        zero_when_silent=True,
+    ),
+    Feature(
+        "screen_until_lock_minutes",
+        "minutes",
+        "Time from unlocked to the next locked, screen on or off: the paper's time unlocked.",
+        lambda screen: screen.unlocked.minutes.sum,
+        additive=True,
+        zero_when_silent=True,
+    ),
+    Feature(
+        "screen_first_use_minute",
+        "minute of the day",
+        "Start of the first unlock episode.",
+        lambda screen: screen.unlocks.clock.min,
+        _RAPIDS.format("firstuseafter00"),
+    ),
+    Feature(
+        "screen_last_use_minute",
+        "minute of the day",
+        "Start of the last unlock episode.",
+        lambda screen: screen.unlocks.clock.max,
+    ),
+)

@@ -1,0 +1,29 @@
+"""What steps and sleep share: their vendor revises them, and their intervals may overlap."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ..declaration import Fields, whole_milliseconds
+from ..timeline import Ints
+
+INTERVAL_COLUMNS = [("duration", "<i4"), ("revised_at", "<i8"), ("arrival", "<i8")]
+PRECEDENCE = ("revised_at", "arrival")
+
+
+def interval_columns(field: Fields) -> dict[str, Any]:
+    """Return the shared columns. `arrival` numbers a person's messages in the order of the log."""
+    return {
+        "duration": whole_milliseconds(field("duration_s")),
+        "revised_at": [revised_at or 0 for revised_at in field("revised_at")],
+        "arrival": field("arrival"),
+    }
+
+
+def cut_short(start: Ints, duration: Ints) -> Ints:
+    """Return the ends of sorted intervals, where one that starts later cuts the other short."""
+    end = start + duration
+    end[:-1] = np.minimum(end[:-1], start[1:])
+    return end

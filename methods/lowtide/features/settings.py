@@ -1,0 +1,22 @@
+"""What a study may decide about its features."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+
+class FeatureSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """The `[features]` table of a study file."""
+
+    longest_unlock_hours: Annotated[float, Meta(gt=0, le=24)] = 6
+    """A longer unlock is taken for a lost lock event, and dropped."""
+    worst_accuracy_m: Annotated[float, Meta(gt=0)] = 100
+    """Fixes with this accuracy or worse are dropped."""
+    longest_fix_minutes: Annotated[float, Meta(gt=0, le=180)] = 30
+    """A fix lasts until the next one, but no longer than this."""
+    step_interval_minutes: Annotated[int, Meta(ge=1, le=60)] = 5
+    """Steps are summed over intervals of this length before they are split into bouts."""
+    active_steps: Annotated[int, Meta(ge=1)] = 10
+    """An interval with fewer steps is sedentary."""

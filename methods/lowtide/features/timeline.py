@@ -1,0 +1,122 @@
+"""One time axis for many people, and their local days on it.
+
+Each person in a computation has a slot, and their times are shifted by `slot * STRIDE`. People
+then lie centuries apart, so code written for one person's sorted samples serves a whole batch in
+one pass: no episode, bout or neighbour ever reaches from one person to the next.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from datetime import UTC, date, datetime, timedelta
+from functools import lru_cache
+from itertools import pairwise
+from typing import Any
+from zoneinfo import ZoneInfo
+
+import numpy as np
+from numpy.typing import NDArray
+
+Ints = NDArray[np.int64]
+Floats = NDArray[np.float64]
+Mask = NDArray[np.bool_]
+Rows = NDArray[Any]
+"""A structured array, sorted by its first field, `time`: milliseconds on the shared axis."""
+Zones = tuple[tuple[int, str], ...]
+"""A person's zones as (Unix milliseconds from which it holds, IANA name). The first is from 0."""
+
+MINUTE = 60_000
+HOUR = 60 * MINUTE
+DAY = 24 * HOUR
+STRIDE_DAYS = 1 << 17
+STRIDE = STRIDE_DAYS * DAY
+EPOCHS = ("night", "morning", "afternoon", "evening", "day")
+WHOLE_DAY = EPOCHS.index("day")
+
+_EPOCH_LENGTH = 6 * HOUR
+_WIDEST_OFFSET = 15 * HOUR
+_UNIX_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MILLISECOND = timedelta(milliseconds=1)
+
+
+def date_of(day: int) -> date:
+    """Return the date of a day counted from 1970-01-01."""
+    return _UNIX_EPOCH.date() + timedelta(days=day)
+
+
+def day_of(when: date) -> int:
+    return (when - _UNIX_EPOCH.date()).days
+
+
+def spread(first: Ints, counts: Ints) -> tuple[Ints, Ints]:
+    """Expand ranges into (which range, member) pairs.
+
+    >>> [part.tolist() for part in spread(np.array([5, 20]), np.array([2, 1]))]
+    [[0, 0, 1], [5, 6, 20]]
+    """
+    owner = np.repeat(np.arange(len(first)), counts)
+    return owner, np.arange(len(owner)) + (first - (np.cumsum(counts) - counts))[owner]
+
+
+def days_between(start: Ints, end: Ints) -> Ints:
+    """Return the sorted UTC days, on the shared axis, that any closed interval touches."""
+    first, last = start // DAY, end // DAY
+    fresh = run_starts(first, last)
+    return np.unique(spread(first[fresh], (last - first + 1)[fresh])[1])
+
+
+def run_starts(*columns: NDArray[Any]) -> Mask:
+    """Mark each row that differs from the one before it in any column."""
+    starts = np.zeros(len(columns[0]), dtype=bool)
+    starts[:1] = True
+    for column in columns:
+        starts[1:] |= column[1:] != column[:-1]
+    return starts
+
+
+@lru_cache(maxsize=1 << 14)
+def day_segments(zones: Zones, day: int) -> Ints:
+    """Return the stretches of time in which a wall clock showed `day` (days since 1970).
+
+    Each row is start, end, epoch and UTC offset. An epoch has several rows when the clocks change
+    in it, or when a traveller going west lives through it twice; going east it may have none.
+
+    >>> spring = day_segments(((0, "America/New_York"),), 18329)  # 2020-03-08
+    >>> int((spring[:, 1] - spring[:, 0]).sum()) // HOUR
+    23
+    """
+    midnight = day * DAY
+    segments = []
+    for since, until, offset in _offsets(
+        zones, midnight - _WIDEST_OFFSET, midnight + DAY + _WIDEST_OFFSET
+    ):
+        for epoch in range(WHOLE_DAY):
+            opens = midnight + epoch * _EPOCH_LENGTH - offset
+            start, end = max(since, opens), min(until, opens + _EPOCH_LENGTH)
+            if start < end:
+                segments.append((start, end, epoch, offset))
+    return np.array(segments, dtype=np.int64).reshape(-1, 4)
+
+
+def _offsets(zones: Zones, start: int, end: int) -> Iterator[tuple[int, int, int]]:
+    """Split the few days from `start` to `end` into stretches of one UTC offset."""
+    for (since, name), (until, _) in pairwise((*zones, (end, ""))):
+        since, until = max(since, start), min(until, end)
+        if since >= until:
+            continue
+        zone = ZoneInfo(name)
+        before, after = _offset_at(zone, since), _offset_at(zone, until - 1)
+        if before == after:
+            yield since, until, before
+            continue
+        low, high = since, until - 1
+        while high - low > 1:  # zoneinfo does not tell when its offset changes
+            middle = (low + high) // 2
+            low, high = (middle, high) if _offset_at(zone, middle) == before else (low, middle)
+        yield since, high, before
+        yield high, until, after
+
+
+def _offset_at(zone: ZoneInfo, time: int) -> int:
+    offset = (_UNIX_EPOCH + time * _MILLISECOND).astimezone(zone).utcoffset()
+    return (offset or timedelta()) // _MILLISECOND

@@ -1,0 +1,100 @@
+"""The only way that state changes: checks and writes that Redis runs as one step."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+import msgspec
+from redis.commands.core import Script
+
+from .keys import PartitionKeys
+
+Value = str | bytes | int | float
+
+# Lua cannot roll back, so every check comes before the first write. Redis refuses a script for
+# lack of memory only at its first write, so that too leaves nothing half done.
+# ARGV: the number of checks; (key, field, expected) each; then (count, command, key, ...) each.
+SCRIPT = """
+local at = 2
+for _ = 1, tonumber(ARGV[1]) do
+  local found = redis.call('HGET', KEYS[tonumber(ARGV[at])], ARGV[at + 1]) or ''
+  if found ~= ARGV[at + 2] then return ARGV[at + 1] end
+  at = at + 3
+end
+while at <= #ARGV do
+  local last = at + 2 + tonumber(ARGV[at])
+  redis.call(ARGV[at + 1], KEYS[tonumber(ARGV[at + 2])], unpack(ARGV, at + 3, last))
+  at = last + 1
+end
+return false
+"""
+
+_ARGUMENTS_PER_CALL = 2000  # Lua's stack holds 8,000.
+_MESSAGES_PER_ENTRY = 200
+
+
+class Conflict(Exception):
+    """A check failed, so nothing was written."""
+
+
+class Outgoing(NamedTuple):
+    """A message in the outbox. `topic` has no prefix, and a value of None is a tombstone."""
+
+    topic: str
+    key: str | None
+    value: bytes | None
+    headers: tuple[tuple[str, bytes], ...] = ()
+
+
+class Commit:
+    """Collects checks, writes and messages for one partition. Nothing happens before `run`."""
+
+    def __init__(self, script: Script, keys: PartitionKeys) -> None:
+        self._script = script
+        self._outbox = keys.outbox
+        self._keys: dict[str, int] = {keys.head: 1}
+        self._checks: list[Value] = []
+        self._writes: list[Value] = []
+        self._messages: list[Outgoing] = []
+
+    def require(self, key: str, field: str | bytes, expected: Value | None) -> None:
+        """Fail unless a hash's field holds `expected`, or is absent for None."""
+        self._checks += (self._number(key), field, "" if expected is None else expected)
+
+    def write(self, command: str, key: str, *arguments: Value) -> None:
+        self._writes += (len(arguments), command, self._number(key), *arguments)
+
+    def write_many(self, command: str, key: str, arguments: Iterable[Value]) -> None:
+        """Run a command that takes any number of items, or pairs; not at all for none."""
+        items = list(arguments)
+        for first in range(0, len(items), _ARGUMENTS_PER_CALL):
+            self.write(command, key, *items[first : first + _ARGUMENTS_PER_CALL])
+
+    def put(self, key: str, fields: Mapping[str, Value | None]) -> None:
+        """Set a hash's fields, and delete those given as None."""
+        pairs: list[Value] = []
+        for field, value in fields.items():
+            if value is not None:
+                pairs += (field, value)
+        self.write_many("HSET", key, pairs)
+        if len(pairs) < 2 * len(fields):
+            self.write_many("HDEL", key, (name for name, value in fields.items() if value is None))
+
+    def publish(self, message: Outgoing) -> None:
+        self._messages.append(message)
+
+    def run(self) -> None:
+        """Apply everything, or raise Conflict and apply nothing.
+
+        After a RedisError it may or may not have been applied: read the state again.
+        """
+        for first in range(0, len(self._messages), _MESSAGES_PER_ENTRY):
+            entry = msgspec.msgpack.encode(self._messages[first : first + _MESSAGES_PER_ENTRY])
+            self.write("XADD", self._outbox, "*", "messages", entry)
+        arguments = [len(self._checks) // 3, *self._checks, *self._writes]
+        if failed := self._script(list(self._keys), arguments):
+            raise Conflict(f"{failed.decode(errors='replace')} has changed")
+
+    def _number(self, key: str) -> int:
+        return self._keys.setdefault(key, len(self._keys) + 1)

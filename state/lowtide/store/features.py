@@ -1,0 +1,99 @@
+"""Feature values, by person and local day.
+
+A day is the id of its layout (the list of its features' names), its revision, and float32 values
+by epoch and feature under Zstandard. Days stored under another layout are read by name, so a
+release or a study can add features without a migration.
+"""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Sequence
+from hashlib import blake2b
+
+import msgspec
+import numpy as np
+from cramjam import zstd
+
+from lowtide.features.catalog import Table, is_empty
+from lowtide.features.timeline import EPOCHS, STRIDE_DAYS, Ints
+
+from .commit import Commit
+from .days import DayShelf
+from .keys import Shelf
+from .partition import Partition
+
+_HEADER = struct.Struct("<8sQ")
+
+
+class FeatureArchive:
+    """A partition's features, seen as the columns `names`."""
+
+    def __init__(self, partition: Partition, names: Sequence[str]) -> None:
+        self._partition = partition
+        self._names = names
+        self._listing = msgspec.json.encode(names)
+        self._layout = blake2b(self._listing, digest_size=8).digest()
+        self._columns: dict[bytes, tuple[list[int], list[int]]] = {}
+
+    def declare(self, commit: Commit) -> None:
+        """Store the layout. It must be there before any day that `write` stores."""
+        commit.put(self._partition.keys.layouts, {self._layout.hex(): self._listing})
+
+    def read(self, people: Sequence[str], days: Ints) -> tuple[Table, list[int]]:
+        """Return the values and revisions of sorted days; NaN and 0 for a day not stored."""
+        return self._unpack(DayShelf(self._partition, people, Shelf.FEATURES).read(days))
+
+    def read_window(self, people: Sequence[str], days: Ints) -> Table:
+        """Return the same local days of everyone, by person, day, epoch and feature."""
+        everyone = np.arange(len(people))[:, None] * STRIDE_DAYS + days
+        table, _ = self.read(people, everyone.ravel())
+        return table.reshape(*everyone.shape, *table.shape[1:])
+
+    def read_person(self, participant: str) -> tuple[Ints, Table]:
+        """Return all of one person's days, in order, and their values."""
+        stored = self._partition.fetch_all(Shelf.FEATURES, participant)
+        days = sorted(stored, key=int)
+        return np.array(days, dtype=np.int64), self._unpack([stored[day] for day in days])[0]
+
+    def write(
+        self,
+        commit: Commit,
+        people: Sequence[str],
+        days: Ints,
+        table: Table,
+        revisions: Sequence[int],
+    ) -> None:
+        """Store each day, or delete one that has no value."""
+        empty = is_empty(table)
+        blobs = (
+            None
+            if is_gone
+            else _HEADER.pack(self._layout, revision) + bytes(zstd.compress(day.tobytes(), level=1))
+            for day, revision, is_gone in zip(table.astype("<f4"), revisions, empty, strict=True)
+        )
+        DayShelf(self._partition, people, Shelf.FEATURES).write(commit, days, blobs)
+
+    def _unpack(self, blobs: Sequence[bytes | None]) -> tuple[Table, list[int]]:
+        table = np.full((len(blobs), len(EPOCHS), len(self._names)), np.nan, dtype=np.float32)
+        revisions = [0] * len(blobs)
+        for row, blob in enumerate(blobs):
+            if blob is None:
+                continue
+            layout, revisions[row] = _HEADER.unpack_from(blob)
+            packed = bytes(zstd.decompress(blob[_HEADER.size :]))
+            values = np.frombuffer(packed, dtype="<f4").reshape(len(EPOCHS), -1)
+            if layout == self._layout:
+                table[row] = values
+            else:
+                ours, theirs = self._shared_columns(layout)
+                table[row][:, ours] = values[:, theirs]
+        return table, revisions
+
+    def _shared_columns(self, layout: bytes) -> tuple[list[int], list[int]]:
+        if layout not in self._columns:
+            listing = self._partition.redis.hget(self._partition.keys.layouts, layout.hex())
+            theirs = {name: at for at, name in enumerate(msgspec.json.decode(listing))}
+            ours = [at for at, name in enumerate(self._names) if name in theirs]
+            self._columns[layout] = ours, [theirs[self._names[at]] for at in ours]
+        return self._columns[layout]

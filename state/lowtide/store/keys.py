@@ -1,0 +1,49 @@
+"""The names of all keys. They are a stored format: changing one needs a migration."""
+
+from __future__ import annotations
+
+from enum import StrEnum
+
+STATE_VERSION = 1
+
+
+class Shelf(StrEnum):
+    """The hashes that hold all that is stored about one person."""
+
+    RECORDS = "records"
+    """A record's name to its MessagePack."""
+    SAMPLES = "samples"
+    """`sensor/UTC day` to packed rows."""
+    FEATURES = "features"
+    """Local day to packed values."""
+    POSTS = "posts"
+    """A post's id to its time and vectors."""
+    TEXTS = "texts"
+    """A post's id to its text, only while it may become evidence."""
+    ALERTS = "alerts"
+    """An alert's id to the JSON that was published."""
+
+
+def study_key(prefix: str) -> str:
+    """The one key without a version in its name, so that any release can read the version."""
+    return f"{prefix}:study"
+
+
+class PartitionKeys:
+    """The keys of one partition number. They share a hash tag, so one script may write them all."""
+
+    def __init__(self, prefix: str, number: int) -> None:
+        self._stem = f"{prefix}:v{STATE_VERSION}:{{{prefix}:{number}}}"
+        self.head = f"{self._stem}:head"
+        self.outbox = f"{self._stem}:outbox"
+        self.roster = f"{self._stem}:roster"
+        self.layouts = f"{self._stem}:layouts"
+        self.withdrawn = f"{self._stem}:withdrawn"
+        self.alert_index = f"{self._stem}:alert-index"
+
+    def ranking(self, task: str) -> str:
+        return f"{self._stem}:ranking:{task}"
+
+    def person(self, shelf: Shelf, participant: str) -> str:
+        # The id comes last, so that no character in it can make one key look like another.
+        return f"{self._stem}:{shelf}:{participant}"

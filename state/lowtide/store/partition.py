@@ -1,0 +1,186 @@
+"""One partition number's share of the state: its owner, offsets, outbox and people."""
+
+from __future__ import annotations
+
+import uuid
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from hashlib import blake2b
+from typing import Any
+
+import msgspec
+from redis.commands.core import Script
+
+from .commit import Commit, Outgoing
+from .keys import PartitionKeys, Shelf
+
+_decode_messages = msgspec.msgpack.Decoder(list[Outgoing]).decode
+_OWNER = "owner"
+_PROGRESS = "progress:"
+
+
+class Progress(msgspec.Struct, frozen=True, kw_only=True):
+    """How far one input topic's partition has been applied."""
+
+    log: str
+    """The cluster's and topic's ids. Offsets mean nothing in another log."""
+    offset: int
+    """The next record to apply."""
+    applied: int = 0
+    refused: int = 0
+    forwarded: int = 0
+    dropped: int = 0
+    """Each record counts in one of these four. One with a good sample counts as applied."""
+    dead_letters: int = 0
+    problem: str | None = None
+    """Why the worker will not go on."""
+
+
+class Partition:
+    def __init__(
+        self,
+        number: int,
+        redis: Any,
+        script: Script,
+        keys: PartitionKeys,
+        hash_key: Callable[[], bytes],
+    ) -> None:
+        self.number = number
+        self.redis = redis
+        self.keys = keys
+        self._script = script
+        self._hash_key = hash_key
+
+    def begin(self) -> Commit:
+        """Start a commit that does not depend on owning the partition."""
+        return Commit(self._script, self.keys)
+
+    def claim(self) -> Lease:
+        """Become the owner. From here on, no commit of an earlier owner succeeds."""
+        token = uuid.uuid4().hex
+        self.redis.hset(self.keys.head, _OWNER, token)
+        return Lease(self, token, self._stored_progress())
+
+    def progress(self) -> dict[str, Progress]:
+        return _decode_progress(self._stored_progress())
+
+    def _stored_progress(self) -> dict[str, bytes]:
+        head = self.redis.hgetall(self.keys.head)
+        return {
+            field.decode().removeprefix(_PROGRESS): value
+            for field, value in head.items()
+            if field.startswith(_PROGRESS.encode())
+        }
+
+    def unpublished(self, entries: int) -> tuple[list[bytes], list[Outgoing]]:
+        """Return the ids of the outbox's oldest entries, and their messages in order."""
+        found = self.redis.xrange(self.keys.outbox, count=entries)
+        messages = [_decode_messages(fields[b"messages"]) for _, fields in found]
+        return [entry for entry, _ in found], [message for some in messages for message in some]
+
+    def mark_published(self, entries: Sequence[bytes]) -> None:
+        self.redis.xdel(self.keys.outbox, *entries)
+
+    def outbox_depth(self) -> int:
+        return int(self.redis.xlen(self.keys.outbox))
+
+    def roster(self) -> list[str]:
+        return sorted(name.decode() for name in self.redis.smembers(self.keys.roster))
+
+    def knows(self, participant: str) -> bool:
+        return bool(self.redis.sismember(self.keys.roster, participant))
+
+    def headcount(self) -> int:
+        return int(self.redis.scard(self.keys.roster))
+
+    def enrol(self, commit: Commit, participants: Iterable[str]) -> None:
+        commit.write_many("SADD", self.keys.roster, participants)
+
+    def fetch(
+        self, shelf: Shelf, wanted: Mapping[str, Sequence[str]]
+    ) -> dict[str, list[bytes | None]]:
+        """Read some fields of some people in one round trip."""
+        pipeline = self.redis.pipeline(transaction=False)
+        for participant, fields in wanted.items():
+            pipeline.hmget(self.keys.person(shelf, participant), fields)
+        return dict(zip(wanted, pipeline.execute(), strict=True))
+
+    def fetch_all(self, shelf: Shelf, participant: str) -> dict[str, bytes]:
+        found = self.redis.hgetall(self.keys.person(shelf, participant))
+        return {field.decode(): value for field, value in found.items()}
+
+    def fields(self, shelf: Shelf, participant: str) -> list[str]:
+        return [field.decode() for field in self.redis.hkeys(self.keys.person(shelf, participant))]
+
+    def marker(self, participant: str) -> str:
+        """Return all that stays of someone who has withdrawn."""
+        digest = blake2b(participant.encode(), key=self._hash_key(), person=b"withdrawn")
+        return digest.hexdigest()[:32]
+
+    def withdrawn(self, participants: Iterable[str]) -> set[str]:
+        """Return those of `participants` who have withdrawn."""
+        people = list(participants)
+        if not people or not self.redis.exists(self.keys.withdrawn):
+            return set()
+        marks = self.redis.hmget(self.keys.withdrawn, [self.marker(person) for person in people])
+        return {person for person, mark in zip(people, marks, strict=True) if mark}
+
+    def erase(self, commit: Commit, participant: str, tasks: Iterable[str]) -> None:
+        keys = self.keys
+        alerts = self.fields(Shelf.ALERTS, participant)
+        commit.write_many("ZREM", keys.alert_index, (f"{id_}/{participant}" for id_ in alerts))
+        for shelf in Shelf:
+            commit.write("DEL", keys.person(shelf, participant))
+        for task in tasks:
+            commit.write("ZREM", keys.ranking(task), participant)
+        commit.write("SREM", keys.roster, participant)
+        commit.put(keys.withdrawn, {self.marker(participant): 1})
+
+    def keep_alert(
+        self, commit: Commit, participant: str, alert_id: str, alert: bytes, raised_at: int
+    ) -> None:
+        commit.put(self.keys.person(Shelf.ALERTS, participant), {alert_id: alert})
+        commit.write("ZADD", self.keys.alert_index, raised_at, f"{alert_id}/{participant}")
+
+    def alert_count(self) -> int:
+        return int(self.redis.zcard(self.keys.alert_index))
+
+
+@dataclass
+class Lease:
+    """The right to write a partition, for as long as Redis holds this token and this progress.
+
+    Use it from one thread at a time, and never again after a commit has raised.
+    """
+
+    partition: Partition
+    token: str
+    _stored: dict[str, bytes]
+
+    @property
+    def progress(self) -> dict[str, Progress]:
+        return _decode_progress(self._stored)
+
+    def begin(self) -> Commit:
+        """Start a commit that fails if another worker took over, or Redis went back in time."""
+        commit = self.partition.begin()
+        head = self.partition.keys.head
+        commit.require(head, _OWNER, self.token)
+        for topic, progress in self._stored.items():
+            commit.require(head, _PROGRESS + topic, progress)
+        return commit
+
+    def finish(self, commit: Commit, progress: Mapping[str, Progress]) -> None:
+        """Run a commit, together with the progress that it stands for."""
+        encoded = {topic: msgspec.json.encode(value) for topic, value in progress.items()}
+        commit.put(self.partition.keys.head, {_PROGRESS + t: value for t, value in encoded.items()})
+        commit.run()
+        self._stored = self._stored | encoded
+
+    def check(self) -> None:
+        """Raise Conflict if the lease no longer holds."""
+        self.begin().run()
+
+
+def _decode_progress(stored: Mapping[str, bytes]) -> dict[str, Progress]:
+    return {topic: msgspec.json.decode(value, type=Progress) for topic, value in stored.items()}

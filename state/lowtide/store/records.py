@@ -1,0 +1,116 @@
+"""The small records kept on each person. A stored format: only add fields, with defaults."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from datetime import date
+from typing import Generic, TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from lowtide.ss3.policies import Reading
+
+from .commit import Commit
+from .keys import Shelf
+from .partition import Partition
+
+
+class Sensing(Struct):
+    """What the feature agents know of a person, beside samples and features."""
+
+    zones: list[tuple[int, str]] = []
+    """Changes of zone, as (Unix milliseconds, name)."""
+    latest: dict[str, int] = {}
+    """The time of the newest sample of each sensor that has ever given one."""
+    arrivals: int = 0
+    """How many wearable messages have come, which numbers them in the order of the log."""
+    open_days: dict[str, dict[int, int]] = {}
+    """By device: each local day that can be revised, and the log's day when it last got data."""
+
+
+class Answer(Struct, frozen=True):
+    """One label, as it was sent."""
+
+    time: int
+    positive: bool | None
+    instrument: str | None
+    score: float | None
+
+
+class Labels(Struct):
+    answers: dict[str, list[Answer]] = {}
+    """By task, oldest first."""
+
+
+class Writing(Struct):
+    """What the text agent knows of a person, beside each post's vectors."""
+
+    last_post: tuple[int, str] | None = None
+    """The greatest (time, id) read. A post before it means reading everything again."""
+    models: dict[str, str] = {}
+    """The model behind each task's reading, in the order of the stored vectors."""
+    readings: dict[str, Reading] = {}
+    alerted: dict[str, int] = {}
+    """By `task/model`: how many episodes have been alerted. An alert is never taken back."""
+
+
+class Outcome(Struct, frozen=True):
+    """One model's latest word on one task."""
+
+    as_of: date
+    score: float | None
+    positive: bool | None
+    reason: str | None
+    episodes: int
+    in_episode: bool
+    """The last prediction that was made, which a run with too little data does not change."""
+    predicted: tuple[date, int] | None
+    """That prediction's window and when its run began, so that a slower run cannot undo it."""
+
+
+class Behavior(Struct):
+    """What the periodic job, its only writer, knows of a person."""
+
+    outcomes: dict[str, Outcome] = {}
+    """By `task/model`."""
+
+
+Value = TypeVar("Value", bound=Struct)
+
+
+@dataclass(frozen=True)
+class Record(Generic[Value]):
+    name: str
+    type: type[Value]
+
+    def load(self, partition: Partition, participants: Iterable[str]) -> dict[str, Value]:
+        """Return each person's record, or an empty one."""
+        stored = self.load_raw(partition, participants)
+        return {participant: self.decode(raw) for participant, raw in stored.items()}
+
+    def load_raw(self, partition: Partition, people: Iterable[str]) -> dict[str, bytes | None]:
+        found = partition.fetch(Shelf.RECORDS, dict.fromkeys(people, (self.name,)))
+        return {participant: raw for participant, (raw,) in found.items()}
+
+    def decode(self, raw: bytes | None) -> Value:
+        return self.type() if raw is None else msgspec.msgpack.decode(raw, type=self.type)
+
+    def save(self, partition: Partition, commit: Commit, records: Mapping[str, Value]) -> None:
+        for participant, record in records.items():
+            key = partition.keys.person(Shelf.RECORDS, participant)
+            commit.write("HSET", key, self.name, msgspec.msgpack.encode(record))
+
+    def require_unchanged(
+        self, partition: Partition, commit: Commit, participant: str, raw: bytes | None
+    ) -> None:
+        """Make a commit fail if the record has changed, or the person has withdrawn."""
+        commit.require(partition.keys.person(Shelf.RECORDS, participant), self.name, raw)
+        commit.require(partition.keys.withdrawn, partition.marker(participant), None)
+
+
+SENSING = Record("sensing", Sensing)
+LABELS = Record("labels", Labels)
+WRITING = Record("writing", Writing)
+BEHAVIOR = Record("behavior", Behavior)

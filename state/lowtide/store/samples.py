@@ -1,0 +1,67 @@
+"""Raw samples, by person, sensor and UTC day, so that a late change of zone moves nothing.
+
+A day is its rows as the sensor's dtype lays them out, under Zstandard. Each `time` is stored as
+the milliseconds since the row before, and the first as those since the day began.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import numpy as np
+from cramjam import zstd
+
+from lowtide.features.declaration import Sensor
+from lowtide.features.timeline import DAY, Ints, Rows, run_starts
+
+from .commit import Commit
+from .days import DayShelf
+from .keys import Shelf
+from .partition import Partition
+
+
+class SampleArchive:
+    """One sensor's samples during one batch. It reads each day once, and sees its own writes."""
+
+    def __init__(self, partition: Partition, people: Sequence[str], sensor: type[Sensor]) -> None:
+        self._shelf = DayShelf(partition, people, Shelf.SAMPLES, f"{sensor.name}/")
+        self._days = np.empty(0, dtype=np.int64)
+        self._rows: Rows = np.empty(0, dtype=sensor.dtype)
+
+    def including(self, days: Ints) -> Rows:
+        """Return the rows of these UTC days and of all that were asked for before."""
+        missing = np.setdiff1d(days, self._days)
+        if len(missing):
+            self._days = np.union1d(self._days, missing)
+            fetched = self._unpack(missing, self._shelf.read(missing))
+            if len(fetched):
+                rows = np.concatenate([self._rows, fetched])
+                self._rows = rows.take(np.argsort(rows["time"], kind="stable"))
+        return self._rows
+
+    def replace(self, commit: Commit, rows: Rows, changed_days: Ints) -> None:
+        """Let `rows` stand for all days read so far, and store those that changed."""
+        self._rows = rows
+        day = rows["time"] // DAY
+        changed = rows.compress(np.isin(day, changed_days))
+        time = changed["time"].copy()
+        changed["time"] = np.where(run_starts(time // DAY), time % DAY, time - np.roll(time, 1))
+        bounds = [*np.searchsorted(time, changed_days * DAY).tolist(), len(time)]
+        packed, size = changed.tobytes(), changed.itemsize
+        blobs = (
+            bytes(zstd.compress(packed[start * size : end * size], level=1))
+            if end > start
+            else None
+            for start, end in pairwise(bounds)
+        )
+        self._shelf.write(commit, changed_days, blobs)
+
+    def _unpack(self, days: Ints, blobs: Sequence[bytes | None]) -> Rows:
+        parts = [bytes(zstd.decompress(blob)) if blob else b"" for blob in blobs]
+        rows = np.frombuffer(bytearray().join(parts), dtype=self._rows.dtype)
+        counts = np.array([len(part) for part in parts]) // rows.itemsize
+        elapsed = np.cumsum(np.append(0, rows["time"]))
+        before_day = elapsed[np.cumsum(counts) - counts]
+        rows["time"] = elapsed[1:] + np.repeat(days * DAY - before_day, counts)
+        return rows

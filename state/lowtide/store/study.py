@@ -1,0 +1,107 @@
+"""The connection to Redis, and what holds for a whole study."""
+
+from __future__ import annotations
+
+import secrets
+from collections.abc import Iterator
+from functools import cached_property
+from hashlib import sha256
+from typing import Any
+
+import msgspec
+from redis import Redis
+from redis.backoff import NoBackoff
+from redis.retry import Retry
+
+from .commit import SCRIPT
+from .keys import STATE_VERSION, PartitionKeys, study_key
+from .partition import Partition
+
+_TIMEOUT_S = 30
+
+
+class UnusableState(ValueError):
+    """What Redis holds does not fit this release or these settings."""
+
+
+class _Registration(msgspec.Struct):
+    partitions: int
+    key_check: str
+    hash_key: str | None
+    """Only when the study made the key itself."""
+
+
+class Store:
+    """One study's state. Calls block, may come from any thread, and may raise RedisError."""
+
+    def __init__(self, url: str, prefix: str, hash_key: str | None = None) -> None:
+        # One retry mends a connection that Redis has closed. A repeated commit fails its checks.
+        self.redis: Any = Redis.from_url(
+            url, socket_timeout=_TIMEOUT_S, socket_connect_timeout=5, retry=Retry(NoBackoff(), 1)
+        )
+        self.prefix = prefix
+        self._key = study_key(prefix)
+        self._given_key = hash_key
+        self._script = self.redis.register_script(SCRIPT)
+
+    def register(self, partitions: int) -> None:
+        """Record the study unless Redis has it, and raise UnusableState if the record differs."""
+        key = self._given_key or secrets.token_hex(32)
+        fresh = _Registration(partitions, _key_check(key), None if self._given_key else key)
+        self.redis.hsetnx(self._key, "version", STATE_VERSION)
+        self.redis.hsetnx(self._key, "registration", msgspec.json.encode(fresh))
+        self._registration = self._read_registration()
+        if self.partitions != partitions:
+            raise UnusableState(
+                f"The topics have {partitions} partitions, but the state in Redis was built on "
+                f"{self.partitions}, so people would be split between workers."
+            )
+
+    @property
+    def partitions(self) -> int:
+        return self._registration.partitions
+
+    @property
+    def hash_key(self) -> bytes:
+        key = self._given_key or self._registration.hash_key
+        if key is None or _key_check(key) != self._registration.key_check:
+            raise UnusableState("LOWTIDE_HASH_KEY is not the key that this study began with.")
+        return sha256(key.encode()).digest()
+
+    def partition(self, number: int) -> Partition:
+        keys = PartitionKeys(self.prefix, number)
+        return Partition(number, self.redis, self._script, keys, lambda: self.hash_key)
+
+    def __iter__(self) -> Iterator[Partition]:
+        return map(self.partition, range(self.partitions))
+
+    def now_ms(self) -> int:
+        """Return Redis's clock, which all processes share."""
+        seconds, microseconds = self.redis.time()
+        return int(seconds * 1000 + microseconds // 1000)
+
+    def record_job_run(self) -> None:
+        self.redis.hset(self._key, "job_ran_at", self.now_ms())
+
+    def job_ran_at(self) -> int | None:
+        ran_at = self.redis.hget(self._key, "job_ran_at")
+        return None if ran_at is None else int(ran_at)
+
+    @cached_property
+    def _registration(self) -> _Registration:
+        return self._read_registration()
+
+    def _read_registration(self) -> _Registration:
+        version, registration = self.redis.hmget(self._key, ["version", "registration"])
+        if version is not None and int(version) > STATE_VERSION:
+            raise UnusableState(
+                f"The state in Redis has format version {int(version)}, from a newer Lowtide. "
+                f"This one reads version {STATE_VERSION}: upgrade it."
+            )
+        if registration is None:
+            raise UnusableState(f"Redis holds no study {self.prefix!r}. Run `lowtide init` first.")
+        return msgspec.json.decode(registration, type=_Registration)
+
+
+def _key_check(key: str) -> str:
+    return sha256(b"check:" + key.encode()).hexdigest()[:16]
