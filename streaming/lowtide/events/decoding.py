@@ -146,6 +146,8 @@ def _too_many(samples: int) -> tuple[str, str]:
 
 
 def _message_problem(event: Event, latest: int) -> tuple[str, str] | None:
+    if event.participant.isspace():
+        return "invalid_message", "`participant` is blank."
     if isinstance(event, Post):
         event.time = milliseconds(event.time)
         return _time_problem(event.time, latest)
@@ -162,7 +164,7 @@ def _message_problem(event: Event, latest: int) -> tuple[str, str] | None:
 
 def _participant_event_problem(event: Timezone | Label | Withdrawal) -> tuple[str, str] | None:
     if isinstance(event, Withdrawal):
-        return None  # A wrong time must not keep someone in the study.
+        return None
     if not _is_representable(event.time):
         return "bad_time", "`time` must lie between 1970 and 2100."
     event.time = milliseconds(event.time)

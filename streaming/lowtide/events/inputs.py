@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from datetime import UTC, datetime, timedelta
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
@@ -181,7 +181,9 @@ class Label(_Versioned, tag="label"):
 class Withdrawal(_Versioned, tag="withdrawal"):
     """The participant has left: erase them and drop whatever else arrives."""
 
-    time: Time
+    time: Annotated[
+        Any, Meta(description="Not checked: no wrong time may keep someone in the study.")
+    ] = None
 
 
 SensorEvent = Screen | Call | Bluetooth | Location | Steps | Sleep

@@ -1,0 +1,162 @@
+"""A Faust consumer that hands agents whole batches, and reads its offsets from Redis.
+
+Faust's own path costs too much per event, and acknowledges an event whose handler raised. This is
+the only module that uses Faust's private hooks, and test_faust_hooks.py fails if they move.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import aiokafka
+import faust
+from aiokafka.errors import KafkaError, NoOffsetForPartitionError, OffsetOutOfRangeError
+from faust.transport.drivers import aiokafka as driver
+from faust.types import TP
+
+from lowtide.events import topics
+
+from .tenure import LINGER_S, Delivery, Tenure
+
+if TYPE_CHECKING:
+    from .worker import Worker
+
+logger = logging.getLogger(__name__)
+
+_BUSY_POLL_S = 0.02
+_RETRY_S = 1
+
+
+class BatchingApp(faust.App):
+    """A Faust app with no web server and no producer, whose events are `Delivery` objects."""
+
+    owner: Worker
+
+    class BootStrategy(faust.App.BootStrategy):  # type: ignore[valid-type,misc]
+        enable_web = False
+        enable_kafka_producer = False
+
+    def _new_transport(self) -> Any:
+        return _Transport(self.conf.broker_consumer, self)
+
+
+class _Thread(driver.AIOKafkaConsumerThread):
+    def _create_worker_consumer(self, transport: Any) -> aiokafka.AIOKafkaConsumer:
+        app: Any = self.app
+        return aiokafka.AIOKafkaConsumer(**app.owner.consumer_options())
+
+
+class BatchingConsumer(driver.Consumer):
+    @property
+    def _worker(self) -> Worker:
+        app: Any = self.app
+        worker: Worker = app.owner
+        return worker
+
+    def _new_consumer_thread(self) -> _Thread:
+        return _Thread(self, loop=self.loop, beacon=self.beacon)
+
+    async def on_partitions_revoked(self, revoked: set[TP]) -> None:
+        self._worker.give_up_all()
+        await super().on_partitions_revoked(revoked)
+
+    async def perform_seek(self) -> None:
+        """Faust has dropped what it had queued. Seeks here would be undone, so `_getmany` seeks."""
+        self._worker.give_up_all()
+
+    async def _getmany(self, active_partitions: set[TP] | None, timeout: float) -> dict[TP, Any]:
+        worker = self._worker
+        try:
+            await self._claim({tp.partition for tp in active_partitions or ()})
+            await self._fetch(timeout)
+            return {
+                self._tp(topic, number): [replace(delivery.records[-1], key=None, value=delivery)]  # type: ignore[type-var]
+                for number, tenure in list(worker.tenures.items())
+                for topic, delivery in (await self._due(number, tenure)).items()
+            }
+        except (OffsetOutOfRangeError, NoOffsetForPartitionError):
+            worker.give_up_all()  # Claiming again finds out what the log has lost.
+        except Exception as error:
+            if isinstance(error, self.consumer_stopped_errors):
+                raise
+            worker.report("Cannot read the input topics", error)
+            worker.give_up_all()
+            await asyncio.sleep(_RETRY_S)
+        return {}
+
+    async def _claim(self, numbers: set[int]) -> None:
+        worker = self._worker
+        if not (unowned := sorted(numbers - worker.tenures.keys())):
+            return
+        rebalances = worker.rebalances
+        for number, tenure in (await worker.claim(unowned)).items():
+            progress = tenure.lease.progress
+            await self.seek_wait(
+                {self._tp(topic, number): value.offset for topic, value in progress.items()}
+            )
+            if worker.rebalances == rebalances:
+                worker.tenures[number] = tenure
+
+    async def _fetch(self, timeout: float) -> None:
+        tenures = dict(self._worker.tenures)
+        backlogs = {
+            self._tp(topic, number): backlog
+            for number, tenure in tenures.items()
+            for topic, backlog in tenure.backlogs.items()
+        }
+        if any(backlog.records for backlog in backlogs.values()):
+            timeout = _BUSY_POLL_S
+        # Leaving full backlogs out is the backpressure. To aiokafka, no partitions means all.
+        if not (wanted := {tp for tp, backlog in backlogs.items() if not backlog.is_full}):
+            await asyncio.sleep(timeout)
+            return
+        fetched = await super()._getmany(wanted, timeout)
+        for tp, records in fetched.items():
+            backlogs[tp].add(records)
+
+    async def _due(self, number: int, tenure: Tenure) -> dict[str, Delivery]:
+        ready = list(tenure.backlogs)
+        if tenure.participants_end is not None:
+            first = tenure.backlogs.get(topics.PARTICIPANTS)
+            position = await self.position(self._tp(topics.PARTICIPANTS, number)) or 0
+            if not first:
+                return {}
+            if position < tenure.participants_end or first.records or first.handed_over:
+                ready = [topics.PARTICIPANTS]
+            else:
+                tenure.participants_end = None
+        taken = {topic: tenure.backlogs[topic].take(LINGER_S.get(topic, 0)) for topic in ready}
+        return {topic: Delivery(tenure, topic, some) for topic, some in taken.items() if some}
+
+    async def commit(self, topics: Any = None, start_new_transaction: bool = True) -> bool:
+        """Copy Redis's offsets to the group, only so that tools which watch lag work."""
+        offsets = {
+            aiokafka.TopicPartition(*self._tp(topic, number)): progress.offset
+            for number, tenure in self._worker.tenures.items()
+            for topic, progress in tenure.lease.progress.items()
+        }
+        try:
+            if offsets and not self.should_stop:
+                await self._thread.call_thread(self._thread._ensure_consumer().commit, offsets)
+        except KafkaError as error:
+            logger.debug("The group's offsets were not updated: %r", error)
+        return True
+
+    def verify_event_path(self, now: float, tp: TP) -> None:
+        """Faust would take an idle or deliberately paused partition for a stuck one."""
+
+    async def _add_gap(self, tp: TP, offset_from: int, offset_to: int) -> None:
+        """Offsets between two batches are no gap."""
+
+    def on_buffer_full(self, tp: TP) -> None:
+        """The backlogs already bound what is fetched."""
+
+    def _tp(self, topic: str, number: int) -> TP:
+        return TP(self._worker.topic_names.full(topic), number)
+
+
+class _Transport(driver.Transport):
+    Consumer = BatchingConsumer

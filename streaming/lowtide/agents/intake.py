@@ -1,0 +1,77 @@
+"""Sorts a batch's records into those to apply, refuse, forward or drop."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from lowtide.events.decoding import Refusal, decode
+from lowtide.events.inputs import Event, type_of
+from lowtide.events.topics import TOPIC_OF, partition_of
+from lowtide.store import Outgoing
+
+from .batch import Batch, Record
+
+
+@dataclass
+class Intake:
+    events: list[Any] = field(default_factory=list)
+    """Valid events of the topic's types, in the order of the log."""
+    records: list[Record] = field(default_factory=list)
+    """The record behind each event."""
+    refused: int = 0
+    forwarded: int = 0
+    dropped: int = 0
+
+    def refuse_where(self, batch: Batch, fault: Callable[[Any], tuple[str, str] | None]) -> None:
+        """Move the events for which `fault` gives a code and a reason to the dead letters."""
+        taken, self.events, self.records = zip(self.events, self.records, strict=True), [], []
+        for event, record in taken:
+            if found := fault(event):
+                batch.refuse(record, Refusal(*found, record.value or b"", event.participant))
+                self.refused += 1
+            else:
+                self.events.append(event)
+                self.records.append(record)
+
+
+def take_in(batch: Batch, topic: str, records: Sequence[Record], partitions: int) -> Intake:
+    """Decode records, and add dead letters and forwarded messages to the batch."""
+    intake = Intake()
+    ours: list[tuple[Record, Event | None, list[Refusal], str | None]] = []
+    for record in records:
+        event, refusals = decode(record.value, record.timestamp)
+        participant = event.participant if event else refusals[0].participant
+        if participant and partition_of(participant, partitions) != batch.partition.number:
+            # Producers hash keys differently, and a person must have only one writer.
+            batch.commit.publish(Outgoing(topic, participant, record.value))
+            intake.forwarded += 1
+        else:
+            ours.append((record, event, refusals, participant or _key_as_text(record)))
+
+    withdrawn = batch.partition.withdrawn({person for *_, person in ours if person})
+    for record, event, refusals, participant in ours:
+        if participant in withdrawn:
+            intake.dropped += 1
+            continue
+        if event and TOPIC_OF[type(event)] != topic:
+            refusals, event = [_wrong_topic(record, event)], None
+        for refusal in refusals:
+            batch.refuse(record, refusal._replace(participant=participant))
+        if event:
+            intake.events.append(event)
+            intake.records.append(record)
+        else:
+            intake.refused += 1
+    return intake
+
+
+def _key_as_text(record: Record) -> str | None:
+    return record.key[:256].decode(errors="replace") if record.key else None
+
+
+def _wrong_topic(record: Record, event: Event) -> Refusal:
+    # Forwarding it would let whoever may write one topic write them all.
+    reason = f"A {type_of(event)} message belongs on the {TOPIC_OF[type(event)]} topic."
+    return Refusal("wrong_topic", reason, record.value or b"")

@@ -1,0 +1,102 @@
+"""Scores posts, advances each person's readings and raises text alerts."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from lowtide.client.results import text_scores
+from lowtide.events import topics
+from lowtide.events.decoding import encode
+from lowtide.events.inputs import Post, Task, milliseconds
+from lowtide.events.outputs import score_key
+from lowtide.ss3.policies import Contribution, Detector, Reading
+from lowtide.ss3.scoring import Scorer
+from lowtide.store import Outgoing
+from lowtide.store.posts import PostArchive, ScoredPost
+from lowtide.store.records import WRITING, Writing
+
+from .batch import Batch, raise_alert
+from .intake import Intake
+from .text_alerts import text_alert
+
+
+class PostReader:
+    """The text tasks of a study. It keeps nothing between batches."""
+
+    def __init__(self, detectors: Mapping[Task, Detector], prefix: str) -> None:
+        self._detectors = detectors
+        self._prefix = prefix
+        self._scorer = Scorer([detector.model for detector in detectors.values()])
+
+    def apply(self, batch: Batch, intake: Intake) -> None:
+        archive = PostArchive(batch.partition)
+        posts = _unseen(intake.events, archive)
+        vectors = self._scorer.vectors([post.text for post in posts]).tolist()
+        scored: dict[str, list[ScoredPost]] = {}
+        texts: dict[str, dict[str, str]] = {}
+        for post, vector in zip(posts, vectors, strict=True):
+            entry = ScoredPost(milliseconds(post.time), post.id, vector)
+            scored.setdefault(post.participant, []).append(entry)
+            texts.setdefault(post.participant, {})[post.id] = post.text
+
+        writings = WRITING.load(batch.partition, scored)
+        for participant, writing in writings.items():
+            archive.add(batch.commit, participant, scored[participant])
+            self._read(batch, participant, writing, sorted(scored[participant]), texts[participant])
+            for score in text_scores(participant, writing):
+                key = score_key(participant, "text", score.task)
+                batch.commit.publish(Outgoing(topics.SCORES, key, encode(score)))
+        WRITING.save(batch.partition, batch.commit, writings)
+        for task in self._detectors:
+            statistics = {person: w.readings[task].statistic for person, w in writings.items()}
+            archive.rank(batch.commit, task, statistics)
+
+    def _read(
+        self,
+        batch: Batch,
+        participant: str,
+        writing: Writing,
+        posts: list[ScoredPost],
+        texts: Mapping[str, str],
+    ) -> None:
+        archive = PostArchive(batch.partition)
+        held = _evidence_ids(writing)
+        if writing.last_post and posts[0][:2] < writing.last_post:
+            posts = sorted([*archive.history(participant), *posts])
+            writing.readings = {}
+        writing.last_post = posts[-1][:2]
+        vectors = np.array([post.vectors for post in posts])
+        for column, (task, detector) in enumerate(self._detectors.items()):
+            writing.models[task] = detector.model.id
+            reading = writing.readings.setdefault(task, Reading())
+            alerted = f"{task}/{detector.model.id}"
+            for post, step in zip(posts, detector.steps(vectors[:, column]).tolist(), strict=True):
+                positive, negative = post.vectors[column]
+                opened = detector.read(
+                    reading, Contribution(post.id, post.time, positive, negative, step)
+                )
+                if opened and reading.episodes > writing.alerted.get(alerted, 0):
+                    writing.alerted[alerted] = reading.episodes
+                    known = {**archive.texts(participant), **texts}
+                    alert = text_alert(participant, task, detector, reading, post.time, known)
+                    raise_alert(batch.partition, batch.commit, alert, self._prefix, batch.log_time)
+        wanted = _evidence_ids(writing)
+        keep = {post: texts[post] for post in wanted & texts.keys()}
+        archive.put_texts(batch.commit, participant, {**dict.fromkeys(held - wanted), **keep})
+
+
+def _unseen(posts: Sequence[Post], archive: PostArchive) -> list[Post]:
+    """Return the first post of each id, unless that id is already stored."""
+    first: dict[tuple[str, str], Post] = {}
+    ids: dict[str, list[str]] = {}
+    for post in posts:
+        if first.setdefault((post.participant, post.id), post) is post:
+            ids.setdefault(post.participant, []).append(post.id)
+    known = archive.known(ids)
+    return [post for identity, post in first.items() if identity not in known]
+
+
+def _evidence_ids(writing: Writing) -> set[str]:
+    return {post.id for reading in writing.readings.values() for post in reading.strongest}

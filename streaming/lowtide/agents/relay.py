@@ -1,0 +1,52 @@
+"""Publishes the outbox, at least once and in order."""
+
+from __future__ import annotations
+
+import asyncio
+
+from aiokafka import AIOKafkaProducer
+
+from lowtide.client.admin import MAX_RECORD_BYTES
+from lowtide.config import Connections
+from lowtide.store import Partition
+
+_ENTRIES_AT_ONCE = 10
+
+
+class Relay:
+    def __init__(self, connections: Connections) -> None:
+        self._topics = connections.topics
+        # Not compressed, so that a subscriber needs no codec.
+        self._producer = AIOKafkaProducer(
+            **connections.kafka_options(),
+            client_id="lowtide-relay",
+            enable_idempotence=True,
+            max_request_size=MAX_RECORD_BYTES,
+            max_batch_size=256_000,
+        )
+
+    async def start(self) -> None:
+        await self._producer.start()
+
+    async def stop(self) -> None:
+        await self._producer.stop()
+
+    async def drain(self, partition: Partition) -> None:
+        """Return once the outbox is empty. An entry goes only after Kafka has all of it."""
+        while True:
+            entries, messages = await asyncio.to_thread(partition.unpublished, _ENTRIES_AT_ONCE)
+            if not entries:
+                return
+            receipts = [
+                await self._producer.send(
+                    self._topics.full(message.topic),
+                    message.value,
+                    key=message.key.encode() if message.key else None,
+                    headers=list(message.headers),
+                )
+                for message in messages
+            ]
+            await asyncio.gather(*receipts)
+            await asyncio.to_thread(partition.mark_published, entries)
+            if len(entries) < _ENTRIES_AT_ONCE:
+                return

@@ -1,0 +1,68 @@
+"""What a worker holds in memory for a partition that it owns. It all ends with the lease."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from time import monotonic
+from typing import NamedTuple
+
+from lowtide.events import topics
+from lowtide.store import Lease
+
+from .batch import Record
+
+MOST_RECORDS = 20_000
+MOST_BYTES = 4_000_000
+# Computing a day costs the same for one new sample as for a thousand, so samples wait for company.
+LINGER_S = {topics.PHONE: 0.25, topics.FITBIT: 0.25}
+
+
+@dataclass
+class Backlog:
+    """Records fetched from one topic. They gather while the batch before them is applied."""
+
+    records: list[Record] = field(default_factory=list)
+    size: int = 0
+    since: float = 0
+    handed_over: bool = False
+
+    @property
+    def is_full(self) -> bool:
+        return len(self.records) >= MOST_RECORDS or self.size >= MOST_BYTES
+
+    def add(self, records: Sequence[Record]) -> None:
+        if not self.records:
+            self.since = monotonic()
+        self.records += records
+        self.size += sum([len(record.value or b"") for record in records])
+
+    def take(self, linger_s: float) -> list[Record]:
+        """Return the records if they are due, and none otherwise."""
+        is_due = self.is_full or monotonic() - self.since >= linger_s
+        if self.handed_over or not self.records or not is_due:
+            return []
+        records, self.records, self.size, self.handed_over = self.records, [], 0, True
+        return records
+
+
+@dataclass
+class Tenure:
+    lease: Lease
+    backlogs: dict[str, Backlog]
+    """One for each topic that can be read."""
+    participants_end: int | None
+    """Until the participants topic is applied up to here, other topics wait: it may say that
+    someone has withdrawn."""
+    lock: asyncio.Lock = field(default_factory=asyncio.Lock)
+    """Held while the lease or the outbox is in use."""
+    alive: bool = True
+
+
+class Delivery(NamedTuple):
+    """What an agent receives as one event."""
+
+    tenure: Tenure
+    topic: str
+    records: list[Record]

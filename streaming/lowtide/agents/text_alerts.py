@@ -1,0 +1,64 @@
+"""Builds a text alert, with the posts and words that raised it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from heapq import nlargest
+from operator import attrgetter
+
+from lowtide.events.inputs import Task, moment
+from lowtide.events.outputs import PostEvidence, TextAlert, TextEvidence, alert_id
+from lowtide.ss3 import Model
+from lowtide.ss3.explanation import explain
+from lowtide.ss3.policies import Contribution, Detector, Reading
+
+# Ten posts of the greatest length must still fit one Kafka message.
+_MOST_CHARACTERS = 5_000
+_MOST_WORDS = 200
+
+
+def text_alert(
+    participant: str,
+    task: Task,
+    detector: Detector,
+    reading: Reading,
+    time: int,
+    texts: Mapping[str, str],
+) -> TextAlert:
+    """Return the alert for the episode that has just opened in `reading`."""
+    model = detector.model
+    posts = [_post_evidence(model, post, texts.get(post.id)) for post in reading.strongest]
+    return TextAlert(
+        id=alert_id(participant, task, model.id, reading.episodes),
+        participant=participant,
+        task=task,
+        time=moment(time),
+        score=reading.statistic,
+        model=model.id,
+        episode=reading.episodes,
+        posts_read=reading.posts,
+        policy=detector.settings.policy,
+        threshold=detector.threshold,
+        evidence=TextEvidence(
+            posts=posts,
+            other_posts=reading.run_posts - len(posts),
+            other_steps=reading.statistic - sum(post.step for post in posts),
+        ),
+    )
+
+
+def _post_evidence(model: Model, post: Contribution, text: str | None) -> PostEvidence:
+    words = nlargest(
+        _MOST_WORDS, explain(model, text or ""), key=lambda word: word.positive + word.negative
+    )
+    return PostEvidence(
+        id=post.id,
+        time=moment(post.time),
+        step=post.step,
+        positive=post.positive,
+        negative=post.negative,
+        text=text and text[:_MOST_CHARACTERS],
+        words=sorted(words, key=attrgetter("start")),
+        other_positive=post.positive - sum(word.positive for word in words),
+        other_negative=post.negative - sum(word.negative for word in words),
+    )

@@ -1,0 +1,170 @@
+"""The worker process: one Faust agent per input topic, and the partitions that they own."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import signal
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from typing import Any
+
+import faust
+
+from lowtide.client.admin import Cluster
+from lowtide.config import Connections, Study
+from lowtide.events import topics
+from lowtide.store import Conflict
+
+from .consumer import BatchingApp
+from .pipeline import Log, Pipeline
+from .relay import Relay
+from .tenure import Backlog, Delivery, Tenure
+from .tuning import GroupTuning
+
+logger = logging.getLogger(__name__)
+
+_CHECK_EVERY_S = 1
+
+
+class Worker:
+    """Create it inside the event loop that will `run` it."""
+
+    def __init__(self, connections: Connections, study: Study, tuning: GroupTuning) -> None:
+        self.topic_names = connections.topics
+        self.tenures: dict[int, Tenure] = {}
+        self.rebalances = 0
+        self._connections, self._tuning = connections, tuning
+        self._store = connections.open_store()
+        with Cluster(connections) as cluster:
+            self._store.register(cluster.input_partitions())
+        self._pipeline = Pipeline(study, self._store)
+        self._relay = Relay(connections)
+        self._app = self._build_app()
+
+    async def run(self) -> None:
+        """Work until SIGTERM or SIGINT. Stopping at any moment is safe."""
+        stop = asyncio.Event()
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, stop.set)
+        await self._relay.start()
+        duties = (self._run_app(), self._watch_tenures(), stop.wait())
+        tasks = [asyncio.ensure_future(duty) for duty in duties]
+        try:
+            done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+            for task in done:
+                task.result()
+        finally:
+            for task in tasks:
+                task.cancel()
+            await self._app.stop()
+            await self._relay.stop()
+
+    def consumer_options(self) -> dict[str, Any]:
+        return {
+            **self._connections.kafka_options(),
+            "client_id": "lowtide-worker",
+            "group_id": self._app.conf.id,
+            "partition_assignment_strategy": [self._tuning.assignor],
+            "session_timeout_ms": self._tuning.session_timeout_ms,
+            "heartbeat_interval_ms": self._tuning.heartbeat_interval_ms,
+            "fetch_max_wait_ms": self._tuning.fetch_max_wait_ms,
+            "enable_auto_commit": False,
+            "auto_offset_reset": "none",  # Any other would skip lost records in silence.
+            "isolation_level": "read_committed",
+            "max_poll_records": 10_000,
+        }
+
+    async def claim(self, numbers: Sequence[int]) -> dict[int, Tenure]:
+        return await asyncio.to_thread(self._claim, numbers)
+
+    def give_up_all(self) -> None:
+        self.rebalances += 1
+        for tenure in list(self.tenures.values()):
+            self._give_up(tenure)
+
+    def report(self, what: str, error: Exception) -> None:
+        # A Redis error quotes its command, which may hold a post.
+        cause = str(error).rpartition("caused error: ")[2]
+        logger.warning("%s: %s: %s", what, type(error).__name__, cause)
+
+    def _build_app(self) -> BatchingApp:
+        app = BatchingApp(
+            f"{self._connections.prefix}.workers",
+            key_serializer="raw",
+            value_serializer="raw",
+            topic_allow_declare=False,
+            topic_disable_leader=True,
+            stream_wait_empty=False,
+            stream_buffer_maxsize=self._store.partitions + 1,
+            stream_recovery_delay=0,
+            broker_commit_interval=5,
+        )
+        app.owner = self
+        for topic in topics.INPUTS:
+            channel = app.topic(self.topic_names.full(topic), acks=False)
+            app.agent(channel, name=topic)(self._agent)
+        return app
+
+    async def _run_app(self) -> None:
+        await self._app.start()
+        await self._app.wait_until_stopped()
+        raise OSError(f"Faust stopped: {self._app.crash_reason!r}")
+
+    async def _agent(self, stream: faust.StreamT[Delivery]) -> None:
+        async for tenure, topic, records in stream:
+            async with self._holding(tenure):
+                if tenure.alive:
+                    await asyncio.to_thread(self._pipeline.apply, tenure.lease, topic, records)
+                    tenure.backlogs[topic].handed_over = False
+                    await self._relay.drain(tenure.lease.partition)
+
+    async def _watch_tenures(self) -> None:
+        """Notice a lost lease or a rollback even when idle, and publish what the job left."""
+        while True:
+            healthy = True
+            for tenure in list(self.tenures.values()):
+                async with self._holding(tenure):
+                    if tenure.alive:
+                        await asyncio.to_thread(tenure.lease.check)
+                        await self._relay.drain(tenure.lease.partition)
+                healthy &= tenure.alive and len(tenure.backlogs) == len(topics.INPUTS)
+            if healthy and (self.tenures or self._app.unassigned):
+                self._connections.beat()
+            await asyncio.sleep(_CHECK_EVERY_S)
+
+    @asynccontextmanager
+    async def _holding(self, tenure: Tenure) -> AsyncIterator[None]:
+        """After any failure Redis's state is unknown, so the partition is claimed afresh."""
+        async with tenure.lock:
+            try:
+                yield
+            except Exception as error:
+                if tenure.alive:
+                    what = "Lost" if isinstance(error, Conflict) else "Failed on"
+                    self.report(f"{what} partition {tenure.lease.partition.number}", error)
+                self._give_up(tenure)
+
+    def _give_up(self, tenure: Tenure) -> None:
+        tenure.alive = False
+        number = tenure.lease.partition.number
+        if self.tenures.get(number) is tenure:
+            del self.tenures[number]
+
+    def _claim(self, numbers: Sequence[int]) -> dict[int, Tenure]:
+        with Cluster(self._connections) as cluster:
+            self._store.register(cluster.input_partitions())
+            ids, extents = cluster.log_ids(), cluster.extents(topics.INPUTS)
+        tenures = {}
+        for number in numbers:
+            logs = {topic: Log(ids[topic], *extents[topic, number]) for topic in topics.INPUTS}
+            lease = self._pipeline.claim(number, logs)
+            backlogs = {}
+            for topic, progress in lease.progress.items():
+                if progress.problem:
+                    logger.error("Stopped on %s[%d]. %s", topic, number, progress.problem)
+                else:
+                    backlogs[topic] = Backlog()
+            tenures[number] = Tenure(lease, backlogs, logs[topics.PARTICIPANTS].end)
+        logger.info("Claimed partitions %s", list(numbers))
+        return tenures

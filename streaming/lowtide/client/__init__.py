@@ -1,0 +1,54 @@
+"""Send events to a Lowtide study and read its alerts.
+
+Both classes find the study as the commands do: from `LOWTIDE_KAFKA` and `LOWTIDE_PREFIX`, or from
+a `lowtide up` that runs in the current folder.
+"""
+
+from lowtide.events.inputs import (
+    Bluetooth,
+    BluetoothSample,
+    Call,
+    CallSample,
+    Event,
+    Label,
+    Location,
+    LocationSample,
+    Post,
+    Screen,
+    ScreenSample,
+    Sleep,
+    SleepSample,
+    Steps,
+    StepsSample,
+    Timezone,
+    Withdrawal,
+)
+from lowtide.events.outputs import Alert, BehaviorAlert, TextAlert
+
+from .producer import Producer
+from .subscriber import Subscriber
+
+__all__ = [
+    "Alert",
+    "BehaviorAlert",
+    "Bluetooth",
+    "BluetoothSample",
+    "Call",
+    "CallSample",
+    "Event",
+    "Label",
+    "Location",
+    "LocationSample",
+    "Post",
+    "Producer",
+    "Screen",
+    "ScreenSample",
+    "Sleep",
+    "SleepSample",
+    "Steps",
+    "StepsSample",
+    "Subscriber",
+    "TextAlert",
+    "Timezone",
+    "Withdrawal",
+]

@@ -1,0 +1,34 @@
+"""Opens kafka-python clients, with one clear error when no broker answers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from kafka.errors import KafkaError
+
+from lowtide.config import Connections
+
+_BOOTSTRAP_TIMEOUT_MS = 5_000
+
+
+def resolve(kafka: str | None, prefix: str | None) -> Connections:
+    """Return the environment's connections, overridden by whatever is given."""
+    given: dict[str, Any] = {"kafka": kafka, "prefix": prefix}
+    return Connections(**{name: value for name, value in given.items() if value})
+
+
+def connect(client: Callable[..., Any], connections: Connections, **options: Any) -> Any:
+    try:
+        return client(
+            **connections.kafka_options(), bootstrap_timeout_ms=_BOOTSTRAP_TIMEOUT_MS, **options
+        )
+    except KafkaError as error:
+        raise ConnectionError(
+            f"No Kafka broker answers at {connections.kafka} ({type(error).__name__}). "
+            "Start one with `lowtide up`, or set LOWTIDE_KAFKA."
+        ) from None
+
+
+def missing_topic(name: str) -> OSError:
+    return OSError(f"Kafka has no topic {name}. Run `lowtide init` first.")

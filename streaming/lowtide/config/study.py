@@ -1,0 +1,102 @@
+"""What a study decides. docs/study.md describes the file."""
+
+from __future__ import annotations
+
+import tomllib
+from pathlib import Path
+from typing import Annotated, get_args
+from zoneinfo import available_timezones
+
+import msgspec
+from msgspec import Meta, Struct, field
+
+from lowtide.events.inputs import Task
+from lowtide.features import FeatureSettings
+from lowtide.ss3 import Model
+from lowtide.ss3.policies import Detector, TaskSettings
+from lowtide.store.records import Answer
+
+TASKS: tuple[Task, ...] = get_args(Task)
+STARTER = "starter"
+DEFAULT_CUTOFFS = {"PHQ-9": 10, "PHQ-4": 3, "BDI-II": 14}
+
+Positive = Annotated[int, Meta(ge=1)]
+
+
+class _Table(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    pass
+
+
+class TopicSettings(_Table, frozen=True):
+    partitions: Annotated[int, Meta(ge=1, le=4096)] = 12
+    replicas: Positive | None = None
+    """The broker's default, when absent."""
+    input_retention_days: Positive = 365
+    alert_retention_days: Positive = 30
+    """Also that of dead letters."""
+
+
+class BehaviorSettings(_Table, frozen=True):
+    window_days: Annotated[int, Meta(ge=7, le=366)] = 28
+    every_minutes: Annotated[float, Meta(gt=0)] = 60
+
+
+class LabelSettings(_Table, frozen=True):
+    cutoffs: dict[str, float] = {}
+    """The least score that is positive, by instrument. It adds to the defaults."""
+
+    def cutoff(self, instrument: str) -> float | None:
+        known = {**DEFAULT_CUTOFFS, **self.cutoffs}
+        return {_plain(name): score for name, score in known.items()}.get(_plain(instrument))
+
+    def is_positive(self, answer: Answer) -> bool | None:
+        """Return what a label says, or None if its instrument has no cut-off."""
+        if answer.positive is not None:
+            return answer.positive
+        cutoff = self.cutoff(answer.instrument or "")
+        return None if cutoff is None or answer.score is None else answer.score >= cutoff
+
+
+def _plain(instrument: str) -> str:
+    return "".join(filter(str.isalnum, instrument.casefold())).replace("bdi2", "bdiii")
+
+
+class Study(_Table, frozen=True):
+    timezone: str = "UTC"
+    topics: TopicSettings = field(default_factory=TopicSettings)
+    features: FeatureSettings = field(default_factory=FeatureSettings)
+    text: dict[Task, TaskSettings] = {}
+    behavior: BehaviorSettings = field(default_factory=BehaviorSettings)
+    labels: LabelSettings = field(default_factory=LabelSettings)
+
+    def __post_init__(self) -> None:
+        if self.timezone != "UTC" and self.timezone not in available_timezones():
+            raise ValueError(f"{self.timezone!r} is not an IANA zone such as Europe/Oslo")
+
+    def detectors(self) -> dict[Task, Detector]:
+        """Load the model and policy of each text task that is on."""
+        detectors = {}
+        for task in TASKS:
+            settings = self.text.get(task, TaskSettings())
+            if settings.enabled:
+                is_starter = settings.model == STARTER
+                model = Model.starter(task) if is_starter else Model.load(Path(settings.model))
+                detectors[task] = Detector(model, settings)
+        return detectors
+
+
+def load_study(path: Path | None) -> Study:
+    """Read a study file, or give the defaults. Paths in it are taken from its own folder."""
+    if path is None:
+        return Study()
+    try:
+        study = msgspec.convert(tomllib.loads(path.read_text(encoding="utf-8-sig")), Study)
+    except (ValueError, msgspec.ValidationError) as error:
+        raise ValueError(f"The study file {path} cannot be used: {error}.") from None
+    text = {
+        task: settings
+        if settings.model == STARTER
+        else msgspec.structs.replace(settings, model=str(path.resolve().parent / settings.model))
+        for task, settings in study.text.items()
+    }
+    return msgspec.structs.replace(study, text=text)
