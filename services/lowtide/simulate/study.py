@@ -12,6 +12,7 @@ from lowtide.simulate.posts import write_post
 from lowtide.simulate.sensors import Day, Habits, sensor_events
 
 ZONE = "America/New_York"
+_ID_PREFIX = "sim-"
 
 # The cast, by participant number. It repeats in a study of more than 24.
 _CAST_SIZE = 24
@@ -25,6 +26,10 @@ _AT_RISK_OWN_VARIATION = 0.25
 _OTHERS_OWN_VARIATION = 0.6
 _ONSET = 0.4  # The share of the study that passes before a writer's posts turn,
 _TURNED_POSTS = 0.8  # and the share of their posts that show it from then on.
+
+
+def is_simulated(participant: str) -> bool:
+    return participant.startswith(_ID_PREFIX)
 
 
 def simulate_study(
@@ -41,7 +46,7 @@ def simulate_study(
     enrolled = _midnight(first_day)
     people = []
     for index in range(participants):
-        participant, role = f"sim-{index + 1:02}", index % _CAST_SIZE + 1
+        participant, role = f"{_ID_PREFIX}{index + 1:02}", index % _CAST_SIZE + 1
         rng = Random(f"{seed}/{participant}")
         people.append((participant, role, rng, Habits.draw(rng)))
         yield Timezone(participant, time=0, zone=ZONE)

@@ -1,0 +1,59 @@
+"""The `lowtide` command. Commands import what they need when they run, so `--help` is instant."""
+
+from __future__ import annotations
+
+import signal
+import sys
+
+import typer
+
+from . import everyday, local_runs, services, text
+from .terminal import printable
+
+app = typer.Typer(
+    help="Live behaviour features and self-explaining alerts for mental-health sensing studies.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,  # Rich's tracebacks could show posts and coordinates.
+)
+
+for _panel, _commands in {
+    "Run on this machine": (local_runs.demo, local_runs.replay, local_runs.up),
+    "Everyday use": everyday.COMMANDS,
+    "Run a deployment": services.COMMANDS,
+}.items():
+    for _command in _commands:
+        app.command(rich_help_panel=_panel)(_command)
+app.add_typer(text.app, name="text", rich_help_panel="Models")
+
+
+def main() -> None:
+    """Run a command. What a user can mend is one sentence and exit code 2, never a traceback."""
+    # Unwinding, unlike the default, stops the children and removes the stack's files.
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, lambda number, _: sys.exit(128 + number))
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    try:
+        app(prog_name="lowtide")
+    except Exception as error:
+        print(f"lowtide: {printable(_explained(error), keep_lines=True)}", file=sys.stderr)
+        sys.exit(2)
+
+
+def _explained(error: Exception) -> str:
+    from kafka.errors import KafkaError
+    from pydantic import ValidationError
+    from redis import RedisError
+
+    if isinstance(error, ValidationError):
+        first = error.errors()[0]
+        return f"LOWTIDE_{str(first['loc'][0]).upper()} cannot be used: {first['msg']}."
+    if isinstance(error, RedisError):
+        return f"Redis: {error} Start it with `lowtide up`, or set LOWTIDE_REDIS."
+    if isinstance(error, KafkaError):
+        return f"Kafka: {error}"
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}."
+    if isinstance(error, ValueError | OSError):
+        return str(error)
+    raise error

@@ -1,0 +1,39 @@
+"""Options that several commands share, and the settings that they lead to."""
+
+from __future__ import annotations
+
+from datetime import datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+if TYPE_CHECKING:
+    from lowtide.config import Connections, Study
+
+Files = Annotated[
+    list[Path], typer.Argument(help="Events as JSON Lines, or tables that have an importer.")
+]
+StudyFile = Annotated[
+    Path | None, typer.Option("--study", help="The study's TOML file; or set LOWTIDE_STUDY.")
+]
+Timezone = Annotated[
+    str | None, typer.Option(help="An IANA zone, such as Europe/Oslo, in place of the study's.")
+]
+Participant = Annotated[str | None, typer.Option(help="The person, where a file names none.")]
+AsOf = Annotated[
+    datetime | None,
+    typer.Option(formats=["%Y-%m-%d"], metavar="DATE", help="The last day of the job's window."),
+]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON, for programs.")]
+
+
+def configure(study_file: Path | None, timezone: str | None = None) -> tuple[Connections, Study]:
+    from msgspec.structs import replace
+
+    from lowtide.config import Connections, load_study
+
+    connections = Connections(study=study_file) if study_file else Connections()
+    study = load_study(connections.study)
+    timezone = timezone or connections.timezone
+    return connections, replace(study, timezone=timezone) if timezone else study

@@ -1,0 +1,81 @@
+"""Streams input through a throw-away local stack, and writes what comes out."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from datetime import date
+from functools import cache, partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from lowtide.client.results import Results, has_withdrawn
+from lowtide.config import Study
+from lowtide.events import topics
+from lowtide.events.outputs import Alert, decode_alert, decode_dead_letter
+from lowtide.features.catalog import Catalog
+from lowtide.job import last_busy_day, run_once, yesterday
+from lowtide.local.collector import Collector
+from lowtide.local.stack import LocalStack
+
+from .result_files import write_lines, write_tables
+from .sending import Writer, open_writer
+from .services import describe_run
+from .terminal import counted
+
+
+def replay_into(
+    folder: Path,
+    study: Study,
+    study_file: Path | None,
+    send: Callable[[Writer], None],
+    as_of: date | None,
+) -> list[Alert]:
+    """Return the alerts that came off the alert topics, oldest first."""
+    folder.mkdir(parents=True, exist_ok=True)
+    alerts: list[bytes] = []
+    with (
+        TemporaryDirectory(prefix="lowtide-") as scratch,
+        (Path(scratch) / "dead_letters").open("w+b") as letters,
+        LocalStack(Path(scratch), study, study_file) as stack,
+    ):
+
+        def receive(topic: str, value: bytes) -> None:
+            if topic == topics.DEAD_LETTERS:
+                letters.write(value + b"\n")
+            else:
+                alerts.append(value)
+
+        with Collector(stack.connections, stack.cluster, receive) as collector:
+            with open_writer(
+                stack.connections, stack.cluster, stack.tracker, collector.catch_up
+            ) as writer:
+                send(writer)
+            stack.tracker.settle()
+            as_of = as_of or last_busy_day(stack.store) or yesterday(study.timezone)
+            print(describe_run(run_once(stack.store, study, as_of)))
+            stack.tracker.settle()
+            collector.catch_up()
+
+        withdrawn = cache(partial(has_withdrawn, stack.store))
+        write_tables(Results(stack.store), Catalog(study.features), folder)
+        listed = {
+            alert.id: (alert, value)
+            for alert, value in zip(map(decode_alert, alerts), alerts, strict=True)
+            if not withdrawn(alert.participant)
+        }
+        ordered = sorted(listed.values(), key=lambda pair: (pair[0].time, pair[0].id))
+        write_lines(folder / "alerts.jsonl", (value for _, value in ordered))
+        letters.seek(0)
+        refused = write_lines(
+            folder / "dead_letters.jsonl",
+            (
+                line.rstrip()
+                for line in letters
+                if not withdrawn(decode_dead_letter(line).participant)
+            ),
+        )
+    print(
+        f"Wrote features, scores, {counted(len(ordered), 'alert')} and "
+        f"{counted(refused, 'dead letter')} to {folder}."
+    )
+    return [alert for alert, _ in ordered]

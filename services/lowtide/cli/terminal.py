@@ -1,0 +1,19 @@
+"""Keeps users' text from being read as terminal commands."""
+
+from __future__ import annotations
+
+import re
+
+# C0 and C1 controls, and the marks that reorder text.
+_CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def printable(text: str, keep_lines: bool = False) -> str:
+    r"""Spell control characters out, as in `\x1b`."""
+    if keep_lines:
+        return "\n".join(map(printable, text.split("\n")))
+    return _CONTROLS.sub(lambda control: ascii(control[0])[1:-1], text)
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
