@@ -137,7 +137,7 @@ class Calendar:
     def wall_time(self, times: Ints) -> Ints:
         """Shift times that lie on these days by their UTC offset."""
         segment: Ints = np.searchsorted(self._segment_start, times, side="right") - 1
-        return times + self._offset[segment]
+        return np.asarray(times + self._offset[segment])
 
     def file(self, start: Ints, end: Ints | None = None) -> Pieces:
         """Clip intervals, or place instants, in the cells. What lies on other days is left out."""

@@ -35,6 +35,7 @@ class RecordReader:
             enable_auto_commit=False,
             allow_auto_create_topics=False,
             fetch_max_wait_ms=50,
+            session_timeout_ms=10_000,
         )
         names = [connections.topics.full(topic) for topic in wanted]
         self._partitions = []

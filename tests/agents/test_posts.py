@@ -1,0 +1,75 @@
+import random
+
+import numpy as np
+import pytest
+
+from lowtide.client import Post
+from lowtide.events import topics
+from lowtide.ss3 import Model
+from lowtide.ss3.policies import TaskSettings
+from lowtide.ss3.scoring import Scorer
+from tests.samples import LOW_POST, PLAIN_POST, at, posts
+
+HISTORY = [PLAIN_POST] * 3 + [f"{LOW_POST} {'Help. ' * n}" for n in range(14)] + [PLAIN_POST, "🙂"]
+
+
+@pytest.mark.parametrize("batch", [1, 4, 100])
+def test_vectors_are_the_offline_sums_and_repeats_count_once(folded, batch):
+    study = folded().send(posts("p", HISTORY) * 2, batch)
+    expected = Scorer([Model.starter("anorexia")]).vectors(HISTORY).sum(axis=0)[0]
+    score = study.text_scores()["p", "anorexia"]
+    assert score.posts == len(HISTORY)
+    np.testing.assert_allclose([score.positive, score.negative], expected, rtol=1e-12)
+
+
+def test_posts_in_order_raise_the_same_one_alert_in_any_batches(folded):
+    singly, together = (folded().send(posts("p", HISTORY), batch) for batch in (1, 100))
+    assert len(singly.alerts("depression")) == 1
+    assert singly.alerts("depression") == together.alerts("depression")
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_late_posts_are_put_in_their_place(folded, seed):
+    shuffled = random.Random(seed).sample(posts("p", HISTORY), len(HISTORY))
+    study = folded().send(shuffled, batch=2)
+    assert study.text_scores() == folded().send(posts("p", HISTORY)).text_scores()
+    assert len(study.alerts("depression")) == 1
+
+
+def test_the_evidence_adds_up(folded):
+    study = folded().send(posts("p", HISTORY), batch=1)
+    (alert,) = study.alerts("depression")
+    evidence = alert.evidence
+    assert sum(post.step for post in evidence.posts) == pytest.approx(alert.score)
+    assert alert.posts_read == 3 + len(evidence.posts)
+    for post in evidence.posts:
+        assert post.text.startswith(LOW_POST)
+        assert sum(word.positive for word in post.words) == pytest.approx(post.positive)
+        assert all(post.text[word.start : word.end] == word.text for word in post.words)
+    (message,) = (m for m in study.published(topics.TEXT_ALERTS) if alert.id.encode() in m.value)
+    headers = dict(message.headers)
+    assert (headers["ce_specversion"], headers["ce_id"]) == (b"1.0", alert.id.encode())
+
+
+def test_a_person_alerts_again_after_the_quiet_period(folded):
+    study = folded().send(posts("p", [LOW_POST] * 5))
+    study.send(posts("p", [LOW_POST] * 5, start="2026-03-20T12:00", first=5))
+    assert [alert.episode for alert in study.alerts("depression")] == [1]
+    study.send(posts("p", [LOW_POST] * 5, start="2026-05-20T12:00", first=10))
+    assert len({alert.id for alert in study.alerts("depression")}) == 2
+
+
+def test_only_the_ten_strongest_texts_of_a_run_are_kept(folded):
+    off = TaskSettings(enabled=False)
+    study = folded(text={"anorexia": off, "self_harm": off}).send(posts("p", HISTORY), batch=3)
+    study.published(topics.SCORES)
+    assert len(study.lease.partition.fields("texts", "p")) == 10
+    assert PLAIN_POST.encode() not in study.dump()
+    study.send(posts("p", [PLAIN_POST] * 200, first=100))
+    assert study.lease.partition.fields("texts", "p") == []
+
+
+def test_an_alert_on_the_longest_posts_fits_a_kafka_message(folded):
+    text = ("I am so depressed \x01" * 6000)[:100_000]
+    study = folded().send([Post("p", str(n), at("2026-03-02T12:00") + n, text) for n in range(12)])
+    assert 0 < max(len(message.value) for message in study.published(topics.TEXT_ALERTS)) < 500_000

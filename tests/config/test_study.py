@@ -1,0 +1,43 @@
+import pytest
+
+from lowtide.config import load_study
+from lowtide.store.records import Answer
+
+
+def study(tmp_path, text):
+    (tmp_path / "study.toml").write_text(text)
+    return load_study(tmp_path / "study.toml")
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ('timezone = "Oslo"', "IANA"),
+        ("[behaviour]", "behaviour"),
+        ("[text.sadness]", "sadness"),
+        ("[behavior]\nwindow_days = 2", "window_days"),
+        ("timezone = ", "Invalid value"),
+    ],
+)
+def test_a_mistake_is_named(tmp_path, text, cause):
+    with pytest.raises(ValueError, match=cause):
+        study(tmp_path, text)
+
+
+def test_a_models_path_starts_at_the_study_file(tmp_path):
+    loaded = study(tmp_path, '[text.depression]\nmodel = "mine.ss3"')
+    assert loaded.text["depression"].model == str(tmp_path / "mine.ss3")
+
+
+@pytest.mark.parametrize(
+    ("answer", "positive"),
+    [
+        (Answer(0, None, "phq 9", 5), True),
+        (Answer(0, None, "BDI2", 13), False),
+        (Answer(0, None, "BDI-II", 14), True),
+        (Answer(0, False, "BDI-II", 40), False),
+        (Answer(0, None, "CES-D", 40), None),
+    ],
+)
+def test_scores_become_labels_by_the_studys_cut_offs(tmp_path, answer, positive):
+    assert study(tmp_path, "[labels.cutoffs]\nPHQ9 = 5").labels.is_positive(answer) is positive

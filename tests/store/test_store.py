@@ -1,0 +1,62 @@
+import numpy as np
+import pytest
+
+from lowtide.store import Conflict, Outgoing, UnusableState
+from lowtide.store.features import FeatureArchive
+
+
+@pytest.fixture
+def store(new_connections):
+    store = new_connections().open_store()
+    store.register(2)
+    return store
+
+
+def test_a_failed_check_writes_nothing(store):
+    partition = store.partition(0)
+    commit = partition.begin()
+    partition.enrol(commit, ["p"])
+    commit.publish(Outgoing("scores", "p", b"1"))
+    commit.require(partition.keys.head, "owner", "someone")
+    with pytest.raises(Conflict):
+        commit.run()
+    assert (partition.roster(), partition.outbox_depth()) == ([], 0)
+
+
+def test_a_commit_takes_more_arguments_than_luas_stack_and_any_bytes(store):
+    partition, fields = store.partition(0), {str(n): n.to_bytes(9, "big") for n in range(9000)}
+    commit = partition.begin()
+    commit.put(partition.keys.person("posts", "{a}:\n"), fields)
+    commit.run()
+    assert partition.fetch_all("posts", "{a}:\n") == fields
+
+
+def test_days_stored_before_a_feature_was_added_are_read_by_name(store):
+    partition, days = store.partition(0), np.array([20_000])
+    old, commit = FeatureArchive(partition, ["a", "b"]), partition.begin()
+    old.declare(commit)
+    old.write(commit, ["p"], days, np.float32([[[1, 2]] * 5]), [7])
+    commit.run()
+    table, revisions = FeatureArchive(partition, ["b", "new", "a"]).read(["p"], days)
+    np.testing.assert_array_equal(table, [[[2, np.nan, 1]] * 5])
+    assert revisions == [7]
+
+
+def test_another_partition_count_is_refused(store):
+    with pytest.raises(UnusableState, match="3 partitions"):
+        store.register(3)
+
+
+def test_state_from_a_newer_release_is_refused_by_name(store):
+    store.redis.hset(f"{store.prefix}:study", "version", 99)
+    with pytest.raises(UnusableState, match="version 99"):
+        store.register(2)
+
+
+def test_a_given_hash_key_is_not_stored_and_no_other_will_do(new_connections):
+    connections = new_connections(hash_key="a long and secret key")
+    store = connections.open_store()
+    store.register(1)
+    assert b"secret" not in b"".join(store.redis.hvals(f"{store.prefix}:study"))
+    with pytest.raises(UnusableState, match="LOWTIDE_HASH_KEY"):
+        connections.model_copy(update={"hash_key": None}).open_store().hash_key  # noqa: B018
