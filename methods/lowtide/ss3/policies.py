@@ -20,13 +20,15 @@ class TaskSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     enabled: bool = True
     model: Annotated[str, msgspec.Meta(min_length=1)] = "starter"
     """`starter`, or the path of a model file."""
-    policy: Literal["sequential", "paper"] = "sequential"
+    policy: Literal["sequential", "paper", "cohort"] = "sequential"
     false_alerts_per_10000_posts: Annotated[float, msgspec.Meta(ge=0.001, le=1000)] = 5.0
     """The most that `sequential` may raise on posts by people who are not at risk."""
     quiet_days: Annotated[float, msgspec.Meta(ge=0, le=36_500)] = 30.0
     """How long the signs must stay away before a person can alert again."""
     q: Annotated[float, msgspec.Meta(ge=0.01, le=0.99)] = 0.25
     """The share of an at-risk person's posts that `sequential` expects to show it."""
+    gamma: Annotated[float, msgspec.Meta(ge=0)] = 2.0
+    """How many median absolute deviations above everyone's median `cohort` alerts."""
 
 
 class Contribution(msgspec.Struct, frozen=True):
@@ -101,6 +103,9 @@ class Detector:
             return False
         reading.positive += post.positive
         reading.negative += post.negative
+        if self.settings.policy == "cohort":
+            _follow_difference(reading, post)
+            return False  # Its threshold depends on everyone else: see `cohort.py`.
         advance = self._paper if self._calibration is None else self._sequential
         if not advance(reading, post) or reading.in_episode:
             return False
@@ -127,8 +132,7 @@ class Detector:
     def _paper(self, reading: Reading, post: Contribution) -> bool:
         if self._quiet_is_over(reading, post.time):
             reading.in_episode, reading.quiet_since = False, None
-        reading.statistic = reading.positive - reading.negative
-        _extend_run(reading, post)
+        _follow_difference(reading, post)
         if reading.statistic > self.threshold:
             reading.quiet_since = None
             return True
@@ -138,6 +142,11 @@ class Detector:
 
     def _quiet_is_over(self, reading: Reading, time: int) -> bool:
         return reading.quiet_since is not None and time - reading.quiet_since > self._quiet_ms
+
+
+def _follow_difference(reading: Reading, post: Contribution) -> None:
+    reading.statistic = reading.positive - reading.negative
+    _extend_run(reading, post)
 
 
 def _restart(reading: Reading) -> None:
