@@ -11,7 +11,7 @@ from lowtide.ss3 import Model
 from lowtide.ss3.explanation import explain
 from lowtide.ss3.model import STARTER_TASKS
 from lowtide.ss3.scoring import Scorer
-from lowtide.ss3.tokens import locate, tokenise
+from lowtide.ss3.tokens import locate, split, tokenise
 from lowtide.ss3.training import Document, train
 from lowtide.ss3.values import Hyperparameters, global_values
 
@@ -82,7 +82,7 @@ def test_other_models_do_not_change_a_vector():
 
 @given(posts)
 def test_words_point_into_the_post_and_add_up(text):
-    assert [term for term, _, _ in locate(text)] == tokenise(text)
+    assert [term for term, _, _ in locate(text)] == split(text)
     words = explain(STARTERS[0], text)
     assert all(text[word.start : word.end] == word.text for word in words)
     sums = [sum(word.positive for word in words), sum(word.negative for word in words)]

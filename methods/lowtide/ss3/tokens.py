@@ -5,6 +5,8 @@ and with every digit written 0. Links are not terms. Terms are UTF-8 bytes, beca
 `bytes.translate` and `bytes.split` then do nearly all the work in C. Each character is folded on
 its own, which is what lets `locate` point back into the original text.
 
+A bigram is two neighbouring terms of one sentence, spelled with a space between them.
+
 Model files hold terms, so changing these rules needs a new model format version.
 """
 
@@ -12,16 +14,25 @@ import re
 import unicodedata
 from collections.abc import Iterator
 from functools import lru_cache
+from itertools import pairwise
+
+BREAK = b"."
+"""What `split` gives for a sentence mark. No term is spelled like it."""
 
 _APOSTROPHES = "'`\u00b4\u02bc\u2018\u2019\uff07"
 _INVISIBLE = "\u00ad\u200c\u200d"  # soft hyphen and joiners, which sit inside words
-_LINK = re.compile(r"(?:https?://|\bwww\.)[^\s)\]>]+", re.IGNORECASE)
+# With the ellipsis, Unicode's line ends, and the marks of CJK, Arabic, Urdu and Indic scripts.
+_SENTENCE_MARKS = ".!?\n\r\u2026\u2028\u2029\u3002\uff01\uff0e\uff1f\u061f\u06d4\u0964\u0965"
+_LINK = re.compile(r"(?:https?://|\bwww\.)[^\s)\]>]*[^\s)\]>.!?]", re.IGNORECASE)
+_DECIMAL_POINT = re.compile(r"\.(?<=[0-9]\.)(?=[0-9])")
 _NOT_ASCII = re.compile(r"[^\x00-\x7f]")
 
 
 @lru_cache(maxsize=65_536)
 def _fold(character: str) -> str:
-    """What a character adds to a term: letters, nothing, or one space if it ends the term."""
+    """What a character adds to a term: letters or nothing. Else a space, or a sentence's dot."""
+    if character in _SENTENCE_MARKS:
+        return "."
     if character in _APOSTROPHES or character in _INVISIBLE:
         return ""
     if character.isdecimal():
@@ -42,30 +53,60 @@ _ASCII_DROPPED = bytes(code for code in range(128) if not _fold(chr(code)))
 _ASCII_FOLDED = bytes(ord(_fold(chr(code)) or " ") if code < 128 else code for code in range(256))
 
 
-def _blank_links(text: str) -> str:
+def _blank(text: str) -> str:
+    """The text with spaces in place of links and decimal points, whose dots end no sentence."""
     # The substring tests cost far less than the pattern, and most posts have no link.
     if "://" in text or "ww." in text or "WW." in text:
-        return _LINK.sub(lambda link: " " * len(link[0]), text)
-    return text
+        text = _LINK.sub(lambda link: " " * len(link[0]), text)
+    return _DECIMAL_POINT.sub(" ", text)
 
 
-def tokenise(text: str) -> list[bytes]:
-    """The terms of a text, in order.
+def split(text: str) -> list[bytes]:
+    """The terms of a text in order, with a `BREAK` for each sentence mark.
+
+    >>> split("No sleep. 2.5 hours")
+    [b'no', b'sleep', b'.', b'0', b'0', b'hours']
+    """
+    text = _blank(text)
+    if not text.isascii():
+        text = _NOT_ASCII.sub(lambda match: _fold(match[0]), text)
+    return text.encode().translate(_ASCII_FOLDED, _ASCII_DROPPED).replace(BREAK, b" . ").split()
+
+
+def tokenise(text: str, ngrams: int = 1) -> list[bytes]:
+    """The single terms of a text in order, then its bigrams if `ngrams` is 2.
 
     >>> tokenise("I don't sleep: 45 CAFÉS https://example.org/a")
     [b'i', b'dont', b'sleep', b'00', b'cafes']
+    >>> tokenise("So tired. Again", ngrams=2)
+    [b'so', b'tired', b'again', b'so tired']
     """
-    text = _blank_links(text)
-    if not text.isascii():
-        text = _NOT_ASCII.sub(lambda match: _fold(match[0]), text)
-    return text.encode().translate(_ASCII_FOLDED, _ASCII_DROPPED).split()
+    pieces = split(text)
+    terms = [piece for piece in pieces if piece != BREAK]
+    if ngrams == 2:
+        terms += [b" ".join(pair) for pair in pairwise(pieces) if BREAK not in pair]
+    return terms
 
 
 def locate(text: str) -> Iterator[tuple[bytes, int, int]]:
-    """The terms that `tokenise` gives, each with its start and end in `text`, in characters."""
-    shape = "".join(
-        {"": "'", " ": " "}.get(_fold(character), "w") for character in _blank_links(text)
-    )
-    for word in re.finditer(r"w(?:[w']*w)?", shape):
+    """What `split` gives, each with its start and end in `text`, in characters."""
+    shape = "".join({"": "'", " ": " ", ".": "."}.get(_fold(each), "w") for each in _blank(text))
+    for word in re.finditer(r"w(?:[w']*w)?|\.", shape):
         start, end = word.span()
-        yield tokenise(text[start:end])[0], start, end
+        yield split(text[start:end])[0], start, end
+
+
+def sentence_spans(text: str) -> list[tuple[int, int]]:
+    """The start and end of each sentence, with its closing marks and without outer white space.
+
+    Every term and bigram lies within one.
+
+    >>> sentence_spans("Why?! I lost 2.5 kg\\n\\nSee www.example.org.")
+    [(0, 5), (6, 19), (21, 41)]
+    """
+    shape = "".join(
+        "." if _fold(blanked) == "." else " " if written.isspace() else "w"
+        for written, blanked in zip(text, _blank(text), strict=True)
+    )
+    spans = (sentence.span() for sentence in re.finditer(r"w[^.]*\.*", shape))
+    return [(start, start + len(text[start:end].rstrip())) for start, end in spans]
