@@ -1,0 +1,88 @@
+"""Reads whole histories offline, post by post, with the stream's own scorer and policies."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from lowtide.ss3.cohort import cohort_threshold, stands_out
+from lowtide.ss3.policies import Contribution, Detector, Reading
+from lowtide.ss3.scoring import Scorer
+
+
+class Post(NamedTuple):
+    id: str
+    time: int
+    """Unix milliseconds."""
+    text: str
+
+
+@dataclass
+class Trace:
+    """How one person's history was read."""
+
+    reading: Reading = field(default_factory=Reading)
+    """After the last post."""
+    alerts: list[int] = field(default_factory=list)
+    """The number of posts read at each alert."""
+    statistics: list[float] = field(default_factory=list)
+    """The policy's statistic after each post."""
+    scores: list[float] = field(default_factory=list)
+    """Positive less negative after each post: the paper's score."""
+
+
+def in_reading_order(posts: Iterable[tuple[str, int, str]]) -> list[Post]:
+    """Sort (id, time, text) by time and then id. The first given of a repeated id stands."""
+    first: dict[str, Post] = {}
+    for post in map(Post._make, posts):
+        first.setdefault(post.id, post)
+    return sorted(first.values(), key=lambda post: (post.time, post.id))
+
+
+def read_histories(
+    detector: Detector, histories: Mapping[str, Iterable[tuple[str, int, str]]]
+) -> dict[str, Trace]:
+    """Score and read each participant's posts, given as (id, time, text) in any order."""
+    scorer = Scorer([detector.model])
+    contributions = {}
+    for participant, history in histories.items():
+        posts = in_reading_order(history)
+        vectors = scorer.vectors([post.text for post in posts])[:, 0]
+        steps = detector.steps(vectors).tolist()
+        contributions[participant] = [
+            Contribution(post.id, post.time, positive, negative, step)
+            for post, (positive, negative), step in zip(posts, vectors.tolist(), steps, strict=True)
+        ]
+    return read_contributions(detector, contributions)
+
+
+def read_contributions(
+    detector: Detector, histories: Mapping[str, Sequence[Contribution]]
+) -> dict[str, Trace]:
+    """Run the detector's policy over posts that any classifier has scored, in the order given.
+
+    Only the detector's settings and `threshold` count here. A post whose positive and negative
+    are both 0 changes no decision.
+
+    Posts are released in rounds, as eRisk does: everyone's first, then everyone's second. After
+    each round `cohort` judges those who had a post in it against everyone, including those whose
+    history has ended. It alerts once per person and, as on the stream, leaves the reading alone.
+    """
+    traces = {participant: Trace() for participant in histories}
+    readings = [trace.reading for trace in traces.values()]
+    writing = [(traces[participant], posts) for participant, posts in histories.items()]
+    released = 0
+    while writing := [(trace, posts) for trace, posts in writing if len(posts) > released]:
+        for trace, posts in writing:
+            reading = trace.reading
+            if detector.read(reading, posts[released]):
+                trace.alerts.append(reading.posts)
+            trace.statistics.append(reading.statistic)
+            trace.scores.append(reading.positive - reading.negative)
+        if detector.settings.policy == "cohort":
+            threshold = cohort_threshold(readings, detector.settings.gamma)
+            for trace, posts in writing:
+                known = posts[released].positive or posts[released].negative
+                if known and not trace.alerts and stands_out(trace.reading, threshold):
+                    trace.alerts.append(trace.reading.posts)
+        released += 1
+    return traces
