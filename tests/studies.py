@@ -15,7 +15,8 @@ from dataclasses import dataclass
 import pandas as pd
 import pytest
 
-from lowtide.agents.pipeline import Log, Pipeline
+from lowtide.agents.claims import Log
+from lowtide.agents.pipeline import Pipeline
 from lowtide.client import Producer
 from lowtide.client.admin import Cluster
 from lowtide.client.progress import Tracker
@@ -87,10 +88,11 @@ class Folded(Stored):
         self._published = defaultdict(list)
         self.restart(study)
 
-    def restart(self, study):
+    def restart(self, study, **logs):
         self.study, self.pipeline = study, Pipeline(study, self.store)
-        logs = {topic: Log("log", 0, len(records)) for topic, records in self.log.items()}
-        self.lease = self.pipeline.claim(0, logs)
+        held = {topic: Log("log", 0, len(records)) for topic, records in self.log.items()}
+        self.lease = self.pipeline.claim(0, held | logs)
+        return self
 
     def append(self, topic, values, key=None):
         log = self.log[topic]

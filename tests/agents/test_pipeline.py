@@ -3,7 +3,7 @@ import json
 import pytest
 
 from lowtide.agents import sensing
-from lowtide.agents.pipeline import Log
+from lowtide.agents.claims import Log
 from lowtide.client import Label, Steps, StepsSample, Withdrawal
 from lowtide.events import topics
 from lowtide.events.decoding import encode
@@ -96,7 +96,7 @@ def test_a_commit_fails_after_redis_went_back_in_time(folded):
 )
 def test_a_claim_checks_that_the_offset_lies_in_the_log(folded, log, offset, problem):
     study = folded().send([steps(0), steps(1)])
-    progress = study.pipeline.claim(0, {topics.FITBIT: log}).progress[topics.FITBIT]
+    progress = study.restart(study.study, fitbit=log).lease.progress[topics.FITBIT]
     assert progress.offset == offset
     assert problem in progress.problem if problem else progress.problem is None
 

@@ -45,6 +45,8 @@ def test_the_evidence_adds_up(folded):
     for post in evidence.posts:
         assert post.text.startswith(LOW_POST)
         assert sum(word.positive for word in post.words) == pytest.approx(post.positive)
+        assert "depress" in post.sentences[0].text
+        assert all(post.text[each.start : each.end] == each.text for each in post.sentences)
         assert all(post.text[word.start : word.end] == word.text for word in post.words)
     (message,) = (m for m in study.published(topics.TEXT_ALERTS) if alert.id.encode() in m.value)
     headers = dict(message.headers)

@@ -15,6 +15,8 @@ from tests.studies import LOWTIDE, clean_environment, lowtide
 @contextmanager
 def running_up(folder):
     options = {"cwd": folder, "env": clean_environment(), "stdout": subprocess.PIPE, "text": True}
+    # A shell has its background jobs ignore Ctrl-C.
+    options["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
     with subprocess.Popen([*LOWTIDE, "up", "--timezone", "Asia/Tokyo"], **options) as up:
         try:
             yield (

@@ -8,7 +8,7 @@ from lowtide.ss3.tokens import locate
 
 
 class Word(msgspec.Struct, frozen=True):
-    """A word as it was written, at `post[start:end]`, and what it added to each sum."""
+    """A word or bigram as written, at `post[start:end]`, and what it added to each sum."""
 
     text: str
     start: int
@@ -17,11 +17,19 @@ class Word(msgspec.Struct, frozen=True):
     negative: float
 
 
-def explain(model: Model, text: str) -> list[Word]:
-    """The words that have a value, in reading order. They add up to the post's vector."""
-    positive, negative = map(model.categories.index, sides(model))
-    return [
-        Word(text[start:end], start, end, values[positive], values[negative])
-        for term, start, end in locate(text)
-        if (values := model.values.get(term.decode()))
-    ]
+def explain(model: Model, text: str, compared: tuple[str, str] | None = None) -> list[Word]:
+    """The words and bigrams that have a value, in reading order. They add up to the post's vector.
+
+    They never overlap, and each lies within one sentence. `compared` names the categories that
+    `positive` and `negative` stand for, where they are not the model's own two.
+    """
+    positive, negative = map(model.categories.index, compared or sides(model))
+    unread = [(term.decode(), start, end) for term, start, end in locate(text)][::-1]
+    words = []
+    while unread:
+        term, start, end = unread.pop()
+        if unread and (bigram := f"{term} {unread[-1][0]}") in model.values:
+            term, end = bigram, unread.pop()[2]
+        if values := model.values.get(term):
+            words.append(Word(text[start:end], start, end, values[positive], values[negative]))
+    return words

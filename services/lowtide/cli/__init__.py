@@ -7,7 +7,7 @@ import sys
 
 import typer
 
-from . import everyday, local_runs, services, text
+from . import everyday, local_runs, services, text, text_evaluation, text_explanation, text_ranking
 from .terminal import printable
 
 app = typer.Typer(
@@ -24,6 +24,10 @@ for _panel, _commands in {
 }.items():
     for _command in _commands:
         app.command(rich_help_panel=_panel)(_command)
+text.app.command()(text_explanation.explain)
+text.app.command()(text_ranking.rank)
+for _text_command in text_evaluation.COMMANDS:
+    text.app.command()(_text_command)
 app.add_typer(text.app, name="text", rich_help_panel="Models")
 
 

@@ -69,7 +69,7 @@ def _run_on_stack(
     if not all(is_simulated(person) for partition in store for person in partition.roster()):
         raise ValueError(
             f"The study {connections.prefix!r} has participants of its own, and simulated labels "
-            "would train its classifier. Run the demo under another LOWTIDE_PREFIX."
+            "would train its classifier. Run `lowtide demo` without --send."
         )
     with Cluster(connections) as cluster:
         tracker = Tracker(cluster, store)

@@ -59,13 +59,18 @@ def classify(
     """Run the behaviour classifier on a schedule. Its window ends yesterday."""
     from redis import RedisError
 
+    from lowtide.agents.study_watch import StudyWatch
     from lowtide.client.progress import wait_until_published
     from lowtide.job import run_once, yesterday
 
     connections, study = configure(study_file)
     store = connections.open_store()
 
+    watch = StudyWatch(connections.study, study)
+
     def run() -> str:
+        nonlocal study
+        study = watch.changed() or study
         last_day = as_of.date() if as_of else yesterday(study.timezone)
         return describe_run(run_once(store, study, last_day, connections.beat))
 
@@ -84,9 +89,23 @@ def classify(
                 logger.info(run())
                 due = time.monotonic() + study.behavior.every_minutes * 60
             connections.beat()
+        except (ValueError, OSError) as error:
+            logger.warning("The run failed and will be tried again: %s", error)
         except RedisError as error:
             logger.warning("The run failed (%s) and will be tried again.", type(error).__name__)
         time.sleep(min(_BEAT_S, study.behavior.every_minutes * 60))
+
+
+def accept_loss() -> None:
+    """Let the workers go on where they have stopped because Kafka no longer has some records."""
+    from lowtide.config import Connections
+
+    problems = [
+        f"{topic}[{partition.number}]: {problem.partition('. ')[0]}."
+        for partition in Connections().open_store()
+        for topic, problem in partition.accept_loss().items()
+    ]
+    print("\n".join(["Accepted:", *problems]) if problems else "Work has not stopped anywhere.")
 
 
 def describe_run(summary: Summary) -> str:
@@ -103,4 +122,4 @@ def _log_to_stderr() -> None:
     logging.getLogger("lowtide").setLevel(logging.INFO)
 
 
-COMMANDS = (init, worker, classify)
+COMMANDS = (init, worker, classify, accept_loss)

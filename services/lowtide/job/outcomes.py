@@ -15,9 +15,10 @@ from lowtide.events.decoding import encode
 from lowtide.events.inputs import Task
 from lowtide.events.outputs import BehaviorAlert, BehaviorEvidence, Validation, alert_id, score_key
 from lowtide.relevance import Prediction
-from lowtide.store import Commit, Conflict, Outgoing, Partition
-from lowtide.store.records import BEHAVIOR, Behavior, Outcome
+from lowtide.store import Commit, Outgoing, Partition
+from lowtide.store.records import Judgements, Outcome
 
+from .judging import judge
 from .window import Window
 
 MODEL = "relevance"
@@ -37,33 +38,21 @@ class Recorder:
 
     def record(self, partition: Partition, predictions: Sequence[Prediction]) -> int:
         """Commit the predictions of one partition's people, and return how many alerted."""
-        while True:
-            try:
-                return self._try_to_record(partition, predictions)
-            except Conflict:
-                continue  # Another copy of the job, or a withdrawal, came first: look again.
-
-    def _try_to_record(self, partition: Partition, predictions: Sequence[Prediction]) -> int:
-        stored = BEHAVIOR.load_raw(partition, (each.participant for each in predictions))
-        withdrawn = partition.withdrawn(stored)
-        commit, alerts = partition.begin(), 0
-        for prediction in predictions:
-            person = prediction.participant
-            if person not in withdrawn:
-                BEHAVIOR.require_unchanged(partition, commit, person, stored[person])
-                alerts += self._update(
-                    partition, commit, BEHAVIOR.decode(stored[person]), prediction
-                )
-        commit.run()
-        return alerts
+        by_person = {prediction.participant: prediction for prediction in predictions}
+        return judge(
+            partition,
+            by_person,
+            lambda commit, person, record: self._update(
+                partition, commit, record, by_person[person]
+            ),
+        )
 
     def _update(
-        self, partition: Partition, commit: Commit, record: Behavior, prediction: Prediction
+        self, partition: Partition, commit: Commit, record: Judgements, prediction: Prediction
     ) -> bool:
         person, name = prediction.participant, f"{self.task}/{MODEL}"
         before = record.outcomes.get(name)
         after = record.outcomes[name] = self._next(before, prediction)
-        BEHAVIOR.save(partition, commit, {person: record})
         score = behavior_score(person, self.task, MODEL, after)
         if before is None or score != behavior_score(person, self.task, MODEL, before):
             key = score_key(person, "behavior", self.task)

@@ -13,6 +13,7 @@ from lowtide.relevance import RelevanceClassifier
 from lowtide.store import Partition, Store
 from lowtide.store.records import LABELS
 
+from .cohort import run_cohort_policies
 from .outcomes import Recorder
 from .window import Window
 
@@ -53,6 +54,7 @@ def run_once(
                 summary.scored += sum(each.score is not None for each in predictions)
                 summary.unscored += sum(each.score is None for each in predictions)
                 beat()
+    summary.alerts += run_cohort_policies(store, study.detectors(), as_of, started)
     store.record_job_run()
     return summary
 

@@ -26,14 +26,24 @@ class Progress(msgspec.Struct, frozen=True, kw_only=True):
     """The cluster's and topic's ids. Offsets mean nothing in another log."""
     offset: int
     """The next record to apply."""
+    first: int | None = 0
+    """The first record that was read, or None if state also came from an earlier log."""
     applied: int = 0
     refused: int = 0
     forwarded: int = 0
     dropped: int = 0
     """Each record counts in one of these four. One with a good sample counts as applied."""
     dead_letters: int = 0
+    lost: int = 0
+    """Records that were given up, with the study's consent."""
     problem: str | None = None
     """Why the worker will not go on."""
+    loss_accepted: bool = False
+    """Lets the next claim get past `problem`."""
+    models: str = ""
+    """Posts only: the fingerprint of the models and policies that have read them."""
+    rereading_to: int = 0
+    """Records before this one have been counted, refused or forwarded before."""
 
 
 class Partition:
@@ -63,6 +73,18 @@ class Partition:
 
     def progress(self) -> dict[str, Progress]:
         return _decode_progress(self._stored_progress())
+
+    def accept_loss(self) -> dict[str, str]:
+        """Let the worker go on where it has stopped, and return the problems by topic."""
+        stored, commit, problems = self._stored_progress(), self.begin(), {}
+        for topic, progress in _decode_progress(stored).items():
+            if progress.problem:
+                problems[topic] = progress.problem
+                accepted = msgspec.structs.replace(progress, loss_accepted=True)
+                commit.require(self.keys.head, _PROGRESS + topic, stored[topic])
+                commit.put(self.keys.head, {_PROGRESS + topic: msgspec.json.encode(accepted)})
+        commit.run()  # This ends the worker's lease, so it claims the partition again.
+        return problems
 
     def _stored_progress(self) -> dict[str, bytes]:
         head = self.redis.hgetall(self.keys.head)

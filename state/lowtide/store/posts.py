@@ -56,5 +56,21 @@ class PostArchive:
         commit.put(self._partition.keys.person(Shelf.TEXTS, participant), texts)
 
     def rank(self, commit: Commit, task: str, statistics: Mapping[str, float]) -> None:
-        pairs = (item for person, value in statistics.items() for item in (value, person))
+        # Negated, so that Redis's own order is highest first with ties by id.
+        pairs = (item for person, value in statistics.items() for item in (-value, person))
         commit.write_many("ZADD", self._partition.keys.ranking(task), pairs)
+
+    def leaders(self, task: str, count: int) -> list[tuple[float, str]]:
+        """Return the first (minus the statistic, participant) pairs of a task's ranking."""
+        key = self._partition.keys.ranking(task)
+        found = self._partition.redis.zrange(key, 0, count - 1, withscores=True)
+        return [(negated, person.decode()) for person, negated in found]
+
+    def forget(self, commit: Commit, participants: Iterable[str], tasks: Iterable[str]) -> None:
+        """Remove some people's posts, and the tasks' rankings."""
+        keys = self._partition.keys
+        for participant in participants:
+            for shelf in (Shelf.POSTS, Shelf.TEXTS):
+                commit.write("DEL", keys.person(shelf, participant))
+        for task in tasks:
+            commit.write("DEL", keys.ranking(task))

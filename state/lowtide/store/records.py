@@ -53,7 +53,7 @@ class Writing(Struct):
     """The model behind each task's reading, in the order of the stored vectors."""
     readings: dict[str, Reading] = {}
     alerted: dict[str, int] = {}
-    """By `task/model`: how many episodes have been alerted. An alert is never taken back."""
+    """By `task/model/policy`: how many episodes have been alerted. An alert is never taken back."""
 
 
 class Outcome(Struct, frozen=True):
@@ -70,11 +70,22 @@ class Outcome(Struct, frozen=True):
     """That prediction's window and when its run began, so that a slower run cannot undo it."""
 
 
-class Behavior(Struct):
+class Standing(Struct, frozen=True):
+    """Where a person stands under the `cohort` text policy."""
+
+    episodes: int = 0
+    in_episode: bool = False
+    quiet_since: date | None = None
+    judged_at: int = 0
+    """When the run that said so began."""
+
+
+class Judgements(Struct):
     """What the periodic job, its only writer, knows of a person."""
 
     outcomes: dict[str, Outcome] = {}
-    """By `task/model`."""
+    standings: dict[str, Standing] = {}
+    """Both by `task/model`."""
 
 
 Value = TypeVar("Value", bound=Struct)
@@ -113,4 +124,4 @@ class Record(Generic[Value]):
 SENSING = Record("sensing", Sensing)
 LABELS = Record("labels", Labels)
 WRITING = Record("writing", Writing)
-BEHAVIOR = Record("behavior", Behavior)
+JUDGEMENTS = Record("judgements", Judgements)

@@ -32,9 +32,17 @@ class Batch:
     """The broker's time for the batch, in Unix milliseconds. A rebuild sees the same."""
     position: int
     """How many records of all input topics the partition will have read after this batch."""
+    is_reread: bool = False
+    """Whether these records have been refused or forwarded once already, where they had to be."""
     dead_letters: int = 0
 
+    def forward(self, topic: str, participant: str, record: Record) -> None:
+        if not self.is_reread:
+            self.commit.publish(Outgoing(topic, participant, record.value))
+
     def refuse(self, record: Record, refusal: Refusal) -> None:
+        if self.is_reread:
+            return
         origin = Origin(topic=record.topic, partition=record.partition, offset=record.offset)
         letter = encode(DeadLetter.of(refusal, origin))
         self.commit.publish(Outgoing(topics.DEAD_LETTERS, refusal.participant, letter))

@@ -9,7 +9,6 @@ from typing import Any
 from lowtide.events.decoding import Refusal, decode
 from lowtide.events.inputs import Event, type_of
 from lowtide.events.topics import TOPIC_OF, partition_of
-from lowtide.store import Outgoing
 
 from .batch import Batch, Record
 
@@ -45,7 +44,7 @@ def take_in(batch: Batch, topic: str, records: Sequence[Record], partitions: int
         participant = event.participant if event else refusals[0].participant
         if participant and partition_of(participant, partitions) != batch.partition.number:
             # Producers hash keys differently, and a person must have only one writer.
-            batch.commit.publish(Outgoing(topic, participant, record.value))
+            batch.forward(topic, participant, record)
             intake.forwarded += 1
         else:
             ours.append((record, event, refusals, participant or _key_as_text(record)))

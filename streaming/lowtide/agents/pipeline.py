@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import logging
 import traceback
+from bisect import bisect_left
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import NamedTuple
+from operator import attrgetter
 
 from msgspec.structs import replace
 from redis import RedisError
@@ -18,9 +19,9 @@ from lowtide.features.catalog import Catalog
 from lowtide.features.samples import keyed_digest
 from lowtide.store import Lease, Store
 from lowtide.store.features import FeatureArchive
-from lowtide.store.partition import Progress
 
 from .batch import Batch, Record
+from .claims import Log, resume, rewind_for
 from .intake import Intake, take_in
 from .participants import apply_participant_events
 from .posts import PostReader
@@ -30,20 +31,14 @@ from .sensing import apply_samples
 logger = logging.getLogger(__name__)
 
 
-class Log(NamedTuple):
-    """What the broker holds of one topic's partition: offsets `start` up to `end`."""
-
-    id: str
-    start: int
-    end: int
-
-
 class Pipeline:
     """A study's agents. Calls block. After one has raised, its lease must not be used again."""
 
     def __init__(self, study: Study, store: Store) -> None:
         self._store = store
         self._catalog = Catalog(study.features)
+        self._posts = PostReader(study.detectors(), store.prefix)
+        self.text_models = self._posts.fingerprint
         rules = FeatureRules(
             self._catalog, study.timezone, lambda names: keyed_digest(store.hash_key)(names)
         )
@@ -53,7 +48,7 @@ class Pipeline:
             topics.PARTICIPANTS: partial(
                 apply_participant_events, rules=rules, labels=study.labels
             ),
-            topics.POSTS: PostReader(study.detectors(), store.prefix).apply,
+            topics.POSTS: self._posts.apply,
         }
 
     def claim(self, number: int, logs: Mapping[str, Log]) -> Lease:
@@ -62,13 +57,26 @@ class Pipeline:
         commit = lease.begin()
         FeatureArchive(lease.partition, self._catalog.names).declare(commit)
         stored = lease.progress
+        progress = {topic: resume(stored.get(topic), log) for topic, log in logs.items()}
+        posts = progress[topics.POSTS]
+        if posts.models != self.text_models and not posts.problem:
+            posts = progress[topics.POSTS] = rewind_for(self.text_models, posts, logs[topics.POSTS])
+            if not posts.problem:
+                self._posts.forget_scores(lease.partition, commit)
+        # Consent covers the problem that was shown, and no later one.
         lease.finish(
-            commit, {topic: _resume(stored.get(topic), log) for topic, log in logs.items()}
+            commit, {t: replace(each, loss_accepted=False) for t, each in progress.items()}
         )
         return lease
 
     def apply(self, lease: Lease, topic: str, records: Sequence[Record]) -> None:
         """Commit the effect of consecutive records, and the offset after them."""
+        reread = bisect_left(records, lease.progress[topic].rereading_to, key=attrgetter("offset"))
+        for part in (records[:reread], records[reread:]):
+            if part:
+                self._apply(lease, topic, part)
+
+    def _apply(self, lease: Lease, topic: str, records: Sequence[Record]) -> None:
         batch = self._begin(lease, topic, records)
         try:
             intake = take_in(batch, topic, records, self._store.partitions)
@@ -86,8 +94,8 @@ class Pipeline:
     ) -> None:
         """Halve a batch until the record that trips a bug stands alone, and set that aside."""
         if len(records) > 1:
-            self.apply(lease, topic, records[: len(records) // 2])
-            self.apply(lease, topic, records[len(records) // 2 :])
+            self._apply(lease, topic, records[: len(records) // 2])
+            self._apply(lease, topic, records[len(records) // 2 :])
             return
         (record,), fault = records, type(error).__name__
         # The error's own words may quote the record, so only its place in the code is logged.
@@ -103,12 +111,15 @@ class Pipeline:
     def _begin(self, lease: Lease, topic: str, records: Sequence[Record]) -> Batch:
         others = sum(value.offset for name, value in lease.progress.items() if name != topic)
         position = others + records[-1].offset + 1
-        return Batch(lease.partition, lease.begin(), records[-1].timestamp, position)
+        is_reread = records[-1].offset < lease.progress[topic].rereading_to
+        return Batch(lease.partition, lease.begin(), records[-1].timestamp, position, is_reread)
 
     def _finish(
         self, lease: Lease, topic: str, records: Sequence[Record], batch: Batch, intake: Intake
     ) -> None:
         before = lease.progress[topic]
+        if batch.is_reread:
+            intake = Intake()
         after = replace(
             before,
             offset=records[-1].offset + 1,
@@ -119,16 +130,3 @@ class Pipeline:
             dead_letters=before.dead_letters + batch.dead_letters,
         )
         lease.finish(batch.commit, {topic: after})
-
-
-def _resume(stored: Progress | None, log: Log) -> Progress:
-    if stored is None:
-        return Progress(log=log.id, offset=log.start)
-    if stored.log != log.id:
-        stored = replace(stored, log=log.id, offset=0)
-    problem = None
-    if stored.offset < log.start:
-        problem = f"Kafka deleted {log.start - stored.offset:,} records before they were applied."
-    elif stored.offset > log.end:
-        problem = f"Kafka has lost {stored.offset - log.end:,} records that were already applied."
-    return replace(stored, problem=problem)

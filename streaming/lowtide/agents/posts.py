@@ -5,21 +5,23 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 import numpy as np
+from msgspec.structs import replace
 
 from lowtide.client.results import text_scores
+from lowtide.config.study import TASKS
 from lowtide.events import topics
 from lowtide.events.decoding import encode
 from lowtide.events.inputs import Post, Task, milliseconds
-from lowtide.events.outputs import score_key
+from lowtide.events.outputs import score_key, stable_id
 from lowtide.ss3.policies import Contribution, Detector, Reading
 from lowtide.ss3.scoring import Scorer
-from lowtide.store import Outgoing
+from lowtide.store import Commit, Outgoing, Partition
 from lowtide.store.posts import PostArchive, ScoredPost
 from lowtide.store.records import WRITING, Writing
 
 from .batch import Batch, raise_alert
 from .intake import Intake
-from .text_alerts import text_alert
+from .text_alerts import alerting_model, text_alert
 
 
 class PostReader:
@@ -28,6 +30,7 @@ class PostReader:
     def __init__(self, detectors: Mapping[Task, Detector], prefix: str) -> None:
         self._detectors = detectors
         self._prefix = prefix
+        self.fingerprint = fingerprint(detectors)
         self._scorer = Scorer([detector.model for detector in detectors.values()])
 
     def apply(self, batch: Batch, intake: Intake) -> None:
@@ -53,6 +56,16 @@ class PostReader:
             statistics = {person: w.readings[task].statistic for person, w in writings.items()}
             archive.rank(batch.commit, task, statistics)
 
+    def forget_scores(self, partition: Partition, commit: Commit) -> None:
+        """Remove all that other models made of the posts, but not who has been alerted."""
+        writings = WRITING.load(partition, partition.roster())
+        scored = {person: writing for person, writing in writings.items() if writing.last_post}
+        PostArchive(partition).forget(commit, scored, TASKS)
+        for person, writing in scored.items():
+            WRITING.save(partition, commit, {person: Writing(alerted=writing.alerted)})
+            for task in writing.readings:
+                commit.publish(Outgoing(topics.SCORES, score_key(person, "text", task), None))
+
     def _read(
         self,
         batch: Batch,
@@ -71,7 +84,7 @@ class PostReader:
         for column, (task, detector) in enumerate(self._detectors.items()):
             writing.models[task] = detector.model.id
             reading = writing.readings.setdefault(task, Reading())
-            alerted = f"{task}/{detector.model.id}"
+            alerted = f"{task}/{alerting_model(detector)}"
             for post, step in zip(posts, detector.steps(vectors[:, column]).tolist(), strict=True):
                 positive, negative = post.vectors[column]
                 opened = detector.read(
@@ -85,6 +98,17 @@ class PostReader:
         wanted = _evidence_ids(writing)
         keep = {post: texts[post] for post in wanted & texts.keys()}
         archive.put_texts(batch.commit, participant, {**dict.fromkeys(held - wanted), **keep})
+
+
+def fingerprint(detectors: Mapping[Task, Detector]) -> str:
+    """Return an id that changes whenever stored readings would come out differently."""
+    return stable_id(
+        {
+            # A file's path is no part of it, and `gamma` is only the job's.
+            task: replace(detector.settings, model=detector.model.id, gamma=0)
+            for task, detector in detectors.items()
+        }
+    )
 
 
 def _unseen(posts: Sequence[Post], archive: PostArchive) -> list[Post]:

@@ -6,15 +6,26 @@ from collections.abc import Mapping
 from heapq import nlargest
 from operator import attrgetter
 
+from msgspec.structs import replace
+
 from lowtide.events.inputs import Task, moment
 from lowtide.events.outputs import PostEvidence, TextAlert, TextEvidence, alert_id
 from lowtide.ss3 import Model
 from lowtide.ss3.explanation import explain
 from lowtide.ss3.policies import Contribution, Detector, Reading
+from lowtide.ss3.sentences import sentences
 
 # Ten posts of the greatest length must still fit one Kafka message.
 _MOST_CHARACTERS = 5_000
 _MOST_WORDS = 200
+_MOST_WORD_CHARACTERS = 40
+_MOST_SENTENCES = 5
+_MOST_SENTENCE_CHARACTERS = 400
+
+
+def alerting_model(detector: Detector) -> str:
+    """Return what an alert's id takes for its model: each policy counts episodes of its own."""
+    return f"{detector.model.id}/{detector.settings.policy}"
 
 
 def text_alert(
@@ -29,7 +40,7 @@ def text_alert(
     model = detector.model
     posts = [_post_evidence(model, post, texts.get(post.id)) for post in reading.strongest]
     return TextAlert(
-        id=alert_id(participant, task, model.id, reading.episodes),
+        id=alert_id(participant, task, alerting_model(detector), reading.episodes),
         participant=participant,
         task=task,
         time=moment(time),
@@ -48,8 +59,10 @@ def text_alert(
 
 
 def _post_evidence(model: Model, post: Contribution, text: str | None) -> PostEvidence:
-    words = nlargest(
-        _MOST_WORDS, explain(model, text or ""), key=lambda word: word.positive + word.negative
+    every_word = explain(model, text or "")
+    words = nlargest(_MOST_WORDS, every_word, key=lambda word: word.positive + word.negative)
+    strongest = nlargest(
+        _MOST_SENTENCES, sentences(text or "", every_word), key=lambda s: s.positive - s.negative
     )
     return PostEvidence(
         id=post.id,
@@ -58,7 +71,11 @@ def _post_evidence(model: Model, post: Contribution, text: str | None) -> PostEv
         positive=post.positive,
         negative=post.negative,
         text=text and text[:_MOST_CHARACTERS],
-        words=sorted(words, key=attrgetter("start")),
+        sentences=[replace(s, text=s.text[:_MOST_SENTENCE_CHARACTERS]) for s in strongest],
+        words=[
+            replace(word, text=word.text[:_MOST_WORD_CHARACTERS])
+            for word in sorted(words, key=attrgetter("start"))
+        ],
         other_positive=post.positive - sum(word.positive for word in words),
         other_negative=post.negative - sum(word.negative for word in words),
     )

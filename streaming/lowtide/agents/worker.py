@@ -16,9 +16,11 @@ from lowtide.config import Connections, Study
 from lowtide.events import topics
 from lowtide.store import Conflict
 
+from .claims import Log
 from .consumer import BatchingApp
-from .pipeline import Log, Pipeline
+from .pipeline import Pipeline
 from .relay import Relay
+from .study_watch import StudyWatch
 from .tenure import Backlog, Delivery, Tenure
 from .tuning import GroupTuning
 
@@ -38,6 +40,7 @@ class Worker:
         self._store = connections.open_store()
         with Cluster(connections) as cluster:
             self._store.register(cluster.input_partitions())
+        self._study_watch = StudyWatch(connections.study, study)
         self._pipeline = Pipeline(study, self._store)
         self._relay = Relay(connections)
         self._app = self._build_app()
@@ -48,7 +51,7 @@ class Worker:
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
         await self._relay.start()
-        duties = (self._run_app(), self._watch_tenures(), stop.wait())
+        duties = (self._run_app(), self._watch_tenures(), self._watch_study(), stop.wait())
         tasks = [asyncio.ensure_future(duty) for duty in duties]
         try:
             done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
@@ -132,6 +135,21 @@ class Worker:
             if healthy and (self.tenures or self._app.unassigned):
                 self._connections.beat()
             await asyncio.sleep(_CHECK_EVERY_S)
+
+    async def _watch_study(self) -> None:
+        while True:
+            await asyncio.sleep(_CHECK_EVERY_S)
+            try:
+                if not (study := self._study_watch.changed()):
+                    continue
+                pipeline = await asyncio.to_thread(Pipeline, study, self._store)
+            except (ValueError, OSError) as error:
+                self.report("Keeping the earlier settings", error)
+                continue
+            earlier, self._pipeline = self._pipeline, pipeline
+            if pipeline.text_models != earlier.text_models:
+                logger.info("The text models have changed")
+                self.give_up_all()
 
     @asynccontextmanager
     async def _holding(self, tenure: Tenure) -> AsyncIterator[None]:

@@ -13,7 +13,7 @@ from lowtide.features.offline import feature_frame
 from lowtide.store import Partition, Store
 from lowtide.store.features import FeatureArchive
 from lowtide.store.keys import Shelf
-from lowtide.store.records import BEHAVIOR, WRITING, Outcome, Writing
+from lowtide.store.records import JUDGEMENTS, WRITING, Outcome, Writing
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -39,7 +39,7 @@ class Results:
     def behavior_scores(self) -> Iterator[BehaviorScore]:
         for person, partition in self._people.items():
             for name, outcome in sorted(
-                BEHAVIOR.load(partition, [person])[person].outcomes.items()
+                JUDGEMENTS.load(partition, [person])[person].outcomes.items()
             ):
                 task, model = name.split("/")
                 yield behavior_score(person, task, model, outcome)

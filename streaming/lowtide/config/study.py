@@ -23,6 +23,15 @@ DEFAULT_CUTOFFS = {"PHQ-9": 10, "PHQ-4": 3, "BDI-II": 14}
 Positive = Annotated[int, Meta(ge=1)]
 
 
+def task_named(name: str, otherwise: str | None = None) -> Task:
+    """Return the task that a person means by `name`, however they spell its case or hyphen."""
+    for task in TASKS:
+        if _plain(task) == _plain(name):
+            return task
+    kinds = f"{otherwise} or task" if otherwise else "task"
+    raise ValueError(f"There is no {kinds} {name!r}. The tasks are {', '.join(TASKS)}.")
+
+
 class _Table(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     pass
 
@@ -75,14 +84,13 @@ class Study(_Table, frozen=True):
 
     def detectors(self) -> dict[Task, Detector]:
         """Load the model and policy of each text task that is on."""
-        detectors = {}
-        for task in TASKS:
-            settings = self.text.get(task, TaskSettings())
-            if settings.enabled:
-                is_starter = settings.model == STARTER
-                model = Model.starter(task) if is_starter else Model.load(Path(settings.model))
-                detectors[task] = Detector(model, settings)
-        return detectors
+        on = (task for task in TASKS if self.text.get(task, TaskSettings()).enabled)
+        return {task: self.detector(task) for task in on}
+
+    def detector(self, task: Task) -> Detector:
+        settings = self.text.get(task, TaskSettings())
+        model = Model.starter(task) if settings.model == STARTER else Model.load(settings.model)
+        return Detector(model, settings)
 
 
 def load_study(path: Path | None) -> Study:

@@ -12,6 +12,7 @@ from msgspec import Meta, Struct
 
 from lowtide.relevance.classifier import Vote
 from lowtide.ss3.explanation import Word
+from lowtide.ss3.sentences import Sentence
 
 from .decoding import Refusal
 from .inputs import FORMAT_VERSION, MAX_MESSAGE_BYTES, Task
@@ -35,6 +36,7 @@ class PostEvidence(Struct, kw_only=True):
         str | None,
         Meta(description="Its start, if it is long. Null if a late post brought it into the run."),
     ]
+    sentences: Annotated[list[Sentence], Meta(description="Five at most, strongest first.")]
     words: Annotated[list[Word], Meta(description="The weightiest words, in reading order.")]
     other_positive: Annotated[float, Meta(description="`positive` less that of `words`.")]
     other_negative: Annotated[float, Meta(description="`negative` less that of `words`.")]

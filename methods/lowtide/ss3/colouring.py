@@ -1,0 +1,88 @@
+"""The paper's coloured view: a post cut into stretches, each with the weight of its words."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from math import ceil
+from typing import NamedTuple
+
+from lowtide.ss3.explanation import Word, explain
+from lowtide.ss3.model import Model
+from lowtide.ss3.policies import Contribution, Detector, Reading
+from lowtide.ss3.sentences import Sentence, sentences
+
+SHADES = 3
+
+
+class Stretch(NamedTuple):
+    text: str
+    word: Word | None
+    shade: int
+    """From 1 to 3 towards the positive side, -1 to -3 towards the negative, or 0."""
+
+
+def stretches(text: str, words: Sequence[Word], strongest: float) -> Iterator[Stretch]:
+    """Cut `text` at its words. `strongest` is the weight that gets the deepest shade.
+
+    >>> words = [Word("low", 3, 6, positive=0.5, negative=0.0)]
+    >>> [(part.text, part.shade) for part in stretches("so low.", words, 1.0)]
+    [('so ', 0), ('low', 2), ('.', 0)]
+    """
+    position = 0
+    for word in words:
+        if word.start > position:
+            yield Stretch(text[position : word.start], None, 0)
+        weight = word.positive - word.negative
+        # Nearly every word has some value, and colouring them all would show nothing.
+        depth = ceil(SHADES * abs(weight) / strongest) if abs(weight) > strongest / 10 else 0
+        yield Stretch(text[word.start : word.end], word, depth if weight > 0 else -depth)
+        position = word.end
+    if position < len(text):
+        yield Stretch(text[position:], None, 0)
+
+
+def strongest_weight(words: Sequence[Word]) -> float:
+    return max((abs(word.positive - word.negative) for word in words), default=0.0)
+
+
+@dataclass
+class ExplainedPost:
+    id: str
+    text: str
+    sides: tuple[str, str]
+    """The categories that `positive` and `negative` stand for."""
+    positive: float
+    negative: float
+    words: list[Word]
+    sentences: list[Sentence]
+    step: float | None = None
+    statistic: float | None = None
+    """After this post. The steps since it last stood at 0 add up to it."""
+    alerts: bool = False
+
+
+def explain_history(
+    model: Model, detector: Detector | None, posts: Sequence[tuple[str, int, str]]
+) -> list[ExplainedPost]:
+    """Explain (id, time, text) in the order given, and follow the detector's policy if any.
+
+    A model that names no positive category sets each post's top category against the next.
+    """
+    reading, explained = Reading(), []
+    vectors = model.vectors([text for _, _, text in posts])
+    for (post_id, time, text), vector in zip(posts, vectors, strict=True):
+        first, second = sorted(
+            range(len(vector)), key=lambda at: (model.categories[at] != model.positive, -vector[at])
+        )[:2]
+        sides = model.categories[first], model.categories[second]
+        words = explain(model, text, sides)
+        positive, negative = vector[[first, second]].tolist()
+        post = ExplainedPost(
+            post_id, text, sides, positive, negative, words, sentences(text, words)
+        )
+        if detector:
+            (post.step,) = detector.steps(vector[None, [first, second]]).tolist()
+            contribution = Contribution(post_id, time, positive, negative, post.step or 0.0)
+            post.alerts = detector.read(reading, contribution)
+            post.statistic = reading.statistic
+        explained.append(post)
+    return explained

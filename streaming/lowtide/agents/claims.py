@@ -1,0 +1,58 @@
+"""Decides where a new owner goes on reading, and stops it where that could not be exact."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from lowtide.store.partition import Progress
+
+_WAY_ON = "To go on without them, run `lowtide accept-loss`."
+
+
+class Log(NamedTuple):
+    """What the broker holds of one topic's partition: offsets `start` up to `end`."""
+
+    id: str
+    start: int
+    end: int
+
+
+def resume(stored: Progress | None, log: Log) -> Progress:
+    """Return the progress to go on from, or the stored one with its problem."""
+    if stored is None:
+        return Progress(log=log.id, offset=log.start, first=log.start)
+    if stored.log != log.id:
+        # What came from the old log stays in Redis, but can never be read again.
+        first = None if stored.applied else 0
+        stored = replace(stored, log=log.id, offset=0, first=first, rereading_to=0)
+    if log.start <= stored.offset <= log.end:
+        return replace(stored, problem=None)
+    missing = max(log.start - stored.offset, stored.offset - log.end)
+    if stored.loss_accepted:
+        # A log that has shrunk may have grown again since, so all of it is read.
+        return replace(stored, offset=log.start, problem=None, lost=stored.lost + missing)
+    if stored.offset < log.start:
+        problem = f"Kafka deleted {missing:,} records before they were applied."
+    else:
+        problem = f"Kafka has lost {missing:,} records that were already applied."
+    return replace(stored, problem=f"{problem} {_WAY_ON}")
+
+
+def rewind_for(models: str, progress: Progress, log: Log) -> Progress:
+    """Return the posts topic's progress for other text models, which must read every post."""
+    has_lost_posts = progress.applied and (progress.first is None or progress.first < log.start)
+    if has_lost_posts and not progress.loss_accepted:
+        problem = (
+            "The text models have changed, but the posts topic has lost its oldest posts, so they "
+            f"cannot be scored again. {_WAY_ON} Or put the earlier models back."
+        )
+        return replace(progress, problem=problem)
+    return replace(
+        progress,
+        models=models,
+        offset=log.start,
+        first=log.start,
+        rereading_to=max(progress.offset, progress.rereading_to),
+    )
