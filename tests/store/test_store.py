@@ -59,4 +59,4 @@ def test_a_given_hash_key_is_not_stored_and_no_other_will_do(new_connections):
     store.register(1)
     assert b"secret" not in b"".join(store.redis.hvals(f"{store.prefix}:study"))
     with pytest.raises(UnusableState, match="LOWTIDE_HASH_KEY"):
-        connections.model_copy(update={"hash_key": None}).open_store().hash_key  # noqa: B018
+        connections.model_copy(update={"hash_key": None}).open_store().check_hash_key()

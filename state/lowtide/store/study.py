@@ -63,10 +63,14 @@ class Store:
 
     @property
     def hash_key(self) -> bytes:
+        return sha256(self.check_hash_key().encode()).digest()
+
+    def check_hash_key(self) -> str:
+        """Return the study's key, or raise UnusableState if this process has another."""
         key = self._given_key or self._registration.hash_key
         if key is None or _key_check(key) != self._registration.key_check:
             raise UnusableState("LOWTIDE_HASH_KEY is not the key that this study began with.")
-        return sha256(key.encode()).digest()
+        return key
 
     def partition(self, number: int) -> Partition:
         keys = PartitionKeys(self.prefix, number)

@@ -17,7 +17,7 @@ from lowtide.events import topics
 from lowtide.events.decoding import Refusal
 from lowtide.features.catalog import Catalog
 from lowtide.features.samples import keyed_digest
-from lowtide.store import Lease, Store
+from lowtide.store import Lease, Store, UnusableState
 from lowtide.store.features import FeatureArchive
 
 from .batch import Batch, Record
@@ -82,8 +82,8 @@ class Pipeline:
             intake = take_in(batch, topic, records, self._store.partitions)
             batch.partition.enrol(batch.commit, {event.participant for event in intake.events})
             self._agents[topic](batch, intake)
-        except RedisError:
-            raise
+        except (RedisError, UnusableState, MemoryError):
+            raise  # No fault of the records, which must wait rather than be refused.
         except Exception as error:
             self._isolate_fault(lease, topic, records, error)
         else:

@@ -40,6 +40,7 @@ class Worker:
         self._store = connections.open_store()
         with Cluster(connections) as cluster:
             self._store.register(cluster.input_partitions())
+        self._store.check_hash_key()
         self._study_watch = StudyWatch(connections.study, study)
         self._pipeline = Pipeline(study, self._store)
         self._relay = Relay(connections)
