@@ -51,13 +51,13 @@ def test_sequential_follows_ready_made_steps_and_threshold():
 
 
 def test_cohort_compares_each_round_with_everyone_including_those_who_have_stopped():
-    # Round 3 has -3 -2 -1 0 30: median -1 and MAD 1, so the threshold is 1, as in later rounds.
+    # The median is -1. Round 3 has -3 -2 -1 0 30, so MAD 1 and threshold 1; then MAD 2 and 3.
     histories = {
         "a": scored(-3),
         "b": scored(-2),
         "c": scored(-1),
         "early": scored(10, 10, 10, 10),
-        "late": scored(1, 1, -2, 1, 1),
+        "late": scored(1, 1, -2, 3, 1),
     }
     traces = read_contributions(detector("cohort"), histories)
     assert {p: t.alerts for p, t in traces.items() if t.alerts} == {"early": [3], "late": [5]}

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
-from . import aware, jsonl, labels, table_files
+from . import aware, erisk, jsonl, labels, table_files
 from .base import ImportOptions, Source
 from .files import InputFile, UnreadableFile
 
@@ -21,6 +21,7 @@ TABLES = (
 
 # Tried in order. Each returns None for a file that is not its own.
 _FORMATS: tuple[Callable[[InputFile, ImportOptions], Source | None], ...] = (
+    erisk.recognise,
     jsonl.recognise,
     partial(table_files.recognise, TABLES),
 )
@@ -29,9 +30,10 @@ _FORMATS: tuple[Callable[[InputFile, ImportOptions], Source | None], ...] = (
 def open_sources(paths: Sequence[Path], options: ImportOptions) -> list[Source]:
     """Recognise every file, or raise `UnreadableFile` for the first that cannot be read.
 
-    Nothing is left open, so the sources need no closing.
+    A folder stands for the eRisk XML in it. Nothing is left open, so the sources need no closing.
     """
-    return [_recognise(InputFile(path), options) for path in paths]
+    files = [each for path in paths for each in (erisk.files_in(path) if path.is_dir() else [path])]
+    return [_recognise(InputFile(file), options) for file in files]
 
 
 def _recognise(file: InputFile, options: ImportOptions) -> Source:

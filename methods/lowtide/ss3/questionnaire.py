@@ -1,0 +1,157 @@
+"""Section 5 of the paper: a BDI level and 21 answers, guessed from a person's posts.
+
+The estimate is unvalidated. Nothing may alert on it.
+"""
+
+import hashlib
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.random import Generator
+from numpy.typing import NDArray
+
+from lowtide.ss3.measures import (
+    CATEGORIES,
+    HIGHEST_ANSWER,
+    HIGHEST_LEVEL,
+    ITEMS,
+    QuestionnaireMeasures,
+    category,
+    questionnaire_measures,
+)
+from lowtide.ss3.model import Model
+from lowtide.ss3.questionnaire_items import LETTERED, hinted_items
+from lowtide.ss3.scoring import Scorer
+
+RUNS = 1000
+_Z_95 = 1.96
+_FALL_PER_POINT = 3.0
+
+_Points = NDArray[np.int64]
+"""Answers without their letters, in shape (runs, items)."""
+
+
+class Estimate(NamedTuple):
+    confidence: float
+    level: int
+    hinted: frozenset[int]
+    """The items that the person's posts touch on, numbered from 1."""
+
+
+class Interval(NamedTuple):
+    """Where 95% of runs fall: `margin`, 1.96 standard deviations, either side of the mean."""
+
+    mean: float
+    margin: float
+
+
+def confidence_value(positive: float, negative: float) -> float:
+    """Equation 2, kept within [0, 1)."""
+    if positive <= negative:
+        return 0.0
+    return min((positive - negative) / positive, math.nextafter(1, 0))
+
+
+def depression_level(confidence: float) -> int:
+    """Equations 3 and 4: each quarter of [0, 1) is spread over one category's levels.
+
+    >>> depression_level(0.941)
+    55
+    """
+    quarter, within = divmod(confidence * len(CATEGORIES), 1)
+    lowest, highest = list(CATEGORIES.values())[int(quarter)]
+    return lowest + math.floor((highest - lowest + 1) * within)
+
+
+def estimate_levels(model: Model, histories: Mapping[str, Sequence[str]]) -> dict[str, Estimate]:
+    """Estimate each participant from the texts of all their posts."""
+    scorer = Scorer([model])
+    estimates = {}
+    for participant, texts in histories.items():
+        confidence = confidence_value(*scorer.vectors(texts)[:, 0].sum(axis=0).tolist())
+        estimates[participant] = Estimate(
+            confidence, depression_level(confidence), hinted_items(texts)
+        )
+    return estimates
+
+
+def fill(
+    participant: str, estimate: Estimate, method: str, seed: int, runs: int = 1
+) -> list[list[str]]:
+    """The 21 answers of each run of one of `METHODS`. Level 0 answers 0 throughout.
+
+    The draws depend on the arguments alone, so adding a person changes nobody else's answers.
+    """
+    if estimate.level == 0:
+        return [["0"] * ITEMS for _ in range(runs)]
+    digest = hashlib.sha256(f"{seed}/{method}/{participant}".encode()).digest()
+    random = np.random.default_rng(list(digest))
+    points = METHODS[method](estimate, random, runs)
+    lettered = np.isin(np.arange(1, ITEMS + 1), LETTERED) & (points > 0)
+    letters = np.where(lettered, random.choice(["a", "b"], points.shape), "")
+    answers: list[list[str]] = np.char.add(points.astype("U1"), letters).tolist()
+    return answers
+
+
+def intervals(
+    truth: Mapping[str, Sequence[str]], estimates: Mapping[str, Estimate], method: str, seed: int
+) -> dict[str, Interval]:
+    """Each measure's spread over `RUNS` fillings for everyone in `truth`, as in Table 8."""
+    # Every measure is a mean over people, so one person's runs are held at a time.
+    samples = np.zeros((RUNS, len(QuestionnaireMeasures._fields)))
+    for person, real in truth.items():
+        fillings = fill(person, estimates[person], method, seed, RUNS)
+        samples += [questionnaire_measures({person: real}, {person: one}) for one in fillings]
+    return {
+        # Rounding clears the 1e-16 that arithmetic leaves on a measure that never varies.
+        name: Interval(float(sample.mean()), round(_Z_95 * float(sample.std(ddof=1)), 12))
+        for name, sample in zip(QuestionnaireMeasures._fields, samples.T / len(truth), strict=True)
+    }
+
+
+def _even(estimate: Estimate, random: Generator, runs: int) -> _Points:
+    """The expected answer everywhere, with the remainder scattered: the total is the level."""
+    expected, remainder = divmod(estimate.level, ITEMS)
+    return (_shuffled(ITEMS, random, runs) < remainder).astype(np.int64) + expected
+
+
+def _within_category(estimate: Estimate, random: Generator, runs: int) -> _Points:
+    """Any total of the level's category, with its points scattered."""
+    totals = random.integers(*CATEGORIES[category(estimate.level)], (runs, 1), endpoint=True)
+    taken = _shuffled(HIGHEST_LEVEL, random, runs) < totals
+    points: _Points = taken.reshape(runs, ITEMS, HIGHEST_ANSWER).sum(axis=2)
+    return points
+
+
+def _hinted(estimate: Estimate, random: Generator, runs: int) -> _Points:
+    """The expected answer where the posts touch on the item, and `_uniform` elsewhere."""
+    points = _uniform(estimate, random, runs)
+    points[:, [item - 1 for item in estimate.hinted]] = estimate.level // ITEMS
+    return points
+
+
+def _uniform(estimate: Estimate, random: Generator, runs: int) -> _Points:
+    """Anything from 0 to the level's share per item, rounded up."""
+    return random.integers(0, math.ceil(estimate.level / ITEMS), (runs, ITEMS), endpoint=True)
+
+
+def _peaked(estimate: Estimate, random: Generator, runs: int) -> _Points:
+    """Each point away from the expected answer is a third as likely: our stand-in for Figure 6."""
+    answers = np.arange(HIGHEST_ANSWER + 1)
+    weights = _FALL_PER_POINT ** -np.abs(answers - estimate.level // ITEMS)
+    return random.choice(answers, (runs, ITEMS), p=weights / weights.sum())
+
+
+def _shuffled(count: int, random: Generator, runs: int) -> _Points:
+    return random.permuted(np.tile(np.arange(count), (runs, 1)), axis=1)
+
+
+METHODS: dict[str, Callable[[Estimate, Generator, int], _Points]] = {
+    "UNSLA": _even,
+    "UNSLB": _within_category,
+    "UNSLC": _hinted,
+    "UNSLD": _uniform,
+    "UNSLE": _peaked,
+}
