@@ -76,7 +76,11 @@ def test_a_file_saved_on_windows_gives_the_same_model(trained):
         (lines(("a", "😀"), ("b", "")), [], "nothing to learn"),
         (lines(("a", "x"), (None, "y")), [], 'line 2: "label"'),
         (lines(("a", None)), [], 'line 1: "text"'),
-        ("label,text\n", [], "line 1: each line must be one JSON object"),
+        ('[{"label": "a"}]', [], "line 1: each line must be one JSON object"),
+        ("label,text\n", [], "no documents"),
+        ("name,words\na,x\n", [], "the columns `label` and `text`"),
+        ("label,text\na,one, two\nb,y\n", [], "line 2: 3 cells under 2 columns"),
+        ("label,text\na,one\ntwo\nb,y\n", [], "line 3: 1 cells under 2 columns"),
         (lines(("a", "x"), ("b", "y")), ["--positive", "c"], "No document has the label 'c'"),
         (lines(("a", "x"), ("b", "y"), ("c", "z")), ["--positive", "c"], "--negative"),
         (lines(("a", "x"), ("b", "y")), ["--sigma", "nan"], "sigma"),
@@ -101,3 +105,59 @@ def test_the_documented_command_rebuilds_each_starter(reference_data, tmp_path, 
     options = f"--positive {task} --negative control --cutoff 0 --min-documents 5".split()
     run("train", reference_data / "reddit/posts.jsonl.gz", "--out", tmp_path / "m", *options)
     assert Model.load(tmp_path / "m").id == Model.starter(task).id
+
+
+POSTS = [("low", 'so, so "tired"; so tired'), ("low", "so low"), ("ok", "sun sun"), ("ok", "sun")]
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        'label,text\nlow,"so, so ""tired""; so tired"\nlow,so low\nok,sun sun\nok,sun\n',
+        '\ufeffMy posts\r\n\r\nId;Text;Category;\r\n1;"so, so ""tired""; so tired";low;\r\n;;;\r\n'
+        '2;"so low\r\n";LOW ;\r\n3;sun sun;ok;\r\n4;sun;ok;\r\n',
+    ],
+)
+def test_a_table_gives_the_model_of_json_lines(trained, table):
+    assert trained(table).id == trained(lines(*POSTS)).id
+
+
+@pytest.mark.parametrize("name", ["{label}.txt", "{label}/{number}.txt"])
+def test_both_folder_layouts_give_the_model_of_json_lines(trained, tmp_path, name):
+    for number, (label, text) in enumerate(POSTS):
+        path = tmp_path / "data" / name.format(label=label, number=number)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        (path.parent / ".DS_Store").write_bytes(b"\xff")
+        with path.open("a") as file:
+            file.write(text + "\n")
+    run("train", tmp_path / "data", "--out", tmp_path / "folder.ss3")
+    assert Model.load(tmp_path / "folder.ss3").id == trained(lines(*POSTS)).id
+
+
+def test_score_reads_a_table_of_one_column(trained, tmp_path):
+    trained(lines(("a", "x x"), ("b", "y y")), "--ngrams", 1)
+    (tmp_path / "new.csv").write_text('Text\n"x, x"\ny, x\n')
+    output = run("score", tmp_path / "m", tmp_path / "new.csv").splitlines()
+    assert [json.loads(line)["vector"] for line in output] == [{"a": 2, "b": 0}, {"a": 1, "b": 1}]
+
+
+def test_update_then_calibrate_equals_training_at_once(trained, tmp_path):
+    posts = [(label, f"w{label * 'w'} so {'x' * n}") for n in range(8) for label in (0, 1)]
+    at_once = trained(lines(*posts))
+    trained(lines(*posts[:12]))
+    model, more = tmp_path / "m", tmp_path / "more"
+    more.write_text(lines(*posts[12:]))
+    assert "text calibrate" in run("update", model, more, "--out", model)
+    run("calibrate", model, tmp_path / "in.jsonl", more, "--out", model)
+    assert Model.load(model).id == at_once.id
+
+
+def test_tune_writes_the_best_model_and_top_lists_its_terms(tmp_path):
+    posts = [(label, label + f" {label}{own}" * 9) for label in "ab" for own in "cdefg"]
+    (tmp_path / "in").write_text(lines(*posts))
+    options = ["--sigma", "1", "--cutoff", "0.9, 0", "--ngrams", 1, "--json"]
+    result = json.loads(run("tune", tmp_path / "in", "--out", tmp_path / "m", *options))
+    assert (result["metric"], result["trials"][0]["mean"]) == ("f1", 1)
+    assert Model.load(tmp_path / "m").hyperparameters.cutoff == 0
+    listed = json.loads(run("top", tmp_path / "m", "-n", 1, "--json"))
+    assert listed == {"a": {"ac": 1}, "b": {"bc": 1}}

@@ -9,17 +9,37 @@ from hypothesis import strategies as st
 
 from lowtide.ss3 import Model
 from lowtide.ss3.explanation import explain
+from lowtide.ss3.labels import Document
 from lowtide.ss3.model import STARTER_TASKS
 from lowtide.ss3.scoring import Scorer
 from lowtide.ss3.tokens import locate, split, tokenise
-from lowtide.ss3.training import Document, train
 from lowtide.ss3.values import Hyperparameters, global_values
+from tests.ss3.fitting import train
 
 PLAIN = Hyperparameters(sigma=1.0, cutoff=0.0)
 DOCUMENTS = [Document("low", "sad sad sad sad tired tired zed"), Document("well", "sun sun")]
 STARTERS = [Model.starter(task) for task in STARTER_TASKS]
 SCORER = Scorer(STARTERS)
-pieces = st.sampled_from(["I", "don’t", " ", " ", "FEEL", "éat", "https://a.b/c", "'", "😀", "4"])
+pieces = st.sampled_from(
+    [
+        "I",
+        "don’t",
+        " ",
+        " ",
+        "FEEL",
+        "éat",
+        "https://a.b/c",
+        "'",
+        "😀",
+        "4",
+        ".",
+        "\n",
+        "I feel ",
+        "want to ",
+        "my life ",
+        "to die ",
+    ]
+)
 posts = st.lists(pieces | st.text(max_size=3), max_size=40).map("".join)
 
 

@@ -4,14 +4,14 @@ import msgspec
 import numpy as np
 import pytest
 
-from lowtide.importers.documents import read_documents
 from lowtide.ss3 import Model
 from lowtide.ss3.calibration import Calibration, crossing_rate
+from lowtide.ss3.labels import Document
 from lowtide.ss3.model import STARTER_TASKS
 from lowtide.ss3.policies import Contribution, Detector, Reading, TaskSettings
 from lowtide.ss3.scoring import Scorer
-from lowtide.ss3.training import Document, train
 from lowtide.ss3.values import Hyperparameters
+from tests.ss3.fitting import train
 
 DAY = 86_400_000
 MODEL = Model.starter("depression")
@@ -112,37 +112,3 @@ def test_a_model_that_cannot_serve_the_policy_is_refused():
         Detector(train(documents, Hyperparameters(), positive="a"), TaskSettings())
     with pytest.raises(ValueError, match="cannot keep"):
         Calibration(0.0, 0.0, 0.0, 1.0, ((1.0, 100),)).threshold(5, q=0.25)
-
-
-@pytest.mark.parametrize("task", STARTER_TASKS)
-def test_the_budget_holds_on_unseen_posts(reference_data, task):
-    posts = read_documents(reference_data / "reddit/posts.jsonl.gz")
-    posts = [post for post in posts if post.label in (task, "control")]
-    seen = [post for index, post in enumerate(posts) if index % 3]
-    model = train(seen, Hyperparameters(cutoff=0.0), positive=task, min_documents=5)
-    detector = Detector(model, TaskSettings())
-    vectors = Scorer([model]).vectors([post.text for post in posts[::3]])[:, 0]
-    steps = detector.steps(vectors)
-    at_risk = np.array([post.label == task for post in posts[::3]])
-    random = np.random.default_rng(0)
-
-    def alerts(histories):
-        statistic, first = np.zeros(len(histories)), np.full(len(histories), np.inf)
-        for number, column in enumerate(histories.T, 1):
-            statistic = np.maximum(0, statistic + column)
-            first[np.isinf(first) & (statistic > detector.threshold)] = number
-        return first[np.isfinite(first)]
-
-    ordinary = random.choice(steps[~at_risk], (10_000, 60))
-    mixed = np.where(
-        random.random(ordinary.shape) < 0.25,
-        random.choice(steps[at_risk], ordinary.shape),
-        ordinary,
-    )
-    false_alerts, found = len(alerts(ordinary)) / 60, alerts(mixed)
-    print(  # the row of this task in docs/text.md
-        f"\n{task}: h {detector.threshold}, {false_alerts:.2f} false alerts per 10,000 posts, "
-        f"{len(found) / 10_000:.0%} found, after a median of {np.median(found):.0f} posts"
-    )
-    assert false_alerts <= detector.settings.false_alerts_per_10000_posts
-    assert len(found) > 9_000

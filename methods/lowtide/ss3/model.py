@@ -1,84 +1,132 @@
-"""A trained model and its file: gzipped JSON that holds counts, never values or code."""
+"""A trained SS3 model: what researchers use from Python, and what the stream loads."""
 
-import gzip
 import hashlib
-import zlib
+from collections.abc import Iterable
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Self
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
+from lowtide.ss3 import counting
 from lowtide.ss3.calibration import Calibration
-from lowtide.ss3.values import Hyperparameters, global_values
+from lowtide.ss3.contents import Contents, read, write
+from lowtide.ss3.labels import Document, find_label, implied_positive, label_name, respell
+from lowtide.ss3.lexicon import Lexicon
+from lowtide.ss3.values import Hyperparameters, Values, term_values
 
 STARTER_TASKS = ("depression", "anorexia", "self_harm")
-FORMAT_VERSION = 1
-MAX_UNPACKED_BYTES = 256 * 2**20
-
-_Count = Annotated[int, msgspec.Meta(ge=0, le=2**53)]
-
-
-class _Header(msgspec.Struct, frozen=True, tag_field="format", tag="lowtide-ss3"):
-    version: int
-
-
-class Contents(_Header, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
-    """A model as it is stored. Defaults are left out, so a new optional field changes no id."""
-
-    categories: Annotated[tuple[str, ...], msgspec.Meta(min_length=2)]
-    terms: tuple[str, ...]
-    """Sorted, as `tokens.tokenise` spells them."""
-    counts: tuple[tuple[_Count, ...], ...]
-    """For each category, how often each term occurred in it."""
-    hyperparameters: Hyperparameters
-    min_documents: int = 1
-    """Terms found in fewer training documents were dropped: over 1, the counts are incomplete."""
-    positive: str | None = None
-    """Which of two categories means risk."""
-    calibration: Calibration | None = None
-
-    def __post_init__(self) -> None:
-        if [len(row) for row in self.counts] != [len(self.terms)] * len(self.categories):
-            raise ValueError("there must be one count per category and term")
-        if self.positive is not None and (
-            self.positive not in self.categories or len(self.categories) != 2
-        ):
-            raise ValueError("the positive category must be one of exactly two")
 
 
 class Model:
     """An SS3 model. It never changes, so nothing derived from it goes stale.
 
-    >>> Model.starter("depression").categories
-    ('control', 'depression')
+    Labels are names or whole numbers. They become strings, and those that differ only in case or
+    spacing are one category. Input that cannot be used raises ValueError.
+
+    >>> model = Model.fit(["rain, rain", "sun, sun"], ["wet", "dry"])
+    >>> model.predict(["More rain", "Snow"])
+    ['wet', None]
+    >>> model.updated(["snow, snow"], ["Wet"]).predict(["Snow"])
+    ['wet']
     """
 
     def __init__(self, contents: Contents) -> None:
         self._contents = contents
 
     @classmethod
+    def fit(
+        cls,
+        texts: Iterable[str],
+        labels: Iterable[str | int],
+        hyperparameters: Hyperparameters | None = None,
+        *,
+        ngrams: int = 2,
+        min_documents: int = 1,
+        positive: str | int | None = None,
+    ) -> Self:
+        """Count words, and bigrams unless `ngrams` is 1, in one category per label.
+
+        Terms in fewer than `min_documents` texts are dropped. `positive` names which of two
+        categories means risk; beside `control`, `0` or the like it goes without saying. Such a
+        model is calibrated too, if each category has five different texts.
+        """
+        documents = _documents(texts, labels)
+        names = {document.label for document in documents}
+        risk = implied_positive(names) if positive is None else find_label(positive, names)
+        settings = hyperparameters or Hyperparameters()
+        contents = counting.count(documents, settings, ngrams, min_documents, risk)
+        if risk is not None:
+            contents = replace(contents, calibration=counting.calibrate(contents, documents))
+        return cls(contents)
+
+    def updated(self, texts: Iterable[str], labels: Iterable[str | int]) -> Self:
+        """A new model, with the counts of training on the earlier texts and these at once.
+
+        It has no calibration until it is `calibrated`. A pruned model is refused.
+        """
+        return type(self)(counting.add(self._contents, _documents(texts, labels)))
+
+    def with_hyperparameters(self, hyperparameters: Hyperparameters) -> Self:
+        """A new model with the same counts. It has no calibration until it is `calibrated`."""
+        checked = hyperparameters.checked()
+        if checked == self.hyperparameters:
+            return self
+        return type(self)(replace(self._contents, hyperparameters=checked, calibration=None))
+
+    def calibrated(
+        self, texts: Iterable[str], labels: Iterable[str | int], *, unseen: bool = False
+    ) -> Self:
+        """A new model that can serve the `sequential` policy.
+
+        Give all the texts that it was trained on or, with `unseen`, only texts that it was not.
+        """
+        if self.positive is None:
+            raise ValueError(
+                "Only a model of two categories, one of which means risk, can be calibrated. "
+                "Train it with --positive and --negative."
+            )
+        documents = _documents(texts, labels, self.categories)
+        if strange := {document.label for document in documents} - {*self.categories}:
+            raise ValueError(f"The model has no category {min(strange)!r}.")
+        uncalibrated = replace(self._contents, calibration=None)
+        if unseen == (counting.recount(uncalibrated, documents) == uncalibrated):
+            raise ValueError(
+                "These are the model's own training documents: leave out --unseen."
+                if unseen
+                else "These are not the documents that the model was trained on. Give all of "
+                "those or, with --unseen, only documents that it has never seen."
+            )
+        calibration = counting.calibrate(uncalibrated, documents, unseen=unseen)
+        if calibration is None:
+            raise ValueError(
+                f"Calibration needs {counting.FOLDS} or more different documents per category, "
+                "with words in common."
+            )
+        return type(self)(replace(uncalibrated, calibration=calibration))
+
+    def vectors(self, texts: Iterable[str]) -> NDArray[np.float64]:
+        """The sum of each text's values: a row per text, a column for each of `categories`."""
+        return self._lexicon.sums(_texts(texts))
+
+    def predict(self, texts: Iterable[str]) -> list[str | None]:
+        """Each text's category with the largest sum, or None if it has no known term."""
+        return [self.categories[row.argmax()] if row.any() else None for row in self.vectors(texts)]
+
+    def top_terms(self, category: str | int, n: int = 20) -> list[tuple[str, float]]:
+        """The n terms that speak most for a category, with their values, largest first."""
+        index = self.categories.index(find_label(category, self.categories))
+        valued = [(term, values[index]) for term, values in self.values.items() if values[index]]
+        return sorted(valued, key=lambda each: -each[1])[:n]
+
+    @classmethod
     def load(cls, path: str | PathLike[str]) -> Self:
         """Read a file that `save` wrote. Raises ValueError for any other, or OSError."""
-        try:
-            with gzip.open(path) as file:
-                data = file.read(MAX_UNPACKED_BYTES + 1)
-            if len(data) > MAX_UNPACKED_BYTES:
-                raise ValueError(f"{path} unpacks to over {MAX_UNPACKED_BYTES >> 20} MiB.")
-            version = msgspec.json.decode(data, type=_Header).version
-            if version != FORMAT_VERSION:
-                raise ValueError(
-                    f"{path} is a model of format {version}, and this Lowtide reads format "
-                    f"{FORMAT_VERSION}. Upgrade Lowtide."
-                )
-            return cls(msgspec.json.decode(data, type=Contents))
-        except (gzip.BadGzipFile, EOFError, zlib.error, msgspec.DecodeError) as error:
-            raise ValueError(
-                f"{path} is not a Lowtide text model, or is damaged: {error}"
-            ) from None
+        return cls(read(path))
 
     @classmethod
     def starter(cls, task: str) -> Self:
@@ -89,14 +137,7 @@ class Model:
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the model. A file already there is replaced only by a complete one."""
-        partial = Path(f"{path}.partial")
-        try:
-            partial.write_bytes(gzip.compress(msgspec.json.encode(self._contents), mtime=0))
-            partial.replace(path)
-        except OSError as error:
-            raise OSError(f"The model could not be written to {path}: {error.strerror}.") from None
-        finally:
-            partial.unlink(missing_ok=True)
+        write(self._contents, path)
 
     @cached_property
     def id(self) -> str:
@@ -110,21 +151,44 @@ class Model:
         return self._contents.categories
 
     @property
+    def hyperparameters(self) -> Hyperparameters:
+        """What turns its counts into values."""
+        return self._contents.hyperparameters
+
+    @property
     def positive(self) -> str | None:
         """The category that means risk. Only a model that has one can raise alerts."""
         return self._contents.positive
 
     @property
     def calibration(self) -> Calibration | None:
-        """What the `sequential` policy needs, if training could fit it."""
+        """What the `sequential` policy needs, if it has been fitted to the present values."""
         return self._contents.calibration
 
     @cached_property
-    def values(self) -> dict[str, tuple[float, ...]]:
-        """The global value per category of each term that has any. Do not change it."""
-        counts: NDArray[np.int64] = np.array(self._contents.counts, dtype=np.int64).T
-        values = global_values(counts, self._contents.hyperparameters)
-        return {
-            self._contents.terms[row]: tuple(values[row].tolist())
-            for row in np.flatnonzero(values.any(axis=1)).tolist()
-        }
+    def values(self) -> Values:
+        """The global value per category of each term that counts in a text. Do not change it."""
+        return term_values(self._contents.terms, self._contents.counts, self.hyperparameters)
+
+    @cached_property
+    def _lexicon(self) -> Lexicon:
+        return Lexicon([(self.values, range(len(self.categories)))])
+
+
+def _texts(texts: Iterable[str]) -> list[str]:
+    if isinstance(texts, str):
+        raise ValueError("Give a list of texts, not one string.")
+    listed = list(texts)
+    for index, text in enumerate(listed):
+        if not isinstance(text, str):
+            raise ValueError(f"Text {index} is a {type(text).__name__}, not a string.")
+    return listed
+
+
+def _documents(
+    texts: Iterable[str], labels: Iterable[str | int], known: Iterable[str] = ()
+) -> list[Document]:
+    listed, names = _texts(texts), [label_name(label) for label in labels]
+    if len(listed) != len(names):
+        raise ValueError(f"There are {len(listed)} texts and {len(names)} labels.")
+    return list(respell(map(Document, names, listed), known))

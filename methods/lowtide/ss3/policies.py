@@ -79,8 +79,9 @@ class Detector:
         if settings.policy == "sequential":
             if model.calibration is None:
                 raise ValueError(
-                    f"Model {model.id} had too few documents to calibrate the sequential policy. "
-                    'Train it on more, or set policy = "paper".'
+                    f"Model {model.id} has no calibration for the sequential policy: it was "
+                    "changed after training, or had too few documents. Run `lowtide text "
+                    'calibrate`, or set policy = "paper".'
                 )
             self._calibration = model.calibration
             self.threshold = model.calibration.threshold(

@@ -1,10 +1,15 @@
 """SS3's global value, gv = lv * sg * sn: how much a term speaks for a category."""
 
-from typing import Annotated
+from collections.abc import Sequence
+from operator import add
+from typing import Annotated, Self
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
+
+Values = dict[str, tuple[float, ...]]
+"""Terms, each with its global value per category."""
 
 
 class Hyperparameters(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -24,6 +29,41 @@ class Hyperparameters(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """Compare the cut-off with the value itself, as the paper does."""
     min_count: Annotated[int, msgspec.Meta(ge=1)] = 2
     """A term seen fewer times in a category has no local value there."""
+
+    def checked(self) -> Self:
+        """A copy in which 1 and 1.0 are alike. Raises ValueError for a value out of range."""
+        try:
+            # A search with NumPy hands over its own kinds of number.
+            return msgspec.convert(msgspec.to_builtins(self, enc_hook=np.generic.item), type(self))
+        except msgspec.ValidationError as error:
+            raise ValueError(f"A hyperparameter is out of range: {error}.") from None
+
+
+def term_values(
+    terms: Sequence[str], counts: Sequence[Sequence[int]], settings: Hyperparameters
+) -> Values:
+    """The terms that count in a text, from a row of counts per category.
+
+    Words and bigrams are valued apart, each against its own commonest term and its own cut-off.
+    A bigram counts only if its largest value exceeds the largest of its two words' sums.
+    """
+    table = np.array(counts, dtype=np.int64).T
+    # Most terms are too rare to have a value, and they bear on no other term's.
+    frequent = np.flatnonzero(table.max(axis=1) >= settings.min_count)
+    paired = np.array([" " in terms[row] for row in frequent.tolist()], np.bool_)
+
+    def valued(rows: NDArray[np.intp]) -> Values:
+        values = global_values(table[rows], settings).tolist()
+        return {terms[r]: tuple(v) for r, v in zip(rows.tolist(), values, strict=True) if any(v)}
+
+    words, nothing = valued(frequent[~paired]), (0.0,) * len(counts)
+
+    def apart(bigram: str) -> float:
+        first, _, second = bigram.partition(" ")
+        return float(max(map(add, words.get(first, nothing), words.get(second, nothing))))
+
+    bigrams = valued(frequent[paired])
+    return words | {term: values for term, values in bigrams.items() if max(values) > apart(term)}
 
 
 def global_values(counts: NDArray[np.int64], settings: Hyperparameters) -> NDArray[np.float64]:

@@ -1,76 +1,146 @@
-"""Texts for training and scoring: JSON Lines with `label` and `text`, gzipped or not."""
+"""Texts for training and scoring: JSON Lines, a table, or a folder as PySS3 lays them out."""
 
-import gzip
-import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import msgspec
 
-from lowtide.ss3.training import Document
+from lowtide.ss3.labels import Document, label_key, label_name, respell
+
+from .cells import Ambiguous, plain
+from .delimited import Header, possible_headers, rows
+from .files import InputFile, UnreadableFile
+
+__all__ = ["label_key", "read_documents", "read_texts"]
 
 MAX_LINE_CHARACTERS = 10_000_000
+_TEXT_COLUMNS = ("text", "document", "post", "body", "content")
+_LABEL_COLUMNS = ("label", "category", "class")
+
+_Row = tuple[str, str, object]
+"""Where it was found, its text and its label."""
 
 
-def label_key(label: str) -> str:
-    """What two spellings of one label have in common.
-
-    Letter case is ignored, and spaces, hyphens and underscores between words are alike.
-    """
-    # A leading hyphen is a sign: 1 and -1 are two labels.
-    first, rest = label.strip()[:1], label.strip()[1:]
-    return "_".join((first + rest.replace("-", " ").replace("_", " ")).casefold().split())
-
-
-def read_documents(path: Path) -> list[Document]:
-    """Every labelled text. Labels with one `label_key` all take the first spelling in the file.
+def read_documents(*paths: Path) -> list[Document]:
+    """Every labelled text. Labels with one `label_key` all take the first spelling found.
 
     Raises ValueError, naming the line, for one that cannot be used.
     """
-    spellings: dict[str, str] = {}
     documents = []
-    for number, text, value in _rows(path):
-        if isinstance(value, float) and value.is_integer():
-            value = int(value)
-        label = str(value).lower() if isinstance(value, bool) else str(value).strip()
-        if not isinstance(value, str | int) or not label:
-            raise ValueError(f'{path}, line {number}: "label" must be a name or a whole number.')
-        documents.append(Document(spellings.setdefault(label_key(label), label), text))
-    return documents
+    for path in paths:
+        for place, text, label in _rows(path, labelled=True):
+            try:
+                documents.append(Document(label_name(label), text))
+            except ValueError:
+                raise ValueError(f'{place}: "label" must be a name or a whole number.') from None
+    return list(respell(documents))
 
 
 def read_texts(path: Path) -> Iterator[str]:
-    """The text of each line that is not blank, read as it is needed. Labels are optional."""
-    return (text for _, text, _ in _rows(path))
+    """The text of each document, read as it is needed. Labels are optional."""
+    return (text for _, text, _ in _rows(path, labelled=False))
 
 
-def _rows(path: Path) -> Iterator[tuple[int, str, object]]:
+def _rows(path: Path, *, labelled: bool) -> Iterator[_Row]:
+    if path.is_dir():
+        return _folder_rows(path)
+    file = InputFile(path)
+    first = next((line.strip() for line in _lines(file) if line.strip()), "{")
+    if first.startswith(("{", "[")):
+        return _json_rows(file)
+    return _table_rows(file, _header(file, first, labelled=labelled))
+
+
+def _json_rows(file: InputFile) -> Iterator[_Row]:
     decoder = msgspec.json.Decoder(dict[str, object])
-    for number, line in enumerate(_lines(path), 1):
-        if len(line) > MAX_LINE_CHARACTERS:
-            raise ValueError(f"{path}, line {number}: over {MAX_LINE_CHARACTERS:,} characters.")
+    for number, line in enumerate(_lines(file), 1):
         if line.isspace():
             continue
+        place = f"{file.name}, line {number}"
         try:
             row = {key.strip().lower(): value for key, value in decoder.decode(line).items()}
         except (msgspec.DecodeError, RecursionError) as error:
             raise ValueError(
-                f"{path}, line {number}: each line must be one JSON object, such as "
+                f"{place}: each line must be one JSON object, such as "
                 f'{{"label": "control", "text": "..."}} ({error}).'
             ) from None
         text = row.get("text")
         if not isinstance(text, str):
-            raise ValueError(f'{path}, line {number}: "text" is missing or is not a string.')
-        yield number, text, row.get("label")
+            raise ValueError(f'{place}: "text" is missing or is not a string.')
+        yield place, text, row.get("label")
 
 
-def _lines(path: Path) -> Iterator[str]:
-    opener = gzip.open if path.suffix.lower() == ".gz" else open
+def _header(file: InputFile, first: str, *, labelled: bool) -> Header:
+    for header in possible_headers(file.head):
+        has_label = _column(header, _LABEL_COLUMNS) is not None
+        if _column(header, _TEXT_COLUMNS) is not None and (has_label or not labelled):
+            return header
+    if not labelled and plain(first) in _TEXT_COLUMNS:
+        line = next(number for number, line in enumerate(file.head, 1) if line.strip())
+        return Header(line, "\0", [plain(first)])  # One column: nothing separates cells.
+    columns = "the columns `label` and `text`" if labelled else "a column `text`"
+    raise UnreadableFile(file.name, f"it is neither JSON Lines nor a table with {columns}.")
+
+
+def _column(header: Header, names: Iterable[str]) -> int | None:
+    return next((header.names.index(name) for name in names if name in header.names), None)
+
+
+def _table_rows(file: InputFile, header: Header) -> Iterator[_Row]:
+    text, label = _column(header, _TEXT_COLUMNS), _column(header, _LABEL_COLUMNS)
+    # Columns with no name after the last named one are a spreadsheet's padding.
+    width = max(index for index, name in enumerate(header.names, 1) if name)
     try:
-        with opener(path, "rt", encoding="utf-8-sig") as file:
-            while line := file.readline(MAX_LINE_CHARACTERS + 1):
-                yield line
-    except UnicodeDecodeError:
-        raise ValueError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
-    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise ValueError(f"{path} is not a complete gzip file: {error}.") from None
+        for number, cells, _ in rows(_lines(file), header):
+            place = f"{file.name}, line {number}"
+            # Either would silently cut a text short, or make a category of the rest of one.
+            if len(cells) < width or "".join(cells[width:]).strip():
+                raise ValueError(
+                    f"{place}: {len(cells)} cells under {width} columns. A text that holds "
+                    f"{header.separator!r} or a line break must be in double quotes, with its own "
+                    "quotes doubled."
+                )
+            found = dict[int | None, str](enumerate(cells))
+            yield place, found[text].strip(), found.get(label)
+    except Ambiguous as error:
+        raise UnreadableFile(file.name, f"{error}.") from None
+
+
+def _folder_rows(folder: Path) -> Iterator[_Row]:
+    """A folder per category with a file per document, or a file per category with one per line."""
+    entries = _entries(folder)
+    if categories := [entry for entry in entries if entry.is_dir()]:
+        for category in categories:
+            for path in _entries(category):
+                yield str(path), "".join(_lines(InputFile(path))), category.name
+        return
+    for path in entries:
+        label = Path(path.name.removesuffix(".gz")).stem
+        for line in _lines(InputFile(path)):
+            if line.strip():
+                yield str(path), line.strip(), label
+
+
+def _entries(folder: Path) -> list[Path]:
+    """In order of name, less what Finder, Explorer and editors leave behind."""
+    return sorted(
+        entry
+        for entry in folder.iterdir()
+        if not entry.name.startswith(".")
+        and entry.name.lower() not in ("thumbs.db", "desktop.ini", "__macosx")
+    )
+
+
+def _lines(file: InputFile) -> Iterator[str]:
+    for number, line in enumerate(file.lines(track=False), 1):
+        if len(line) > MAX_LINE_CHARACTERS:
+            raise ValueError(
+                f"{file.name}, line {number}: over {MAX_LINE_CHARACTERS:,} characters."
+            )
+        try:
+            line.encode()
+        except UnicodeEncodeError:
+            raise ValueError(
+                f"{file.name}, line {number}: this is not UTF-8 text. Save it as UTF-8."
+            ) from None
+        yield line

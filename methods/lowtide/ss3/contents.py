@@ -1,0 +1,84 @@
+"""A model as it is stored: gzipped JSON that holds counts, never values or code."""
+
+import gzip
+import zlib
+from os import PathLike
+from pathlib import Path
+from typing import Annotated, Literal
+
+import msgspec
+
+from lowtide.ss3.calibration import Calibration
+from lowtide.ss3.values import Hyperparameters
+
+FORMAT_VERSION = 1
+MAX_UNPACKED_BYTES = 256 * 2**20
+
+_Count = Annotated[int, msgspec.Meta(ge=0, le=2**53)]
+
+
+class _Header(msgspec.Struct, frozen=True, tag_field="format", tag="lowtide-ss3"):
+    version: int
+
+
+class Contents(_Header, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """All there is to a model. Defaults are left out, so a new optional field changes no id."""
+
+    categories: Annotated[tuple[str, ...], msgspec.Meta(min_length=2)]
+    terms: tuple[str, ...]
+    """Sorted, as `tokens.tokenise` spells them."""
+    counts: tuple[tuple[_Count, ...], ...]
+    """For each category, how often each term occurred in it."""
+    hyperparameters: Hyperparameters
+    ngrams: Literal[1, 2] = 1
+    """2 if bigrams were counted too."""
+    min_documents: int = 1
+    """Terms found in fewer training documents were dropped: over 1, the counts are incomplete."""
+    positive: str | None = None
+    """Which of two categories means risk."""
+    calibration: Calibration | None = None
+    """It belongs to these very counts and hyperparameters, and goes when they change."""
+
+    def __post_init__(self) -> None:
+        if [len(row) for row in self.counts] != [len(self.terms)] * len(self.categories):
+            raise ValueError("there must be one count per category and term")
+        if self.positive is not None and (
+            self.positive not in self.categories or len(self.categories) != 2
+        ):
+            raise ValueError("the positive category must be one of exactly two")
+
+
+def read(path: str | PathLike[str]) -> Contents:
+    """Read a file that `write` wrote. Raises ValueError for any other, or OSError."""
+    try:
+        with gzip.open(path) as file:
+            data = file.read(MAX_UNPACKED_BYTES + 1)
+        if len(data) > MAX_UNPACKED_BYTES:
+            raise ValueError(f"{path} unpacks to over {MAX_UNPACKED_BYTES >> 20} MiB.")
+        version = msgspec.json.decode(data, type=_Header).version
+        if version != FORMAT_VERSION:
+            raise ValueError(
+                f"{path} is a model of format {version}, and this Lowtide reads format "
+                f"{FORMAT_VERSION}. Upgrade Lowtide."
+            )
+        return msgspec.json.decode(data, type=Contents)
+    except (gzip.BadGzipFile, EOFError, zlib.error, msgspec.DecodeError) as error:
+        raise ValueError(f"{path} is not a Lowtide text model, or is damaged: {error}") from None
+
+
+def write(contents: Contents, path: str | PathLike[str]) -> None:
+    """Write a model. A file already there is replaced only by a complete one."""
+    data = msgspec.json.encode(contents)
+    if len(data) > MAX_UNPACKED_BYTES:
+        raise ValueError(
+            f"The model is over {MAX_UNPACKED_BYTES >> 20} MiB and could not be read back. "
+            "Train it with --min-documents 2 or --ngrams 1."
+        )
+    partial = Path(f"{path}.partial")
+    try:
+        partial.write_bytes(gzip.compress(data, compresslevel=6, mtime=0))
+        partial.replace(path)
+    except OSError as error:
+        raise OSError(f"The model could not be written to {path}: {error.strerror}.") from None
+    finally:
+        partial.unlink(missing_ok=True)

@@ -1,0 +1,97 @@
+"""Texts to sums of values, a batch at a time (Equation 1).
+
+A text is read from left to right. Where a model values a bigram, that stands for both its words,
+so the second of them starts no other bigram.
+"""
+
+from collections.abc import Sequence
+from itertools import repeat
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lowtide.ss3.tokens import split
+from lowtide.ss3.values import Values
+
+_BATCH = 500  # keeps the arrays of a long list of texts small
+
+
+class Lexicon:
+    """Several models' values in one table, so that a term is looked up once for all of them.
+
+    Each model comes with the indexes of the categories that are wanted.
+    """
+
+    def __init__(self, models: Sequence[tuple[Values, Sequence[int]]]) -> None:
+        terms = {term: term.split(" ") for values, _ in models for term in values}
+        words = sorted({word for parts in terms.values() for word in parts})
+        # Number 0 is a sentence mark, or any word that no model values. Bigrams follow the words.
+        numbers = {word: number for number, word in enumerate(words, 1)}
+        self._numbers = {word.encode(): number for word, number in numbers.items()}
+        self._base = len(words) + 1
+        bigrams = sorted(
+            (numbers[parts[0]] * self._base + numbers[parts[1]], term)
+            for term, parts in terms.items()
+            if len(parts) == 2
+        )
+        numbers |= {term: number for number, (_, term) in enumerate(bigrams, self._base)}
+        # The last key matches no pair, and keeps every search within the array.
+        self._pairs = np.array([*(pair for pair, _ in bigrams), self._base**2], np.int64)
+
+        self._models = []
+        for values, categories in models:
+            rows = [numbers[term] for term in values]
+            valued = np.zeros(len(numbers) + 1, np.bool_)
+            valued[rows] = True
+            table = np.zeros((len(categories), len(valued)))
+            table[:, rows] = [[each[index] for each in values.values()] for index in categories]
+            self._models.append((valued, table))
+        self._columns = sum(len(categories) for _, categories in models)
+
+    def sums(self, texts: Sequence[str]) -> NDArray[np.float64]:
+        """One row per text, and one column per model and wanted category.
+
+        Values are added in reading order, so no bit of a sum depends on the other texts in the
+        batch or on the other models.
+        """
+        sums = np.empty((len(texts), self._columns))
+        for start in range(0, len(texts), _BATCH):
+            self._add_up(texts[start : start + _BATCH], sums[start : start + _BATCH])
+        return sums
+
+    def _add_up(self, texts: Sequence[str], sums: NDArray[np.float64]) -> None:
+        found: list[int] = []
+        ends = [0]
+        for text in texts:
+            found.extend(map(self._numbers.get, split(text), repeat(0)))
+            found.append(0)  # No bigram reaches into the next text.
+            ends.append(len(found))
+        words = np.fromiter(found, np.int64, len(found))
+        owners = np.repeat(np.arange(len(texts)), np.diff(ends))
+
+        pairs = words[:-1] * self._base + words[1:]
+        nearest = self._pairs.searchsorted(pairs)
+        starts = np.flatnonzero(self._pairs[nearest] == pairs)
+        bigrams = nearest[starts] + self._base
+
+        columns = iter(sums.T)
+        for valued, table in self._models:
+            own = np.flatnonzero(valued[bigrams])
+            taken = own[_leftmost(starts[own])]
+            terms = words.copy()
+            terms[starts[taken]] = bigrams[taken]
+            terms[starts[taken] + 1] = 0
+            for values in table:
+                next(columns)[:] = np.bincount(owners, values[terms], minlength=len(texts))
+
+
+def _leftmost(starts: NDArray[np.intp]) -> NDArray[np.bool_]:
+    """Which bigrams are read: every other one in a run of overlapping ones, from its first.
+
+    >>> _leftmost(np.array([0, 1, 2, 5, 7, 8])).tolist()
+    [True, False, True, True, True, False]
+    """
+    opens_run = np.diff(starts, prepend=-2) > 1
+    first_of_run = np.maximum.accumulate(starts * opens_run)
+    taken: NDArray[np.bool_] = (starts - first_of_run) % 2 == 0
+    return taken
