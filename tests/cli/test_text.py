@@ -6,7 +6,6 @@ from typer.testing import CliRunner
 
 from lowtide.cli.text import app
 from lowtide.ss3 import Model
-from lowtide.ss3.model import STARTER_TASKS
 
 
 def run(*arguments):
@@ -100,9 +99,16 @@ def test_a_task_name_scores_with_its_starter(tmp_path):
         run("score", "anxiety", tmp_path / "posts")
 
 
-@pytest.mark.parametrize("task", STARTER_TASKS)
-def test_the_documented_command_rebuilds_each_starter(reference_data, tmp_path, task):
-    options = f"--positive {task} --negative control --cutoff 0 --min-documents 5".split()
+@pytest.mark.parametrize(
+    ("task", "own"),
+    [
+        ("depression", "--ngrams 1 --lambda 2"),
+        ("anorexia", "--ngrams 1 --lambda 2"),
+        ("self_harm", "--ngrams 2"),
+    ],
+)
+def test_the_documented_command_rebuilds_each_starter(reference_data, tmp_path, task, own):
+    options = f"--positive {task} --negative control --cutoff 0 --min-documents 5 {own}".split()
     run("train", reference_data / "reddit/posts.jsonl.gz", "--out", tmp_path / "m", *options)
     assert Model.load(tmp_path / "m").id == Model.starter(task).id
 

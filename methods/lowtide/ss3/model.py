@@ -156,6 +156,11 @@ class Model:
         return self._contents.hyperparameters
 
     @property
+    def ngrams(self) -> int:
+        """1 if it counts words alone, 2 if bigrams too."""
+        return self._contents.ngrams
+
+    @property
     def positive(self) -> str | None:
         """The category that means risk. Only a model that has one can raise alerts."""
         return self._contents.positive
