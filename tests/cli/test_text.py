@@ -51,6 +51,7 @@ def test_train_then_score_with_no_options(trained, tmp_path):
             "Self harm",
         ),
         (["a", "b"], [], ("a", "b"), None),
+        (["é", "e\u0301", "b", "ｂ", "B."], [], ("b", "é"), None),
         (["a", "b"], ["--positive", "A"], ("a", "b"), "a"),
         (["a", "b"], ["--negative", "a"], ("a", "b"), "b"),
         (["a", "b", "c"], ["--positive", "c", "--negative", "a"], ("a", "c"), "c"),

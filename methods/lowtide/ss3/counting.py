@@ -53,7 +53,8 @@ def count(
     )
     contents = recount(blank, documents)
     if not contents.terms:
-        raise ValueError(f"There is nothing to learn: no word is in {min_documents} or more texts.")
+        enough = f"{min_documents} or more texts" if min_documents > 1 else "any text"
+        raise ValueError(f"There is nothing to learn: no word is in {enough}.")
     return contents
 
 

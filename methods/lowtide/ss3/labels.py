@@ -1,6 +1,7 @@
 """Labels as people write them, and which of them means risk."""
 
 import re
+import unicodedata
 from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
@@ -31,10 +32,12 @@ def label_name(value: object) -> str:
 def label_key(label: str) -> str:
     """What two spellings of one label have in common.
 
-    Letter case is ignored, and spaces, hyphens and underscores between words are alike.
+    Letter case, Unicode's forms of a letter and a closing full stop are ignored. Spaces, hyphens
+    and underscores between words are alike.
     """
+    label = unicodedata.normalize("NFKC", label).strip().removesuffix(".")
     # A leading hyphen is a sign: 1 and -1 are two labels.
-    first, rest = label.strip()[:1], label.strip()[1:]
+    first, rest = label[:1], label[1:]
     return "_".join((first + rest.replace("-", " ").replace("_", " ")).casefold().split())
 
 

@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 from lowtide.ss3.tokens import split
 from lowtide.ss3.values import Values
 
-_BATCH = 500  # keeps the arrays of a long list of texts small
+_BATCH = 100  # texts at a time, so that their arrays stay in the processor's cache
+_SLOTS = 2**16
 
 
 class Lexicon:
@@ -37,6 +38,9 @@ class Lexicon:
         numbers |= {term: number for number, (_, term) in enumerate(bigrams, self._base)}
         # The last key matches no pair, and keeps every search within the array.
         self._pairs = np.array([*(pair for pair, _ in bigrams), self._base**2], np.int64)
+        # Most pairs of words are no bigram, and one look here spares most of those the search.
+        self._slots = np.zeros(_SLOTS, np.bool_)
+        self._slots[self._pairs & (_SLOTS - 1)] = True
 
         self._models = []
         for values, categories in models:
@@ -70,17 +74,18 @@ class Lexicon:
         owners = np.repeat(np.arange(len(texts)), np.diff(ends))
 
         pairs = words[:-1] * self._base + words[1:]
-        nearest = self._pairs.searchsorted(pairs)
-        starts = np.flatnonzero(self._pairs[nearest] == pairs)
-        bigrams = nearest[starts] + self._base
+        possible = np.flatnonzero(self._slots[pairs & (_SLOTS - 1)])
+        nearest = self._pairs.searchsorted(pairs[possible])
+        known = self._pairs[nearest] == pairs[possible]
+        starts, bigrams = possible[known], nearest[known] + self._base
 
         columns = iter(sums.T)
         for valued, table in self._models:
-            own = np.flatnonzero(valued[bigrams])
-            taken = own[_leftmost(starts[own])]
-            terms = words.copy()
-            terms[starts[taken]] = bigrams[taken]
-            terms[starts[taken] + 1] = 0
+            terms, own = words, np.flatnonzero(valued[bigrams])
+            if len(own):
+                terms, taken = words.copy(), own[_leftmost(starts[own])]
+                terms[starts[taken]] = bigrams[taken]
+                terms[starts[taken] + 1] = 0
             for values in table:
                 next(columns)[:] = np.bincount(owners, values[terms], minlength=len(texts))
 
