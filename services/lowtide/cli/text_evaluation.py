@@ -58,14 +58,15 @@ def evaluate(
     """Replay histories post by post and report eRisk's measures."""
     from msgspec.structs import replace
 
+    from lowtide.config.study import task_named
     from lowtide.importers.erisk_truth import holds_answers
     from lowtide.ss3.histories import read_histories
     from lowtide.ss3.measures import RANKED_AFTER, decision_measures, ranking_measures
     from lowtide.ss3.policies import Detector, TaskSettings
 
-    from .text_histories import load_histories, load_model, load_verdicts, match, task_named
+    from .text_histories import load_histories, load_model, load_verdicts, match
 
-    named = task_named(task)
+    named = task_named(task) if task else None
     if holds_answers(truth):
         if policy or named not in (None, "depression"):
             raise ValueError(f"{truth} holds questionnaires, which take no --policy or --task.")
@@ -110,10 +111,12 @@ def documents(
     study: StudyFile = None,
 ) -> None:
     """Print each post as a line for `train`, labelled positive or negative as its author is."""
-    from .text_histories import load_histories, load_verdicts, match, task_named
+    from lowtide.config.study import task_named
+
+    from .text_histories import load_histories, load_verdicts, match
 
     _, chosen = configure(study)
-    _, verdicts = load_verdicts(truth, task_named(task), chosen)
+    _, verdicts = load_verdicts(truth, (task_named(task) if task else None), chosen)
     for person, posts in match(load_histories(files, chosen), verdicts, truth).items():
         side = Side.POSITIVE if verdicts[person] else Side.NEGATIVE
         if only in (None, side):

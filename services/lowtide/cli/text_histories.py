@@ -28,13 +28,6 @@ def note(sentence: str) -> None:
     typer.echo(printable(sentence), err=True)
 
 
-def task_named(name: str | None) -> Task | None:
-    task = next((task for task in TASKS if task == label_key(name or "")), None)
-    if name is not None and task is None:
-        raise ValueError(f"{name!r} is not a task: choose {', '.join(TASKS)}.")
-    return task
-
-
 def load_model(name: str, task: Task) -> Model:
     """Load a file, the starter of a named task, or for `starter` that of `task`."""
     if not Path(name).is_file() and label_key(name) in (STARTER, *TASKS):
