@@ -109,3 +109,20 @@ def test_cssrs_vectors_equal_the_offline_ones(reference_data, tmp_path):
         expected = pd.DataFrame(vectors).groupby(written.participant).sum()
         streamed = scores.loc[scores.task == task, ["positive", "negative"]]
         np.testing.assert_allclose(streamed, expected, rtol=1e-12)
+
+
+def test_studentlife_has_plausible_places_for_everyone_with_fixes(reference_data, tmp_path):
+    folder, study = reference_data / "studentlife", tmp_path / "study.toml"
+    campus = json.dumps(str(folder / "campus.geojson"))
+    study.write_text(f'timezone = "America/New_York"\n[features]\ncampus_map = {campus}\n')
+    result = lowtide("replay", folder / "locations.csv.gz", "--study", study, "--out", tmp_path)
+    assert result.returncode == 0, result.stderr
+
+    days = pd.read_csv(tmp_path / "features.csv").query("epoch == 'day'")
+    wanted = ["location_distance_m", "location_home_minutes", "campus_residence_minutes"]
+    students = pd.read_csv(folder / "locations.csv.gz", usecols=["device_id"]).device_id
+    assert set(days.dropna(subset=wanted).participant) == set(students)
+    # Students on a small campus sleep at home and walk a few kilometres.
+    assert 6 * 60 < days.location_home_minutes.median() < 18 * 60
+    assert 1_000 < days.location_distance_m.median() < 10_000
+    assert days.location_home_minutes.max() <= 24 * 60

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any, ClassVar, Generic, TypeVar
@@ -10,9 +10,10 @@ from typing import Any, ClassVar, Generic, TypeVar
 import numpy as np
 
 from .grouped import Grouped
+from .habits.notes import Habit, in_order
 from .local_days import Calendar
 from .settings import FeatureSettings
-from .timeline import Floats, Ints, Mask, Rows
+from .timeline import STRIDE_DAYS, Floats, Ints, Mask, Rows
 
 Fields = Callable[[str], Sequence[Any]]
 """Gives one field of many samples, by its name in a message, with None where it is absent."""
@@ -55,7 +56,18 @@ class Sensor:
     replaces_within: ClassVar[int] = 0
     """How far from its own time, in milliseconds, a sample can replace another."""
 
-    def __init__(self, rows: Rows, calendar: Calendar, settings: FeatureSettings) -> None:
+    habits: ClassVar[tuple[type[Habit], ...]] = ()
+
+    def __init__(
+        self,
+        rows: Rows,
+        calendar: Calendar,
+        settings: FeatureSettings,
+        earlier_notes: Mapping[str, Rows] | None = None,
+    ) -> None:
+        """`earlier_notes` has each habit's notes on days that may lie outside the calendar."""
+        self._earlier_notes = earlier_notes or {}
+        self._notes: dict[str, tuple[Rows, Ints]] = {}
         self.rows = rows
         self.time: Ints = np.ascontiguousarray(rows["time"])
         self.calendar = calendar
@@ -79,6 +91,27 @@ class Sensor:
     def superseded(rows: Rows) -> Mask:
         """Mark rows that are void for another cause than sharing a key."""
         return np.zeros(len(rows), dtype=bool)
+
+    def notes(self, habit: type[Habit]) -> Rows:
+        """Return the notes of all the people's days, with their verdicts."""
+        return self._learn(habit)[0]
+
+    def disturbed_days(self) -> Ints:
+        """Return the days outside the calendar on which a verdict has changed."""
+        days = np.concatenate([self.calendar.days[:0], *(self._learn(h)[1] for h in self.habits)])
+        return np.unique(days[days % STRIDE_DAYS > 0])
+
+    def _learn(self, habit: type[Habit]) -> tuple[Rows, Ints]:
+        if habit.name not in self._notes:
+            earlier = self._earlier_notes.get(habit.name, np.empty(0, habit.dtype))
+            earlier = earlier.compress(~np.isin(earlier["day"], self.calendar.days))
+            notes = in_order(earlier, habit.observe(self))
+            if len(notes):
+                habit.judge(notes, self.settings)
+            judged = notes.compress(~np.isin(notes["day"], self.calendar.days))
+            same = [np.isclose(judged[n], earlier[n], 0, 0, equal_nan=True) for n in habit.verdicts]
+            self._notes[habit.name] = notes, earlier["day"][~np.all(same, axis=0)]
+        return self._notes[habit.name]
 
     def signs(self) -> tuple[Ints, Ints]:
         """Return the intervals in which the sensor is known to have worked."""

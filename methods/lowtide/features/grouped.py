@@ -63,10 +63,15 @@ class Grouped:
 
     def by(self, keys: NDArray[Any]) -> Grouped:
         """Sum the values that share a cell and a key: one value per distinct key of each cell."""
+        cell, _, sums = self.pairs(keys)
+        return Grouped(cell, sums, self.cells)
+
+    def pairs(self, keys: NDArray[Any]) -> tuple[Ints, NDArray[Any], NDArray[Any]]:
+        """Return the cell, the key and the sum of the values of each distinct pair."""
         order = np.lexsort((keys, self.cell))
-        cell = self.cell[order]
-        first = np.flatnonzero(run_starts(cell, keys[order]))
-        return Grouped(cell[first], np.add.reduceat(self.values[order], first), self.cells)
+        cell, keys = self.cell[order], keys[order]
+        first = np.flatnonzero(run_starts(cell, keys))
+        return cell[first], keys[first], np.add.reduceat(self.values[order], first)
 
     def _total(self, values: NDArray[Any]) -> Floats:
         return np.bincount(self.cell, values, self.cells).astype(np.float64, copy=False)

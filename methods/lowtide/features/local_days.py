@@ -67,6 +67,19 @@ class Pieces:
             self.calendar, self.source[kept], self.cell[kept], self.start[kept], self.end[kept]
         )
 
+    @property
+    def whole_days(self) -> Pieces:
+        """Only the pieces that stand for a whole day."""
+        kept = np.flatnonzero(self.cell % len(EPOCHS) == WHOLE_DAY)
+        return Pieces(
+            self.calendar, self.source[kept], self.cell[kept], self.start[kept], self.end[kept]
+        )
+
+    @cached_property
+    def day(self) -> Ints:
+        """Each piece's local day, on the shared axis."""
+        return self.calendar.days[self.cell // len(EPOCHS)]
+
     def of(self, values: NDArray[Any]) -> Grouped:
         """Group one value per source by cell."""
         return self.group(values[self.source])
@@ -124,6 +137,12 @@ class Calendar:
         near = cls(days_between(start - DAY, end + DAY), zones)
         _, span = near._whole_days.overlaps(start, end)
         return cls(near.days[np.unique(near._whole_days.cell[span]) // len(EPOCHS)], zones)
+
+    @classmethod
+    def local_days(cls, times: Ints, zones: Sequence[Zones]) -> Ints:
+        """Return the local day, on the shared axis, of each time."""
+        near = cls(np.unique(np.unique(times // DAY)[:, None] + np.arange(-1, 2)), zones)
+        return near.days[near.day_of(times)]
 
     def utc_days(self, before: int, after: int) -> Ints:
         """Return the UTC days that hold these local days, and some milliseconds around each."""

@@ -16,6 +16,12 @@ class FeatureSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
     """Fixes with this accuracy or worse are dropped."""
     longest_fix_minutes: Annotated[float, Meta(gt=0, le=180)] = 30
     """A fix lasts until the next one, but no longer than this."""
+    place_radius_m: Annotated[float, Meta(ge=20, le=1000)] = 100
+    """Stays this close together belong to one place."""
+    shortest_stay_minutes: Annotated[float, Meta(gt=0)] = 5
+    """The time, over all days, that makes a spot a place."""
+    campus_map: Annotated[str, Meta(min_length=1)] | None = None
+    """The path of a GeoJSON file whose polygons have a `category`."""
     step_interval_minutes: Annotated[int, Meta(ge=1, le=60)] = 5
     """Steps are summed over intervals of this length before they are split into bouts."""
     active_steps: Annotated[int, Meta(ge=1)] = 10

@@ -39,11 +39,19 @@ class Track:
         too_fast = _legs(rows)[2] > _FASTEST_KM_H
         self.rows = rows.compress(~(too_fast & np.roll(too_fast, 1)))
         self.time: Ints = np.ascontiguousarray(self.rows["time"])
+        self.position = cartesian(radians(self.rows["latitude"]), radians(self.rows["longitude"]))
         gap, self.metres, self.km_h = _legs(self.rows)
         self.stationary: Mask = self.km_h < _SLOWEST_KM_H
         self.moving: Mask = (self.km_h >= _SLOWEST_KM_H) & (self.km_h <= _FASTEST_KM_H)
         longest = round(settings.longest_fix_minutes * MINUTE)
         self.end: Ints = self.time + np.minimum(gap, longest) * (self.stationary | self.moving)
+
+
+def cartesian(north: Floats, east: Floats) -> Floats:
+    """Return rows of x, y and z in metres from the Earth's centre: no pole, no date line."""
+    flat = np.cos(north)
+    axes = [flat * np.cos(east), flat * np.sin(east), np.sin(north)]
+    return np.column_stack([EARTH_RADIUS_M * axis for axis in axes])
 
 
 def radians(units: Rows) -> Floats:

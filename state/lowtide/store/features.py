@@ -13,7 +13,6 @@ from hashlib import blake2b
 
 import msgspec
 import numpy as np
-from cramjam import zstd
 
 from lowtide.features.catalog import Table, is_empty
 from lowtide.features.timeline import EPOCHS, STRIDE_DAYS, Ints
@@ -21,6 +20,7 @@ from lowtide.features.timeline import EPOCHS, STRIDE_DAYS, Ints
 from .commit import Commit
 from .days import DayShelf
 from .keys import Shelf
+from .packing import compress, decompress
 from .partition import Partition
 
 _HEADER = struct.Struct("<8sQ")
@@ -67,9 +67,7 @@ class FeatureArchive:
         """Store each day, or delete one that has no value."""
         empty = is_empty(table)
         blobs = (
-            None
-            if is_gone
-            else _HEADER.pack(self._layout, revision) + bytes(zstd.compress(day.tobytes(), level=1))
+            None if is_gone else _HEADER.pack(self._layout, revision) + compress(day.tobytes())
             for day, revision, is_gone in zip(table.astype("<f4"), revisions, empty, strict=True)
         )
         DayShelf(self._partition, people, Shelf.FEATURES).write(commit, days, blobs)
@@ -81,7 +79,7 @@ class FeatureArchive:
             if blob is None:
                 continue
             layout, revisions[row] = _HEADER.unpack_from(blob)
-            packed = bytes(zstd.decompress(blob[_HEADER.size :]))
+            packed = decompress(blob[_HEADER.size :])
             values = np.frombuffer(packed, dtype="<f4").reshape(len(EPOCHS), -1)
             if layout == self._layout:
                 table[row] = values

@@ -13,7 +13,7 @@ class Shelf(StrEnum):
     RECORDS = "records"
     """A record's name to its MessagePack."""
     SAMPLES = "samples"
-    """`sensor/UTC day` to packed rows."""
+    """`sensor/UTC day` to packed rows, and `habit/0` to packed notes."""
     FEATURES = "features"
     """Local day to packed values."""
     POSTS = "posts"

@@ -40,6 +40,8 @@ class Progress(msgspec.Struct, frozen=True, kw_only=True):
     """Why the worker will not go on."""
     loss_accepted: bool = False
     """Lets the next claim get past `problem`."""
+    log_day: int = 0
+    """Sensors only: the newest day of the log's timestamps, for which quiet days were sealed."""
     models: str = ""
     """Posts only: the fingerprint of the models and policies that have read them."""
     rereading_to: int = 0

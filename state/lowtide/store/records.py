@@ -28,6 +28,8 @@ class Sensing(Struct):
     """How many wearable messages have come, which numbers them in the order of the log."""
     open_days: dict[str, dict[int, int]] = {}
     """By device: each local day that can be revised, and the log's day when it last got data."""
+    sealed_days: dict[str, list[tuple[int, int]]] = {}
+    """By device: the first and last of each run of sealed local days."""
 
 
 class Answer(Struct, frozen=True):

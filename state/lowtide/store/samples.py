@@ -7,10 +7,8 @@ the milliseconds since the row before, and the first as those since the day bega
 from __future__ import annotations
 
 from collections.abc import Sequence
-from itertools import pairwise
 
 import numpy as np
-from cramjam import zstd
 
 from lowtide.features.declaration import Sensor
 from lowtide.features.timeline import DAY, Ints, Rows, run_starts
@@ -18,6 +16,7 @@ from lowtide.features.timeline import DAY, Ints, Rows, run_starts
 from .commit import Commit
 from .days import DayShelf
 from .keys import Shelf
+from .packing import pack_rows, unpack_rows
 from .partition import Partition
 
 
@@ -47,20 +46,11 @@ class SampleArchive:
         changed = rows.compress(np.isin(day, changed_days))
         time = changed["time"].copy()
         changed["time"] = np.where(run_starts(time // DAY), time % DAY, time - np.roll(time, 1))
-        bounds = [*np.searchsorted(time, changed_days * DAY).tolist(), len(time)]
-        packed, size = changed.tobytes(), changed.itemsize
-        blobs = (
-            bytes(zstd.compress(packed[start * size : end * size], level=1))
-            if end > start
-            else None
-            for start, end in pairwise(bounds)
-        )
-        self._shelf.write(commit, changed_days, blobs)
+        starts = np.searchsorted(time, changed_days * DAY)
+        self._shelf.write(commit, changed_days, pack_rows(changed, starts))
 
     def _unpack(self, days: Ints, blobs: Sequence[bytes | None]) -> Rows:
-        parts = [bytes(zstd.decompress(blob)) if blob else b"" for blob in blobs]
-        rows = np.frombuffer(bytearray().join(parts), dtype=self._rows.dtype)
-        counts = np.array([len(part) for part in parts]) // rows.itemsize
+        rows, counts = unpack_rows(blobs, self._rows.dtype)
         elapsed = np.cumsum(np.append(0, rows["time"]))
         before_day = elapsed[np.cumsum(counts) - counts]
         rows["time"] = elapsed[1:] + np.repeat(days * DAY - before_day, counts)

@@ -22,6 +22,7 @@ class Intake:
     refused: int = 0
     forwarded: int = 0
     dropped: int = 0
+    """Each counts records. The rest of a batch has been applied."""
 
     def refuse_where(self, batch: Batch, fault: Callable[[Any], tuple[str, str] | None]) -> None:
         """Move the events for which `fault` gives a code and a reason to the dead letters."""

@@ -7,8 +7,10 @@ import traceback
 from bisect import bisect_left
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from itertools import pairwise
 from operator import attrgetter
 
+import numpy as np
 from msgspec.structs import replace
 from redis import RedisError
 
@@ -17,6 +19,7 @@ from lowtide.events import topics
 from lowtide.events.decoding import Refusal
 from lowtide.features.catalog import Catalog
 from lowtide.features.samples import keyed_digest
+from lowtide.features.timeline import DAY, run_starts
 from lowtide.store import Lease, Store, UnusableState
 from lowtide.store.features import FeatureArchive
 
@@ -26,9 +29,13 @@ from .intake import Intake, take_in
 from .participants import apply_participant_events
 from .posts import PostReader
 from .revision import FeatureRules
+from .sealing import seal_quiet_days
 from .sensing import apply_samples
 
 logger = logging.getLogger(__name__)
+
+_DEVICE_TOPICS = (topics.PHONE, topics.FITBIT)  # Each is named after its sensors' device.
+_SEALED_AT_ONCE = 500
 
 
 class Pipeline:
@@ -39,7 +46,8 @@ class Pipeline:
         self._catalog = Catalog(study.features)
         self._posts = PostReader(study.detectors(), store.prefix)
         self.text_models = self._posts.fingerprint
-        rules = FeatureRules(
+        self._revision_days = study.revision_days
+        self._rules = rules = FeatureRules(
             self._catalog, study.timezone, lambda names: keyed_digest(store.hash_key)(names)
         )
         self._agents: dict[str, Callable[[Batch, Intake], None]] = {
@@ -71,10 +79,30 @@ class Pipeline:
 
     def apply(self, lease: Lease, topic: str, records: Sequence[Record]) -> None:
         """Commit the effect of consecutive records, and the offset after them."""
+        if topic in _DEVICE_TOPICS:
+            self._apply_by_log_day(lease, topic, records)
+            return
         reread = bisect_left(records, lease.progress[topic].rereading_to, key=attrgetter("offset"))
         for part in (records[:reread], records[reread:]):
             if part:
                 self._apply(lease, topic, part)
+
+    def _apply_by_log_day(self, lease: Lease, topic: str, records: Sequence[Record]) -> None:
+        """Seal wherever the log passes midnight, so that batching cannot move the moment."""
+        days = np.maximum.accumulate([record.timestamp for record in records]) // DAY
+        days = np.maximum(days, lease.progress[topic].log_day)
+        for start, end in pairwise([*np.flatnonzero(run_starts(days)).tolist(), len(records)]):
+            if (today := int(days[start])) > lease.progress[topic].log_day:
+                self._seal(lease, topic, today)
+            self._apply(lease, topic, records[start:end])
+
+    def _seal(self, lease: Lease, topic: str, today: int) -> None:
+        roster, last_quiet_day = lease.partition.roster(), today - self._revision_days - 1
+        for first in range(0, len(roster), _SEALED_AT_ONCE):
+            commit, some = lease.begin(), roster[first : first + _SEALED_AT_ONCE]
+            seal_quiet_days(lease.partition, commit, some, topic, last_quiet_day, self._rules)
+            lease.finish(commit, {})
+        lease.finish(lease.begin(), {topic: replace(lease.progress[topic], log_day=today)})
 
     def _apply(self, lease: Lease, topic: str, records: Sequence[Record]) -> None:
         batch = self._begin(lease, topic, records)
@@ -112,18 +140,20 @@ class Pipeline:
         others = sum(value.offset for name, value in lease.progress.items() if name != topic)
         position = others + records[-1].offset + 1
         is_reread = records[-1].offset < lease.progress[topic].rereading_to
-        return Batch(lease.partition, lease.begin(), records[-1].timestamp, position, is_reread)
+        log_time = max(records[-1].timestamp, lease.progress[topic].log_day * DAY)
+        return Batch(lease.partition, lease.begin(), log_time, position, is_reread)
 
     def _finish(
         self, lease: Lease, topic: str, records: Sequence[Record], batch: Batch, intake: Intake
     ) -> None:
         before = lease.progress[topic]
+        applied = len(records) - intake.refused - intake.forwarded - intake.dropped
         if batch.is_reread:
-            intake = Intake()
+            applied, intake = 0, Intake()
         after = replace(
             before,
             offset=records[-1].offset + 1,
-            applied=before.applied + len(intake.events),
+            applied=before.applied + applied,
             refused=before.refused + intake.refused,
             forwarded=before.forwarded + intake.forwarded,
             dropped=before.dropped + intake.dropped,

@@ -6,7 +6,7 @@ the offset and there is no queue of dirty days to recover after a crash.
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import reduce
 
@@ -15,7 +15,6 @@ import numpy as np
 from lowtide.features.catalog import SENSORS, Catalog, Table, is_empty
 from lowtide.features.declaration import Digest, Sensor
 from lowtide.features.local_days import Calendar
-from lowtide.features.offline import zone_history
 from lowtide.features.samples import distinct
 from lowtide.features.timeline import (
     DAY,
@@ -27,11 +26,12 @@ from lowtide.features.timeline import (
     run_starts,
 )
 from lowtide.store.features import FeatureArchive
-from lowtide.store.records import SENSING
+from lowtide.store.notes import NoteArchive
 from lowtide.store.samples import SampleArchive
 
 from .batch import Batch
 from .feature_messages import feature_messages
+from .people import People
 
 _NO_DAYS = np.empty(0, dtype=np.int64)
 
@@ -49,19 +49,16 @@ class Revision:
     """One batch's change to some people's features. Add samples or zones, then `finish`."""
 
     def __init__(self, batch: Batch, participants: Iterable[str], rules: FeatureRules) -> None:
-        self._batch, self._rules, self._catalog = batch, rules, rules.catalog
-        self._people = sorted(participants)
-        self.slots = {person: slot for slot, person in enumerate(self._people)}
-        self.sensing = SENSING.load(batch.partition, self._people)
-        self._zones = [zone_history(rules.timezone, s.zones) for s in self.sensing.values()]
+        self._batch, self._catalog = batch, rules.catalog
+        self.people = People(batch.partition, participants, rules.timezone)
         self._samples = {
-            name: SampleArchive(batch.partition, self._people, sensor)
+            name: SampleArchive(batch.partition, self.people.names, sensor)
             for name, sensor in SENSORS.items()
         }
-        self._features = FeatureArchive(batch.partition, self._catalog.names)
         self._stale: dict[str, Ints] = {}
 
     def add_samples(self, sensor: type[Sensor], rows: Rows) -> None:
+        """Merge rows, none of which may lie on a sealed day."""
         rows = rows.take(np.argsort(rows["time"], kind="stable"))
         time, archive = rows["time"], self._samples[sensor.name]
         margin = sensor.replaces_within
@@ -77,20 +74,15 @@ class Revision:
         first, last = changed[opens], changed[np.roll(opens, -1)]
         archive.replace(self._batch.commit, merged.take(kept), first // DAY)
         before, after = sensor.reach(self._catalog.settings)
-        touched = Calendar.touching(first - before, last + after + 1, self._zones)
+        touched = Calendar.touching(first - before, last + after + 1, self.people.zones)
         self._mark_stale(sensor.name, touched.days)
         self._note_receipt(sensor, time, touched)
 
     def add_zone(self, participant: str, since: int, zone: str) -> None:
-        person, slot = self.sensing[participant], self.slots[participant]
-        person.zones = sorted({**dict(person.zones), since: zone}.items())
-        zones, self._zones[slot] = (
-            self._zones[slot],
-            zone_history(self._rules.timezone, person.zones),
-        )
-        if zones == self._zones[slot]:
+        slot = self.people.slots[participant]
+        if not self.people.add_zone(slot, since, zone):
             return
-        for name in person.latest:
+        for name in self.people.records[slot].latest:
             days = self._open_days(slot, SENSORS[name].device)
             days = days[days >= slot * STRIDE_DAYS + since // DAY - 1]
             # Zones lie up to 26 hours apart, so a sample can move by two dates.
@@ -98,61 +90,78 @@ class Revision:
 
     def finish(self) -> None:
         """Add everything to the batch's commit."""
-        days = reduce(np.union1d, self._stale.values(), _NO_DAYS)
+        sensors = [self._prepared(SENSORS[name], days) for name, days in self._stale.items()]
+        days = reduce(np.union1d, (sensor.calendar.days for sensor in sensors), _NO_DAYS)
         if len(days):
-            old, revisions = self._features.read(self._people, days)
-            new = self._recomputed(days, old)
+            commit, names = self._batch.commit, self.people.names
+            archive = FeatureArchive(self._batch.partition, self._catalog.names)
+            old, revisions = archive.read(names, days)
+            new = self._recomputed(sensors, days, old)
             same = ((new == old) | (np.isnan(new) & np.isnan(old))).all(axis=(1, 2))
             changed = np.flatnonzero(~same)
             # The position keeps revisions growing even after Redis has gone back in time.
             revised = [max(revisions[row] + 1, self._batch.position) for row in changed]
-            self._store(days[changed], new[changed], revised)
-        SENSING.save(self._batch.partition, self._batch.commit, self.sensing)
+            archive.write(commit, names, days[changed], new[changed], revised)
+            for message in feature_messages(
+                names, days[changed], new[changed], revised, self._catalog.names
+            ):
+                commit.publish(message)
+        self.people.save(self._batch.commit)
 
-    def _recomputed(self, days: Ints, old: Table) -> Table:
-        catalog, table = self._catalog, old.copy()
-        for name, stale in self._stale.items():
-            sensor, calendar = SENSORS[name], Calendar(stale, self._zones)
-            before, after = sensor.reach(catalog.settings)
-            rows = self._samples[name].including(calendar.utc_days(before=after, after=before))
-            block = catalog.measure(sensor(rows, calendar, catalog.settings))
-            table[np.searchsorted(days, stale), :, catalog.blocks[name]] = block
-            for day in stale[~is_empty(block)].tolist():
-                self._open_days_of(day, sensor).setdefault(day % STRIDE_DAYS, self._log_day)
-        supplied = {
-            name: np.array([name in s.latest for s in self.sensing.values()])[days // STRIDE_DAYS]
-            for name in SENSORS
+    def _prepared(self, kind: type[Sensor], days: Ints) -> Sensor:
+        """Return a sensor on its stale days and on those that a changed habit reaches."""
+        slots = np.unique(days // STRIDE_DAYS)
+        archives = {
+            habit: NoteArchive(self._batch.partition, self.people.names, habit, slots)
+            for habit in kind.habits
         }
+        notes = {habit.name: archive.read() for habit, archive in archives.items()}
+        sensor = self._sensor(kind, days, notes)
+        disturbed = sensor.disturbed_days()
+        if len(disturbed := disturbed[~self.people.is_sealed(disturbed, kind.device)]):
+            sensor = self._sensor(kind, np.union1d(days, disturbed), notes)
+        for habit, archive in archives.items():
+            archive.write(self._batch.commit, sensor.notes(habit))
+        return sensor
+
+    def _sensor(self, kind: type[Sensor], days: Ints, notes: Mapping[str, Rows]) -> Sensor:
+        calendar = Calendar(days, self.people.zones)
+        before, after = kind.reach(self._catalog.settings)
+        rows = self._samples[kind.name].including(calendar.utc_days(before=after, after=before))
+        return kind(rows, calendar, self._catalog.settings, notes)
+
+    def _recomputed(self, sensors: Iterable[Sensor], days: Ints, old: Table) -> Table:
+        catalog, table = self._catalog, old.copy()
+        for sensor in sensors:
+            block, stale = catalog.measure(sensor), sensor.calendar.days
+            table[np.searchsorted(days, stale), :, catalog.blocks[sensor.name]] = block
+            self.people.open(stale[~is_empty(block)], sensor.device, self._log_day, renew=False)
+        supplied = {name: self.people.supply(name)[days // STRIDE_DAYS] for name in SENSORS}
         catalog.read_silence(table, supplied)
+        for name, block_columns in catalog.blocks.items():
+            if self.people.has_sealed(SENSORS[name].device):
+                frozen = self.people.is_sealed(days, SENSORS[name].device)
+                table[frozen, :, block_columns] = old[frozen, :, block_columns]
         return table
 
-    def _store(self, days: Ints, table: Table, revisions: list[int]) -> None:
-        commit = self._batch.commit
-        self._features.write(commit, self._people, days, table, revisions)
-        for message in feature_messages(self._people, days, table, revisions, self._catalog.names):
-            commit.publish(message)
-
     def _note_receipt(self, sensor: type[Sensor], time: Ints, calendar: Calendar) -> None:
-        for day in calendar.days[np.unique(calendar.day_of(time))].tolist():
-            self._open_days_of(day, sensor)[day % STRIDE_DAYS] = self._log_day
+        landed = calendar.days[np.unique(calendar.day_of(time))]
+        self.people.open(landed, sensor.device, self._log_day, renew=True)
         for newest in time[np.roll(run_starts(time // STRIDE), -1)].tolist():
             slot, newest = divmod(newest, STRIDE)
-            latest = self.sensing[self._people[slot]].latest
+            latest = self.people.records[slot].latest
             if sensor.name not in latest:
                 # Days without this sensor's samples may now mean zero.
                 self._mark_stale(sensor.name, self._open_days(slot, sensor.device))
             latest[sensor.name] = max(newest, latest.get(sensor.name, 0))
 
     def _mark_stale(self, sensor: str, days: Ints) -> None:
-        self._stale[sensor] = np.union1d(self._stale.get(sensor, _NO_DAYS), days)
+        days = days[~self.people.is_sealed(days, SENSORS[sensor].device)]
+        if len(days):
+            self._stale[sensor] = np.union1d(self._stale.get(sensor, _NO_DAYS), days)
 
     def _open_days(self, slot: int, device: str) -> Ints:
-        days = self.sensing[self._people[slot]].open_days.get(device, {})
-        return np.array(sorted(days), dtype=np.int64) + slot * STRIDE_DAYS
-
-    def _open_days_of(self, day: int, sensor: type[Sensor]) -> dict[int, int]:
-        person = self.sensing[self._people[day // STRIDE_DAYS]]
-        return person.open_days.setdefault(sensor.device, {})
+        return np.array(sorted(self.people.open_days(slot, device)), dtype=np.int64)
 
     @property
     def _log_day(self) -> int:

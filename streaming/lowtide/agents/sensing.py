@@ -4,58 +4,91 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial
-from itertools import chain, repeat
+from itertools import chain, compress, repeat
 from operator import attrgetter
 from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 
+from lowtide.events.decoding import Refusal, encode
 from lowtide.events.inputs import SensorEvent, Sleep, Steps, milliseconds, type_of
 from lowtide.features.catalog import SENSORS
 from lowtide.features.declaration import Digest
+from lowtide.features.local_days import Calendar
 from lowtide.features.samples import pack
-from lowtide.features.timeline import Rows
+from lowtide.features.timeline import STRIDE_DAYS, Ints, Mask, Rows, date_of
 
 from .batch import Batch
 from .intake import Intake
+from .people import People
 from .revision import FeatureRules, Revision
 
 
 def apply_samples(batch: Batch, intake: Intake, rules: FeatureRules) -> None:
-    by_type: dict[type, list[SensorEvent]] = {}
-    for event in intake.events:
-        by_type.setdefault(type(event), []).append(event)
+    by_type: dict[type, list[int]] = {}
+    for position, event in enumerate(intake.events):
+        by_type.setdefault(type(event), []).append(position)
     revision = Revision(batch, {event.participant for event in intake.events}, rules)
-    for events in by_type.values():
-        rows = _rows(events, revision, rules.digest)
+    people = revision.people
+    for positions in by_type.values():
+        events = [intake.events[position] for position in positions]
+        sensor, rows = SENSORS[type_of(events[0])], _rows(events, people, rules.digest)
+        if people.has_sealed(sensor.device):
+            days = Calendar.local_days(rows["time"], people.zones)
+            if (sealed := people.is_sealed(days, sensor.device)).any():
+                rows = rows.compress(~_refuse_sealed(batch, intake, positions, days, sealed))
         if len(rows):
-            revision.add_samples(SENSORS[type_of(events[0])], rows)
+            revision.add_samples(sensor, rows)
     revision.finish()
 
 
-def _rows(events: Sequence[SensorEvent], revision: Revision, digest: Digest) -> Rows:
+def _refuse_sealed(
+    batch: Batch, intake: Intake, positions: Sequence[int], days: Ints, sealed: Mask
+) -> Mask:
+    """Dead-letter each message's samples for sealed days, and mark all rows refused."""
+    refused, end = sealed.copy(), 0
+    for position in positions:
+        event = intake.events[position]
+        start, end = end, end + len(event.samples)
+        if not sealed[start:end].any():
+            continue
+        if isinstance(event, Sleep) and event.log_id is not None:
+            refused[start:end] = True  # A log is replaced whole or not at all.
+        day = date_of(int(days[start:end][sealed[start:end]][0]) % STRIDE_DAYS)
+        reason = (
+            f"{day} is sealed, so its samples came too late. To accept later ones, raise "
+            "`revision_days`; to take these in, also rebuild."
+        )
+        late = encode(replace(event, samples=list(compress(event.samples, refused[start:end]))))
+        batch.refuse(
+            intake.records[position], Refusal("sealed_day", reason, late, event.participant)
+        )
+        intake.refused += bool(refused[start:end].all())
+    return refused
+
+
+def _rows(events: Sequence[SensorEvent], people: People, digest: Digest) -> Rows:
     """Lay the samples of one sensor's events out as rows."""
     counts = [len(event.samples) for event in events]
-    slots = np.repeat([revision.slots[event.participant] for event in events], counts)
+    slots = np.repeat([people.slots[event.participant] for event in events], counts)
     samples = list(chain.from_iterable(map(attrgetter("samples"), events)))
     return pack(
-        SENSORS[type_of(events[0])], slots, partial(_field, events, samples, revision), digest
+        SENSORS[type_of(events[0])], slots, partial(_field, events, samples, people), digest
     )
 
 
-def _field(
-    events: Sequence[Any], samples: Sequence[Any], revision: Revision, name: str
-) -> list[Any]:
+def _field(events: Sequence[Any], samples: Sequence[Any], people: People, name: str) -> list[Any]:
     """Return one field of every sample. Some fields are the same for a whole message."""
     if name not in ("arrival", "revised_at", "log_id"):
         return list(map(attrgetter(name), samples))
-    values = (repeat(_message_field(event, revision, name), len(event.samples)) for event in events)
+    values = (repeat(_message_field(event, people, name), len(event.samples)) for event in events)
     return list(chain.from_iterable(values))
 
 
-def _message_field(event: Steps | Sleep, revision: Revision, name: str) -> Any:
+def _message_field(event: Steps | Sleep, people: People, name: str) -> Any:
     if name == "arrival":
-        person = revision.sensing[event.participant]
+        person = people.records[people.slots[event.participant]]
         person.arrivals += 1
         return person.arrivals
     if name == "revised_at":

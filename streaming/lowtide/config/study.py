@@ -9,9 +9,11 @@ from zoneinfo import available_timezones
 
 import msgspec
 from msgspec import Meta, Struct, field
+from msgspec.structs import replace
 
 from lowtide.events.inputs import Task
 from lowtide.features import FeatureSettings
+from lowtide.features.campus_map import load_map
 from lowtide.ss3 import Model
 from lowtide.ss3.policies import Detector, TaskSettings
 from lowtide.store.records import Answer
@@ -72,6 +74,8 @@ def _plain(instrument: str) -> str:
 
 class Study(_Table, frozen=True):
     timezone: str = "UTC"
+    revision_days: Positive = 14
+    """A day that has received nothing for this long is sealed."""
     topics: TopicSettings = field(default_factory=TopicSettings)
     features: FeatureSettings = field(default_factory=FeatureSettings)
     text: dict[Task, TaskSettings] = {}
@@ -101,10 +105,12 @@ def load_study(path: Path | None) -> Study:
         study = msgspec.convert(tomllib.loads(path.read_text(encoding="utf-8-sig")), Study)
     except (ValueError, msgspec.ValidationError) as error:
         raise ValueError(f"The study file {path} cannot be used: {error}.") from None
+    folder, features = path.resolve().parent, study.features
     text = {
-        task: settings
-        if settings.model == STARTER
-        else msgspec.structs.replace(settings, model=str(path.resolve().parent / settings.model))
-        for task, settings in study.text.items()
+        task: each if each.model == STARTER else replace(each, model=str(folder / each.model))
+        for task, each in study.text.items()
     }
-    return msgspec.structs.replace(study, text=text)
+    if features.campus_map:
+        features = replace(features, campus_map=str(folder / features.campus_map))
+        load_map(str(features.campus_map))  # A bad map is named now, not in a worker's log.
+    return replace(study, text=text, features=features)

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from ..declaration import Digest, Feature, Fields, Sensor
+from ..declaration import Digest, Feature, Fields, Sensor, then
 from ..grouped import Grouped
+from ..habits.notes import find
+from ..habits.own_devices import OwnDevices
+from ..local_days import Pieces
 from ..settings import FeatureSettings
 
 
@@ -18,6 +21,7 @@ class Bluetooth(Sensor):
     device = "phone"
     dtype = np.dtype([("time", "<i8"), ("device", "<i8")])
     key = ("device",)
+    habits = (OwnDevices,)
 
     @staticmethod
     def columns(field: Fields, digest: Digest) -> dict[str, Any]:
@@ -25,27 +29,65 @@ class Bluetooth(Sensor):
 
     @staticmethod
     def features(settings: FeatureSettings) -> Sequence[Feature[Bluetooth]]:
-        return FEATURES
+        return [feature for whose in _WHOSE for feature in _features(whose)]
 
     @cached_property
-    def scans_per_device(self) -> Grouped:
-        return self.calendar.file(self.time).tally(self.rows["device"])
+    def scans(self) -> Pieces:
+        return self.calendar.file(self.time)
+
+    @cached_property
+    def scans_per_device(self) -> dict[str, Grouped]:
+        notes = self.notes(OwnDevices)
+        note = find(notes, self.scans.day, self.rows["device"][self.scans.source])
+        cell, note, counts = self.scans.group(np.ones(len(note))).pairs(note)
+        is_own = notes["is_own"][note]
+        return {
+            whose: Grouped(cell[chosen], counts[chosen], self.calendar.cells)
+            for whose, chosen in {
+                "all": np.ones_like(is_own),
+                "own": is_own,
+                "others": ~is_own,
+            }.items()
+        }
 
 
-FEATURES: Sequence[Feature[Bluetooth]] = (
-    Feature(
-        "bluetooth_scan_count",
-        "count",
-        "Sightings of any device.",
-        lambda bluetooth: bluetooth.scans_per_device.sum,
-        "phone_bluetooth_doryab_countscansall",
-        additive=True,
+_WHOSE = {
+    "all": ("bluetooth", "devices"),
+    "own": ("bluetooth_own", "devices of the person's own"),
+    "others": ("bluetooth_other", "devices of other people"),
+}
+_MEASURES = (
+    ("scan_count", "Sightings of {}.", "sum", "countscans"),
+    ("device_count", "Distinct {}.", "count", "uniquedevices"),
+    ("scans_mean", "Mean sightings of each of the {}.", "mean", "meanscans"),
+    ("scans_std", "Sample deviation of the sightings of each of the {}.", "std", "stdscans"),
+    (
+        "scans_max",
+        "Sightings of the most frequent of the {}.",
+        "max",
+        "countscansmostfrequentdevicewithinsegments",
     ),
-    Feature(
-        "bluetooth_device_count",
-        "count",
-        "Distinct devices.",
-        lambda bluetooth: bluetooth.scans_per_device.count,
-        "phone_bluetooth_doryab_uniquedevicesall",
+    (
+        "scans_min",
+        "Sightings of the least frequent of the {}.",
+        "min",
+        "countscansleastfrequentdevicewithinsegments",
     ),
 )
+
+
+def _features(whose: str) -> Iterator[Feature[Bluetooth]]:
+    stem, devices = _WHOSE[whose]
+
+    def per_device(bluetooth: Bluetooth) -> Grouped:
+        return bluetooth.scans_per_device[whose]
+
+    for measure, definition, statistic, rapids in _MEASURES:
+        yield Feature(
+            f"{stem}_{measure}",
+            "count",
+            definition.format(devices),
+            then(per_device, statistic),
+            f"phone_bluetooth_doryab_{rapids}{whose}",
+            additive=statistic == "sum",
+        )

@@ -1,4 +1,4 @@
-"""Movement, from position fixes."""
+"""Movement, from position fixes. `stays.py` and `campus.py` add the features of places."""
 
 from __future__ import annotations
 
@@ -9,9 +9,15 @@ from typing import Any
 import numpy as np
 
 from ..declaration import Digest, Feature, Fields, Sensor
+from ..grouped import Grouped, ratio
+from ..habits.places import Places, squares
+from ..habits.rhythm import Rhythm
+from ..local_days import Pieces
 from ..settings import FeatureSettings
-from ..timeline import Floats, Ints
+from ..timeline import EPOCHS, WHOLE_DAY, Floats, Ints
 from ..track import LONGEST_LEG, UNITS_PER_DEGREE, Track
+from .campus import Campus, campus_features
+from .stays import PLACE_FEATURES, Stays
 
 
 class Location(Sensor):
@@ -27,6 +33,7 @@ class Location(Sensor):
         ]
     )
     precedence = ("sharpness", "latitude", "longitude", "altitude")
+    habits = (Places, Rhythm)
 
     @staticmethod
     def columns(field: Fields, digest: Digest) -> dict[str, Any]:
@@ -40,7 +47,7 @@ class Location(Sensor):
 
     @staticmethod
     def features(settings: FeatureSettings) -> Sequence[Feature[Location]]:
-        return FEATURES
+        return [*FEATURES, *PLACE_FEATURES, *campus_features(settings)]
 
     @staticmethod
     def reach(settings: FeatureSettings) -> tuple[int, int]:
@@ -54,19 +61,128 @@ class Location(Sensor):
     def track(self) -> Track:
         return Track(self.rows, self.settings)
 
-    @property
-    def distance(self) -> Floats:
-        track = self.track
-        return self.calendar.file(track.time).where(track.moving).of(track.metres).sum
+    @cached_property
+    def squares(self) -> Ints:
+        return squares(self.track.rows)
 
+    @cached_property
+    def instants(self) -> Pieces:
+        """Each fix where it was taken."""
+        return self.calendar.file(self.track.time)
+
+    @cached_property
+    def fixes(self) -> Pieces:
+        """Each fix for as long as it lasts."""
+        return self.calendar.file(self.track.time, self.track.end)
+
+    @cached_property
+    def legs(self) -> Pieces:
+        return self.instants.where(self.track.moving)
+
+    @cached_property
+    def stays(self) -> Stays:
+        return Stays(self)
+
+    @cached_property
+    def campus(self) -> Campus:
+        return Campus(self)
+
+    @cached_property
+    def variance(self) -> Floats:
+        fixes = self.instants.where(self.track.stationary | self.track.moving)
+        rows = self.track.rows
+        north = fixes.of(rows["latitude"] / UNITS_PER_DEGREE).variance
+        # Across the date line, longitudes are only close when counted from 0 to 360.
+        east = rows["longitude"] / UNITS_PER_DEGREE
+        return np.asarray(north + np.fmin(fixes.of(east).variance, fixes.of(east % 360).variance))
+
+    @cached_property
+    def altitudes(self) -> Grouped:
+        altitude = self.track.rows["altitude"].astype(np.float64)
+        # Android gives 0 for a fix that has no altitude.
+        return self.instants.where(np.nan_to_num(altitude) != 0).of(altitude)
+
+    @property
+    def circadian_movement(self) -> Floats:
+        notes, values = self.notes(Rhythm), np.full((len(self.calendar.days), len(EPOCHS)), np.nan)
+        _, day, note = np.intersect1d(self.calendar.days, notes["day"], return_indices=True)
+        values[day, WHOLE_DAY] = notes["movement"][note]
+        return values.ravel()
+
+
+_RAPIDS = "phone_locations_doryab_"
+_LEAST_VARIANCE = 1e-16  # Rounding noise: fixes are stored to 1e-7 degrees.
 
 FEATURES: Sequence[Feature[Location]] = (
     Feature(
         "location_distance_m",
         "metres",
-        "Straight-line distance from each fix to the next, where that means 1 km/h or more.",
-        lambda location: location.distance,
-        "phone_locations_doryab_totaldistance",
+        "Straight-line distance from each moving fix to the next.",
+        lambda location: location.legs.of(location.track.metres).sum,
+        f"{_RAPIDS}totaldistance",
         additive=True,
+    ),
+    Feature(
+        "location_speed_mean_kmh",
+        "km/h",
+        "Mean speed of the moving fixes.",
+        lambda location: location.legs.of(location.track.km_h).mean,
+        f"{_RAPIDS}avgspeed",
+    ),
+    Feature(
+        "location_speed_variance_kmh2",
+        "(km/h)²",
+        "Sample variance of the speed of the moving fixes.",
+        lambda location: location.legs.of(location.track.km_h).variance,
+        f"{_RAPIDS}varspeed",
+    ),
+    Feature(
+        "location_moving_minutes",
+        "minutes",
+        "Time at 1 km/h or more.",
+        lambda location: location.fixes.where(location.track.moving).minutes.sum,
+        additive=True,
+    ),
+    Feature(
+        "location_stationary_share",
+        "share",
+        "Stationary time over stationary and moving time.",
+        lambda location: ratio(location.stays.stationary_minutes, location.fixes.minutes.sum),
+        f"{_RAPIDS}movingtostaticratio",
+    ),
+    Feature(
+        "location_variance_deg2",
+        "degrees²",
+        "Sample variance of latitude plus that of longitude.",
+        lambda location: location.variance,
+        f"{_RAPIDS}locationvariance",
+    ),
+    Feature(
+        "location_log_variance",
+        "log10 degrees²",
+        "The logarithm of that; empty where it is 0.",
+        lambda location: np.log10(
+            np.where(location.variance > _LEAST_VARIANCE, location.variance, np.nan)
+        ),
+        f"{_RAPIDS}loglocationvariance",
+    ),
+    Feature(
+        "location_altitude_mean_m",
+        "metres",
+        "Mean altitude of the fixes that have one.",
+        lambda location: location.altitudes.mean,
+    ),
+    Feature(
+        "location_altitude_std_m",
+        "metres",
+        "Sample deviation of that altitude.",
+        lambda location: location.altitudes.std,
+    ),
+    Feature(
+        "location_circadian_movement",
+        "log10 metres²",
+        "log10(1 + the variance of position that a 24-hour sinusoid explains) over the week up to "
+        "this day. Whole days only.",
+        lambda location: location.circadian_movement,
     ),
 )

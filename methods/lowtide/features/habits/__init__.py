@@ -1,0 +1,1 @@
+"""What a day's features take from the rest of a person's history."""

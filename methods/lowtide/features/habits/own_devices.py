@@ -1,0 +1,78 @@
+"""Tells a person's own Bluetooth devices from other people's, as RAPIDS does."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ..grouped import Grouped, ratio
+from ..settings import FeatureSettings
+from ..timeline import STRIDE_DAYS, Floats, Ints, Mask, Rows
+from .notes import Habit, find_totals, keep_greatest, tally, totals
+
+_AMOUNTS = ("days", "scans")
+_MOST_ROUNDS = 100
+_NOISE = 1e-9
+
+
+class OwnDevices(Habit):
+    """A device's score is the sum of its z-scores for days seen and for scans per day.
+
+    One-dimensional k-means splits the scores in three, and the top cluster is the person's own.
+    """
+
+    name = "own-devices"
+    dtype = np.dtype(
+        [("day", "<i8"), ("key", "<i8"), ("days", "<i4"), ("scans", "<i8"), ("is_own", "?")]
+    )
+    verdicts = ("is_own",)
+
+    @staticmethod
+    def observe(sensor: Any) -> Rows:
+        scans = sensor.scans.whole_days
+        device = sensor.rows["device"][scans.source]
+        notes = tally(OwnDevices.dtype, scans.day, device, scans=np.ones_like(device))
+        notes["days"] = 1
+        return notes
+
+    @staticmethod
+    def judge(notes: Rows, settings: FeatureSettings) -> None:
+        devices = totals(notes, _AMOUNTS)
+        # In this order no sum, and so no verdict, depends on the key that hashed the addresses.
+        order = np.lexsort((devices["scans"], devices["days"], devices["day"]))
+        person, days, scans = (devices[name][order] for name in ("day", *_AMOUNTS))
+        person = person // STRIDE_DAYS
+        score = _z_scores(person, days) + _z_scores(person, scans / days)
+        devices["is_own"][order] = _in_top_cluster(person, score)
+        notes["is_own"] = devices["is_own"][find_totals(devices, notes)]
+
+    @staticmethod
+    def condense(notes: Rows, sealed: Mask) -> Rows:
+        return keep_greatest(notes, sealed, _AMOUNTS)
+
+
+def _by_person(person: Ints, values: Floats) -> Grouped:
+    return Grouped(person, values, int(person.max(initial=0)) + 1)
+
+
+def _z_scores(person: Ints, values: Floats) -> Floats:
+    centred = values - _by_person(person, values).mean[person]
+    deviation = np.sqrt(_by_person(person, centred**2).mean)[person]
+    return np.nan_to_num(ratio(centred, deviation * (deviation > _NOISE)))
+
+
+def _in_top_cluster(person: Ints, score: Floats) -> Mask:
+    """Run Lloyd's algorithm for everyone at once, from each person's least, middle and top."""
+    scores = _by_person(person, score)
+    centres = np.linspace(scores.min, scores.max, 3, axis=1)
+    cluster = np.full(len(score), -1)
+    for _ in range(_MOST_ROUNDS):
+        borders = (centres[:, :-1] + centres[:, 1:]) / 2 + _NOISE
+        nearest = (score > borders[person, 0]).astype(np.int64) + (score > borders[person, 1])
+        if np.array_equal(nearest, cluster):
+            break
+        cluster = nearest
+        means = Grouped(person * 3 + cluster, score, centres.size).mean.reshape(-1, 3)
+        centres = np.where(np.isnan(means), centres, means)
+    return np.asarray(cluster == 2)

@@ -1,0 +1,65 @@
+"""Time in each kind of area of a study's map."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ..campus_map import load_map
+from ..declaration import Feature
+from ..grouped import ratio
+from ..local_days import Pieces
+from ..settings import FeatureSettings
+from ..timeline import Floats
+from ..track import UNITS_PER_DEGREE
+
+if TYPE_CHECKING:
+    from .location import Location
+
+
+class Campus:
+    def __init__(self, location: Location) -> None:
+        self._location = location
+        rows = location.track.rows
+        self._inside = load_map(location.settings.campus_map or "").contains(
+            rows["latitude"] / UNITS_PER_DEGREE, rows["longitude"] / UNITS_PER_DEGREE
+        )
+
+    def minutes(self, category: str) -> Floats:
+        return self._location.fixes.where(self._inside[category]).minutes.sum
+
+    def visits(self, category: str) -> Pieces:
+        """Return the runs of fixes inside. A gap in the fixes does not end one."""
+        track, inside = self._location.track, self._inside[category]
+        goes_on = inside & np.roll(inside & (track.stationary | track.moving), 1)
+        ends = inside & ~np.roll(goes_on, -1)
+        return self._location.calendar.file(track.time[inside & ~goes_on], track.end[ends])
+
+
+def campus_features(settings: FeatureSettings) -> Iterator[Feature[Location]]:
+    for category in load_map(settings.campus_map).categories if settings.campus_map else ():
+        yield from _features(category)
+
+
+def _features(category: str) -> Iterator[Feature[Location]]:
+    yield Feature(
+        f"campus_{category}_minutes",
+        "minutes",
+        f"Time in the map's {category} areas.",
+        lambda location: location.campus.minutes(category),
+        additive=True,
+    )
+    yield Feature(
+        f"campus_{category}_share",
+        "share",
+        "That time over stationary and moving time.",
+        lambda location: ratio(location.campus.minutes(category), location.fixes.minutes.sum),
+    )
+    yield Feature(
+        f"campus_{category}_visit_count",
+        "count",
+        f"Unbroken runs of fixes in {category} areas.",
+        lambda location: location.campus.visits(category).count,
+    )

@@ -1,0 +1,172 @@
+"""The location features that rest on a person's places."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ..declaration import Feature, length_features
+from ..grouped import Grouped, ratio
+from ..habits.notes import find
+from ..habits.places import NO_PLACE, TOP_PLACES, Places
+from ..timeline import EPOCHS, Floats, Mask, run_starts
+
+if TYPE_CHECKING:
+    from .location import Location
+
+
+class Stays:
+    """The stationary fixes, each piece with what is known of its place."""
+
+    def __init__(self, location: Location) -> None:
+        self._pieces = pieces = location.fixes.where(location.track.stationary)
+        self._minutes = pieces.minutes.values
+        self._position = location.track.position[pieces.source]
+        notes = location.notes(Places)
+        self.notes = notes.take(find(notes, pieces.day, location.squares[pieces.source]))
+        self.is_placed: Mask = self.notes["place"] != NO_PLACE
+        self.stationary_minutes = pieces.minutes.sum
+        with_home = np.isin(location.calendar.days, notes["day"][notes["has_home"]])
+        self._has_home = np.repeat(with_home, len(EPOCHS))
+
+    def minutes(self, chosen: Mask) -> Floats:
+        return self._pieces.group(self._minutes * chosen).sum
+
+    def share(self, chosen: Mask) -> Floats:
+        return ratio(self.minutes(chosen), self.stationary_minutes)
+
+    @property
+    def home_minutes(self) -> Floats:
+        return np.where(self._has_home, self.minutes(self.notes["is_home"]), np.nan)
+
+    @cached_property
+    def per_place(self) -> Grouped:
+        """Minutes at each place."""
+        return self._sum_per_place(self._minutes)
+
+    @cached_property
+    def entropy(self) -> Floats:
+        places = self.per_place
+        share = places.values / places.sum[places.cell]
+        entropy = Grouped(places.cell, share * np.log(1 / share), places.cells).sum
+        return np.where(places.count > 0, entropy, np.nan)
+
+    @property
+    def transitions(self) -> Floats:
+        order = np.argsort(self._pieces.cell, kind="stable")
+        cell = self._pieces.cell[order]
+        changes = run_starts(cell, self.notes["place"][order]) & ~run_starts(cell)
+        return Grouped(cell, changes, self._pieces.calendar.cells).sum
+
+    @property
+    def gyration(self) -> Floats:
+        places, squared = self.per_place, np.zeros(len(self.per_place.cell))
+        for axis in self._position.T:
+            centres = self._sum_per_place(self._minutes * axis).values / places.values
+            middle = ratio(
+                Grouped(places.cell, centres * places.values, places.cells).sum, places.sum
+            )
+            squared += (centres - middle[places.cell]) ** 2
+        spread = Grouped(places.cell, squared * places.values, places.cells).sum
+        radius: Floats = np.sqrt(ratio(spread, places.sum))
+        return radius.round(3)  # One place must give exactly 0.
+
+    def _sum_per_place(self, values: Floats) -> Grouped:
+        placed = Grouped(
+            self._pieces.cell[self.is_placed], values[self.is_placed], self._pieces.calendar.cells
+        )
+        return placed.by(self.notes["place"][self.is_placed])
+
+
+_RAPIDS = "phone_locations_doryab_"
+
+
+def _top_place_features(rank: int) -> Sequence[Feature[Location]]:
+    place = f"the place that ranks {rank} by all of the person's stationary time"
+    return (
+        Feature(
+            f"location_top{rank}_minutes",
+            "minutes",
+            f"Time at {place}.",
+            lambda location: location.stays.minutes(location.stays.notes["rank"] == rank),
+            f"{_RAPIDS}timeattop{rank}location",
+            additive=True,
+        ),
+        Feature(
+            f"location_top{rank}_share",
+            "share",
+            "That time over stationary time.",
+            lambda location: location.stays.share(location.stays.notes["rank"] == rank),
+        ),
+    )
+
+
+PLACE_FEATURES: Sequence[Feature[Location]] = (
+    Feature(
+        "location_place_count",
+        "count",
+        "Distinct places stayed in.",
+        lambda location: location.stays.per_place.count,
+        f"{_RAPIDS}numberofsignificantplaces",
+    ),
+    Feature(
+        "location_transition_count",
+        "count",
+        "Changes of place from one stationary fix to the next.",
+        lambda location: location.stays.transitions,
+        f"{_RAPIDS}numberlocationtransitions",
+    ),
+    Feature(
+        "location_home_minutes",
+        "minutes",
+        "Time at the place stayed in most from 0 to 6 o'clock; empty while there is none.",
+        lambda location: location.stays.home_minutes,
+        f"{_RAPIDS}timeathome",
+        additive=True,
+    ),
+    Feature(
+        "location_home_share",
+        "share",
+        "That time over stationary and moving time.",
+        lambda location: ratio(location.stays.home_minutes, location.fixes.minutes.sum),
+    ),
+    *(feature for rank in range(TOP_PLACES) for feature in _top_place_features(rank + 1)),
+    Feature(
+        "location_unplaced_share",
+        "share",
+        "Stationary time in no place, over stationary time.",
+        lambda location: location.stays.share(~location.stays.is_placed),
+        f"{_RAPIDS}outlierstimepercent",
+    ),
+    *length_features(
+        "location_stay",
+        "stay, a stay being all the time at one place",
+        lambda location: location.stays.per_place,
+        _RAPIDS + "{}lengthstayatclusters",
+    ),
+    Feature(
+        "location_entropy_nats",
+        "nats",
+        "Entropy of the shares of time at each place.",
+        lambda location: location.stays.entropy,
+        f"{_RAPIDS}locationentropy",
+    ),
+    Feature(
+        "location_entropy_per_place_nats",
+        "nats",
+        "That entropy over the number of places.",
+        lambda location: ratio(location.stays.entropy, location.stays.per_place.count),
+        f"{_RAPIDS}normalizedlocationentropy",
+    ),
+    Feature(
+        "location_gyration_m",
+        "metres",
+        "Radius of gyration: the root mean square distance of the places from their centre, both "
+        "weighted by time.",
+        lambda location: location.stays.gyration,
+        f"{_RAPIDS}radiusgyration",
+    ),
+)
