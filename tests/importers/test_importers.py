@@ -204,7 +204,6 @@ def test_json_lines_keep_their_order_and_grouping(read):
         (f"{LABELS}p,anorexia,01/02/2026,1", "line 2, '01/02/2026'.*YYYY-MM-DD"),
         (LABELS + "".join(f"p,anorexia,{d}/2026,1\n" for d in ("13/1", "1/13", "1/2")), "line 4"),
         (f'{LOCATIONS}{T},p,59,10,"1,500"', "1500 or 1.500"),
-        (CALLS + f"{T},a,1,5,x\n" * 50 + f"{T},i,3,0,y\n{T},i,4,9,y", "'i' has AWARE iOS calls"),
     ],
 )
 def test_unreadable_files_stop_before_streaming(source, content, cause):

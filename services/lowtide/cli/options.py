@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from lowtide.config import Connections, Study
 
 Files = Annotated[
-    list[Path], typer.Argument(help="Events as JSON Lines, or tables that have an importer.")
+    list[Path], typer.Argument(help="Files that have an importer, or folders and zips of them.")
 ]
 StudyFile = Annotated[
     Path | None, typer.Option("--study", help="The study's TOML file; or set LOWTIDE_STUDY.")
@@ -21,6 +21,9 @@ Timezone = Annotated[
     str | None, typer.Option(help="An IANA zone, such as Europe/Oslo, in place of the study's.")
 ]
 Participant = Annotated[str | None, typer.Option(help="The person, where a file names none.")]
+Devices = Annotated[
+    Path | None, typer.Option(help="A CSV of `device_id` and `participant`: whose each device is.")
+]
 AsOf = Annotated[
     datetime | None,
     typer.Option(formats=["%Y-%m-%d"], metavar="DATE", help="The last day of the job's window."),

@@ -1,54 +1,33 @@
-"""The tables of the AWARE client for Android."""
+"""The tables of the AWARE clients for Android and iOS, which share their columns."""
 
 from __future__ import annotations
 
 import re
-from collections import Counter
-from collections.abc import Iterable, Sequence
 
-from .cells import Ambiguous, BadCell, Spelling, degrees, number, one_of, quoted, whole
-from .tables import Column, Table
+from . import call_logs
+from .base import RefusedRow
+from .cells import Spelling, degrees, number, one_of, text, whole
+from .tables import Column, Items, Table
 from .times import instant
 
 _DEVICE = ("device_id", "participant", "participant_id")
 _TIME = Column("time", ("timestamp", "time"), instant)
 
 _status = one_of({"0": "off", "1": "on", "2": "locked", "3": "unlocked"}, "0, 1, 2 or 3")
-_DIRECTIONS = {"1": "incoming", "2": "outgoing", "3": "missed"}
-_counted_call = one_of(_DIRECTIONS, "1 (incoming), 2 (outgoing) or 3 (missed)")
-# From android.provider.CallLog.Calls.
-_OTHER_CALLS = {"4": "voicemail", "5": "rejected", "6": "blocked", "7": "answered elsewhere"}
-# An iOS call is two or three rows, the last of type 4. This leaves room for lost rows.
-_IOS_SHARE_OF_ENDINGS = 0.2
-_IOS_ENDED = re.compile(r"4(?:[.,]0*)?")
+# iOS logs a description: Local Time Zone (Europe/Oslo (GMT+1) offset 3600).
+_DESCRIBED_ZONE = re.compile(r"([\w/+-]+) \([^()]*\) offset ")
 
 
-def _direction(cell: str, spelling: Spelling) -> object:
-    if cell in _OTHER_CALLS:
-        counted = "only incoming, outgoing and missed calls count"
-        raise BadCell(f"is {cell} ({_OTHER_CALLS[cell]}); {counted}")
-    return _counted_call(cell, spelling)
+def _zone(cell: str, spelling: Spelling) -> str:
+    described = _DESCRIBED_ZONE.search(cell[:200])
+    return text(described[1] if described else cell, spelling)
 
 
-_CALL_TYPE = Column("direction", ("call_type",), _direction)
-
-
-def _refuse_ios(rows: Iterable[Sequence[str]], header: Sequence[str]) -> None:
-    """iOS has the same columns, but its types are states: an Android reading would be wrong."""
-    device_at, type_at = Column("participant", _DEVICE).index(header), _CALL_TYPE.index(header)
-    totals: Counter[str] = Counter()
-    endings: Counter[str] = Counter()
-    for cells in rows:
-        row: dict[int | None, str] = dict(enumerate(map(str.strip, cells)))
-        device = row.get(device_at, "")
-        totals[device] += 1
-        endings[device] += bool(_IOS_ENDED.fullmatch(row.get(type_at, "")))
-    for device, total in totals.items():
-        if endings[device] >= _IOS_SHARE_OF_ENDINGS * total:
-            raise Ambiguous(
-                f"device {quoted(device)} has AWARE iOS calls (a row per state, ending in "
-                "`call_type` 4) and only Android calls can be read; remove that device's rows"
-            )
+def _sightings(items: Items) -> Items:
+    """Leave out the rows that stand for no device, such as Android's when Bluetooth is off."""
+    for item in items:
+        if isinstance(item, RefusedRow) or item.fields["device"].lower() not in ("", "disabled"):
+            yield item
 
 
 SCREEN = Table(
@@ -60,17 +39,23 @@ CALLS = Table(
     _DEVICE,
     (
         _TIME,
-        _CALL_TYPE,
+        Column("direction", ("call_type",), call_logs.call_type),
         Column("duration_s", ("call_duration",), whole),
         Column("contact", ("trace",), optional=True),
     ),
-    check=_refuse_ios,
+    combine=call_logs.combine,
 )
 BLUETOOTH = Table(
     "AWARE bluetooth",
     "bluetooth",
     _DEVICE,
-    (_TIME, Column("device", ("bt_address",)), Column("rssi", ("bt_rssi",), number, optional=True)),
+    (
+        _TIME,
+        Column("device", ("bt_address",), optional=True, default=""),
+        Column("rssi", ("bt_rssi",), number, optional=True),
+    ),
+    marks=("device",),
+    combine=_sightings,
 )
 LOCATIONS = Table(
     "AWARE locations",
@@ -83,4 +68,12 @@ LOCATIONS = Table(
         Column("accuracy_m", ("accuracy",), number, optional=True),
         Column("altitude_m", ("double_altitude",), number, optional=True),
     ),
+)
+# `tzcode` is the column's name in RAPIDS' file of zones.
+TIMEZONE = Table(
+    "AWARE timezone",
+    "timezone",
+    _DEVICE,
+    (_TIME, Column("zone", ("timezone", "tzcode"), _zone)),
+    rows_are_samples=False,
 )

@@ -11,6 +11,7 @@ from zoneinfo import available_timezones
 from lowtide.events.decoding import Refusal
 from lowtide.events.inputs import Event
 
+from .devices import DeviceMap
 from .files import InputFile
 
 
@@ -20,11 +21,13 @@ class ImportOptions:
 
     `timezone` is the zone of times with no offset, `participant` the person in a table with no
     participant column, and `now_ms` the moment that samples may be at most a day ahead of.
+    With `devices`, a device's rows go to its owner, and are refused if it has none.
     """
 
     timezone: str = "UTC"
     participant: str | None = None
     now_ms: int = field(default_factory=lambda: time.time_ns() // 1_000_000)
+    devices: DeviceMap | None = None
 
     def __post_init__(self) -> None:
         if self.timezone != "UTC" and self.timezone not in available_timezones():

@@ -6,7 +6,17 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
-from . import aware, erisk, jsonl, labels, table_files
+from . import (
+    aware,
+    erisk,
+    fitbit,
+    google_health,
+    jsonl,
+    labels,
+    responses,
+    table_files,
+    wearable_tables,
+)
 from .base import ImportOptions, Source
 from .files import InputFile, UnreadableFile
 
@@ -17,12 +27,15 @@ TABLES = (
     aware.LOCATIONS,
     labels.VERDICTS,
     labels.SCORES,
+    aware.TIMEZONE,  # Last, since any other table may have a `timezone` column too.
 )
 
 # Tried in order. Each returns None for a file that is not its own.
 _FORMATS: tuple[Callable[[InputFile, ImportOptions], Source | None], ...] = (
     erisk.recognise,
+    partial(responses.recognise, (*fitbit.FORMATS, *google_health.FORMATS)),
     jsonl.recognise,
+    wearable_tables.recognise,
     partial(table_files.recognise, TABLES),
 )
 
@@ -49,6 +62,8 @@ def _why_not(file: InputFile) -> str:
         return "it is empty."
     if "\0" in start:
         return "it is not UTF-8 text; save it as CSV or JSON Lines in UTF-8."
+    if fitbit.EXPORTED_STEPS.begins(file):
+        return "it looks like a Fitbit export; if it holds steps, put `steps` in its name."
     if start[0] in "[{":
         return "it is not JSON Lines of events; put one object with a `type` on each line."
     kinds = ", ".join(dict.fromkeys(table.kind for table in TABLES))

@@ -7,23 +7,40 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from math import isfinite
-from typing import Any
+from typing import Any, NamedTuple
 
 from lowtide.events.decoding import Refusal, decode, encode
 from lowtide.events.inputs import Event
 
 from .base import ImportOptions, RefusedRow
-from .cells import Ambiguous, BadCell, CellReader, Spelling, degrees, number, plain, text
+from .cells import Ambiguous, BadCell, CellReader, Spelling, degrees, number, plain, quoted, text
 from .delimited import Row
+from .devices import DeviceMap
 from .files import original_bytes
 
 MESSAGE_SAMPLES = 1_000
 MAX_HELD_SAMPLES = 100_000
 _REMEMBERED_CELLS = 512
+_NAMES_OF_PEOPLE = frozenset({"participant", "participantid", "pid"})
 _NO_VALUE = frozenset({"na", "n/a", "#n/a", "nan", "null", "none", "\\n", "-", "."})
 
 Fields = dict[str, Any]
-_Parsed = tuple[int, Fields, str]
+
+
+class Parsed(NamedTuple):
+    """A row whose cells have been read. `fields` includes `participant`, as the row names it."""
+
+    line: int
+    fields: Fields
+    original: str
+
+    def refused(self, reason: str, code: str = "invalid_row") -> RefusedRow:
+        """Return the row as one that cannot be used."""
+        whose = self.fields.get("participant")
+        return RefusedRow(self.line, Refusal(code, reason, original_bytes(self.original), whose))
+
+
+Items = Iterator[Parsed | RefusedRow]
 
 
 @dataclass(frozen=True)
@@ -51,6 +68,7 @@ class Table:
     `marks` are the fields of optional columns that the header must have all the same.
     `check` is given all rows' cells and the header's `plain` names before a file is sent. It
     raises `Ambiguous` if the table only looks like this kind.
+    `combine` stands between rows and samples, for a table where they are not one to one.
     """
 
     kind: str
@@ -60,6 +78,7 @@ class Table:
     rows_are_samples: bool = True
     marks: tuple[str, ...] = ()
     check: Callable[[Iterable[Sequence[str]], Sequence[str]], None] | None = None
+    combine: Callable[[Items], Items] | None = None
 
     def missing(self, header: Sequence[str]) -> list[str]:
         """Return the required columns that are not among the `plain` names in `header`."""
@@ -83,10 +102,14 @@ class RowReader:
             c.field: c.default for c in table.columns if c.default is not None
         }
         person = Column("participant", table.participant)
-        if person.index(names) is None:
+        self._devices = None
+        if (whose := person.index(names)) is None:
             if options.participant is None:
-                raise Ambiguous(f"it names no participant; add a `{person.names[0]}` column")
+                fix = f"add a `{person.names[0]}` column or give --participant"
+                raise Ambiguous(f"it names no participant; {fix}")
             self._defaults["participant"] = options.participant
+        elif names[whose] not in _NAMES_OF_PEOPLE:
+            self._devices = options.devices
         self._plan = []
         for column in (person, *table.columns):
             if (index := column.index(names)) is not None:
@@ -97,23 +120,21 @@ class RowReader:
 
     def read(self, rows: Iterable[Row]) -> Iterator[Event | RefusedRow]:
         """Yield valid events and refused rows. Raises `Ambiguous`, naming the line."""
-        held: defaultdict[str, list[_Parsed]] = defaultdict(list)
+        held: defaultdict[str, list[Parsed]] = defaultdict(list)
         count = 0
         per_message = MESSAGE_SAMPLES if self._table.rows_are_samples else 1
-        for line, cells, original in rows:
-            fields = self._defaults.copy()
-            try:
-                self._fill(fields, cells)
-            except BadCell as error:
-                whose = fields.get("participant")
-                refusal = Refusal("invalid_row", str(error), original_bytes(original), whose)
-                yield RefusedRow(line, refusal)
+        items = self._parsed(rows)
+        if self._table.combine:
+            items = self._table.combine(items)
+        if self._devices:
+            items = (_owned(item, self._devices) for item in items)
+        for item in items:
+            if isinstance(item, RefusedRow):
+                yield item
                 continue
-            except Ambiguous as error:
-                raise Ambiguous(f"on line {line}, {error}") from None
-            participant = fields.pop("participant")
+            participant = item.fields.pop("participant")
             batch = held[participant]
-            batch.append((line, fields, original))
+            batch.append(item)
             count += 1
             if len(batch) == per_message or count == MAX_HELD_SAMPLES:
                 for name in [participant] if len(batch) == per_message else list(held):
@@ -121,6 +142,18 @@ class RowReader:
                     yield from self._validated(name, held.pop(name))
         for name, batch in held.items():
             yield from self._validated(name, batch)
+
+    def _parsed(self, rows: Iterable[Row]) -> Items:
+        for line, cells, original in rows:
+            row = Parsed(line, self._defaults.copy(), original)
+            try:
+                self._fill(row.fields, cells)
+            except BadCell as error:
+                yield row.refused(str(error))
+            except Ambiguous as error:
+                raise Ambiguous(f"on line {line}, {error}") from None
+            else:
+                yield row
 
     def _fill(self, fields: Fields, cells: list[str]) -> None:
         if len(cells) < self._width:
@@ -132,7 +165,7 @@ class RowReader:
                 "The row has more cells than the header; quote any that hold a separator."
             )
 
-    def _validated(self, participant: str, batch: list[_Parsed]) -> Iterator[Event | RefusedRow]:
+    def _validated(self, participant: str, batch: list[Parsed]) -> Iterator[Event | RefusedRow]:
         """Pass rows through the agents' own decoder, so that the limits are stated once."""
         event, refusals = self._decode(participant, batch)
         if event is not None and not refusals:
@@ -155,11 +188,22 @@ class RowReader:
             elif good:
                 yield from self._validated(participant, good)
 
-    def _decode(self, participant: str, batch: list[_Parsed]) -> tuple[Event | None, list[Refusal]]:
+    def _decode(self, participant: str, batch: list[Parsed]) -> tuple[Event | None, list[Refusal]]:
         rows = [fields for _, fields, _ in batch]
         body = {"samples": rows} if self._table.rows_are_samples else rows[0]
         message = {"type": self._table.event_type, "participant": participant, **body}
         return decode(encode(message), self._options.now_ms)
+
+
+def _owned(item: Parsed | RefusedRow, devices: DeviceMap) -> Parsed | RefusedRow:
+    if isinstance(item, RefusedRow):  # A withdrawal finds dead letters by their participant.
+        owner = devices.participant(item.refusal.participant or "")
+        return item._replace(refusal=item.refusal._replace(participant=owner)) if owner else item
+    device = item.fields["participant"]
+    if (owner := devices.participant(device)) is None:
+        return item.refused(f"Device {quoted(device)} is not in the device map.", "unknown_device")
+    item.fields["participant"] = owner
+    return item
 
 
 def _cell_reader(column: Column, title: str, spelling: Spelling) -> Callable[[str], object]:
