@@ -19,9 +19,18 @@ from .files import InputFile, UnreadableFile, original_bytes
 from .tables import Column
 from .times import is_day_first, is_year_last
 from .wall_clock import SleepClock, StepsClock, as_written, whole_day
-from .wearables import Placed, count, level, messages, named_participant, refused, validated
+from .wearables import (
+    Placed,
+    count,
+    identifier,
+    level,
+    messages,
+    named_participant,
+    refused,
+    validated,
+)
 
-_PERSON = Column("participant", ("participant", "participant_id", "device_id", "Id"))
+_PERSON = Column("participant", ("participant", "participant_id", "device_id", "Id"), identifier)
 
 
 class _Row(NamedTuple):
@@ -199,12 +208,6 @@ def _minute_sleep(table: _Table) -> Iterator[Event | RefusedRow]:
             yield from validated(log, lines, table.options)
 
 
-def _log_id(cell: str, spelling: Spelling) -> str:
-    if "E+" in cell.upper():
-        raise BadCell(f"is {quoted(cell)}, which a spreadsheet has rounded; use the original file")
-    return str(count(cell, spelling))
-
-
 def _counts(*names: str) -> tuple[Column, ...]:
     return tuple(Column("steps", (name,), count) for name in names)
 
@@ -212,7 +215,7 @@ def _counts(*names: str) -> tuple[Column, ...]:
 _fitabase = partial(Layout, month_first=True)
 _EACH_MINUTE = _counts(*(f"Steps{minute:02}" for minute in range(60)))
 _INTERVAL = Column("level", ("level",), level), Column("duration_s", ("duration",), count)
-_MINUTE_OF_LOG = Column("level", ("value",), level), Column("log_id", ("logId",), _log_id)
+_MINUTE_OF_LOG = Column("level", ("value",), level), Column("log_id", ("logId",), identifier)
 
 LAYOUTS = (
     Layout("RAPIDS Fitbit steps", "local_date_time", _counts("steps"), _rapids_steps),
@@ -231,6 +234,16 @@ def recognise(file: InputFile, options: ImportOptions) -> Source | None:
         for layout in LAYOUTS:
             if all(column.index(header.names) is not None for column in layout.columns):
                 return _source(file, header, layout, options)
+    return None
+
+
+def nearest_miss(file: InputFile) -> str | None:
+    """Say what the file lacks, if it is one column short of a table that has several."""
+    for header in possible_headers(file.head):
+        for layout in LAYOUTS:
+            lacks = [c.names[0] for c in layout.columns if c.index(header.names) is None]
+            if len(lacks) == 1 and len(layout.values) > 1:
+                return f"it looks like {layout.kind}, but its header lacks `{lacks[0]}`."
     return None
 
 

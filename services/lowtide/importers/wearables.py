@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from lowtide.events.decoding import Refusal, decode, encode
 from lowtide.events.inputs import Event, Sleep, SleepSample, Steps, StepsSample, milliseconds
 
 from .base import ImportOptions, RefusedRow
-from .cells import BadCell, Spelling, one_of, quoted, whole
+from .cells import BadCell, Spelling, one_of, quoted, text, whole
 from .files import InputFile, UnreadableFile
 from .tables import MAX_HELD_SAMPLES, MESSAGE_SAMPLES
 
+_ROUNDED = re.compile(r"\d[.,]\d+E\+\d+", re.IGNORECASE)
+_WITH_POINT = re.compile(r"(\d+)[.,]0+")
 _LEVELS = ("asleep", "restless", "awake", "unknown", "light", "deep", "rem")
 _OTHER_SPELLINGS = {
     "wake": "awake",
@@ -22,7 +25,9 @@ _OTHER_SPELLINGS = {
     "3": "awake",
     "sleep_stage_type_unspecified": "unknown",
 }
-level = one_of({name: name for name in _LEVELS} | _OTHER_SPELLINGS, "a level of sleep")
+level: Callable[[str, Spelling], Any] = one_of(
+    {name: name for name in _LEVELS} | _OTHER_SPELLINGS, "a level of sleep"
+)
 
 
 class Placed(NamedTuple):
@@ -39,6 +44,13 @@ def count(cell: str, spelling: Spelling) -> int:
     if value < 0 or not value.is_integer():
         raise BadCell(f"is {quoted(cell)}; expected a whole number, 0 or more")
     return int(value)
+
+
+def identifier(cell: str, spelling: Spelling) -> str:
+    """Read an id that its vendor writes in figures, which other tools then take for a number."""
+    if _ROUNDED.fullmatch(cell):
+        raise BadCell(f"is {quoted(cell)}, which a spreadsheet has rounded; use the original file")
+    return match[1] if (match := _WITH_POINT.fullmatch(cell)) else text(cell, spelling)
 
 
 def named_participant(file: InputFile, options: ImportOptions) -> str:
