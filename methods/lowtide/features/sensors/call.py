@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from ..declaration import Digest, Feature, Fields, Sensor, codes, whole_milliseconds
+from ..declaration import Digest, Feature, Fields, Sensor, codes, then, whole_milliseconds
+from ..grouped import Grouped
 from ..local_days import Pieces
 from ..settings import FeatureSettings
-from ..timeline import DAY, Ints
+from ..timeline import DAY, Floats, Ints
 
 DIRECTIONS = ("incoming", "outgoing", "missed")
 
@@ -54,6 +55,27 @@ class Call(Sensor):
             for code, direction in enumerate(DIRECTIONS)
         }
 
+    @cached_property
+    def seconds(self) -> dict[str, Grouped]:
+        return {
+            direction: calls.group((calls.end - calls.start) / 1000)
+            for direction, calls in self.calls.items()
+        }
+
+    def contacts(self, direction: str) -> Floats:
+        """Count distinct contacts. Calls of which none names a contact say nothing of that."""
+        calls, contact = self.calls[direction], self.rows["contact"]
+        named = calls.where(contact != 0).tally(contact).count
+        return np.where((named == 0) & (calls.count > 0), np.nan, named)
+
+
+_LENGTHS = {
+    "max": "Longest",
+    "min": "Shortest",
+    "mean": "Mean length of an",
+    "std": "Sample deviation of the length of an",
+}
+
 
 def _features(direction: str) -> Iterator[Feature[Call]]:
     stem, rapids = f"call_{direction}", f"phone_calls_rapids_{direction}"
@@ -65,13 +87,44 @@ def _features(direction: str) -> Iterator[Feature[Call]]:
         f"{rapids}_count",
         zero_when_silent=True,
     )
-    if direction != "missed":
+    yield Feature(
+        f"{stem}_contact_count",
+        "count",
+        f"Distinct contacts of {direction} calls.",
+        lambda call: call.contacts(direction),
+        f"{rapids}_distinctcontacts",
+        zero_when_silent=True,
+    )
+    yield Feature(
+        f"{stem}_first_minute",
+        "minute of the day",
+        f"The whole minute in which the first {direction} call starts.",
+        lambda call: np.floor(call.calls[direction].clock.min),
+        f"{rapids}_timefirstcall",
+    )
+    yield Feature(
+        f"{stem}_last_minute",
+        "minute of the day",
+        f"The whole minute in which the last {direction} call starts.",
+        lambda call: np.floor(call.calls[direction].clock.max),
+        f"{rapids}_timelastcall",
+    )
+    if direction == "missed":
+        return
+    yield Feature(
+        f"{stem}_seconds",
+        "seconds",
+        f"Time in {direction} calls.",
+        lambda call: call.seconds[direction].sum,
+        f"{rapids}_sumduration",
+        additive=True,
+        zero_when_silent=True,
+    )
+    for statistic, words in _LENGTHS.items():
         yield Feature(
-            f"{stem}_seconds",
+            f"{stem}_{statistic}_seconds",
             "seconds",
-            f"Time in {direction} calls.",
-            lambda call: call.calls[direction].minutes.sum * 60,
-            f"{rapids}_sumduration",
-            additive=True,
-            zero_when_silent=True,
+            f"{words} {direction} call.",
+            then(lambda call: call.seconds[direction], statistic),
+            f"{rapids}_{statistic}duration",
         )

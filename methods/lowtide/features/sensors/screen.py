@@ -12,7 +12,7 @@ from ..declaration import Digest, Feature, Fields, Sensor, codes, length_feature
 from ..grouped import ratio
 from ..local_days import Pieces
 from ..settings import FeatureSettings
-from ..timeline import HOUR, Ints
+from ..timeline import HOUR, MINUTE, Floats, Ints
 
 STATES = ("off", "on", "locked", "unlocked")
 
@@ -88,6 +88,11 @@ def _latest(times: Ints, limits: Ints) -> Ints:
     return np.append(0, times)[np.searchsorted(times, limits, side="right")]
 
 
+def _to_the_second(minutes: Floats) -> Floats:
+    """Drop the milliseconds of times of day, as RAPIDS does."""
+    return np.asarray(np.rint(minutes * MINUTE) // 1000 / 60)
+
+
 _RAPIDS = "phone_screen_rapids_{}unlock"
 
 FEATURES: Sequence[Feature[Screen]] = (
@@ -133,13 +138,13 @@ FEATURES: Sequence[Feature[Screen]] = (
         "screen_first_use_minute",
         "minute of the day",
         "Start of the first unlock episode.",
-        lambda screen: screen.unlocks.clock.min,
+        lambda screen: _to_the_second(screen.unlocks.clock.min),
         _RAPIDS.format("firstuseafter00"),
     ),
     Feature(
         "screen_last_use_minute",
         "minute of the day",
         "Start of the last unlock episode.",
-        lambda screen: screen.unlocks.clock.max,
+        lambda screen: _to_the_second(screen.unlocks.clock.max),
     ),
 )

@@ -2,20 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from ..declaration import Digest, Feature, Fields, Sensor, codes
+from ..declaration import Digest, Feature, Fields, Sensor, codes, length_features
+from ..grouped import Grouped, ratio
 from ..local_days import Pieces
 from ..settings import FeatureSettings
-from ..timeline import DAY, STRIDE, Ints, Mask, Rows, run_starts
-from .wearable import INTERVAL_COLUMNS, PRECEDENCE, cut_short, interval_columns
+from ..timeline import DAY, HOUR, MINUTE, STRIDE, Floats, Ints, Mask, Rows, run_starts
+from .wearable import INTERVAL_COLUMNS, PRECEDENCE, cut_short, interval_columns, joined
 
 LEVELS = ("asleep", "restless", "awake", "unknown", "light", "deep", "rem")
 ASLEEP = ("asleep", "light", "deep", "rem")
+
+_STAGES = ("light", "deep", "rem")
+_KINDS = {
+    **{level: (level,) for level in LEVELS},
+    "asleep": ASLEEP,
+    "awake_or_restless": ("awake", "restless"),
+    "in_bed": LEVELS,
+}
+_LONGEST_BREAK = HOUR
+"""Sleep that resumes within this time is the same sleep, with no new onset."""
+_LONGEST_LATENCY = 3 * HOUR
 
 
 class Sleep(Sensor):
@@ -38,7 +50,7 @@ class Sleep(Sensor):
 
     @staticmethod
     def reach(settings: FeatureSettings) -> tuple[int, int]:
-        return 0, DAY
+        return _LONGEST_BREAK, DAY + _LONGEST_LATENCY
 
     @staticmethod
     def superseded(rows: Rows) -> Mask:
@@ -56,13 +68,45 @@ class Sleep(Sensor):
     def signs(self) -> tuple[Ints, Ints]:
         return self._intervals[:2]
 
-    def bouts(self, levels: Sequence[str]) -> Pieces:
-        """Return the unbroken stretches spent at any of `levels`."""
+    @cached_property
+    def bouts(self) -> dict[str, Pieces]:
+        return {kind: self.calendar.file(*self._stretches[kind]) for kind in _KINDS}
+
+    def minutes(self, *kinds: str) -> Floats:
+        return np.asarray(sum(self.bouts[kind].minutes.sum for kind in kinds))
+
+    @cached_property
+    def onsets(self) -> Pieces:
+        return self.calendar.file(self._sleeps[0])
+
+    @cached_property
+    def wakings(self) -> Grouped:
+        """When sleeps end on the wall clock, each in the cell that holds its last moment."""
+        last_moments = self.calendar.file(self._sleeps[1] - 1)
+        return last_moments.group(last_moments.clock.values + 1 / MINUTE)
+
+    @property
+    def latencies(self) -> Grouped:
+        """The unbroken time in bed before each onset, since the sleep before it."""
+        onset, waking = self._sleeps
+        to_bed = self._stretches["in_bed"][0]
+        since = to_bed[np.searchsorted(to_bed, onset, side="right") - 1]
+        since[1:] = np.maximum(since[1:], waking[:-1])
+        return self.onsets.of(np.minimum(onset - since, _LONGEST_LATENCY) / MINUTE)
+
+    @cached_property
+    def _sleeps(self) -> tuple[Ints, Ints]:
+        return joined(*self._stretches["asleep"], gap=_LONGEST_BREAK)
+
+    @cached_property
+    def _stretches(self) -> dict[str, tuple[Ints, Ints]]:
+        """The unbroken stretches spent at any of each kind's levels."""
         start, end, level = self._intervals
-        chosen = np.isin(level, codes(LEVELS, levels))
-        start, end = start[chosen], end[chosen]
-        opens = start != np.roll(end, 1)
-        return self.calendar.file(start[opens], end[np.roll(opens, -1)])
+        stretches = {}
+        for kind, levels in _KINDS.items():
+            chosen = np.array([name in levels for name in LEVELS])[level]
+            stretches[kind] = joined(start[chosen], end[chosen])
+        return stretches
 
     @cached_property
     def _intervals(self) -> tuple[Ints, Ints, Rows]:
@@ -74,13 +118,100 @@ class Sleep(Sensor):
         return rows["time"][lasts], end[lasts], rows["level"][lasts]
 
 
-FEATURES: Sequence[Feature[Sleep]] = (
-    Feature(
-        "sleep_asleep_minutes",
+_RAPIDS = "fitbit_sleep_intraday_rapids_"
+
+
+def _bout_features(kind: str, words: str, rapids: str | None = None) -> Iterator[Feature[Sleep]]:
+    yield Feature(
+        f"sleep_{kind}_minutes",
         "minutes",
-        "Time asleep, or in light, deep or REM sleep.",
-        lambda sleep: sleep.bouts(ASLEEP).minutes.sum,
-        "fitbit_sleep_intraday_rapids_sumdurationasleepunifiedall",
+        f"Time {words}.",
+        lambda sleep: sleep.minutes(kind),
+        rapids and f"{_RAPIDS}sumduration{rapids}all",
         additive=True,
+    )
+    yield Feature(
+        f"sleep_{kind}_bout_count",
+        "count",
+        f"Unbroken stretches {words}.",
+        lambda sleep: sleep.bouts[kind].count,
+        rapids and f"{_RAPIDS}countepisode{rapids}all",
+    )
+
+
+def _first_bout(kind: str) -> Feature[Sleep]:
+    return Feature(
+        f"sleep_{kind}_first_minute",
+        "minute of the day",
+        f"Start of the first {kind} bout.",
+        lambda sleep: sleep.bouts[kind].clock.min,
+    )
+
+
+def _stage_share(stage: str, words: str) -> Feature[Sleep]:
+    return Feature(
+        f"sleep_{stage}_share",
+        "share",
+        f"{words} sleep over light, deep and REM sleep. Empty for a log without stages.",
+        lambda sleep: ratio(sleep.minutes(stage), sleep.minutes(*_STAGES)),
+    )
+
+
+FEATURES: Sequence[Feature[Sleep]] = (
+    *_bout_features("asleep", "asleep, or in light, deep or REM sleep", "asleepunified"),
+    *length_features(
+        "sleep_asleep_bout",
+        "bout asleep",
+        lambda sleep: sleep.bouts["asleep"].minutes,
+        f"{_RAPIDS}{{}}durationasleepunifiedall",
+    ),
+    *_bout_features("awake_or_restless", "awake or restless in bed", "awakeunified"),
+    *_bout_features("awake", "awake in bed"),
+    *_bout_features("restless", "restless", "restlessclassic"),
+    *_bout_features("unknown", "at an unknown level"),
+    *_bout_features("light", "in light sleep", "lightstages"),
+    *_bout_features("deep", "in deep sleep", "deepstages"),
+    *_bout_features("rem", "in REM sleep", "remstages"),
+    *map(_first_bout, ("asleep", "restless", "awake", "unknown")),
+    _stage_share("deep", "Deep"),
+    _stage_share("rem", "REM"),
+    Feature(
+        "sleep_in_bed_minutes",
+        "minutes",
+        "Time at any level.",
+        lambda sleep: sleep.minutes("in_bed"),
+        f"{_RAPIDS}sumdurationallall",
+        additive=True,
+    ),
+    Feature(
+        "sleep_efficiency_share",
+        "share",
+        "Time asleep over time in bed.",
+        lambda sleep: ratio(sleep.minutes("asleep"), sleep.minutes("in_bed")),
+        f"{_RAPIDS}ratiodurationasleepunified",
+    ),
+    Feature(
+        "sleep_first_onset_minute",
+        "minute of the day",
+        "The first onset: falling asleep after more than an hour without sleep.",
+        lambda sleep: sleep.onsets.clock.min,
+    ),
+    Feature(
+        "sleep_last_onset_minute",
+        "minute of the day",
+        "The last onset.",
+        lambda sleep: sleep.onsets.clock.max,
+    ),
+    Feature(
+        "sleep_onset_latency_minutes",
+        "minutes",
+        "Mean time in bed before an onset, each up to 3 hours.",
+        lambda sleep: sleep.latencies.mean,
+    ),
+    Feature(
+        "sleep_first_waking_minute",
+        "minute of the day",
+        "The first end of sleep that more than an hour without sleep follows.",
+        lambda sleep: sleep.wakings.min,
     ),
 )

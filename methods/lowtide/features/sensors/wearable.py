@@ -27,3 +27,14 @@ def cut_short(start: Ints, duration: Ints) -> Ints:
     end = start + duration
     end[:-1] = np.minimum(end[:-1], start[1:])
     return end
+
+
+def joined(start: Ints, end: Ints, gap: int = 0) -> tuple[Ints, Ints]:
+    """Join sorted intervals that do not overlap, wherever at most `gap` lies between two.
+
+    >>> [part.tolist() for part in joined(np.array([0, 5, 9]), np.array([5, 8, 12]))]
+    [[0, 9], [8, 12]]
+    """
+    opens = np.ones(len(start), dtype=bool)
+    opens[1:] = start[1:] - end[:-1] > gap
+    return start[opens], end[np.roll(opens, -1)]

@@ -1,0 +1,60 @@
+"""Every feature with a RAPIDS name, from RAPIDS' test inputs, against what it expects."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from lowtide.features import FeatureSettings
+from lowtide.features.catalog import Catalog
+from lowtide.importers import ImportOptions, RefusedRow, open_sources
+from tests.samples import offline
+
+ZONE = "America/New_York"
+SETTINGS = FeatureSettings(step_interval_minutes=1, longest_unlock_hours=24)
+EPOCH_OF = {"daily": "day", "morning": "morning"}
+# RAPIDS drops 1 ms from each minute of an episode, and from each piece of one.
+SHORTFALL = 1 / 60_000
+
+
+@pytest.mark.parametrize(
+    ("device", "table"),
+    [
+        ("android", "phone_screen"),
+        ("ios", "phone_screen"),
+        ("android", "phone_calls"),
+        ("ios", "phone_calls"),
+        ("android", "phone_bluetooth"),
+        ("fitbit", "fitbit_steps_intraday"),
+        ("fitbit", "fitbit_sleep_intraday"),
+    ],
+)
+def test_shared_features_match(reference_data, device, table):
+    folder = reference_data / "rapids"
+    [source] = open_sources([folder / "input" / f"{table}_raw.csv"], ImportOptions(timezone=ZONE))
+    events = [event for event in source.read() if not isinstance(event, RefusedRow)]
+    ours = offline(events, timezone=ZONE, settings=SETTINGS).loc[device]
+
+    theirs = pd.read_csv(folder / "expected" / device / f"{table}.csv")
+    theirs = theirs[theirs.local_segment_label.isin(EPOCH_OF)]
+    dates = theirs.local_segment_start_datetime.str[:10]
+    assert {"2020-03-08", "2020-11-01"} <= set(dates)
+    ours = ours.reindex(list(zip(dates, theirs.local_segment_label.map(EPOCH_OF), strict=True)))
+
+    shared = [f for f in Catalog(SETTINGS).features if (f.rapids or "").startswith(table)]
+    assert shared
+    for feature in shared:
+        found, expected = ours[feature.name].to_numpy(), theirs[feature.rapids].to_numpy(float)
+        if device == "ios" and feature.name.endswith("_contact_count"):
+            # RAPIDS counts traces, which on iOS name calls and not people.
+            expected = np.where(expected > 0, np.nan, 0)
+        if {"max", "min", "mean", "std"} & set(feature.name.split("_")):
+            # In places RAPIDS writes 0 for a statistic of too few values.
+            found = np.where(np.isnan(found) & (expected == 0), 0, found)
+        timed = feature.unit in ("minutes", "seconds")
+        np.testing.assert_allclose(
+            found,
+            expected,
+            rtol=1e-6 + SHORTFALL * (timed or feature.unit == "share"),
+            atol=timed * (2 * SHORTFALL * (60 if feature.unit == "seconds" else 1)),
+            err_msg=feature.name,
+        )
