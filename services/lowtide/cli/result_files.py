@@ -3,10 +3,15 @@
 from __future__ import annotations
 
 import csv
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
 from pathlib import Path
+from typing import Literal
+
+import pandas as pd
 
 from lowtide.client.results import Results
+from lowtide.client.tables import Layout, feature_tables
 from lowtide.features.catalog import SIGNIFICANT_DIGITS, Catalog
 
 from .terminal import printable
@@ -22,6 +27,8 @@ _TEXT_COLUMNS = (
     "model",
 )
 _BEHAVIOR_COLUMNS = ("participant", "task", "model", "score", "positive", "reason", "as_of")
+# The writer holds each row group's metadata to the end, so a group per person would be too many.
+_PEOPLE_PER_ROW_GROUP = 32
 
 
 def inert(text: str) -> str:
@@ -30,21 +37,16 @@ def inert(text: str) -> str:
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
 
 
-def write_tables(results: Results, catalog: Catalog, folder: Path) -> None:
-    """Write `features.csv`, `text_scores.csv` and `behavior_scores.csv`."""
-    with (folder / "features.csv").open("w", encoding="utf-8", newline="") as file:
-        csv.writer(file, lineterminator="\n").writerow(
-            ("participant", "date", "epoch", *catalog.names)
-        )
-        for frame in results.features(catalog):
-            frame["participant"] = frame["participant"].map(inert)
-            frame.to_csv(
-                file,
-                header=False,
-                index=False,
-                float_format=f"%.{SIGNIFICANT_DIGITS}g",
-                lineterminator="\n",
-            )
+def write_tables(
+    results: Results,
+    catalog: Catalog,
+    folder: Path,
+    file_format: Literal["csv", "parquet"] = "csv",
+    layout: Layout = "long",
+) -> None:
+    """Write `features.<file_format>`, `text_scores.csv` and `behavior_scores.csv`."""
+    write = _write_parquet if file_format == "parquet" else _write_csv
+    write(folder / f"features.{file_format}", feature_tables(results, catalog, layout))
     _write_scores(folder / "text_scores.csv", _TEXT_COLUMNS, results.text_scores())
     _write_scores(folder / "behavior_scores.csv", _BEHAVIOR_COLUMNS, results.behavior_scores())
 
@@ -62,3 +64,31 @@ def _write_scores(path: Path, columns: Sequence[str], scores: Iterable[object]) 
         for score in scores:
             cells = (getattr(score, column) for column in columns)
             table.writerow(inert(cell) if isinstance(cell, str) else cell for cell in cells)
+
+
+def _write_csv(path: Path, frames: Iterator[pd.DataFrame]) -> None:
+    with path.open("w", encoding="utf-8", newline="") as file:
+        for number, frame in enumerate(frames):
+            person = "pid" if "pid" in frame else "participant"
+            frame[person] = frame[person].map(inert)
+            frame.to_csv(
+                file,
+                header=number == 0,
+                index=False,
+                float_format=f"%.{SIGNIFICANT_DIGITS}g",
+                lineterminator="\n",
+            )
+
+
+def _write_parquet(path: Path, frames: Iterator[pd.DataFrame]) -> None:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    schema = pa.schema(
+        (name, {"f": pa.float32(), "M": pa.date32()}.get(dtype.kind, pa.string()))
+        for name, dtype in next(frames).dtypes.items()
+    )
+    with path.open("wb") as file, pq.ParquetWriter(file, schema) as writer:
+        while group := list(islice(frames, _PEOPLE_PER_ROW_GROUP)):
+            people = pd.concat(group, ignore_index=True)
+            writer.write_table(pa.Table.from_pandas(people, preserve_index=False).cast(schema))

@@ -1,4 +1,4 @@
-"""Send events to a Lowtide study and read its alerts.
+"""Send events to a Lowtide study and read its alerts and features.
 
 Both classes find the study as the commands do: from `LOWTIDE_KAFKA` and `LOWTIDE_PREFIX`, or from
 a `lowtide up` that runs in the current folder.
@@ -27,6 +27,7 @@ from lowtide.events.outputs import Alert, BehaviorAlert, TextAlert
 
 from .producer import Producer
 from .subscriber import Subscriber
+from .tables import read_features
 
 __all__ = [
     "Alert",
@@ -51,4 +52,5 @@ __all__ = [
     "TextAlert",
     "Timezone",
     "Withdrawal",
+    "read_features",
 ]

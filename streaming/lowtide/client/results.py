@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from operator import itemgetter
 from typing import TYPE_CHECKING
 
@@ -22,8 +22,14 @@ if TYPE_CHECKING:
 class Results:
     """Everything comes a person at a time, in order of id."""
 
-    def __init__(self, store: Store) -> None:
-        people = ((person, partition) for partition in store for person in partition.roster())
+    def __init__(self, store: Store, participants: Iterable[str] | None = None) -> None:
+        if participants is None:
+            people = [(person, partition) for partition in store for person in partition.roster()]
+        else:
+            people = [(person, home_of(store, person)) for person in participants]
+            for person, partition in people:
+                if not partition.knows(person):
+                    raise ValueError(f"The study has no participant {person!r}.")
         self._people: dict[str, Partition] = dict(sorted(people, key=itemgetter(0)))
 
     def features(self, catalog: Catalog) -> Iterator[pd.DataFrame]:
