@@ -59,6 +59,11 @@ def test_stays_within_100_m_are_one_place(apart, count):
     assert track([0] * 5 + [apart] * 5).location_place_count["2026-03-02", "day"] == count
 
 
+def test_home_does_not_spread_along_a_chain_of_stays():
+    day = track([0] * 36 + [80] * 6 + [160] * 6 + [240] * 7).loc["2026-03-02", "day"]
+    assert (day.location_place_count, day.location_home_minutes) == (1, 420)
+
+
 def test_a_fix_lasts_until_the_next_up_to_the_cap():
     assert track([0] * 4, every=20 * MINUTE).location_home_minutes["2026-03-02", "day"] == 60
     assert track([0] * 4, every=HOUR).location_home_minutes["2026-03-02", "day"] == 90

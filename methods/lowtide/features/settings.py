@@ -18,6 +18,8 @@ class FeatureSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
     """A fix lasts until the next one, but no longer than this."""
     place_radius_m: Annotated[float, Meta(ge=20, le=1000)] = 100
     """Stays this close together belong to one place."""
+    home_radius_m: Annotated[float, Meta(ge=20, le=1000)] = 100
+    """Stays this close to where a person spends their nights are at home."""
     shortest_stay_minutes: Annotated[float, Meta(gt=0)] = 5
     """The time, over all days, that makes a spot a place."""
     campus_map: Annotated[str, Meta(min_length=1)] | None = None

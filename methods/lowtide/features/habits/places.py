@@ -18,6 +18,7 @@ _AMOUNTS = ("stay", "night_stay")
 _NIGHT = EPOCHS.index("night")
 _SQUARE = UNITS_PER_DEGREE // 10_000  # 11 m
 _COLUMNS = 1 << 23
+_NOWHERE = 0  # No square has this key: its column lies beyond the date line.
 
 
 def squares(fixes: Rows) -> Ints:
@@ -87,20 +88,32 @@ class Places(Habit):
             np.bincount(place[placed], summed[name][placed], count + 1) for name in _AMOUNTS
         )
         rank = np.where(stay > 0, ranks(owner, stay) + 1, 0)
-        is_home = (ranks(owner, night_stay) == 0) & (night_stay > 0)
+        in_night_place = ((ranks(owner, night_stay) == 0) & (night_stay > 0))[place]
+        is_home = _near_bed(summed, in_night_place, settings.home_radius_m) & (summed["stay"] > 0)
 
-        noted = place[find_totals(summed, notes)]
+        square = find_totals(summed, notes)
+        noted = place[square]
         notes["place"] = np.where(noted == NO_PLACE, NO_PLACE, _within_day(notes["day"], noted))
         notes["rank"] = np.where(rank <= TOP_PLACES, rank, 0)[noted]
-        notes["is_home"] = is_home[noted]
-        notes["has_home"] = np.isin(notes["day"] // STRIDE_DAYS, owner[is_home])
+        notes["is_home"] = is_home[square]
+        notes["has_home"] = np.isin(notes["day"] // STRIDE_DAYS, person[is_home])
 
     @staticmethod
     def condense(notes: Rows, sealed: Mask) -> Rows:
         return keep_greatest(notes, sealed, _AMOUNTS)
 
 
-_NOWHERE = 0  # No square has this key: its column lies beyond the date line.
+def _near_bed(summed: Rows, in_night_place: Mask, radius_m: float) -> Mask:
+    """Mark the squares near the one of the person's top night place with the most nights in it.
+
+    The place itself will not do for a home: on a campus, stays chain into one across buildings.
+    """
+    person = summed["day"] // STRIDE_DAYS
+    is_bed = in_night_place & (ranks(person, in_night_place * summed["night_stay"]) == 0)
+    centres = _centres(summed["key"])
+    beds = np.full((person.max() + 1, 3), np.inf)
+    beds[person[is_bed]] = centres[is_bed]
+    return np.asarray(np.linalg.norm(centres - beds[person], axis=1) <= radius_m)
 
 
 def _within_day(day: Ints, place: Ints) -> Ints:

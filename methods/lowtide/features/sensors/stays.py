@@ -122,7 +122,7 @@ PLACE_FEATURES: Sequence[Feature[Location]] = (
     Feature(
         "location_home_minutes",
         "minutes",
-        "Time at the place stayed in most from 0 to 6 o'clock; empty while there is none.",
+        "Stationary time within 100 m of home; empty while no home is known.",
         lambda location: location.stays.home_minutes,
         f"{_RAPIDS}timeathome",
         additive=True,
