@@ -2,14 +2,22 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Protocol
 
 from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+from rich.progress import (
+    BarColumn,
+    Progress,
+    TaskID,
+    TaskProgressColumn,
+    TextColumn,
+    TimeRemainingColumn,
+)
 
 from lowtide.client.admin import Cluster
 from lowtide.client.producer import RecordWriter
@@ -19,12 +27,15 @@ from lowtide.events import topics
 from lowtide.events.decoding import encode
 from lowtide.events.inputs import Event, SensorEvent, type_of
 from lowtide.events.outputs import DeadLetter, Origin
-from lowtide.importers import RefusedRow, Source
+from lowtide.importers import ImportOptions, RefusedRow, Source, open_sources
+from lowtide.importers.devices import load_devices
+from lowtide.importers.folders import describe_skipped
 from lowtide.local.quirks import PacedWriter, is_local
 
 from .terminal import counted, printable
 
 _EXAMPLES_SHOWN = 5
+_FILES_LISTED = 12
 
 
 class Writer(Protocol):
@@ -36,14 +47,35 @@ class Writer(Protocol):
 class Tally:
     accepted: Counter[str] = field(default_factory=Counter)
     refused: int = 0
-    examples: dict[str, int] = field(default_factory=dict)
-    """The first few distinct reasons, and a line that gave each."""
+    examples: dict[str, str] = field(default_factory=dict)
+    """The first few distinct reasons, and a place that gave each."""
+
+    def add(self, other: Tally, name: str) -> None:
+        self.accepted.update(other.accepted)
+        self.refused += other.refused
+        for reason, place in other.examples.items():
+            if len(self.examples) < _EXAMPLES_SHOWN:
+                self.examples.setdefault(reason, f"{name}, {place}")
 
     def describe(self, name: str) -> str:
         parts = [counted(count, noun) for noun, count in self.accepted.items()] or ["nothing"]
         lines = [f"{name}: accepted {', '.join(parts)}; refused {self.refused:,}."]
-        lines += [f"  line {line:,}: {reason}" for reason, line in self.examples.items()]
+        lines += [f"  {place}: {reason}" for reason, place in self.examples.items()]
         return "\n".join(map(printable, lines))
+
+
+def open_files(
+    paths: Sequence[Path], timezone: str, participant: str | None, devices: Path | None
+) -> list[Source]:
+    """Recognise what the user named, and say what was passed over in folders and zips."""
+    owners = load_devices(devices) if devices else None
+    skipped: list[str] = []
+    sources = open_sources(
+        paths, ImportOptions(timezone, participant, devices=owners), skipped.append
+    )
+    if skipped:
+        print(printable(describe_skipped(skipped)))
+    return sources
 
 
 @contextmanager
@@ -70,7 +102,7 @@ def send_items(writer: Writer, name: str, items: Iterable[Event | RefusedRow]) -
             writer.write(topics.DEAD_LETTERS, letter.participant, encode(letter))
             tally.refused += 1
             if len(tally.examples) < _EXAMPLES_SHOWN:
-                tally.examples.setdefault(letter.reason, item.line)
+                tally.examples.setdefault(letter.reason, f"line {item.line:,}")
             continue
         writer.write(topics.TOPIC_OF[type(item)], item.participant, encode(item))
         if isinstance(item, SensorEvent):
@@ -82,6 +114,7 @@ def send_items(writer: Writer, name: str, items: Iterable[Event | RefusedRow]) -
 
 
 def send_sources(writer: Writer, sources: Sequence[Source]) -> None:
+    """Send each source and print a summary: by file if they are few, and else by kind."""
     console = Console(stderr=True)
     columns = (
         TextColumn("{task.description}", markup=False),
@@ -89,22 +122,29 @@ def send_sources(writer: Writer, sources: Sequence[Source]) -> None:
         TaskProgressColumn(),
         TimeRemainingColumn(),
     )
-    refused = 0
-    for source in sources:
+    totals: defaultdict[str, Tally] = defaultdict(Tally)
+    for batch in [sources] if len(sources) > _FILES_LISTED else [[source] for source in sources]:
         with Progress(
             *columns, console=console, transient=True, disable=not console.is_terminal
         ) as bar:
-            tally = send_items(writer, source.name, _showing_progress(source, bar))
-        print(tally.describe(f"{source.name} ({source.kind})"))
-        refused += tally.refused
-    if refused:
+            task = bar.add_task("", total=sum(source.size for source in batch))
+            for source in batch:
+                tally = send_items(writer, source.name, _showing_progress(source, bar, task))
+                totals[source.kind].add(tally, source.name)
+        if len(batch) == 1:
+            print(tally.describe(f"{source.name} ({source.kind})"))
+    if len(sources) > _FILES_LISTED:
+        for kind, files in Counter(source.kind for source in sources).items():
+            print(totals[kind].describe(f"{counted(files, 'file')} ({kind})"))
+    if refused := sum(total.refused for total in totals.values()):
         print(f"{counted(refused, 'refused row')} went to the dead letters.")
 
 
-def _showing_progress(source: Source, bar: Progress) -> Iterator[Event | RefusedRow]:
-    task, shown = bar.add_task(printable(source.name), total=source.size), 0
+def _showing_progress(source: Source, bar: Progress, task: TaskID) -> Iterator[Event | RefusedRow]:
+    bar.update(task, description=printable(source.name))
+    shown = 0
     for item in source.read():
         yield item
         if source.position != shown:
+            bar.advance(task, source.position - shown)
             shown = source.position
-            bar.update(task, completed=shown)

@@ -13,6 +13,8 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from datetime import UTC, tzinfo
 
+NO_VALUE = frozenset({"na", "n/a", "#n/a", "nan", "null", "none", "\\n", "-", "."})
+
 _NOT_ALPHANUMERIC = re.compile(r"[\W_]+")
 _ONE_MARK_THEN_THREE_DIGITS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 _DECIMAL = re.compile(r"[+-]?\d+([.,])\d+")
@@ -45,7 +47,7 @@ CellReader = Callable[[str, Spelling], object]
 
 def plain(name: str) -> str:
     """Return a name without case, spacing or punctuation: `Device ID` equals `device_id`."""
-    return _NOT_ALPHANUMERIC.sub("", name).lower()
+    return _NOT_ALPHANUMERIC.sub("", unicodedata.normalize("NFKC", name)).lower()
 
 
 def quoted(cell: str) -> str:

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import csv
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
 
 from .cells import Ambiguous, plain
 
 _SEPARATORS = ",;\t|"
+_FENCE = "```"  # It ends a table that was pasted from Markdown.
+_LONGEST_HEADER = 500_000
 
 Row = tuple[int, list[str], str]
 """The line where a row starts, its cells, and its text as it was in the file."""
@@ -26,9 +28,16 @@ class Header(NamedTuple):
 def possible_headers(head: Iterable[str]) -> Iterator[Header]:
     """Yield each line under each separator that it has, since titles may precede the header."""
     for number, line in enumerate(head, 1):
+        if len(line) > _LONGEST_HEADER:
+            continue
         for separator in _SEPARATORS:
             if separator in line and "\0" not in line:  # `plain` would let UTF-16 pass.
                 yield Header(number, separator, [plain(name) for name in line.split(separator)])
+
+
+def titles(head: Sequence[str], header: Header) -> list[str]:
+    """Return the header's names as they are written."""
+    return [title.strip() for title in _split_alone(head[header.line - 1], header.separator)]
 
 
 def rows(lines: Iterable[str], header: Header) -> Iterator[Row]:
@@ -39,8 +48,8 @@ def rows(lines: Iterable[str], header: Header) -> Iterator[Row]:
     source = iter(lines)
     separator = header.separator
     *_, heading = islice(source, header.line)
-    titles = {title.strip().lower() for title in _split_alone(heading, separator)}
-    titles |= {f"\ufeff{title}" for title in titles}  # Files that were joined keep their marks.
+    names = {title.strip().lower() for title in _split_alone(heading, separator)}
+    names |= {f"\ufeff{name}" for name in names}  # Files that were joined keep their marks.
     padding = f"{separator} \t\r\n\x1a"
     number = header.line + 1
     unread: list[str] = []
@@ -51,9 +60,9 @@ def rows(lines: Iterable[str], header: Header) -> Iterator[Row]:
             number += len(taken)
         else:
             cells = line.split(separator)
-            row, empty = (number, cells, line), not line.lstrip(padding)
+            row, empty = (number, cells, line), line.strip(padding) in ("", _FENCE)
             number += 1
-        if not empty and not (cells[0].strip().lower() in titles and _is_header(row, header)):
+        if not empty and not (cells[0].strip().lower() in names and _is_header(row, header)):
             yield row
 
 

@@ -10,10 +10,11 @@ from lowtide.ss3.labels import Document, label_key, label_name, respell
 from .cells import Ambiguous, plain
 from .delimited import Header, possible_headers, rows
 from .files import InputFile, UnreadableFile
+from .folders import files_in, holds_files
 
 __all__ = ["label_key", "read_documents", "read_texts"]
 
-MAX_LINE_CHARACTERS = 10_000_000
+_TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl")
 _TEXT_COLUMNS = ("text", "document", "post", "body", "content")
 _LABEL_COLUMNS = ("label", "category", "class")
 
@@ -42,9 +43,12 @@ def read_texts(path: Path) -> Iterator[str]:
 
 
 def _rows(path: Path, *, labelled: bool) -> Iterator[_Row]:
-    if path.is_dir():
-        return _folder_rows(path)
-    file = InputFile(path)
+    if holds_files(path):
+        return _folder_rows(path, labelled=labelled)
+    return _file_rows(InputFile(path), labelled=labelled)
+
+
+def _file_rows(file: InputFile, *, labelled: bool) -> Iterator[_Row]:
     first = next((line.strip() for line in _lines(file) if line.strip()), "{")
     if first.startswith(("{", "[")):
         return _json_rows(file)
@@ -106,37 +110,26 @@ def _table_rows(file: InputFile, header: Header) -> Iterator[_Row]:
         raise UnreadableFile(file.name, f"{error}.") from None
 
 
-def _folder_rows(folder: Path) -> Iterator[_Row]:
+def _folder_rows(folder: Path, *, labelled: bool) -> Iterator[_Row]:
     """A folder per category with a file per document, or a file per category with one per line."""
-    entries = _entries(folder)
-    if categories := [entry for entry in entries if entry.is_dir()]:
-        for category in categories:
-            for path in _entries(category):
-                yield str(path), "".join(_lines(InputFile(path))), category.name
+    files = [(Path(file.name).relative_to(folder).parts, file) for file in files_in(folder)]
+    if folder.is_file() and len({parts[0] for parts, _ in files}) == 1 and files[0][0][1:]:
+        files = [(parts[1:], file) for parts, file in files]  # The folder that was zipped.
+    if any(parts[1:] for parts, _ in files):
+        for parts, file in files:
+            if parts[1:]:
+                yield file.name, "".join(_lines(file)), parts[0]
         return
-    for path in entries:
-        label = Path(path.name.removesuffix(".gz")).stem
-        for line in _lines(InputFile(path)):
-            if line.strip():
-                yield str(path), line.strip(), label
-
-
-def _entries(folder: Path) -> list[Path]:
-    """In order of name, less what Finder, Explorer and editors leave behind."""
-    return sorted(
-        entry
-        for entry in folder.iterdir()
-        if not entry.name.startswith(".")
-        and entry.name.lower() not in ("thumbs.db", "desktop.ini", "__macosx")
-    )
+    for (name,), file in files:
+        label = Path(name.removesuffix(".gz")).stem
+        if Path(name.removesuffix(".gz")).suffix.lower() in _TABLE_SUFFIXES:
+            yield from _file_rows(file, labelled=labelled)
+        else:
+            yield from ((file.name, line.strip(), label) for line in _lines(file) if line.strip())
 
 
 def _lines(file: InputFile) -> Iterator[str]:
     for number, line in enumerate(file.lines(track=False), 1):
-        if len(line) > MAX_LINE_CHARACTERS:
-            raise ValueError(
-                f"{file.name}, line {number}: over {MAX_LINE_CHARACTERS:,} characters."
-            )
         try:
             line.encode()
         except UnicodeEncodeError:

@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from contextlib import closing
 from functools import partial
 from itertools import islice
-from pathlib import Path
 from typing import NamedTuple
 from xml.sax import ContentHandler, SAXParseException
 from xml.sax.xmlreader import AttributesImpl
@@ -35,22 +34,12 @@ class _Writing(NamedTuple):
     text: str
 
 
-def files_in(folder: Path) -> list[Path]:
-    """Return the XML files at any depth of `folder`, less hidden ones. There must be some."""
-    found = sorted(
-        path
-        for path in folder.rglob("[!.]*")
-        if path.name.lower().endswith((".xml", ".xml.gz")) and path.is_file()
-    )
-    if not found:
-        raise UnreadableFile(str(folder), "it is a folder with no eRisk XML in it; name a file.")
-    return found
-
-
 def recognise(file: InputFile, options: ImportOptions) -> Source | None:
     """Return XML as posts. It is checked whole now, so that a broken file sends nothing."""
     start = "".join(file.head).lstrip()
     if not start.upper().startswith(("<?XML", "<!", "<INDIVIDUAL")):
+        return None
+    if file.found and "<INDIVIDUAL" not in start.upper():  # Exports hold other XML, and HTML.
         return None
     for _ in _read(file, options, track=False):
         pass

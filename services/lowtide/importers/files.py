@@ -5,14 +5,19 @@ from __future__ import annotations
 import gzip
 import io
 import stat
+import zipfile
 import zlib
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, contextmanager
 from functools import cached_property
-from itertools import islice
 from pathlib import Path
+from typing import IO, NamedTuple, cast
 
 HEAD_LINES = 100
+MAX_LINE_CHARACTERS = 10_000_000
+MAX_EXPANSION = 200
+ALWAYS_UNPACKED_BYTES = 50_000_000
+_HEAD_CHARACTERS = 1_000_000
 _GZIP_MAGIC = b"\x1f\x8b"
 _CHUNK = 1 << 16
 
@@ -29,52 +34,128 @@ def original_bytes(text: str) -> bytes:
     return text.rstrip("\r\n").encode(errors="surrogateescape")
 
 
+def check_expansion(name: str, packed: int, unpacked: int) -> None:
+    """Refuse a compression bomb. Sensor tables expand about tenfold, and bombs a thousandfold."""
+    if unpacked > max(ALWAYS_UNPACKED_BYTES, MAX_EXPANSION * packed):
+        cause = f"it unpacks to over {MAX_EXPANSION} times its size, which is past the limit"
+        raise UnreadableFile(name, f"{cause}; if you trust it, unpack it first.")
+
+
+class Member(NamedTuple):
+    """A file in a zip. `size` is that of what `open` gives, and `packed` its share of the zip."""
+
+    name: str
+    size: int
+    packed: int
+    open: Callable[[], IO[bytes]]
+
+
 class InputFile:
     """A file, plain or gzipped, that can be read many times. It is open only while it is read."""
 
-    def __init__(self, path: Path) -> None:
-        """Raise `UnreadableFile` unless `path` is a regular file and, if gzipped, is whole."""
-        self.name = str(path)
+    def __init__(self, source: Path | Member, *, found: bool = False) -> None:
+        """Raise `UnreadableFile` unless `source` is a regular file and, if packed, is whole.
+
+        A file that was `found` in a folder or zip may be anything, so whoever uses it calls
+        `verify`.
+        """
+        self.name = source.name if isinstance(source, Member) else str(source)
+        self.found = found
         self.position = 0
-        self._path = path
+        self._zipped = isinstance(source, Member)
         with self._explaining_errors():
-            status = path.stat()
-            if not stat.S_ISREG(status.st_mode):
-                raise UnreadableFile(self.name, "it is a folder or a pipe; name a file.")
-            self.size = status.st_size
-            with path.open("rb") as disk:
-                self._gzipped = disk.read(2) == _GZIP_MAGIC
-            if self._gzipped:
-                # A download that was cut short should fail now, not after half of it is sent.
-                with gzip.open(path) as content:
-                    while content.read(_CHUNK):
-                        pass
+            if isinstance(source, Member):
+                _, self.size, self._packed, self._open = source
+            else:
+                status = source.stat()
+                if not stat.S_ISREG(status.st_mode):
+                    raise UnreadableFile(self.name, "it is a folder or a pipe; name a file.")
+                self.size = self._packed = status.st_size
+                self._open = lambda: source.open("rb")
+            with self._open() as stored:
+                self._gzipped = stored.read(2) == _GZIP_MAGIC
+        if not found:
+            self.verify()
+
+    def verify(self) -> None:
+        """Check checksums, so that a download that was cut short fails before any is sent."""
+        if self._gzipped or self._zipped:
+            with self._opened() as (stored, content):
+                while content.read(_CHUNK):
+                    self._check_expansion(stored, content)
 
     @cached_property
     def head(self) -> list[str]:
-        """The first lines, by which the file is recognised."""
+        """The first lines, by which the file is recognised. Fewer, if they are very long."""
+        head, length = [], 0
         with closing(self.lines(track=False)) as lines:
-            return list(islice(lines, HEAD_LINES))
+            for line in lines:
+                head.append(line)
+                length += len(line)
+                if len(head) == HEAD_LINES or length > _HEAD_CHARACTERS:
+                    break
+        return head
+
+    def forget_head(self) -> None:
+        """Free `head` until it is next asked for: thousands of files may be waiting their turn."""
+        vars(self).pop("head", None)
 
     def lines(self, *, track: bool = True) -> Generator[str]:
         """Yield each line with its ending. With `track`, `position` follows.
 
         Bytes that are not UTF-8 come through as surrogates, so that they spoil one row at most.
         """
-        with self._explaining_errors(), self._path.open("rb") as disk:
-            content = gzip.GzipFile(fileobj=disk) if self._gzipped else disk
-            with io.TextIOWrapper(content, "utf-8-sig", "surrogateescape", newline="") as text:
-                while chunk := text.readlines(_CHUNK):
-                    if track:
-                        self.position = disk.tell()
-                    yield from chunk
+        with (
+            self._opened() as (stored, content),
+            io.TextIOWrapper(content, "utf-8-sig", "surrogateescape", newline="") as text,
+        ):
+            number = 0
+            while chunk := text.read(_CHUNK):
+                chunk += text.readline(MAX_LINE_CHARACTERS + 1)
+                self._check_expansion(stored, content)
+                # Only the last line can be long.
+                start = 1 + max(chunk.rfind("\n", 0, _CHUNK - 1), chunk.rfind("\r", 0, _CHUNK - 1))
+                if len(chunk) - start > MAX_LINE_CHARACTERS:
+                    number += len(_split(chunk[:start])) + 1
+                    limit = f"over {MAX_LINE_CHARACTERS:,} characters"
+                    raise UnreadableFile(self.name, f"line {number}: {limit}, which is the limit.")
+                lines = _split(chunk)
+                number += len(lines)
+                if track:
+                    self.position = stored.tell()
+                yield from lines
+
+    def read_bytes(self) -> bytes:
+        """Return all the contents, for a format that cannot be read in order."""
+        self.verify()
+        with self._opened() as (_, content):
+            return content.read()
+
+    def _check_expansion(self, stored: IO[bytes], content: IO[bytes]) -> None:
+        if self._gzipped:
+            consumed = stored.tell() * self._packed // self.size
+            check_expansion(self.name, consumed, content.tell())
+
+    @contextmanager
+    def _opened(self) -> Iterator[tuple[IO[bytes], IO[bytes]]]:
+        with self._explaining_errors(), self._open() as stored:
+            yield (
+                stored,
+                cast(IO[bytes], gzip.GzipFile(fileobj=stored)) if self._gzipped else stored,
+            )
 
     @contextmanager
     def _explaining_errors(self) -> Iterator[None]:
         try:
             yield
-        except (EOFError, gzip.BadGzipFile, zlib.error) as error:
-            cause = "the gzip data is damaged or cut short; copy the file again."
+        except (EOFError, gzip.BadGzipFile, zipfile.BadZipFile, zlib.error) as error:
+            packing = "zip" if self._zipped else "gzip"
+            cause = f"the {packing} data is damaged or cut short; copy the file again."
             raise UnreadableFile(self.name, cause) from error
         except OSError as error:
             raise UnreadableFile(self.name, f"{error.strerror or error}.") from error
+
+
+def _split(text: str) -> list[str]:
+    """Unlike `str.splitlines`, end lines only at CR and LF."""
+    return io.StringIO(text, newline="").readlines()

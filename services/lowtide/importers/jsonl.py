@@ -17,18 +17,22 @@ _decode_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 
 def recognise(file: InputFile, options: ImportOptions) -> Source | None:
-    """Return the file as events if any of its first lines is an object with a `type`."""
-    if any(map(_has_type, file.head)):
+    """Return the file as events if any of its first lines is an object with a `type`.
+
+    In a folder or zip it needs a `participant` too, since much other JSON has a `type`.
+    """
+    keys = {"type", "participant"} if file.found else {"type"}
+    if any(_has(keys, line) for line in file.head):
         return Source("events", file, partial(_read, file, options))
     return None
 
 
-def _has_type(line: str) -> bool:
+def _has(keys: set[str], line: str) -> bool:
     try:
         fields = _decode_fields(original_bytes(line))
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
         return False
-    return "type" in fields and "features" not in fields  # GeoJSON has a `type` too.
+    return keys <= fields.keys() and "features" not in fields  # GeoJSON has a `type` too.
 
 
 def _read(file: InputFile, options: ImportOptions) -> Iterator[Event | RefusedRow]:

@@ -12,7 +12,7 @@ from .times import day
 
 _TASKS = get_args(Task)
 _task = one_of({task: task for task in _TASKS}, f"one of {', '.join(_TASKS)}")
-_yes_or_no = one_of(
+yes_or_no = one_of(
     dict.fromkeys(("1", "true", "yes", "t", "y"), True)
     | dict.fromkeys(("0", "false", "no", "f", "n"), False),
     "1 or 0, true or false, or yes or no",
@@ -23,7 +23,7 @@ def _labels(*required: str) -> Table:
     columns = (
         Column("task", ("task",), _task),
         Column("time", ("date", "time", "timestamp"), day, optional=True, default=0),
-        Column("positive", ("positive",), _yes_or_no, optional=True),
+        Column("positive", ("positive",), yes_or_no, optional=True),
         Column("instrument", ("instrument",), optional=True),
         Column("score", ("score",), number, optional=True),
     )

@@ -18,7 +18,9 @@ from . import (
     wearable_tables,
 )
 from .base import ImportOptions, Source
-from .files import InputFile, UnreadableFile
+from .files import InputFile
+from .folders import recognise_all
+from .globem import is_globem
 
 TABLES = (
     aware.SCREEN,
@@ -40,20 +42,19 @@ _FORMATS: tuple[Callable[[InputFile, ImportOptions], Source | None], ...] = (
 )
 
 
-def open_sources(paths: Sequence[Path], options: ImportOptions) -> list[Source]:
+def open_sources(
+    paths: Sequence[Path], options: ImportOptions, skip: Callable[[str], None] = lambda name: None
+) -> list[Source]:
     """Recognise every file, or raise `UnreadableFile` for the first that cannot be read.
 
-    A folder stands for the eRisk XML in it. Nothing is left open, so the sources need no closing.
+    A folder or zip stands for the files in it, and `skip` is told of those of no known kind.
+    The sources need no closing.
     """
-    files = [each for path in paths for each in (erisk.files_in(path) if path.is_dir() else [path])]
-    return [_recognise(InputFile(file), options) for file in files]
+    return recognise_all(paths, partial(_recognise, options=options), _why_not, skip)
 
 
-def _recognise(file: InputFile, options: ImportOptions) -> Source:
-    for recognise in _FORMATS:
-        if source := recognise(file, options):
-            return source
-    raise UnreadableFile(file.name, _why_not(file))
+def _recognise(file: InputFile, options: ImportOptions) -> Source | None:
+    return next(filter(None, (recognise(file, options) for recognise in _FORMATS)), None)
 
 
 def _why_not(file: InputFile) -> str:
@@ -66,6 +67,8 @@ def _why_not(file: InputFile) -> str:
         return "it looks like a Fitbit export; if it holds steps, put `steps` in its name."
     if start[0] in "[{":
         return "it is not JSON Lines of events; put one object with a `type` on each line."
+    if is_globem(file):
+        return "it is a GLOBEM table, which is for the offline commands (`lowtide behavior`)."
     kinds = ", ".join(dict.fromkeys(table.kind for table in TABLES))
     unknown = f"it is neither JSON Lines of events nor a table with a known header ({kinds})."
-    return table_files.nearest_miss(TABLES, file) or unknown
+    return table_files.nearest_miss(TABLES, file) or wearable_tables.nearest_miss(file) or unknown

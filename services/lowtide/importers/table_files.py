@@ -41,8 +41,6 @@ def nearest_miss(tables: Sequence[Table], file: InputFile) -> str | None:
 
 def _source(file: InputFile, header: Header, table: Table, options: ImportOptions) -> Source:
     reader = RowReader(table, header.names, _spelling(file, header, table, options), options)
-    if table.check:
-        table.check((row[1] for row in rows(file.lines(track=False), header)), header.names)
     # A trial run finds ambiguous values while nothing has been sent. Sensor tables are too long
     # to read twice, and a program wrote them, so their first rows speak for the rest.
     trial = rows(file.lines(track=False), header)

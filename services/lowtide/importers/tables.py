@@ -13,7 +13,18 @@ from lowtide.events.decoding import Refusal, decode, encode
 from lowtide.events.inputs import Event
 
 from .base import ImportOptions, RefusedRow
-from .cells import Ambiguous, BadCell, CellReader, Spelling, degrees, number, plain, quoted, text
+from .cells import (
+    NO_VALUE,
+    Ambiguous,
+    BadCell,
+    CellReader,
+    Spelling,
+    degrees,
+    number,
+    plain,
+    quoted,
+    text,
+)
 from .delimited import Row
 from .devices import DeviceMap
 from .files import original_bytes
@@ -22,7 +33,6 @@ MESSAGE_SAMPLES = 1_000
 MAX_HELD_SAMPLES = 100_000
 _REMEMBERED_CELLS = 512
 _NAMES_OF_PEOPLE = frozenset({"participant", "participantid", "pid"})
-_NO_VALUE = frozenset({"na", "n/a", "#n/a", "nan", "null", "none", "\\n", "-", "."})
 
 Fields = dict[str, Any]
 
@@ -66,8 +76,6 @@ class Table:
     """A kind of table. Each row is a sample of an `event_type` event, or else a whole event.
 
     `marks` are the fields of optional columns that the header must have all the same.
-    `check` is given all rows' cells and the header's `plain` names before a file is sent. It
-    raises `Ambiguous` if the table only looks like this kind.
     `combine` stands between rows and samples, for a table where they are not one to one.
     """
 
@@ -77,7 +85,6 @@ class Table:
     columns: tuple[Column, ...]
     rows_are_samples: bool = True
     marks: tuple[str, ...] = ()
-    check: Callable[[Iterable[Sequence[str]], Sequence[str]], None] | None = None
     combine: Callable[[Items], Items] | None = None
 
     def missing(self, header: Sequence[str]) -> list[str]:
@@ -213,7 +220,7 @@ def _cell_reader(column: Column, title: str, spelling: Spelling) -> Callable[[st
             try:
                 return column.read(cell, spelling)
             except BadCell as error:
-                if not (column.optional and cell.lower() in _NO_VALUE):
+                if not (column.optional and cell.lower() in NO_VALUE):
                     raise BadCell(f"`{title}` {error}.") from None
         elif not column.optional:
             raise BadCell(f"`{title}` is empty.")

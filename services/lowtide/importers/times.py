@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
-from datetime import UTC, datetime, time, timedelta, timezone, tzinfo
+from datetime import UTC, date, datetime, time, timedelta, timezone, tzinfo
 
 from dateutil import parser
 
@@ -40,6 +40,14 @@ def day(cell: str, spelling: Spelling) -> int:
     if value.tzinfo is None and value.time() == time.min:  # Spreadsheets add 00:00 to a date.
         value = value.replace(hour=12)
     return _in_zone(value, spelling)
+
+
+def calendar_date(cell: str, spelling: Spelling) -> date:
+    """Read the date as it is written, whatever time or offset follows it."""
+    value = _read(cell, spelling)
+    if isinstance(value, int):
+        raise BadCell(f"is {quoted(cell)}; write a date such as 2026-03-02")
+    return value.date()
 
 
 def is_day_first(column: Iterable[str]) -> bool | None:
