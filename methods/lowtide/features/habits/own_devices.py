@@ -63,16 +63,24 @@ def _z_scores(person: Ints, values: Floats) -> Floats:
 
 
 def _in_top_cluster(person: Ints, score: Floats) -> Mask:
-    """Run Lloyd's algorithm for everyone at once, from each person's least, middle and top."""
+    """Run Lloyd's algorithm for everyone at once, from the centres that RAPIDS starts with."""
     scores = _by_person(person, score)
-    centres = np.linspace(scores.min, scores.max, 3, axis=1)
+    # RAPIDS cuts the top, middle and least score to whole numbers, so centres often coincide.
+    centres = np.trunc(np.linspace(scores.max, scores.min, 3, axis=1))
     cluster = np.full(len(score), -1)
     for _ in range(_MOST_ROUNDS):
-        borders = (centres[:, :-1] + centres[:, 1:]) / 2 + _NOISE
-        nearest = (score > borders[person, 0]).astype(np.int64) + (score > borders[person, 1])
+        distances = np.abs(score[:, None] - centres[person])
+        nearest = distances.argmin(axis=1)
+        # As in scikit-learn, an empty cluster takes the device that is farthest from its centre.
+        distance = distances.min(axis=1)
+        sizes = np.bincount(person * 3 + nearest, minlength=centres.size).reshape(-1, 3)[person]
+        farthest = (distance == _by_person(person, distance).max[person]) & (distance > _NOISE)
+        nearest = np.where(farthest & (sizes.min(axis=1) == 0), sizes.argmin(axis=1), nearest)
         if np.array_equal(nearest, cluster):
             break
         cluster = nearest
         means = Grouped(person * 3 + cluster, score, centres.size).mean.reshape(-1, 3)
         centres = np.where(np.isnan(means), centres, means)
-    return np.asarray(cluster == 2)
+    highest = np.where(score == scores.max[person], cluster, -1)
+    top = cluster == _by_person(person, highest).max[person]
+    return np.asarray(top & (scores.max > scores.min + _NOISE)[person])
