@@ -10,7 +10,7 @@ x-lowtide: &lowtide
     context: .
     dockerfile: deploy/Dockerfile
   init: true
-  environment:
+  environment: &environment
     LOWTIDE_KAFKA: kafka:19092
     LOWTIDE_REDIS: redis://redis:6379
     LOWTIDE_PREFIX: ${LOWTIDE_PREFIX:-lowtide}
@@ -100,6 +100,17 @@ services:
   classify:
     <<: *service
     command: ["classify"]
+
+  serve:
+    <<: *service
+    # Every interface of the container. The host offers it on loopback only, to a TLS proxy.
+    command: ["serve", "--host", "0.0.0.0"]
+    ports: ["127.0.0.1:8000:8000"]
+    environment:
+      <<: *environment
+      LOWTIDE_GATEWAY_TOKEN: ${LOWTIDE_GATEWAY_TOKEN:-}
+      LOWTIDE_AWARE_KEY: ${LOWTIDE_AWARE_KEY:-}
+      LOWTIDE_DEVICES: ${LOWTIDE_DEVICES:-} # As the container sees it: /study/devices.csv.
 
   demo:
     <<: *lowtide

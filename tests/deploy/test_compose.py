@@ -42,7 +42,7 @@ def test_compose_accepts_the_file_without_a_warning(config):
 
 def test_every_published_port_is_on_loopback(services):
     ports = {(p["host_ip"], p["published"]) for s in services.values() for p in s.get("ports", [])}
-    assert ports == {("127.0.0.1", "9092"), ("127.0.0.1", "6379")}
+    assert ports == {("127.0.0.1", port) for port in ("9092", "6379", "8000")}
     assert not any("network_mode" in service for service in services.values())
 
 

@@ -7,7 +7,17 @@ import sys
 
 import typer
 
-from . import everyday, local_runs, services, text, text_evaluation, text_explanation, text_ranking
+from . import (
+    everyday,
+    local_runs,
+    serve,
+    services,
+    text,
+    text_evaluation,
+    text_explanation,
+    text_ranking,
+)
+from .feature_list import features
 from .terminal import printable
 
 app = typer.Typer(
@@ -19,8 +29,8 @@ app = typer.Typer(
 
 for _panel, _commands in {
     "Run on this machine": (local_runs.demo, local_runs.replay, local_runs.up),
-    "Everyday use": everyday.COMMANDS,
-    "Run a deployment": services.COMMANDS,
+    "Everyday use": (*everyday.COMMANDS, features),
+    "Run a deployment": (*services.COMMANDS, serve.serve),
 }.items():
     for _command in _commands:
         app.command(rich_help_panel=_panel)(_command)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from .options import AsOf, Files, Participant, StudyFile, Timezone, configure
+from .options import AsOf, Devices, Files, Participant, StudyFile, Timezone, configure
 
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -88,17 +88,17 @@ def replay(
     timezone: Timezone = None,
     as_of: AsOf = None,
     participant: Participant = None,
+    devices: Devices = None,
     study_file: StudyFile = None,
 ) -> None:
     """Stream files through the real agents on a throw-away stack, and write the results."""
-    from lowtide.importers import ImportOptions, open_sources
 
     from .replaying import replay_into
-    from .sending import send_sources
+    from .sending import open_files, send_sources
 
     connections, study = configure(study_file, timezone)
     study.detectors()  # A bad model is better named now than in the worker's log.
-    sources = open_sources(files, ImportOptions(timezone=study.timezone, participant=participant))
+    sources = open_files(files, study.timezone, participant, devices)
     replay_into(
         out,
         study,
@@ -117,12 +117,16 @@ def up(study_file: StudyFile = None, timezone: Timezone = None) -> None:
     with locked(STACK_FILE):
         connections, study = configure(study_file, timezone)
         with LocalStack(STACK_FILE.parent, study, connections.study) as stack:
+            gateway = stack.serve()
             stack.tracker.settle()
             stack.start("classify")
             with announcing(STACK_FILE, stack.environment):
                 print("Lowtide is up. It keeps everything in memory, so export before you stop it.")
                 print(f"  LOWTIDE_KAFKA={stack.environment['LOWTIDE_KAFKA']}")
                 print(f"  LOWTIDE_REDIS={stack.environment['LOWTIDE_REDIS']}")
+                print(f"  LOWTIDE_GATEWAY_TOKEN={stack.environment['LOWTIDE_GATEWAY_TOKEN']}")
+                print(f"  LOWTIDE_AWARE_KEY={stack.environment['LOWTIDE_AWARE_KEY']}")
+                print(f"The gateway is at {gateway}")
                 print(
                     "In this folder, try `lowtide send FILE` and `lowtide alerts --follow`.",
                     flush=True,

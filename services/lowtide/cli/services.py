@@ -41,7 +41,7 @@ def worker(study_file: StudyFile = None) -> None:
     from lowtide.local.quirks import group_tuning
 
     connections, study = configure(study_file)
-    _log_to_stderr()
+    log_to_stderr()
     with Cluster(connections) as cluster:
         tuning = group_tuning(cluster)
 
@@ -81,7 +81,7 @@ def classify(
         except TimeoutError:
             print("No worker is running. The results are stored, and the next one publishes them.")
         return
-    _log_to_stderr()
+    log_to_stderr()
     due = time.monotonic()
     while True:
         try:
@@ -115,7 +115,7 @@ def describe_run(summary: Summary) -> str:
     )
 
 
-def _log_to_stderr() -> None:
+def log_to_stderr() -> None:
     logging.basicConfig(
         level=logging.WARNING, format="%(asctime)s %(levelname)s %(name)s %(message)s"
     )

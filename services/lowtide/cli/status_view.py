@@ -25,6 +25,10 @@ def describe_status(status: Status, connections: Connections) -> str:
         "",
         f"Outbox entries not yet published: {status.outbox:,}",
         f"The behaviour job last ran: {ran}",
+        *(
+            f"Uploaded but not used or stored: {counted(rows, 'row')} of {table}"
+            for table, rows in status.unused_rows.items()
+        ),
         *(f"PROBLEM: {problem}" for problem in status.problems),
     ]
     return "\n".join(lines)

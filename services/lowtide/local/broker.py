@@ -6,9 +6,9 @@ lists how it differs from Apache Kafka.
 
 import ctypes
 import socket
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager, suppress
 from ctypes import c_char_p, c_int, c_int16, c_int32, c_size_t, c_void_p
 from functools import cache
 from typing import Any, Self
@@ -18,6 +18,7 @@ from confluent_kafka import cimpl
 from lowtide.local.bootstrap import bootstrap_port
 
 _PRODUCER = 0
+_BROKER_ID = 1
 
 # kafka-python fetches a topic's metadata 100 ms after it connects. If its group forms sooner, it
 # assigns itself nothing and joins again, and the mock makes that take a whole session timeout.
@@ -46,6 +47,8 @@ _SIGNATURES: dict[str, tuple[Any, list[Any]]] = {
     "rd_kafka_new": (c_void_p, [c_int, c_void_p, c_char_p, c_size_t]),
     "rd_kafka_destroy": (None, [c_void_p]),
     "rd_kafka_err2str": (c_char_p, [c_int]),
+    "rd_kafka_mock_broker_set_down": (c_int, [c_void_p, c_int32]),
+    "rd_kafka_mock_broker_set_up": (c_int, [c_void_p, c_int32]),
     "rd_kafka_mock_cluster_new": (c_void_p, [c_void_p, c_int]),
     "rd_kafka_mock_cluster_destroy": (None, [c_void_p]),
     "rd_kafka_mock_cluster_bootstraps": (c_char_p, [c_void_p]),
@@ -110,6 +113,15 @@ class LocalBroker:
             reason = self._library.rd_kafka_err2str(code).decode()
             raise OSError(f"The local Kafka broker could not create the topic {name}: {reason}.")
 
+    @contextmanager
+    def outage(self) -> Iterator[None]:
+        """Drop and refuse connections for the length of a `with` block. Records are kept."""
+        self._command(self._library.rd_kafka_mock_broker_set_down, self._cluster, _BROKER_ID)
+        try:
+            yield
+        finally:
+            self._command(self._library.rd_kafka_mock_broker_set_up, self._cluster, _BROKER_ID)
+
     def _command(self, function: Callable[..., int], *arguments: object) -> int:
         """Call a function that waits for the mock's thread, and return its error code."""
         # That thread can miss a command that closely follows another, and then sleeps for a
@@ -117,7 +129,8 @@ class LocalBroker:
         with ThreadPoolExecutor(1) as pool:
             call = pool.submit(function, *arguments)
             while not wait([call], timeout=0.01).done:
-                socket.create_connection(("127.0.0.1", self._port)).close()
+                with suppress(ConnectionError):  # During an outage.
+                    socket.create_connection(("127.0.0.1", self._port)).close()
             return call.result()
 
 

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import os
+import secrets
+import socket
 import sys
+import time
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Self
@@ -53,12 +56,28 @@ class LocalStack:
     def __exit__(self, *exception: object) -> None:
         self._running.close()
 
-    def start(self, command: str) -> None:
+    def start(self, command: str, *options: str) -> None:
         """Run a long-lived `lowtide` command against this stack."""
-        argv = [sys.executable, "-P", "-m", "lowtide.cli", command]
+        argv = [sys.executable, "-P", "-m", "lowtide.cli", command, *options]
         log_path = self._directory / f"{command}.log"
         child = Child(argv, os.environ | self.environment, log_path)
         self._children[command] = self._running.enter_context(child)
+
+    def serve(self) -> str:
+        """Start the gateway, add its new secrets to `environment`, and return its address."""
+        for name in ("LOWTIDE_GATEWAY_TOKEN", "LOWTIDE_AWARE_KEY"):
+            self.environment[name] = secrets.token_hex(16)
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            host, port = probe.getsockname()
+        self.start("serve", "--port", str(port))
+        while True:
+            self.check()
+            try:
+                socket.create_connection((host, port)).close()
+            except ConnectionRefusedError:
+                time.sleep(0.05)
+            else:
+                return f"http://{host}:{port}"
 
     def check(self) -> None:
         """Raise OSError if any command has ended."""

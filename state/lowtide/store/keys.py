@@ -22,11 +22,17 @@ class Shelf(StrEnum):
     """A post's id to its text, only while it may become evidence."""
     ALERTS = "alerts"
     """An alert's id to the JSON that was published."""
+    CALL_STATES = "call-states"
+    """A state of an iOS call, as MessagePack, to when the gateway received it."""
 
 
 def study_key(prefix: str) -> str:
     """The one key without a version in its name, so that any release can read the version."""
     return f"{prefix}:study"
+
+
+def unused_tables_key(prefix: str) -> str:
+    return f"{prefix}:v{STATE_VERSION}:unused-tables"
 
 
 class PartitionKeys:

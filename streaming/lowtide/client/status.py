@@ -9,6 +9,7 @@ from msgspec import Struct
 from lowtide.events import topics
 from lowtide.events.inputs import moment
 from lowtide.store import Store
+from lowtide.store.gateway import unused_rows
 from lowtide.store.partition import Progress
 
 from .admin import Cluster
@@ -32,6 +33,8 @@ class Status(Struct, kw_only=True):
     outbox: int
     job_ran_at: datetime | None
     topics: dict[str, TopicStatus]
+    unused_rows: dict[str, int]
+    """Rows that phones uploaded to tables that Lowtide does not read, by table."""
     problems: list[str]
 
 
@@ -59,5 +62,6 @@ def read_status(cluster: Cluster, store: Store) -> Status:
         outbox=sum(partition.outbox_depth() for partition in store),
         job_ran_at=moment(ran_at) if ran_at else None,
         topics=counts,
+        unused_rows=unused_rows(store),
         problems=problems,
     )

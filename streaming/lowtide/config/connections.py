@@ -34,6 +34,12 @@ class Connections(BaseSettings):
     """Stands in for the study's zone, as `--timezone` does."""
     hash_key: Annotated[SecretStr, Field(min_length=16)] | None = None
     """Hashes contacts and addresses. Without it, the study makes one and keeps it in Redis."""
+    gateway_token: SecretStr | None = None
+    """Lets its bearer post any event to the gateway. Without it, nobody can."""
+    aware_key: SecretStr | None = None
+    """Lets phones join and upload, as part of the study's URL. Without it, none can."""
+    devices: Path | None = None
+    """Tells the gateway whose each phone is. Without it, a phone's id is its participant."""
     heartbeat_file: Path | None = None
     """Touched every few seconds by a healthy worker or job."""
 

@@ -1,0 +1,35 @@
+"""The command that runs the web server."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+import typer
+
+from .options import Devices, StudyFile, configure
+from .services import log_to_stderr
+
+
+def serve(
+    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65_535, help="0 picks a free one.")] = 8000,
+    devices: Devices = None,
+    study_file: StudyFile = None,
+) -> None:
+    """Take events over HTTP, and uploads from AWARE phones."""
+    import socket
+
+    import uvicorn
+
+    from lowtide.web.app import create_app
+
+    connections, study = configure(study_file)
+    connections.devices = devices or connections.devices
+    log_to_stderr()
+    app = create_app(connections, study)
+    family, shown = (socket.AF_INET6, f"[{host}]") if ":" in host else (socket.AF_INET, host)
+    with socket.create_server((host, port), family=family) as listener:
+        print(f"Listening on http://{shown}:{listener.getsockname()[1]}", flush=True)
+        # No access log: the phones' key is part of their URL.
+        config = uvicorn.Config(app, access_log=False, log_config=None, ws="none")
+        uvicorn.Server(config).run([listener])

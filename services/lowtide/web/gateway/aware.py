@@ -1,0 +1,132 @@
+"""The protocol of the AWARE clients for Android and iOS: joining a study, and syncing tables."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+from urllib.parse import parse_qsl
+
+from fastapi import APIRouter, Depends, HTTPException, Request, Response
+from fastapi.concurrency import run_in_threadpool
+from pydantic import SecretStr
+from starlette.types import Receive, Scope, Send
+
+from .delivery import Receipt, unavailable_as_503
+from .guards import is_secret, read_body
+from .uploads import Uploads
+
+# The first is the form that AWARE's own dashboard hands out. The clients only append to either.
+_STUDY_URLS = ("/index.php/webservice/index/{study}/{key}", "/index.php/{study}/{key}")
+# iOS appends its JSON as it is, so a & or + in there is no part of the form.
+_UNESCAPED_FORM = re.compile(r'device_id=(?P<device_id>[^&]*)&data=(?P<data>\[\s*\{\s*".*)', re.S)
+_MAX_FORM_FIELDS = 20
+
+_SETTINGS = {
+    "status_screen": "true",
+    "status_calls": "true",
+    "status_bluetooth": "true",
+    "status_location_gps": "true",
+    "status_location_network": "true",
+    "status_timezone": "true",
+    "status_webservice": "true",
+    "frequency_webservice": "30",  # Minutes.
+    # With both, Android deletes the rows that got a 200 and never asks where to resume.
+    "webservice_simple": "true",
+    "webservice_remove_data": "true",
+}
+
+
+def aware_router(secret: SecretStr | None, study_name: str, uploads: Uploads) -> APIRouter:
+    async def check_key(key: str) -> None:
+        if not is_secret(key, secret):
+            raise HTTPException(403, "This is not the study's key.")
+
+    router, study, keyed = APIRouter(), APIRouter(), [Depends(check_key)]
+
+    @router.get("/index.php/webservice/client_get_study_info/{key}", dependencies=keyed)
+    async def describe() -> dict[str, str]:
+        return {
+            "study_name": study_name,
+            "study_description": "Records screen use, calls, nearby Bluetooth devices, "
+            "location and time zone.",
+            "researcher_first": "The study's",
+            "researcher_last": "staff",
+            "researcher_contact": "See your consent form.",
+        }
+
+    @study.post("", dependencies=keyed)
+    async def join(request: Request) -> list[dict[str, Any]]:
+        if "study_check" in _form(await read_body(request)):
+            return [{"status": True, "config": "[]"}]  # Still running, with nothing to change.
+        # Believing this header is safe: it changes only the answer to whoever sent it.
+        scheme = request.headers.get("x-forwarded-proto", request.url.scheme)
+        settings = _SETTINGS | {
+            "study_id": request.path_params["study"],
+            "webservice_server": str(request.url.replace(scheme=scheme, query="")),
+        }
+        sensors = [{"setting": name, "value": value} for name, value in settings.items()]
+        return [{"sensors": sensors, "plugins": []}]
+
+    @study.post("/{table}/create_table", dependencies=keyed)
+    @study.post("/{table}/clear_table", dependencies=keyed)
+    async def do_nothing() -> Response:
+        """There is no table to make, and the key that all phones share may erase nothing."""
+        return Response()
+
+    @study.post("/{table}/latest", dependencies=keyed)
+    async def latest() -> list[None]:
+        """Have the phone send all that it holds. Repeats are harmless, and a gap would not be."""
+        return []
+
+    @study.post("/{table}/insert", response_model=None)
+    async def insert(request: Request, key: str, table: str) -> Receipt | Response:
+        platform = _platform(request.headers.get("user-agent", ""))
+
+        def take(body: bytes) -> Receipt:
+            form = _form(body)
+            if not form.get("device_id", "").strip() or "data" not in form:
+                raise HTTPException(400, "Send a URL-encoded form with `device_id` and `data`.")
+            return uploads.take(table, form["device_id"].strip(), form["data"], platform)
+
+        try:
+            await check_key(key)
+            with unavailable_as_503():
+                return await run_in_threadpool(take, await read_body(request))
+        except HTTPException as error:
+            if platform == "ios":
+                return _BrokenOff(error.detail, error.status_code)
+            raise
+
+    for url in _STUDY_URLS:
+        router.include_router(study, prefix=url)
+    return router
+
+
+class _BrokenOff(Response):
+    """Headers, and then a closed connection.
+
+    The iOS client never looks at the status of an upload. Any whole answer, even a 503, makes it
+    move past those rows for good.
+    """
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await send(
+            {"type": "http.response.start", "status": self.status_code, "headers": self.raw_headers}
+        )
+
+
+def _platform(user_agent: str) -> str | None:
+    """Neither client names itself, so each sends the name of its system's HTTP library."""
+    if "CFNetwork" in user_agent:
+        return "ios"
+    return "android" if "Dalvik" in user_agent else None
+
+
+def _form(body: bytes) -> dict[str, str]:
+    text = body.decode(errors="replace")
+    if unescaped := _UNESCAPED_FORM.fullmatch(text):
+        return unescaped.groupdict()
+    try:
+        return dict(parse_qsl(text, max_num_fields=_MAX_FORM_FIELDS))
+    except ValueError:
+        raise HTTPException(400, "The form has too many fields.") from None

@@ -1,0 +1,70 @@
+"""`POST /v1/events`: Lowtide's own events, for whoever has the token."""
+
+from __future__ import annotations
+
+import time
+from codecs import BOM_UTF8
+from collections.abc import Iterator
+
+import msgspec
+from fastapi import APIRouter, HTTPException, Request, Response
+from fastapi.concurrency import run_in_threadpool
+from pydantic import SecretStr
+
+from lowtide.client.producer import SharedWriter
+from lowtide.events.decoding import decode
+from lowtide.events.inputs import Event
+from lowtide.importers import RefusedRow
+
+from .delivery import Receipt, deliver, unavailable_as_503
+from .guards import check_count, is_secret, read_body
+
+_PATH = "/v1/events"
+
+
+def events_router(token: SecretStr | None, writer: SharedWriter) -> APIRouter:
+    router = APIRouter()
+
+    @router.post(_PATH)
+    async def post_events(request: Request, response: Response) -> Receipt:
+        scheme, _, given = request.headers.get("authorization", "").partition(" ")
+        if scheme.lower() != "bearer" or not is_secret(given.strip(), token):
+            raise HTTPException(
+                401,
+                "Send the gateway's token as `Authorization: Bearer TOKEN`.",
+                {"WWW-Authenticate": "Bearer"},
+            )
+        body = await read_body(request)
+        with unavailable_as_503():
+            receipt = await run_in_threadpool(deliver, writer, _PATH, _read(body))
+        if receipt.refused and not receipt.accepted:
+            response.status_code = 422
+        return receipt
+
+    return router
+
+
+def _read(body: bytes) -> Iterator[Event | RefusedRow]:
+    messages = _split(body.removeprefix(BOM_UTF8))
+    check_count(len(messages), "events or lines")
+    now_ms = time.time_ns() // 1_000_000
+    for number, message in enumerate(messages, 1):
+        if message := bytes(message).strip():
+            event, refusals = decode(message, now_ms)
+            if event is not None:
+                yield event
+            yield from (RefusedRow(number, refusal) for refusal in refusals)
+
+
+def _split(body: bytes) -> list[bytes] | list[msgspec.Raw]:
+    """Return the messages of an array, of one JSON value, or of JSON Lines."""
+    if not body.strip():
+        raise HTTPException(400, "The body is empty. Send an event, an array or JSON Lines.")
+    is_array = body.lstrip().startswith(b"[")
+    try:
+        if is_array:
+            return msgspec.json.decode(body, type=list[msgspec.Raw])
+        return [msgspec.json.decode(body, type=msgspec.Raw)]
+    except (msgspec.DecodeError, RecursionError):
+        # A broken array stays whole, so that its dead letter can be mended and sent again.
+        return [body] if is_array else body.splitlines()

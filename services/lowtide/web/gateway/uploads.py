@@ -1,0 +1,114 @@
+"""Reads the rows that a phone uploads, with the code that reads AWARE's files."""
+
+from __future__ import annotations
+
+import logging
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import lru_cache, partial
+from pathlib import Path
+from zoneinfo import ZoneInfo
+
+import msgspec
+from fastapi import HTTPException
+
+from lowtide.client.producer import SharedWriter
+from lowtide.config import Connections, Study
+from lowtide.events.inputs import Event
+from lowtide.importers import ImportOptions, RefusedRow, aware
+from lowtide.importers.cells import Ambiguous, Spelling, quoted
+from lowtide.importers.delimited import Row
+from lowtide.importers.devices import DeviceMap, load_devices
+from lowtide.importers.tables import RowReader, Table
+from lowtide.store.gateway import OTHER_TABLES, count_unused
+
+from .delivery import Receipt, deliver
+from .guards import check_count
+from .split_calls import whole_calls
+
+logger = logging.getLogger(__name__)
+
+_TABLES = {
+    "screen": aware.SCREEN,
+    "calls": aware.CALLS,
+    "bluetooth": aware.BLUETOOTH,
+    "locations": aware.LOCATIONS,
+    "timezone": aware.TIMEZONE,
+}
+_TABLE_NAME = re.compile(r"[A-Za-z0-9_]{1,64}")
+_MAX_DEVICE_CHARACTERS = 256
+_decode_cells = msgspec.json.Decoder(dict[str, object]).decode
+
+
+class Uploads:
+    """Takes uploads from any thread. Raises ValueError or OSError if the device map is unusable."""
+
+    def __init__(self, connections: Connections, study: Study, writer: SharedWriter) -> None:
+        self._store, self._writer = connections.open_store(), writer
+        self._spelling = Spelling(ZoneInfo(study.timezone), decimal_comma=False)
+        self._map_path = connections.devices
+        if self._map_path:
+            _device_map(self._map_path)
+
+    def take(self, name: str, device: str, data: str, platform: str | None) -> Receipt:
+        """Return once nothing is lost if the phone forgets `data`, a JSON array of rows."""
+        try:
+            rows = msgspec.json.decode(data, type=list[msgspec.Raw])
+        except (msgspec.DecodeError, RecursionError):
+            raise HTTPException(400, "`data` must be a JSON array of rows.") from None
+        check_count(len(rows), "rows")
+        if (table := _TABLES.get(name)) is None:
+            shown = name if _TABLE_NAME.fullmatch(name) else OTHER_TABLES
+            count_unused(self._store, shown, len(rows))
+            return Receipt()
+        participant = self._owner(device)
+        if table is aware.CALLS:
+            table = replace(table, combine=partial(whole_calls, self._store, participant, platform))
+        return deliver(self._writer, f"AWARE upload/{name}", self._read(table, participant, rows))
+
+    def _owner(self, device: str) -> str:
+        if len(device) > _MAX_DEVICE_CHARACTERS:
+            raise HTTPException(400, f"`device_id` may have {_MAX_DEVICE_CHARACTERS} characters.")
+        if self._map_path is None:
+            return device
+        try:
+            owner = _device_map(self._map_path).participant(device)
+        except (ValueError, OSError) as error:
+            logger.warning("Phones are turned away until the device map is mended: %s", error)
+            raise HTTPException(503, "The study's device map cannot be read.") from None
+        if owner is None:
+            # Filed under its own id, the data would be out of reach of its owner's withdrawal.
+            logger.warning("Device %s keeps its rows until the device map has it.", quoted(device))
+            raise HTTPException(409, "This device is not in the study's device map yet.")
+        return owner
+
+    def _read(
+        self, table: Table, participant: str, rows: list[msgspec.Raw]
+    ) -> Iterator[Event | RefusedRow]:
+        header = [column.names[0] for column in table.columns]
+        reader = RowReader(table, header, self._spelling, ImportOptions(participant=participant))
+        try:
+            yield from reader.read(_row(line, raw, header) for line, raw in enumerate(rows, 1))
+        except Ambiguous as error:
+            raise HTTPException(400, f"`data` cannot be read: {error}.") from None
+
+
+def _row(line: int, raw: msgspec.Raw, header: list[str]) -> Row:
+    try:
+        cells = _decode_cells(raw)
+    except (msgspec.DecodeError, RecursionError):
+        cells = {}  # The reader then refuses it, like any row that lacks its time.
+    values = (cells.get(name) for name in header)
+    return line, ["" if value is None else str(value) for value in values], bytes(raw).decode()
+
+
+def _device_map(path: Path) -> DeviceMap:
+    """Return the map as it is on disk now, so that enrolling a phone needs no restart."""
+    status = path.stat()
+    return _load_version(path, (status.st_mtime_ns, status.st_size))
+
+
+@lru_cache(maxsize=1)
+def _load_version(path: Path, version: tuple[int, int]) -> DeviceMap:
+    return load_devices(path)

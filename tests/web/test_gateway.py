@@ -1,0 +1,154 @@
+"""The routes in process, on real Redis, with Kafka's place taken by a list."""
+
+import json
+import uuid
+
+import pytest
+from fastapi import FastAPI
+from fastapi.testclient import TestClient
+
+from lowtide.config import Study
+from lowtide.store.gateway import MAX_UNUSED_TABLES, OTHER_TABLES, count_unused, unused_rows
+from lowtide.web.gateway import gateway_router
+from lowtide.web.gateway.guards import MAX_BODY_BYTES, MAX_ITEMS
+from tests.samples import DAY, at
+from tests.web.phones import BEARER, KEY, STUDY, TOKEN, android, ios
+
+NOON = at("2026-03-02T12:00")
+POST = {"type": "post", "participant": "p", "id": "1", "time": NOON, "text": "hello"}
+
+
+class Written(list):
+    write = list.extend
+
+    def on(self, topic):
+        return [json.loads(record.value) for record in self if record.topic == topic]
+
+    def samples(self):
+        return [sample for event in self.on("phone") for sample in event["samples"]]
+
+
+@pytest.fixture
+def gateway(new_connections):
+    def make(gateway_token=TOKEN, aware_key=KEY):
+        connections = new_connections(gateway_token=gateway_token, aware_key=aware_key)
+        connections.open_store().register(1)
+        app, written = FastAPI(), Written()
+        app.include_router(gateway_router(connections, Study(), written))
+        return TestClient(app), written
+
+    return make
+
+
+@pytest.mark.parametrize(
+    ("body", "count"),
+    [
+        (json.dumps(POST, indent=2), 1),
+        (json.dumps([POST, POST], indent=2), 2),
+        (f"\ufeff{json.dumps(POST)}\r\n\r\n{json.dumps(POST)}\r\n", 2),
+    ],
+)
+def test_an_event_an_array_and_lines_are_read(gateway, body, count):
+    client, written = gateway()
+    answer = client.post("/v1/events", content=body, headers=BEARER)
+    assert answer.json() == {"accepted": count, "refused": 0, "refusals": []}
+    assert written.on("posts") == [POST] * count
+
+
+def test_a_refusal_is_reported_and_kept_and_the_rest_counts(gateway):
+    client, written = gateway()
+    answer = client.post("/v1/events", content=f"{json.dumps(POST)}\n{{oops", headers=BEARER)
+    (refusal,) = answer.json()["refusals"]
+    assert (answer.status_code, refusal["item"], refusal["code"]) == (200, 2, "not_json")
+    assert [letter["original"] for letter in written.on("dead-letters")] == ["{oops"]
+    assert written.on("posts") == [POST]
+    assert client.post("/v1/events", content=b"[\xff", headers=BEARER).status_code == 422
+
+
+def test_each_secret_opens_only_its_own_routes(gateway):
+    client, written = gateway()
+    upload = android("d", [{"timestamp": NOON, "screen_status": 3}])
+    for given in ("", f"Bearer {KEY}", f"Basic {TOKEN}"):
+        answer = client.post("/v1/events", json=POST, headers={"Authorization": given})
+        assert answer.status_code == 401
+    for end in ("", "/screen/insert", "/screen/latest", "/screen/create_table", "/a/clear_table"):
+        assert client.post(f"/index.php/1/{TOKEN}{end}", **upload).status_code == 403
+    assert client.get("/index.php/webservice/client_get_study_info/é").status_code == 403
+    leaving = android("d", [{"type": "withdrawal", "participant": "p"}])
+    assert client.post(f"{STUDY}/withdrawal/insert", **leaving).status_code == 200
+    assert written == []
+    with pytest.raises(ValueError, match="must differ"):
+        gateway(KEY, KEY)
+
+
+def test_an_unset_secret_matches_nothing(gateway):
+    client, _ = gateway(None, None)
+    assert client.post("/v1/events", headers={"Authorization": "Bearer "}).status_code == 401
+    assert client.post("/index.php/1/None").status_code == 403
+
+
+def test_androids_largest_upload_fits_and_more_than_the_limit_does_not(gateway):
+    client, written = gateway()
+    fix = {f"double_{name}": 40.123456789012345 for name in ("latitude", "longitude", "altitude")}
+    fix |= {"double_bearing": 0.0, "double_speed": 0.0, "provider": "gps", "accuracy": None}
+    rows = [fix | {"timestamp": NOON + i, "label": ""} for i in range(20_000)]
+    answer = client.post(f"{STUDY}/locations/insert", **android(str(uuid.UUID(int=1)), rows))
+    assert answer.json()["accepted"] == len(written.samples()) == 20_000
+    written.clear()
+    too_large = b" " * (MAX_BODY_BYTES + 1)
+    for body in (too_large, iter([too_large]), b"1\n" * (MAX_ITEMS + 1)):
+        assert client.post("/v1/events", content=body, headers=BEARER).status_code == 413
+    assert written == []
+
+
+def test_a_bad_row_does_not_hold_up_the_phone_and_its_dead_letter_has_no_key(gateway):
+    client, written = gateway()
+    rows = [
+        {"timestamp": NOON, "bt_address": "A+B", "bt_name": "Tom & Jo 100%"},
+        {"timestamp": "soon", "bt_address": "C"},
+    ]
+    assert client.post(f"{STUDY}/bluetooth/insert", **ios("d", rows)).status_code == 200
+    assert written.samples() == [{"time": NOON, "device": "A+B"}]
+    (letter,) = written.on("dead-letters")
+    assert letter["origin"] == {"file": "AWARE upload/bluetooth", "line": 2}
+
+
+def states(*rows, call=1):
+    trace = str(uuid.UUID(int=call))
+    return [
+        {"timestamp": NOON + s * 1000, "call_type": code, "call_duration": d, "trace": trace}
+        for s, code, d in rows
+    ]
+
+
+@pytest.mark.parametrize("cut", range(4))
+def test_an_ios_call_is_the_same_wherever_it_is_split(gateway, cut):
+    client, written = gateway()
+    rows = states((0, 3, 0), (4, 2, 4), (34, 4, 30))
+    for part in (rows[:cut], rows[cut:]):
+        client.post(f"{STUDY}/calls/insert", **ios("d", part))
+    assert written.samples() == [{"time": NOON, "direction": "outgoing", "duration_s": 34}]
+
+
+def test_an_ios_call_with_no_end_counts_once_the_phone_has_moved_on(gateway):
+    client, written = gateway()
+    client.post(f"{STUDY}/calls/insert", **ios("d", states((0, 1, 0))))
+    assert written == []
+    client.post(f"{STUDY}/calls/insert", **ios("d", states((2 * DAY // 1000, 3, 0), call=2)))
+    assert written.samples() == [{"time": NOON, "direction": "missed", "duration_s": 0}]
+
+
+def test_the_study_check_keeps_the_phone_in_and_a_proxy_keeps_it_on_tls(gateway):
+    client, _ = gateway()
+    assert client.post(STUDY, data={"study_check": "1"}).json()[0]["status"] is True
+    joined = client.post(STUDY, headers={"Host": "study.example", "X-Forwarded-Proto": "https"})
+    server = {"setting": "webservice_server", "value": f"https://study.example{STUDY}"}
+    assert server in joined.json()[0]["sensors"]
+
+
+def test_the_names_of_unused_tables_are_bounded(new_connections):
+    store = new_connections().open_store()
+    for number in [*range(MAX_UNUSED_TABLES + 5), 0]:
+        count_unused(store, f"t{number}", 2)
+    counts = unused_rows(store)
+    assert (len(counts), counts["t0"], counts[OTHER_TABLES]) == (MAX_UNUSED_TABLES + 1, 4, 10)
