@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import time
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
-from .options import Files, Json, Participant, StudyFile, configure
+from .options import Devices, Files, Json, Participant, StudyFile, configure
 from .terminal import printable
 
 
@@ -18,17 +18,17 @@ def send(
         str | None, typer.Option(help="The zone of times with no offset, if not the study's.")
     ] = None,
     participant: Participant = None,
+    devices: Devices = None,
     study_file: StudyFile = None,
 ) -> None:
     """Send files to the running study. Sending one twice is harmless."""
     from lowtide.client.admin import Cluster
     from lowtide.client.progress import Tracker
-    from lowtide.importers import ImportOptions, open_sources
 
-    from .sending import open_writer, send_sources
+    from .sending import open_files, open_writer, send_sources
 
     connections, study = configure(study_file, timezone)
-    sources = open_sources(files, ImportOptions(timezone=study.timezone, participant=participant))
+    sources = open_files(files, study.timezone, participant, devices)
     with (
         Cluster(connections) as cluster,
         open_writer(connections, cluster, Tracker(cluster, connections.open_store())) as writer,
@@ -68,6 +68,12 @@ def alerts(
 
 def export(
     out: Annotated[Path, typer.Option(help="The folder for the files.")] = Path("lowtide-export"),
+    file_format: Annotated[
+        Literal["csv", "parquet"], typer.Option("--format", help="The features' file type.")
+    ] = "csv",
+    layout: Annotated[
+        Literal["long", "rapids"], typer.Option(help="Lowtide's columns and names, or RAPIDS'.")
+    ] = "long",
     study_file: StudyFile = None,
 ) -> None:
     """Write the study's current features, scores and alerts."""
@@ -79,9 +85,10 @@ def export(
     connections, study = configure(study_file)
     results = Results(connections.open_store())
     out.mkdir(parents=True, exist_ok=True)
-    write_tables(results, Catalog(study.features), out)
+    write_tables(results, Catalog(study.features), out, file_format, layout)
     write_lines(out / "alerts.jsonl", results.alerts())
-    print(f"Wrote features.csv, text_scores.csv, behavior_scores.csv and alerts.jsonl to {out}.")
+    others = "text_scores.csv, behavior_scores.csv and alerts.jsonl"
+    print(f"Wrote features.{file_format}, {others} to {out}.")
 
 
 def status(as_json: Json = False) -> None:
