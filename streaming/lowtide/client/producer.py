@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple, Self
 
 from kafka import KafkaProducer
@@ -70,7 +71,8 @@ class RecordWriter:
 
     def close(self) -> None:
         """Stop at once. Call `flush` first to keep what has not been sent yet."""
-        self._producer.close(timeout=0)
+        with suppress(KafkaTimeoutError):  # Its way of saying that records were still queued.
+            self._producer.close(timeout=0)
 
 
 class Record(NamedTuple):
