@@ -43,6 +43,14 @@ class Cohort:
                 if count > 1:
                     raise ValueError(f"The {kind} {name!r} appears {count} times in the cohort.")
 
+    def only(self, participants: Sequence[str]) -> Cohort:
+        """Return these people's part of the cohort, in the order given."""
+        if list(participants) == list(self.participants):
+            return self
+        rows = {participant: row for row, participant in enumerate(self.participants)}
+        values = self.values[[rows[participant] for participant in participants]]
+        return Cohort(participants, self.dates, self.columns, values)
+
 
 def usable_days(cohort: Cohort) -> NDArray[np.int64]:
     """Count each person's days with a value in some column that varies for them.

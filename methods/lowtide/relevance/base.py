@@ -1,0 +1,177 @@
+"""What the models share: who trains, who can be scored, and leaving a person's own data out."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Literal
+
+import numpy as np
+from msgspec import Struct
+from numpy.typing import NDArray
+
+from lowtide.relevance.cohort import Cohort, usable_days
+from lowtide.relevance.profiles import Days, Floats
+
+Flags = NDArray[np.bool_]
+Rows = NDArray[np.intp]
+Measure = Literal["level", "variability", "trend"]
+
+# With fewer, a round of selection or tuning would leave out a class's only member.
+_MIN_PER_CLASS = 2
+
+
+class Vote(Struct, frozen=True):
+    """What one feature says about one person.
+
+    Attributes:
+        score: The training labels (-1 or 1), averaged with their relevance as weights.
+        threshold: The score above which the vote is `positive`.
+    """
+
+    column: str
+    days: Days
+    score: float
+    threshold: float
+    positive: bool
+
+
+class Contribution(Struct, frozen=True):
+    """What one measure of one feature adds to one person's score.
+
+    Attributes:
+        value: The person's mean (level), standard deviation (variability) or change per week
+            (trend), in the feature's unit.
+        typical: The median of the same over the training people.
+        weight: What it adds to the log-odds. Above zero speaks for a positive prediction.
+    """
+
+    column: str
+    measure: Measure
+    value: float
+    typical: float
+    weight: float
+
+
+class Prediction(Struct, frozen=True):
+    """The outcome for one person: `score`, `positive` and the evidence, or else a `reason`.
+
+    Attributes:
+        score: The share of votes that are positive (`relevance`), or a probability (`levels`).
+        positive: Whether the score is above one half.
+        reason: Why there is no score, as a sentence.
+        votes: From `relevance`, best-ranked feature first.
+        contributions: From `levels`, the ten largest in either direction, largest first.
+    """
+
+    participant: str
+    score: float | None = None
+    positive: bool | None = None
+    reason: str | None = None
+    votes: list[Vote] = []
+    contributions: list[Contribution] = []
+
+
+class Classifier(ABC):
+    """Trains on the people of `training` who have a label and data on at least half the days.
+
+    A cohort too poor to learn from is no error: predictions then carry the reason.
+
+    Attributes:
+        members: The training people, ordered by id.
+        positive: Their labels.
+    """
+
+    def __init__(self, training: Cohort, labels: Mapping[str, bool]) -> None:
+        labelled = training.only(sorted(labels.keys() & set(training.participants)))
+        days = zip(labelled.participants, usable_days(labelled).tolist(), strict=True)
+        self.members = labelled.only([p for p, n in days if not _too_little_data(n, training)])
+        self.positive = np.array([labels[p] for p in self.members.participants], dtype=np.bool_)
+
+    @property
+    def cohort_size(self) -> int:
+        """How many people it trains on."""
+        return len(self.positive)
+
+    def predict(self, cohort: Cohort) -> list[Prediction]:
+        """Return a prediction for each person, in order. None depends on who else is in `cohort`.
+
+        A training person is scored from their training data, by a model that has seen neither
+        their label nor their data.
+
+        Raises:
+            ValueError: If the dates or columns are not those of the training cohort.
+        """
+        if list(cohort.columns) != list(self.members.columns) or not np.array_equal(
+            cohort.dates, self.members.dates
+        ):
+            raise ValueError("The cohort must have the training cohort's dates and columns.")
+        members = {person: row for row, person in enumerate(self.members.participants)}
+        predictions, newcomers = [], []
+        untrainable = _too_few_labels(self.positive)
+        for person, days in zip(cohort.participants, usable_days(cohort).tolist(), strict=True):
+            if person in members:
+                others = np.delete(np.arange(self.cohort_size), members[person])
+                if reason := _too_few_labels(self.positive[others]):
+                    predictions.append(Prediction(person, reason=reason))
+                else:
+                    predictions += self._predict(others, self.members.only([person]))
+            elif reason := _too_little_data(days, cohort) or untrainable:
+                predictions.append(Prediction(person, reason=reason))
+            else:
+                newcomers.append(person)
+        if newcomers:
+            predictions += self._predict(np.arange(self.cohort_size), cohort.only(newcomers))
+        by_person = {prediction.participant: prediction for prediction in predictions}
+        return [by_person[person] for person in cohort.participants]
+
+    def cross_validate(self, labellings: Flags, folds: Sequence[Rows]) -> Floats:
+        """Score each fold of the members from the rest, under each of `labellings[:, members]`.
+
+        Returns scores of the same shape, with NaN where `predict` would give a reason. Work that
+        needs no label is done once a fold.
+        """
+        scores = np.full(labellings.shape, np.nan)
+        for fold in folds:
+            train = np.delete(np.arange(self.cohort_size), fold)
+            usable = np.flatnonzero([not _too_few_labels(row) for row in labellings[:, train]])
+            if len(usable):
+                people = self.members.only([self.members.participants[row] for row in fold])
+                known = labellings[np.ix_(usable, train)]
+                scores[np.ix_(usable, fold)] = self._scores(train, known, people)
+        return scores
+
+    @abstractmethod
+    def _predict(self, train: Rows, people: Cohort) -> list[Prediction]:
+        """Predict `people` from the members in `train` alone."""
+
+    def _scores(self, train: Rows, labellings: Flags, people: Cohort) -> Floats:
+        """Return the scores that `_predict` would give under each labelling of `train`."""
+        members = self.members.only([self.members.participants[row] for row in train])
+        models = (
+            type(self)(members, dict(zip(members.participants, row, strict=True)))
+            for row in labellings
+        )
+        return np.array([[p.score for p in m.predict(people)] for m in models], dtype=np.float64)
+
+
+def _too_little_data(days: int, cohort: Cohort) -> str | None:
+    needed = max(1, (len(cohort.dates) + 1) // 2)
+    if days >= needed:
+        return None
+    return (
+        f"There is usable data on {days} of the window's {len(cohort.dates)} days, "
+        f"and a prediction needs {needed}."
+    )
+
+
+def _too_few_labels(positive: Flags) -> str | None:
+    if len(positive) == 0:
+        return "No other participant has both a label and enough data to learn from."
+    positives, negatives = positive.sum(), (~positive).sum()
+    if min(positives, negatives) >= _MIN_PER_CLASS:
+        return None
+    return (
+        f"The other labelled participants with enough data are {positives} positive and "
+        f"{negatives} negative, and a prediction needs at least {_MIN_PER_CLASS} of each."
+    )

@@ -1,0 +1,188 @@
+"""What a model is worth on a study's own people: leave-one-out metrics and a permutation test."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+from msgspec import Struct, structs
+
+from lowtide.relevance.base import Classifier, Flags, Prediction
+from lowtide.relevance.cohort import Cohort
+from lowtide.relevance.models import MODELS
+from lowtide.relevance.profiles import TOLERANCE, Floats
+
+_Z = 1.959964  # 95% of a normal distribution lies within this many standard deviations.
+# Leave-one-out takes time in people cubed, too long to repeat for each shuffle of a large cohort.
+_MAX_PEOPLE_LEFT_OUT_SINGLY = 50
+_LARGE_COHORT_FOLDS = 5
+_FIRST_BATCH, _BATCH = 31, 200
+
+
+class Evaluation(Struct, frozen=True):
+    """How well held-out predictions match the labels. A metric is None where it is undefined.
+
+    Attributes:
+        people: Everyone with a label, scored or not.
+        positives: How many of `people` are labelled positive.
+        unscored: How many of `people` got no prediction. The metrics leave them out.
+        intervals: The 95% interval of each metric that is defined, by the metric's name.
+        p_value: The chance of so high a balanced accuracy if the labels were unrelated to the data.
+        permutations: How many shuffles of the labels the p-value rests on.
+        reason: Why there is no balanced accuracy, as a sentence.
+    """
+
+    people: int
+    positives: int
+    unscored: int
+    accuracy: float | None = None
+    balanced_accuracy: float | None = None
+    precision: float | None = None
+    recall: float | None = None
+    f1: float | None = None
+    intervals: dict[str, tuple[float, float]] = {}
+    p_value: float | None = None
+    permutations: int = 0
+    reason: str | None = None
+
+
+def held_out(model: str, cohort: Cohort, labels: Mapping[str, bool]) -> list[Prediction]:
+    """Predict each labelled person, in the cohort's order, from the other labelled people alone.
+
+    Raises:
+        ValueError: If there is no such model.
+    """
+    return _held_out(_train(model, cohort, labels), cohort, labels)
+
+
+def evaluate(
+    model: str,
+    cohort: Cohort,
+    labels: Mapping[str, bool],
+    *,
+    permutations: int = 199,
+    seed: int = 0,
+) -> Evaluation:
+    """Summarise `held_out`, and test it against at most `permutations` shuffles of the labels.
+
+    A cohort too poor to evaluate is no error: the result then carries the reason.
+
+    Raises:
+        ValueError: If there is no such model, or `permutations` is negative.
+    """
+    if permutations < 0:
+        raise ValueError(f"The number of permutations must be 0 or more, not {permutations}.")
+    classifier = _train(model, cohort, labels)
+    predictions = _held_out(classifier, cohort, labels)
+    result = summarise(
+        [labels[p.participant] for p in predictions], [p.positive for p in predictions]
+    )
+    if result.reason:
+        causes = Counter(p.reason for p in predictions if p.reason).most_common(1)
+        return structs.replace(result, reason=" ".join([result.reason, *dict(causes)]))
+    if permutations == 0:
+        return result
+    p_value, run = _permutation_test(classifier, permutations, np.random.default_rng(seed))
+    return structs.replace(result, p_value=p_value, permutations=run)
+
+
+def summarise(truth: Iterable[bool], predicted: Iterable[bool | None]) -> Evaluation:
+    """Compare labels with predictions, of which None is unscored. There is no p-value.
+
+    >>> result = summarise([True, True, False, False, False], [True, False, False, False, None])
+    >>> result.unscored, result.balanced_accuracy, result.precision
+    (1, 0.75, 1.0)
+    """
+    pairs = Counter(zip(truth, predicted, strict=True))
+    hits, misses = pairs[True, True], pairs[True, False]
+    false_alarms, rejections = pairs[False, True], pairs[False, False]
+    recall, specificity = _wilson(hits, misses), _wilson(rejections, false_alarms)
+    overlap = _wilson(hits, misses + false_alarms)
+    metrics = {
+        "accuracy": _wilson(hits + rejections, misses + false_alarms),
+        "balanced_accuracy": _mean(recall, specificity) if recall and specificity else None,
+        "precision": _wilson(hits, false_alarms),
+        "recall": recall,
+        # F1 rises with this proportion (Jaccard's index), so its interval carries over.
+        "f1": overlap and tuple(2 * share / (1 + share) for share in overlap),
+    }
+    reason = None
+    if not pairs:
+        reason = "No participant has both a label and data."
+    elif not metrics["balanced_accuracy"]:
+        reason = (
+            f"Of the labelled participants, {hits + misses} positive and "
+            f"{rejections + false_alarms} negative could be scored, and an evaluation needs both."
+        )
+    result = Evaluation(
+        people=pairs.total(),
+        positives=hits + misses + pairs[True, None],
+        unscored=pairs[True, None] + pairs[False, None],
+        intervals={name: (found[1], found[2]) for name, found in metrics.items() if found},
+        reason=reason,
+    )
+    return structs.replace(result, **{name: found[0] for name, found in metrics.items() if found})
+
+
+def _train(model: str, cohort: Cohort, labels: Mapping[str, bool]) -> Classifier:
+    if model not in MODELS:
+        raise ValueError(f"There is no model {model!r}. The models are {' and '.join(MODELS)}.")
+    return MODELS[model](cohort, labels)
+
+
+def _held_out(model: Classifier, cohort: Cohort, labels: Mapping[str, bool]) -> list[Prediction]:
+    return model.predict(cohort.only([p for p in cohort.participants if p in labels]))
+
+
+def _wilson(right: int, wrong: int) -> tuple[float, ...] | None:
+    """Return a proportion and the ends of its Wilson interval."""
+    count = right + wrong
+    if count == 0:
+        return None
+    share = right / count
+    centre = (right + _Z**2 / 2) / (count + _Z**2)
+    half = _Z * math.sqrt(share * wrong + _Z**2 / 4) / (count + _Z**2)
+    return share, centre - half if right else 0.0, centre + half if wrong else 1.0
+
+
+def _mean(a: tuple[float, ...], b: tuple[float, ...]) -> tuple[float, ...]:
+    """Average two independent proportions, and their intervals by Newcombe's square-and-add."""
+    mean = (a[0] + b[0]) / 2
+    below, above = (math.hypot(a[end] - a[0], b[end] - b[0]) / 2 for end in (1, 2))
+    return mean, mean - below, mean + above
+
+
+def _permutation_test(model: Classifier, limit: int, rng: np.random.Generator) -> tuple[float, int]:
+    """Return Besag and Clifford's sequential p-value, and the number of shuffles it took.
+
+    It stops once so many shuffles have matched the true labels that p must exceed 0.05. The true
+    and the shuffled labels go through the same folds, which depend on no label, so it is exact.
+    """
+    people = model.cohort_size
+    count = people if people <= _MAX_PEOPLE_LEFT_OUT_SINGLY else _LARGE_COHORT_FOLDS
+    folds = np.array_split(rng.permutation(people), count)
+    enough = max(10, math.ceil((limit + 1) / 20))
+    matched = run = 0
+    while run < limit:
+        size = min(_BATCH if run else _FIRST_BATCH, limit - run)
+        labellings = np.array([model.positive, *map(rng.permutation, [model.positive] * size)])
+        observed, *shuffled = _balanced(labellings, model.cross_validate(labellings, folds))
+        for accuracy in shuffled:
+            run += 1
+            matched += bool(accuracy >= observed - TOLERANCE)
+            if matched == enough:
+                return matched / run, run
+    return (matched + 1) / (run + 1), run
+
+
+def _balanced(truth: Flags, scores: Floats) -> Floats:
+    """Return each row's balanced accuracy, in which a class with nobody scored has recall 0."""
+    scored, right = ~np.isnan(scores), (scores > 0.5) == truth
+    recalls = [
+        (members & right).sum(axis=1) / np.maximum(members.sum(axis=1), 1)
+        for members in (scored & truth, scored & ~truth)
+    ]
+    mean: Floats = np.mean(recalls, axis=0)
+    return mean
