@@ -1,0 +1,219 @@
+"""Algorithm 4: rules that say how a person's days differ from those of people unlike them.
+
+Rules are the largest of many differences in few days. They describe, and prove nothing.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Literal
+
+import numpy as np
+from msgspec import Struct
+from numpy.typing import NDArray
+
+from lowtide.relevance.classifier import Vote
+from lowtide.relevance.cohort import Cohort, usable_days
+from lowtide.relevance.contexts import MIN_PEOPLE, Pair, best_pairs
+from lowtide.relevance.profiles import (
+    LOW,
+    MIN_SHARED_DAYS,
+    TOLERANCE,
+    Days,
+    Levels,
+    impute,
+    standardise,
+    tertiles,
+)
+from lowtide.relevance.wording import describe_epoch, describe_feature, split
+
+Level = Literal["low", "medium", "high"]
+_NAMES: tuple[Level, ...] = ("low", "medium", "high")
+# Words by which our own, RAPIDS' and GLOBEM's feature names give away their sensor.
+_SENSORS = {
+    "screen": "screen",
+    "call": "call",
+    "calls": "call",
+    "bluetooth": "bluetooth",
+    "location": "location",
+    "locations": "location",
+    "campus": "location",
+    "steps": "steps",
+    "sleep": "sleep",
+}
+
+
+class Condition(Struct, frozen=True):
+    """A feature in the low, medium or high third of a person's own days."""
+
+    feature: str
+    level: Level
+
+
+class Side(Struct, frozen=True):
+    """What the feature did in a rule's context, for the person or for the group's pooled days.
+
+    Attributes:
+        level: Its most common level there. A tie goes to the lower.
+        support: `context_days / measured_days`.
+        confidence: `level_days / context_days`.
+        measured_days: Days on which the feature has a value.
+        context_days: Those of them on which the context held.
+        level_days: Those of them on which the feature was at `level`.
+    """
+
+    level: Level
+    support: float
+    confidence: float
+    measured_days: int
+    context_days: int
+    level_days: int
+
+
+class Rule(Struct, frozen=True):
+    """A pair of rules with one context. Stored in alerts, and names nobody.
+
+    Attributes:
+        epoch: That of the feature and of the whole context; empty if the column names none.
+        context: One to three conditions that all hold.
+        group_size: The people in the comparison group. Its context days come from three or more.
+        gap: The absolute difference between the two confidences.
+    """
+
+    feature: str
+    epoch: str
+    days: Days
+    context: list[Condition]
+    person: Side
+    group: Side
+    group_size: int
+    gap: float
+    sentence: str
+
+
+class RuleMiner:
+    """Explains votes by comparing a person with the negative-labelled people least like them.
+
+    Like the classifier, it uses the people who have a label and data on at least half the days.
+    """
+
+    def __init__(self, training: Cohort, labels: Mapping[str, bool]) -> None:
+        enough = 2 * usable_days(training) >= max(1, len(training.dates))
+        rows = [row for row, p in enumerate(training.participants) if p in labels and enough[row]]
+        self._training = training
+        self._rows = np.array(rows, dtype=np.intp)
+        members = [training.participants[row] for row in rows]
+        self._negative = {p: index for index, p in enumerate(members) if not labels[p]}
+        self._positions = {column: index for index, column in enumerate(training.columns)}
+        # By epoch and then name, so that the order of the columns decides no tie.
+        self._conditions: dict[str, list[tuple[str, str, int]]] = {}
+        for column, position in sorted(self._positions.items()):
+            feature, epoch = split(column)
+            if not feature.endswith("_coverage_share"):  # It describes the device, not the person.
+                self._conditions.setdefault(epoch, []).append((feature, _sensor(feature), position))
+
+    def rules(self, cohort: Cohort, participant: str, votes: Sequence[Vote]) -> list[Rule]:
+        """Return up to three rules for each vote's profile, all sorted by gap, largest first.
+
+        Equal gaps keep the order of the votes. A profile has no rule if fewer than three people
+        can be compared, or no context has enough days. The person's own label plays no part.
+
+        Raises:
+            ValueError: If the dates or columns are not those of the training cohort, or the
+                participant or a vote's column is unknown.
+        """
+        training = self._training
+        if list(cohort.columns) != list(training.columns) or not np.array_equal(
+            cohort.dates, training.dates
+        ):
+            raise ValueError("The cohort must have the training cohort's dates and columns.")
+        if participant not in cohort.participants:
+            raise ValueError(f"The cohort has no participant {participant!r}.")
+        own = cohort.values[cohort.participants.index(participant)]
+        others = [index for other, index in self._negative.items() if other != participant]
+        rules = []
+        for column, days in dict.fromkeys((vote.column, vote.days) for vote in votes):
+            if column not in self._positions:
+                raise ValueError(f"The cohort has no column {column!r}.")
+            rules += self._mine(own, np.array(others, dtype=np.intp), column, days)
+        return sorted(rules, key=lambda rule: -rule.gap)
+
+    def _mine(
+        self, own: NDArray[np.float32], others: NDArray[np.intp], column: str, days: Days
+    ) -> list[Rule]:
+        values, position = self._training.values, self._positions[column]
+        dates = np.flatnonzero(np.is_busday(self._training.dates) == (days == "weekdays"))
+        feature, epoch = split(column)
+        sensor = _sensor(feature)
+        candidates = [each for each in self._conditions.get(epoch, []) if each[1] != sensor]
+        if len(dates) < MIN_SHARED_DAYS or len(others) < MIN_PEOPLE or not candidates:
+            return []
+        person = tertiles(own[None, dates, position])
+        donors = tertiles(values[self._rows[:, None], dates, position])
+        group = others[_most_opposed(person, donors[others], donors)]
+        if len(group) < MIN_PEOPLE:
+            return []
+
+        positions = [place for _, _, place in candidates]
+        series = np.concatenate(
+            [own[None, :, positions], values[self._rows[group]][..., positions]]
+        )
+        outcome = np.concatenate([person, donors[group]])
+        measured = np.count_nonzero(outcome, axis=1).tolist()
+        names = [name for name, _, _ in candidates]
+        return [
+            _rule(column, days, names, pair, measured)
+            for pair in best_pairs(tertiles(np.moveaxis(series[:, dates], 2, 0).copy()), outcome)
+        ]
+
+
+def _most_opposed(person: Levels, others: Levels, donors: Levels) -> NDArray[np.intp]:
+    """Return the top quartile of the negatively correlated, or three if that is more.
+
+    Everyone who ties with the last is taken too, so that no id or order decides.
+    """
+    patterns = standardise(impute(np.concatenate([person, others]), donors))
+    correlations = patterns[1:] @ patterns[0]
+    negative = np.sort(correlations[correlations < -TOLERANCE])
+    if len(negative) < MIN_PEOPLE:
+        return np.array([], dtype=np.intp)
+    last = negative[max(MIN_PEOPLE, -(-len(negative) // 4)) - 1]
+    return np.flatnonzero(correlations <= last + TOLERANCE)
+
+
+def _sensor(feature: str) -> str:
+    """Return the sensor that a feature's name mentions first, or else the name itself."""
+    words = re.split(r"[\W_]+", feature.lower())
+    return next((_SENSORS[word] for word in words if word in _SENSORS), feature)
+
+
+def _side(counts: list[int], measured: int) -> Side:
+    most, total = max(counts), sum(counts)
+    level = _NAMES[counts.index(most)]
+    return Side(level, round(total / measured, 6), round(most / total, 6), measured, total, most)
+
+
+def _rule(column: str, days: Days, names: list[str], pair: Pair, measured: list[int]) -> Rule:
+    """Word a pair. `measured` counts the days of the person and then of each of the group."""
+    feature, epoch = split(column)
+    context = [Condition(names[index], _NAMES[level - LOW]) for index, level in pair.context]
+    person, group = _side(pair.person, measured[0]), _side(pair.group, sum(measured[1:]))
+    size = len(measured) - 1
+    gap = abs(person.level_days / person.context_days - group.level_days / group.context_days)
+    opening = f"On {days} {describe_epoch(epoch)}".strip()
+    when = " and ".join(f"{describe_feature(each.feature)} was {each.level}" for each in context)
+    sentence = (
+        f"{opening}, when {when}, this person's {describe_feature(feature)} was {person.level} "
+        f"{_figures(person)}. On such days in a comparison group of {size} people labelled not "
+        f"depressed, it was {group.level} {_figures(group)}. "
+        "Levels are relative to each person's own days."
+    )
+    return Rule(feature, epoch, days, context, person, group, size, round(gap, 6), sentence)
+
+
+def _figures(side: Side) -> str:
+    return (
+        f"on {side.level_days} of {side.context_days} days "
+        f"(confidence {side.confidence:.0%}, support {side.support:.0%})"
+    )
