@@ -49,8 +49,8 @@ def best_pairs(features: Levels, outcome: Levels) -> list[Pair]:
     found = list(_frequent(features, outcome))
     if not found:
         return []
-    contexts = [block for block, _, _, _ in found]
-    days, person, group = (np.hstack([each[part] for each in found]) for part in (1, 2, 3))
+    contexts, *parts = zip(*found, strict=True)
+    days, person, group = map(np.hstack, parts)
     own, theirs = person.sum(axis=0), group.sum(axis=0)
     # One division of whole numbers, so that equal gaps are equal floats.
     gaps = np.abs(person.max(axis=0) * theirs - group.max(axis=0) * own) / (own * theirs)
