@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from datetime import date
+from collections.abc import Collection, Mapping, Sequence
+from datetime import date, timedelta
+from itertools import compress
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from lowtide.relevance.cohort import Cohort
+from lowtide.relevance.cohort import Cohort, usable_days
 
 Dates = NDArray[np.datetime64]
 
 _KEYS = ("participant", "date", "epoch")
+# A longer silence of most of the cohort separates two terms.
+_LONGEST_BREAK = np.timedelta64(28, "D")
+# With more than this share of people absent from a calendar, it is not the cohort's.
+_MOST_ABSENT = 0.2
 
 
 def feature_names(frame: pd.DataFrame) -> list[str]:
@@ -39,9 +44,58 @@ def aligned_cohort(
     weekdays line up and nothing after the end is used. `columns` are named "feature:epoch", and
     one that the table lacks is all NaN. By default they are all that have a value.
     """
-    last = dates[-1].item()
-    shifts = {person: -((end - last).days // 7) * 7 for person, end in ends.items()}
-    return _shifted(frame, shifts, dates, columns)
+    return _shifted(frame, _shifts(ends, dates[-1].item()), dates, columns)
+
+
+def calendar_cohort(frame: pd.DataFrame, people: Collection[str], dates: Dates) -> Cohort:
+    """Return `people`, sorted, on `dates` as they are."""
+    return _shifted(frame, dict.fromkeys(people, 0), dates, None)
+
+
+def shared_dates(frame: pd.DataFrame, people: Collection[str]) -> Dates:
+    """Return the days from the first to the last on which the cohort reports."""
+    days = days_with_data(frame)
+    return _busy_span(days.loc[days["participant"].isin(people), "date"])
+
+
+def share_calendar(frame: pd.DataFrame, people: Collection[str]) -> bool:
+    """Return whether at least four in five have data on some of the `shared_dates`."""
+    days = days_with_data(frame)
+    present = days.loc[days["date"].isin(shared_dates(frame, people)), "participant"]
+    return len(set(people) - set(present)) <= _MOST_ABSENT * len(people)
+
+
+def aligned_dates(frame: pd.DataFrame, ends: Mapping[str, date]) -> Dates:
+    """Return dates for `aligned_cohort`: back from the ends, for as long as the cohort reports.
+
+    They finish on the weekday that loses the fewest of people's last days.
+    """
+    week = [max(ends.values()) - timedelta(days) for days in range(7)]
+    last = min(week, key=lambda day: sum((end - day).days % 7 for end in ends.values()))
+    days = days_with_data(frame)
+    moved = days["date"] + pd.to_timedelta(days["participant"].map(_shifts(ends, last)), unit="D")
+    moved = moved[moved <= pd.Timestamp(last)]
+    if moved.empty:
+        raise ValueError("Nobody has data before their label's date, so days cannot be aligned.")
+    return _busy_span(moved)
+
+
+def eligible(cohort: Cohort, labels: Mapping[str, bool]) -> list[str]:
+    """Return the people that a model learns from: labelled, with data on half the days."""
+    enough = 2 * usable_days(cohort) >= len(cohort.dates)
+    return sorted(person for person in compress(cohort.participants, enough) if person in labels)
+
+
+def _shifts(ends: Mapping[str, date], last: date) -> dict[str, int]:
+    return {person: -((end - last).days // 7) * 7 for person, end in ends.items()}
+
+
+def _busy_span(reports: pd.Series[pd.Timestamp]) -> Dates:
+    """Span the longest run of days with at least half as many reports as the busiest."""
+    days, counts = np.unique(reports.to_numpy().astype("datetime64[D]"), return_counts=True)
+    busy = days[2 * counts >= counts.max()]
+    run = max(np.split(busy, np.flatnonzero(np.diff(busy) > _LONGEST_BREAK) + 1), key=len)
+    return np.arange(run[0], run[-1] + 1)
 
 
 def _shifted(

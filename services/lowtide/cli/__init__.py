@@ -8,6 +8,7 @@ import sys
 import typer
 
 from . import (
+    behavior,
     everyday,
     local_runs,
     serve,
@@ -39,6 +40,7 @@ text.app.command()(text_ranking.rank)
 for _text_command in text_evaluation.COMMANDS:
     text.app.command()(_text_command)
 app.add_typer(text.app, name="text", rich_help_panel="Models")
+app.add_typer(behavior.app, name="behavior", rich_help_panel="Models")
 
 
 def main() -> None:
