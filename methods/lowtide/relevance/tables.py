@@ -23,7 +23,8 @@ _MOST_ABSENT = 0.2
 
 def feature_names(frame: pd.DataFrame) -> list[str]:
     """Return the features that describe a person. Coverage describes their phone."""
-    return [name for name in frame if name not in _KEYS and not name.endswith("_coverage_share")]
+    names = frame.columns.drop(list(_KEYS))
+    return [name for name in names if not name.endswith("_coverage_share")]
 
 
 def days_with_data(frame: pd.DataFrame) -> pd.DataFrame:

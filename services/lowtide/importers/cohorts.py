@@ -8,8 +8,9 @@ from pathlib import Path
 
 import pandas as pd
 
-from lowtide.events.inputs import Label
+from lowtide.events.inputs import milliseconds
 from lowtide.relevance.tables import days_with_data
+from lowtide.store.records import Answer
 
 from .cells import quoted
 from .feature_tables import read_feature_table, read_label_table
@@ -19,7 +20,7 @@ def load_labelled(
     features: Path | Sequence[Path],
     labels: Path | Sequence[Path],
     task: str,
-    is_positive: Callable[[Label], bool | None],
+    is_positive: Callable[[Answer], bool | None],
 ) -> tuple[pd.DataFrame, dict[str, bool], dict[str, date]]:
     """Return the feature table, and the label and end date of each person with both.
 
@@ -29,8 +30,14 @@ def load_labelled(
     Raises:
         ValueError: If a file cannot be read, a score has no cut-off, or nobody has both.
     """
-    found = sorted(read_label_table(_paths(labels)), key=lambda label: label.time)
-    latest = {label.participant: label for label in found if label.task == task}
+    found = sorted(read_label_table(_paths(labels)), key=lambda label: milliseconds(label.time))
+    latest = {
+        label.participant: Answer(
+            milliseconds(label.time), label.positive, label.instrument, label.score
+        )
+        for label in found
+        if label.task == task
+    }
     if not latest:
         others = ", ".join(sorted({label.task for label in found}))
         raise ValueError(f"There are no labels for {task}{others and f', only for {others}'}.")
@@ -45,7 +52,7 @@ def load_labelled(
                 "give it one under [labels.cutoffs] in the study file."
             )
         dated = datetime.fromtimestamp(label.time / 1000, UTC).date() if label.time else date.max
-        verdicts[label.participant], ends[label.participant] = verdict, min(dated, last.date())
+        verdicts[str(person)], ends[str(person)] = verdict, min(dated, last.date())
     if not verdicts:
         raise ValueError(
             f"No labelled participant, such as {quoted(min(latest))}, has any features; "
