@@ -100,25 +100,30 @@ def vote(series, profile, labels, threshold):
     return None if score is None else (score, threshold, score > threshold + TIE)
 
 
+def fold_profiles(cohort, data, known, person):
+    """Return the profiles of the `known` people and one more, who is no donor and keeps none."""
+    weekend = np.array([day.weekday() >= 5 for day in cohort.dates.tolist()])
+    profiles = {}
+    for index, column in enumerate(cohort.columns):
+        for days, mask in (("weekdays", ~weekend), ("weekends", weekend)):
+            levels = {p: tertiles(data[p][mask, index]) for p in [*known, person]}
+            profile = {p: impute(levels[p], [levels[donor] for donor in known]) for p in levels}
+            if any(correlation(profile[a], profile[b]) for a in known for b in known if a != b):
+                profiles[column, days] = profile
+    return profiles
+
+
 def classify(cohort, labels):
     """Return `{participant: {(column, days): vote}}`, with no votes where there is no score."""
     data = dict(zip(cohort.participants, cohort.values, strict=True))
     data = {person: values for person, values in data.items() if has_enough_data(values)}
     labels = {person: label for person, label in labels.items() if person in data}
-    weekend = np.array([day.weekday() >= 5 for day in cohort.dates.tolist()])
-    profiles = {}
-    for index, column in enumerate(cohort.columns):
-        for days, mask in (("weekdays", ~weekend), ("weekends", weekend)):
-            levels = {person: tertiles(values[mask, index]) for person, values in data.items()}
-            profile = {p: impute(levels[p], [levels[donor] for donor in labels]) for p in data}
-            if any(correlation(profile[a], profile[b]) for a in labels for b in labels if a != b):
-                profiles[column, days] = profile
-
     results = {person: {} for person in cohort.participants}
     for person in data:
         known = {other: label for other, label in labels.items() if other != person}
         if min(list(known.values()).count(label) for label in (True, False)) < 2:
             continue
+        profiles = fold_profiles(cohort, data, known, person)
         for name, threshold in select(profiles, known).items():
             if cast := vote(profiles[name][person], profiles[name], known, threshold):
                 results[person][name] = cast

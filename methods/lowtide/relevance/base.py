@@ -11,10 +11,9 @@ from msgspec import Struct
 from numpy.typing import NDArray
 
 from lowtide.relevance.cohort import Cohort, usable_days
-from lowtide.relevance.profiles import Days, Floats
+from lowtide.relevance.profiles import Days, Floats, Rows
 
 Flags = NDArray[np.bool_]
-Rows = NDArray[np.intp]
 Measure = Literal["level", "variability", "trend"]
 
 # With fewer, a round of selection or tuning would leave out a class's only member.
@@ -145,14 +144,9 @@ class Classifier(ABC):
     def _predict(self, train: Rows, people: Cohort) -> list[Prediction]:
         """Predict `people` from the members in `train` alone."""
 
+    @abstractmethod
     def _scores(self, train: Rows, labellings: Flags, people: Cohort) -> Floats:
         """Return the scores that `_predict` would give under each labelling of `train`."""
-        members = self.members.only([self.members.participants[row] for row in train])
-        models = (
-            type(self)(members, dict(zip(members.participants, row, strict=True)))
-            for row in labellings
-        )
-        return np.array([[p.score for p in m.predict(people)] for m in models], dtype=np.float64)
 
 
 def _too_little_data(days: int, cohort: Cohort) -> str | None:

@@ -2,22 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from functools import cached_property
 
 import numpy as np
-from numpy.typing import NDArray
 
-from lowtide.relevance.base import Classifier, Prediction, Rows
+from lowtide.relevance.base import Classifier, Flags, Prediction
 from lowtide.relevance.base import Vote as Vote
 from lowtide.relevance.cohort import Cohort
 from lowtide.relevance.profiles import (
     TOLERANCE,
     Floats,
     Profile,
+    Rows,
     build_profiles,
-    relevance,
+    relevance_to,
 )
-from lowtide.relevance.selection import select
+from lowtide.relevance.selection import Selection, select
 
 _NO_FEATURE = "No feature tells the positive from the negative labelled participants."
 _NO_VOTE = (
@@ -40,49 +41,65 @@ class RelevanceClassifier(Classifier):
     [True, False]
     """
 
+    @cached_property
+    def _profiles(self) -> list[Profile]:
+        return build_profiles(self.members)
+
     def _predict(self, train: Rows, people: Cohort) -> list[Prediction]:
-        profiles, positive = build_profiles(self.members, train.tolist()), self.positive[train]
-        ballots = []
-        for index, threshold in select(profiles, positive).items():
-            profile = profiles[index]
-            patterns = profile.patterns_of(people, range(len(people.participants)))
-            ballots.append(
-                _votes(profile, threshold, relevance(patterns, profile.patterns), positive)
-            )
-        return _count(people.participants, ballots)
+        [selection], [scores] = self._label_scores(train, self.positive[None, train], people)
+        voters = [(self._profiles[index], threshold) for index, threshold in selection.items()]
+        predictions = []
+        for person, row in zip(people.participants, scores.T.tolist(), strict=True):
+            votes = [
+                Vote(
+                    people.columns[profile.column],
+                    profile.days,
+                    score=round(score, 6),
+                    threshold=round(threshold, 6),
+                    positive=score > threshold + TOLERANCE,
+                )
+                for (profile, threshold), score in zip(voters, row, strict=True)
+                if not math.isnan(score)
+            ]
+            if votes:
+                share = sum(vote.positive for vote in votes) / len(votes)
+                predictions.append(Prediction(person, share, share > 0.5, votes=votes))
+            else:
+                predictions.append(Prediction(person, reason=_NO_VOTE if voters else _NO_FEATURE))
+        return predictions
+
+    def _scores(self, train: Rows, labellings: Flags, people: Cohort) -> Floats:
+        shares = []
+        for selection, scores in zip(*self._label_scores(train, labellings, people), strict=True):
+            ayes = scores > np.array(list(selection.values()))[:, None] + TOLERANCE
+            with np.errstate(invalid="ignore"):
+                shares.append(ayes.sum(axis=0) / (~np.isnan(scores)).sum(axis=0))
+        return np.array(shares)
+
+    def _label_scores(
+        self, train: Rows, labellings: Flags, people: Cohort
+    ) -> tuple[list[Selection], list[Floats]]:
+        """Return each labelling's selection, and `[selected, people]` scores, NaN for no vote."""
+        out = np.delete(np.arange(self.cohort_size), train)
+        signs = np.ascontiguousarray(np.where(labellings, 1.0, -1.0))
+        selections = select(self._profiles, train, out, signs)
+        needed = sorted(set().union(*selections))
+        profiles = [self._profiles[index] for index in needed]
+        scores = np.empty((len(needed), len(people.participants), len(signs)))
+        for positions, weights in relevance_to(profiles, people, train, out):
+            kept = _without_least_relevant(weights)
+            with np.errstate(invalid="ignore"):
+                scores[positions] = kept @ signs.T / kept.sum(axis=-1, keepdims=True)
+        return selections, [
+            scores[np.searchsorted(needed, list(selection)), :, labelling]
+            for labelling, selection in enumerate(selections)
+        ]
 
 
-def _votes(
-    profile: Profile, threshold: float, weights: Floats, positive: NDArray[np.bool_]
-) -> list[Vote | None]:
-    """Return a vote per row of `weights[people, training people]`, or None if the row is zero."""
+def _without_least_relevant(weights: Floats) -> Floats:
+    """Zero the weights below the lower quartile of the last axis."""
     # To reach an interpolated quartile is to reach the observed value at or above it.
-    place = -(-(len(positive) - 1) // 4)
-    quartile = np.partition(weights, place, axis=1)[:, [place]]
-    kept = weights * (weights >= quartile - TOLERANCE)
-    totals = kept @ np.where(positive, 1.0, -1.0)
-    return [
-        Vote(
-            profile.column,
-            profile.days,
-            score=round(total / weight, 6),
-            threshold=round(threshold, 6),
-            positive=total / weight > threshold + TOLERANCE,
-        )
-        if weight
-        else None
-        for total, weight in zip(totals.tolist(), kept.sum(axis=1).tolist(), strict=True)
-    ]
-
-
-def _count(participants: Sequence[str], ballots: list[list[Vote | None]]) -> list[Prediction]:
-    """Turn `ballots[selected profiles][people]` into predictions. A tie is negative."""
-    predictions = []
-    for index, participant in enumerate(participants):
-        votes = [vote for ballot in ballots if (vote := ballot[index]) is not None]
-        if votes:
-            share = sum(vote.positive for vote in votes) / len(votes)
-            predictions.append(Prediction(participant, share, share > 0.5, votes=votes))
-        else:
-            predictions.append(Prediction(participant, reason=_NO_VOTE if ballots else _NO_FEATURE))
-    return predictions
+    place = -(-(weights.shape[-1] - 1) // 4)
+    quartile = np.partition(weights, place, axis=-1)[..., [place]]
+    kept: Floats = weights * (weights >= quartile - TOLERANCE)
+    return kept

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,15 +16,16 @@ from lowtide.relevance.cohort import Cohort
 
 Floats = NDArray[np.float64]
 Levels = NDArray[np.int8]
+Rows = NDArray[np.intp]
 Days = Literal["weekdays", "weekends"]
 
 MISSING, LOW, MEDIUM, HIGH = 0, 1, 2, 3
 MIN_SHARED_DAYS = 3
 # Tertiles make exact ties common. Numbers this close are equal, so float noise decides nothing.
 TOLERANCE = 1e-9
-# Weights are multiples of 1 / _GRID, which makes their sums exact for up to 8,192 people. Taking
-# a person out of a sum then leaves no trace of their label, and an empty sum is exactly zero.
-_GRID = 2.0**40
+# Weights are multiples of 1 / GRID, which makes their sums exact for up to 8,192 people. Taking
+# a person out of a sum then leaves no trace of them, and an empty sum is exactly zero.
+GRID = 2.0**40
 # Numbers in one temporary array: few enough to stay in the processor's cache.
 _CHUNK_SIZE = 100_000
 
@@ -61,6 +62,11 @@ def impute(levels: Levels, donors: Levels) -> Floats:
     The value is 2 + sum(r (x - 2)) / sum(|r|), which stays within 1 to 3 when some r are
     negative, and is 2 when every r is zero.
     """
+    return np.where(levels != MISSING, levels, MEDIUM + ratio(*donations(levels, donors)))
+
+
+def donations(levels: Levels, donors: Levels) -> tuple[Floats, Floats]:
+    """Return the imputation's sum(r (x - 2)) and sum(|r|) for every person and day."""
     x, has_x = _centred(levels)
     y, has_y = _centred(donors)
     # Pearson's r over the days that both have, from sums of small whole numbers, which are exact.
@@ -70,8 +76,8 @@ def impute(levels: Levels, donors: Levels) -> Floats:
     spread_x = shared * (x**2 @ has_y.mT) - sum_x**2
     spread_y = shared * (has_x @ (y**2).mT) - sum_y**2
     covariance *= shared >= MIN_SHARED_DAYS
-    r = covariance / np.sqrt(np.maximum(spread_x * spread_y, 1))
-    return np.where(has_x, levels, MEDIUM + ratio(r @ y, np.abs(r) @ has_y))
+    r = np.rint(covariance / np.sqrt(np.maximum(spread_x * spread_y, 1)) * GRID) / GRID
+    return r @ y, np.abs(r) @ has_y
 
 
 def standardise(imputed: Floats) -> Floats:
@@ -82,13 +88,8 @@ def standardise(imputed: Floats) -> Floats:
 
 def relevance(patterns: Floats, others: Floats) -> Floats:
     """Return the squared correlations of standardised series, `[profiles, people, others]`."""
-    weights: Floats = np.rint((patterns @ others.mT) ** 2 * _GRID) / _GRID
+    weights: Floats = np.rint((patterns @ others.mT) ** 2 * GRID) / GRID
     return weights
-
-
-def mutual_relevance(patterns: Floats) -> Floats:
-    """Return everyone's relevance to everyone else, and zero to themselves."""
-    return relevance(patterns, patterns) * (1 - np.eye(patterns.shape[1]))
 
 
 def ratio(total: Floats, weight: Floats) -> Floats:
@@ -104,43 +105,62 @@ def _centred(levels: Levels) -> tuple[Floats, Floats]:
 
 @dataclass(frozen=True, eq=False)
 class Profile:
-    """One column on one kind of day, for the training people.
+    """One column on one kind of day, for the training people. Its arrays are `[days, people]`.
 
     Attributes:
-        levels: Their tertiles, `[people, days]`.
-        patterns: The same, imputed and standardised.
+        column: The column's position in the cohort.
+        mask: Which of the cohort's dates are its days.
+        levels: The tertiles.
+        pull, weight: Their `donations` to each other.
     """
 
-    column: str
+    column: int
     days: Days
+    mask: NDArray[np.bool_]
     levels: Levels
-    patterns: Floats
+    pull: Floats
+    weight: Floats
 
-    def patterns_of(self, cohort: Cohort, rows: Sequence[int]) -> Floats:
-        """Return the patterns of other people, imputed from the training people alone."""
-        series = cohort.values[rows, :, list(cohort.columns).index(self.column)]
-        levels = tertiles(series[:, _day_masks(cohort)[self.days]])
-        return standardise(impute(levels, self.levels))
+    def patterns(self, train: Rows, out: Rows) -> Floats:
+        """Return the imputed, standardised series of `train`, with `out` (the rest) no donors."""
+        from lowtide.relevance.kernels import patterns_without
+
+        patterns = np.empty(self.levels.shape)
+        patterns_without(self.levels, self.pull, self.weight, out, patterns)
+        return patterns.T[train]
 
 
-def build_profiles(cohort: Cohort, rows: Sequence[int]) -> list[Profile]:
-    """Return the profiles of the people in `rows`, ordered by column name, weekdays first.
-
-    Profiles in which nobody is relevant to anybody, such as empty and constant ones, are left out.
-    """
-    profiles = []
-    for days, mask in _day_masks(cohort).items():
+def build_profiles(cohort: Cohort) -> list[Profile]:
+    """Return the profiles that two or more people have, by column name, weekdays first."""
+    profiles, people = [], len(cohort.participants)
+    weekdays = np.is_busday(cohort.dates)
+    masks: dict[Days, NDArray[np.bool_]] = {"weekdays": weekdays, "weekends": ~weekdays}
+    for days, mask in masks.items():
         if mask.sum() < MIN_SHARED_DAYS:
             continue
-        for chunk in chunks(len(cohort.columns), len(rows) * max(len(rows), len(mask))):
-            levels = tertiles(np.moveaxis(cohort.values[rows, :, chunk][:, mask], 2, 0).copy())
-            patterns = standardise(impute(levels, levels))
-            names = cohort.columns[chunk]
-            for index in np.flatnonzero(mutual_relevance(patterns).any(axis=(1, 2))).tolist():
-                profiles.append(Profile(names[index], days, levels[index], patterns[index]))
-    return sorted(profiles, key=lambda profile: (profile.column, profile.days))
+        for chunk in chunks(len(cohort.columns), people * max(people, len(mask))):
+            levels = tertiles(np.moveaxis(cohort.values[:, mask, chunk], 2, 0).copy())
+            arrays = levels, *donations(levels, levels)
+            for index in np.flatnonzero(levels.any(axis=2).sum(axis=1) > 1).tolist():
+                own, pull, weight = (array[index].T.copy() for array in arrays)
+                profiles.append(Profile(chunk.start + index, days, mask, own, pull, weight))
+    return sorted(profiles, key=lambda profile: (cohort.columns[profile.column], profile.days))
 
 
-def _day_masks(cohort: Cohort) -> dict[Days, NDArray[np.bool_]]:
-    weekdays = np.is_busday(cohort.dates)
-    return {"weekdays": weekdays, "weekends": ~weekdays}
+def relevance_to(
+    profiles: Sequence[Profile], people: Cohort, train: Rows, out: Rows
+) -> Iterator[tuple[list[int], Floats]]:
+    """Yield positions in `profiles`, and the relevance in those of `people` to `train`.
+
+    `people` are imputed from `train` alone.
+    """
+    size = max(len(people.participants), len(people.dates)) * len(train)
+    for days in get_args(Days):
+        alike = [index for index, profile in enumerate(profiles) if profile.days == days]
+        for chunk in chunks(len(alike), size):
+            part = [profiles[index] for index in alike[chunk]]
+            series = people.values[:, :, [profile.column for profile in part]][:, part[0].mask]
+            donors = np.stack([profile.levels for profile in part]).mT[:, train]
+            own = standardise(impute(tertiles(np.moveaxis(series, 2, 0)), donors))
+            theirs = np.stack([profile.patterns(train, out) for profile in part])
+            yield alike[chunk], relevance(own, theirs)
