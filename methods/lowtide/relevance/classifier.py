@@ -81,7 +81,7 @@ class RelevanceClassifier(Classifier):
     ) -> tuple[list[Selection], list[Floats]]:
         """Return each labelling's selection, and `[selected, people]` scores, NaN for no vote."""
         out = np.delete(np.arange(self.cohort_size), train)
-        signs = np.ascontiguousarray(np.where(labellings, 1.0, -1.0))
+        signs = np.where(labellings, 1.0, -1.0)
         selections = select(self._profiles, train, out, signs)
         needed = sorted(set().union(*selections))
         profiles = [self._profiles[index] for index in needed]

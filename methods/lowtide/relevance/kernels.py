@@ -94,7 +94,7 @@ def _correlations(levels: Levels, donor: int) -> Floats:
 
 
 @_compiled
-def rounds(r: Floats, signs: Floats, correct: NDArray[np.int16], thresholds: Floats) -> bool:
+def rounds(patterns: Floats, signs: Floats, correct: NDArray[np.int16], thresholds: Floats) -> bool:
     """Run Algorithm 2's rounds on one profile, and tell whether anybody is relevant to anybody.
 
     A label score is a ratio of two weighted sums, so a round subtracts one term from each.
@@ -102,48 +102,106 @@ def rounds(r: Floats, signs: Floats, correct: NDArray[np.int16], thresholds: Flo
     score, the round has no threshold and nobody is correct.
 
     Args:
-        r: Correlations, `[people, people]`. They are overwritten.
-        signs: Labels as -1 and 1, `[labellings, people]`.
-        correct: Receives the number classified correctly, `[labellings, rounds]`.
-        thresholds: Receives the mean threshold of each labelling.
+        patterns: Standardised series, `[people, days]`.
+        signs: Labels as -1 and 1, `[people, labellings]`.
+        correct: Zeros, which become the number classified correctly, `[rounds, labellings]`.
+        thresholds: Zeros, which become the mean threshold of each labelling.
     """
-    people = len(r)
-    weights = r
+    people, labellings = signs.shape
+    weights = patterns @ patterns.T
     for i in range(people):
         for j in range(people):
-            weights[i, j] = np.rint(r[i, j] ** 2 * GRID) / GRID
+            weights[i, j] = np.rint(weights[i, j] ** 2 * GRID) / GRID
         weights[i, i] = 0
     whole = np.ones(people) @ weights
     if not whole.any():
         return False
-    inverse = np.empty((people, people))  # [person scored, round], and 0 where there is no score
-    for i in range(people):
-        for j in range(people):
-            left = whole[i] - weights[i, j]
-            inverse[i, j] = 1 / left if left > 0 else 0.0
-        inverse[i, i] = 0
-    totals = signs @ weights
-    sums, counts = np.empty((2, people)), np.empty((2, people))
-    cut, right = np.empty(people), np.empty(people)
-    for labelling in range(len(signs)):
-        sign = signs[labelling]
-        sums[:], counts[:], right[:] = 0, 0, 0
-        for i in range(people):
-            side, total = int(sign[i] > 0), totals[labelling, i]
-            for j in range(people):
-                sums[side, j] += (total - weights[i, j] * sign[j]) * inverse[i, j]
-                counts[side, j] += 1.0 if inverse[i, j] > 0 else 0.0
-        for j in range(people):
-            cut[j] = (sums[0, j] / counts[0, j] + sums[1, j] / counts[1, j]) / 2
-        for i in range(people):
-            positive, total = sign[i] > 0, totals[labelling, i]
-            for j in range(people):
-                above = (total - weights[i, j] * sign[j]) * inverse[i, j] > cut[j] + TOLERANCE
-                right[j] += 1.0 if (above == positive) & (inverse[i, j] > 0) else 0.0
-        total, defined = 0.0, 0
-        for j in range(people):
-            if not np.isnan(cut[j]):
-                correct[labelling, j] = right[j]
-                total, defined = total + cut[j], defined + 1
-        thresholds[labelling] = total / max(defined, 1)
+    totals = weights @ signs
+    cuts = np.empty(signs.shape)
+    # The same arithmetic, with the longer axis innermost, where the processor does four at once.
+    if labellings == 1:
+        _one_labelling(weights, whole, totals.ravel(), signs.ravel(), correct.ravel(), cuts.ravel())
+    else:
+        _many_labellings(weights, whole, totals, signs, correct, cuts)
+    defined = np.zeros(labellings)
+    for out in range(people):
+        for k in range(labellings):
+            known = not np.isnan(cuts[out, k])
+            correct[out, k] *= known
+            thresholds[k] += cuts[out, k] if known else 0.0
+            defined[k] += known
+    for k in range(labellings):
+        thresholds[k] /= max(defined[k], 1.0)
     return True
+
+
+@_compiled
+def _one_labelling(
+    weights: Floats,
+    whole: Floats,
+    totals: Floats,
+    signs: Floats,
+    correct: NDArray[np.int16],
+    cuts: Floats,
+) -> None:
+    """Write each round's threshold and count. The scores overwrite `weights`, NaN for none."""
+    people = len(signs)
+    sums, counts = np.zeros((2, people)), np.zeros((2, people))
+    for i in range(people):
+        scores, total, weight, side = weights[i], totals[i], whole[i], int(signs[i] > 0)
+        for out in range(people):
+            scores[out] = (total - scores[out] * signs[out]) / (weight - scores[out])
+        scores[i] = np.nan
+        for out in range(people):
+            scored = not np.isnan(scores[out])
+            sums[side, out] += scores[out] if scored else 0.0
+            counts[side, out] += 1.0 if scored else 0.0
+    for out in range(people):
+        cuts[out] = (sums[0, out] / counts[0, out] + sums[1, out] / counts[1, out]) / 2
+    for i in range(people):
+        if signs[i] > 0:
+            for out in range(people):
+                correct[out] += weights[i, out] > cuts[out] + TOLERANCE
+        else:
+            for out in range(people):
+                correct[out] += weights[i, out] <= cuts[out] + TOLERANCE
+
+
+@_compiled
+def _many_labellings(
+    weights: Floats,
+    whole: Floats,
+    totals: Floats,
+    signs: Floats,
+    correct: NDArray[np.int16],
+    cuts: Floats,
+) -> None:
+    """Write each round's threshold and count, for every labelling."""
+    people, labellings = signs.shape
+    everyone, signed = np.empty(labellings), np.empty(labellings)
+    surplus, right = np.empty(labellings), np.empty(labellings)
+    for out in range(people):
+        everyone[:], signed[:], surplus[:], right[:], scored = 0, 0, 0, 0, 0
+        for i in range(people):
+            weight = weights[out, i]
+            if i != out and whole[i] > weight:
+                scale, scored = 1 / (whole[i] - weight), scored + 1
+                for k in range(labellings):
+                    score = (totals[i, k] - weight * signs[out, k]) * scale
+                    everyone[k] += score
+                    signed[k] += score * signs[i, k]
+                    surplus[k] += signs[i, k]
+        for k in range(labellings):
+            positive = (everyone[k] + signed[k]) / (scored + surplus[k])
+            negative = (everyone[k] - signed[k]) / (scored - surplus[k])
+            cuts[out, k] = (positive + negative) / 2
+        for i in range(people):
+            weight = weights[out, i]
+            if i != out and whole[i] > weight:
+                scale = 1 / (whole[i] - weight)
+                for k in range(labellings):
+                    score = (totals[i, k] - weight * signs[out, k]) * scale
+                    right[k] += signs[i, k] if score > cuts[out, k] + TOLERANCE else 0.0
+        for k in range(labellings):
+            # Every negative starts as correct. A score above the cut adds or removes one.
+            correct[out, k] = (scored - surplus[k]) / 2 + right[k]

@@ -50,10 +50,10 @@ class Regression:
     def fit(self, positive: Flags) -> tuple[Floats, float]:
         """Return the weights and the intercept. Both classes count the same."""
         prior, kernel = self._tune(positive)
-        dual, held_out = solve(kernel, positive)
+        dual, intercept, held_out = solve(kernel, positive)
         # Fitted log-odds flatter the smaller class, so an intercept fitted with them leans to the
         # larger one: in leave-one-out, always the wrong one. Held-out log-odds do not.
-        intercept = -(held_out[positive].mean() + held_out[~positive].mean()) / 2
+        intercept -= (held_out[positive].mean() + held_out[~positive].mean()) / 2
         return prior * (dual @ self._inputs), float(intercept)
 
     def _tune(self, positive: Flags) -> tuple[Floats, Floats]:
@@ -73,21 +73,25 @@ class Regression:
         return prior, kernel
 
 
-def solve(kernel: Floats, positive: Flags) -> tuple[Floats, Floats]:
-    """Fit class-balanced logistic regression with no intercept, by Newton's method.
+def solve(kernel: Floats, positive: Flags) -> tuple[Floats, float, Floats]:
+    """Fit class-balanced logistic regression with a free intercept, by Newton's method.
 
-    Returns the dual weights, for which the fitted log-odds are `kernel @ dual`, and each person's
-    log-odds one Newton step into a fit without them.
+    Returns the dual weights and intercept, for which the log-odds are `kernel @ dual + intercept`,
+    and each person's log-odds one Newton step into a fit without them.
     """
+    people = len(positive)
     weight = 0.5 / np.where(positive, positive.mean(), 1 - positive.mean())
-    odds = np.zeros(len(positive))
+    odds, working = np.zeros(people), np.zeros(people + 1)
+    system = np.ones((people + 1, people + 1))  # The last row makes the dual weights sum to 0.
+    system[-1, -1] = 0
     for _ in range(_MAX_STEPS):
         fitted = probability(odds)
         noise = 1 / np.maximum(weight * fitted * (1 - fitted), 1e-12)
-        working = odds + weight * (positive - fitted) * noise
-        system = kernel + np.diag(noise)
-        dual = np.linalg.solve(system, working)
-        previous, odds = odds, kernel @ dual
+        working[:-1] = odds + weight * (positive - fitted) * noise
+        system[:-1, :-1] = kernel + np.diag(noise)
+        solution = np.linalg.solve(system, working)
+        previous, odds = odds, kernel @ solution[:-1] + solution[-1]
         if np.abs(odds - previous).max() < 1e-4:  # The error left is about the square of this.
             break
-    return dual, working - dual / np.linalg.inv(system).diagonal()
+    dual = solution[:-1]
+    return dual, solution[-1], working[:-1] - dual / np.linalg.inv(system).diagonal()[:-1]

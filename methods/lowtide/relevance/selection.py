@@ -27,15 +27,15 @@ def select(profiles: Sequence[Profile], train: Rows, out: Rows, signs: Floats) -
     """
     from lowtide.relevance.kernels import rounds
 
+    signs = signs.T.copy()
     correct = np.zeros((len(profiles), *signs.shape), dtype=np.int16)
-    thresholds = np.zeros((len(profiles), len(signs)))
+    thresholds = np.zeros((len(profiles), signs.shape[1]))
     kept = []
     for index, profile in enumerate(profiles):
-        patterns = profile.patterns(train, out)
-        if rounds(patterns @ patterns.T, signs, correct[index], thresholds[index]):
+        if rounds(profile.patterns(train, out), signs, correct[index], thresholds[index]):
             kept.append(index)
     rows = np.array(kept, dtype=np.intp)
-    best = (rows[_choose(correct[rows, labelling])] for labelling in range(len(signs)))
+    best = (rows[_choose(counts)] for counts in correct[rows].transpose(2, 0, 1).copy())
     return [
         dict(zip(chosen.tolist(), thresholds[chosen, labelling].tolist(), strict=True))
         for labelling, chosen in enumerate(best)
