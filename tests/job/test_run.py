@@ -1,12 +1,20 @@
+import json
 from concurrent.futures import ThreadPoolExecutor
 from datetime import date
 
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
+from lowtide.cli.alert_view import describe_alert
+from lowtide.cli.result_files import write_tables
 from lowtide.client import Label, Steps, StepsSample, Withdrawal
+from lowtide.client.results import Results
+from lowtide.config.study import BehaviorSettings, ReferenceSettings
 from lowtide.events import topics
-from lowtide.job import last_busy_day, run_once
+from lowtide.events.decoding import encode
+from lowtide.features.catalog import Catalog
+from lowtide.job import last_busy_day, run_once, validation
 from lowtide.relevance import RelevanceClassifier
 from tests.samples import DAY, at
 
@@ -15,8 +23,8 @@ PATTERNS = np.random.default_rng(0).integers(1000, 9000, size=(2, 28))
 LOW, WELL = [f"low{n}" for n in range(4)], [f"well{n}" for n in range(4)]
 
 
-def walk(person, pattern, days=28):
-    start = at("2026-03-02T15:00")
+def walk(person, pattern, days=28, later_days=0):
+    start = at("2026-03-02T15:00") + later_days * DAY
     return Steps(person, [StepsSample(start + d * DAY, int(pattern[d])) for d in range(days)])
 
 
@@ -90,3 +98,95 @@ def test_without_labels_everyone_gets_a_reason(folded):
 def test_a_replays_window_ends_when_half_were_still_reporting(folded):
     study = folded().send([walk(f"p{days}", PATTERNS[0], days) for days in (3, 5, 9, 20)])
     assert last_busy_day(study.store) == date(2026, 3, 10)
+
+
+def with_behavior(study, **settings):
+    study.study = replace(study.study, behavior=BehaviorSettings(**settings))
+    return study
+
+
+def test_an_alert_carries_its_validation_and_the_persons_own_days_but_no_other_name(study):
+    run(study)
+    (alert,) = (alert for alert in study.alerts() if alert.participant == "new")
+    # Only a shuffle that leaves the two groups whole scores as well: 2 of the 70 splits.
+    assert alert.validation.balanced_accuracy == 1
+    assert alert.validation.p_value == pytest.approx(2 / 70, abs=0.03)
+    assert alert.validation.interval[0] < 1
+    assert alert.evidence.trends[0].column == alert.evidence.votes[0].column
+    assert not any(name.encode() in encode(alert) for name in LOW + WELL)
+
+
+def test_an_unproven_model_says_so_and_can_be_held_back_until_it_is_proven(study):
+    summary = run(with_behavior(study, permutations=9, hold_back_unproven=True))
+    assert "does not beat chance" in summary.validations["depression/relevance"].summary
+    assert (summary.held_back, study.alerts()) == (5, [])
+    assert study.behavior_scores()["new"].positive
+
+    run(with_behavior(study, permutations=9))
+    assert alerted(study) == [*LOW, "new"]
+    assert all("does not beat chance" in describe_alert(alert) for alert in study.alerts())
+
+
+def test_the_model_is_evaluated_again_only_when_labels_change(study, monkeypatch):
+    sizes, real = [], validation.evaluate
+
+    def counting(model, cohort, labels, **options):
+        sizes.append(len(labels))
+        return real(model, cohort, labels, **options)
+
+    monkeypatch.setattr(validation, "evaluate", counting)
+    run(study)
+    run(study)
+    run(study.send([Label("fine", "depression", 0, False)]))
+    assert sizes == [8, 9]
+
+
+def test_levels_alerts_on_a_shift_that_relevance_cannot_see(folded):
+    rng = np.random.default_rng(1)
+    levels = {f"p{n}": n % 2 for n in range(16)} | {"new": 1, "fine": 0}
+    events = [walk(p, rng.integers(500, 1500, 28) + 6000 * (1 - low)) for p, low in levels.items()]
+    labels = [Label(f"p{n}", "depression", 0, bool(n % 2)) for n in range(16)]
+    study = with_behavior(folded().send(events + labels), models=("levels", "relevance"))
+    run(study)
+    alerts = {alert.participant: alert for alert in study.alerts() if alert.model == "levels"}
+    assert set(alerts) == {person for person, low in levels.items() if low}
+    assert alerts["new"].validation.beats_chance
+    assert alerts["new"].evidence.contributions[0].measure == "level"
+    assert {json.loads(m.value)["model"] for m in study.published(topics.SCORES)} == {"levels"}
+
+
+def test_a_new_study_learns_from_an_earlier_one_aligned_by_weekday(study, folded, tmp_path):
+    write_tables(Results(study.store), Catalog(study.study.features), tmp_path)
+    rows = [f"{person},depression,BDI-II,{20 if person in LOW else 3}" for person in LOW + WELL]
+    (tmp_path / "labels.csv").write_text("\n".join(["participant,task,instrument,score", *rows]))
+
+    # Nine weeks later, and with an id that the earlier study gave to someone who was well.
+    later = [walk(person, PATTERNS[n], later_days=63) for n, person in enumerate(["well0", "x"])]
+    reference = ReferenceSettings(
+        features=str(tmp_path / "features.csv"), labels=str(tmp_path / "labels.csv")
+    )
+    new = with_behavior(folded().send(later), reference=reference)
+    run(new, date(2026, 5, 31))
+    (alert,) = new.alerts()
+    assert (alert.participant, alert.validation.reference_size) == ("well0", 8)
+    assert "earlier study" in alert.validation.summary
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [dict.fromkeys(LOW + WELL, True), {"low0": True, "low1": True, "well0": False}],
+    ids=["one class", "three people"],
+)
+def test_a_poor_cohort_gives_everyone_a_reason_and_nobody_an_alert(folded, labels):
+    study = folded().send([walk(person, PATTERNS[int(person in WELL)]) for person in LOW + WELL])
+    study.send([Label(person, "depression", 0, positive) for person, positive in labels.items()])
+    assert run(with_behavior(study, models=("relevance", "levels"))).scored == 0
+    assert all(score.reason for score in Results(study.store).behavior_scores())
+    assert study.alerts() == []
+
+
+def test_someone_whose_days_overlap_nobodys_gets_a_reason(study):
+    study.send([walk("late", PATTERNS[0], later_days=35)])
+    run(study)
+    assert study.behavior_scores()["late"].reason
+    assert "late" not in alerted(study)

@@ -8,6 +8,7 @@ from heapq import nlargest
 from textwrap import shorten
 
 from lowtide.events.outputs import Alert, BehaviorAlert, PostEvidence, TextAlert
+from lowtide.relevance.wording import describe
 
 from .terminal import counted, printable
 
@@ -42,11 +43,15 @@ def _top_words(post: PostEvidence) -> list[str]:
 
 def _behavior_lines(alert: BehaviorAlert) -> Iterator[str]:
     evidence = alert.evidence
-    yield (
-        f"{alert.score:.0%} of {counted(evidence.votes_cast, 'feature')} voted for it, on the days "
-        f"from {evidence.first_date} to {evidence.last_date}, among them:"
-    )
-    for vote in evidence.votes[:_SHOWN]:
-        feature, epoch = vote.column.rsplit(":", 1)
-        yield f"  {feature} ({epoch}, {vote.days})"
     yield alert.validation.summary
+    days = f"on the days from {evidence.first_date} to {evidence.last_date}"
+    if evidence.votes_cast:
+        yield f"{alert.score:.0%} of {counted(evidence.votes_cast, 'vote')} were for it, {days}."
+    else:
+        yield f"The {alert.model} model gives {alert.score:.2f} {days}."
+    for each in evidence.contributions[:_SHOWN]:
+        usual = f"against {each.typical:.3g} for the labelled people"
+        yield f"- The {each.measure} of {describe(each.column)} is {each.value:.3g}, {usual}."
+    yield from (f"- {trend.sentence}" for trend in evidence.trends[:2])
+    if evidence.rules:
+        yield f"- {evidence.rules[0].sentence} A rule describes; it proves nothing."

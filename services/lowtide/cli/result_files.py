@@ -26,7 +26,16 @@ _TEXT_COLUMNS = (
     "statistic",
     "model",
 )
-_BEHAVIOR_COLUMNS = ("participant", "task", "model", "score", "positive", "reason", "as_of")
+_BEHAVIOR_COLUMNS = (
+    "participant",
+    "task",
+    "model",
+    "score",
+    "positive",
+    "reason",
+    "as_of",
+    "beats_chance",
+)
 # The writer holds each row group's metadata to the end, so a group per person would be too many.
 _PEOPLE_PER_ROW_GROUP = 32
 

@@ -109,10 +109,13 @@ def accept_loss() -> None:
 
 
 def describe_run(summary: Summary) -> str:
-    return (
+    held = f", {summary.held_back:,} held back" if summary.held_back else ""
+    lines = [
         f"Behaviour up to {summary.as_of}: {counted(summary.scored, 'score')}, "
-        f"{summary.unscored:,} left with a reason, {counted(summary.alerts, 'new alert')}."
-    )
+        f"{summary.unscored:,} left with a reason, {counted(summary.alerts, 'new alert')}{held}."
+    ]
+    lines += [f"  {name}: {v.summary}" for name, v in summary.validations.items() if v.cohort_size]
+    return "\n".join(lines)
 
 
 def log_to_stderr() -> None:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime, time, timedelta
+from datetime import UTC, date, datetime, time, timedelta
+from functools import partial
 from zoneinfo import ZoneInfo
 
 from lowtide.agents.batch import raise_alert
@@ -13,53 +14,60 @@ from lowtide.config import Study
 from lowtide.events import topics
 from lowtide.events.decoding import encode
 from lowtide.events.inputs import Task
-from lowtide.events.outputs import BehaviorAlert, BehaviorEvidence, Validation, alert_id, score_key
-from lowtide.relevance import Prediction
+from lowtide.events.outputs import BehaviorAlert, Validation, alert_id, score_key
+from lowtide.relevance import Cohort, Prediction
 from lowtide.store import Commit, Outgoing, Partition
 from lowtide.store.records import Judgements, Outcome
 
+from .evidence import Explainer
 from .judging import judge
-from .window import Window
-
-MODEL = "relevance"
-_VOTES_SHOWN = 10
 
 
 @dataclass(frozen=True)
 class Recorder:
-    """Records one run's predictions for one task."""
+    """Records one run's predictions for one task and model."""
 
     prefix: str
     study: Study
-    window: Window
+    as_of: date
     task: Task
-    cohort_size: int
+    model: str
+    validation: Validation
+    explainer: Explainer
     started: int
 
-    def record(self, partition: Partition, predictions: Sequence[Prediction]) -> int:
+    @property
+    def holds_back(self) -> bool:
+        return self.study.behavior.hold_back_unproven and not self.validation.beats_chance
+
+    def record(
+        self, partition: Partition, cohort: Cohort, predictions: Sequence[Prediction]
+    ) -> int:
         """Commit the predictions of one partition's people, and return how many alerted."""
         by_person = {prediction.participant: prediction for prediction in predictions}
-        return judge(
-            partition,
-            by_person,
-            lambda commit, person, record: self._update(
-                partition, commit, record, by_person[person]
-            ),
-        )
+        return judge(partition, by_person, partial(self._update, partition, cohort, by_person))
 
     def _update(
-        self, partition: Partition, commit: Commit, record: Judgements, prediction: Prediction
+        self,
+        partition: Partition,
+        cohort: Cohort,
+        predictions: Mapping[str, Prediction],
+        commit: Commit,
+        person: str,
+        record: Judgements,
     ) -> bool:
-        person, name = prediction.participant, f"{self.task}/{MODEL}"
+        name = f"{self.task}/{self.model}"
         before = record.outcomes.get(name)
-        after = record.outcomes[name] = self._next(before, prediction)
-        score = behavior_score(person, self.task, MODEL, after)
-        if before is None or score != behavior_score(person, self.task, MODEL, before):
+        after = record.outcomes[name] = self._next(before, predictions[person])
+        score = behavior_score(person, self.task, self.model, after)
+        is_new = before is None or score != behavior_score(person, self.task, self.model, before)
+        # The topic's key has no room for a model, so it carries the study's first.
+        if is_new and self.model == self.study.behavior.models[0]:
             key = score_key(person, "behavior", self.task)
             commit.publish(Outgoing(topics.SCORES, key, encode(score)))
         opens_episode = after.episodes > (before.episodes if before else 0)
         if opens_episode:
-            alert = self._alert(prediction, after.episodes)
+            alert = self._alert(cohort, predictions[person], after.episodes)
             raise_alert(partition, commit, alert, self.prefix, self.started)
         return opens_episode
 
@@ -67,47 +75,36 @@ class Recorder:
         episodes, in_episode, predicted = (
             (before.episodes, before.in_episode, before.predicted) if before else (0, False, None)
         )
-        as_of = self.window.last_date
         # A slower copy, or a look at the past, must not reopen an episode or close one.
-        if prediction.positive is not None and (
-            not predicted or predicted <= (as_of, self.started)
-        ):
-            episodes += prediction.positive and not in_episode
-            in_episode, predicted = prediction.positive, (as_of, self.started)
+        is_latest = not predicted or predicted <= (self.as_of, self.started)
+        if prediction.positive is not None and is_latest:
+            # A held-back person opens no episode, so they alert once the model has proved itself.
+            is_flagged = prediction.positive and (in_episode or not self.holds_back)
+            episodes += is_flagged and not in_episode
+            in_episode, predicted = is_flagged, (self.as_of, self.started)
         return Outcome(
-            as_of=as_of,
+            as_of=self.as_of,
             score=prediction.score,
             positive=prediction.positive,
             reason=prediction.reason,
             episodes=episodes,
             in_episode=in_episode,
             predicted=predicted,
+            beats_chance=self.validation.beats_chance,
         )
 
-    def _alert(self, prediction: Prediction, episode: int) -> BehaviorAlert:
-        window = self.window
+    def _alert(self, cohort: Cohort, prediction: Prediction, episode: int) -> BehaviorAlert:
         end = datetime.combine(
-            window.last_date + timedelta(days=1), time(), ZoneInfo(self.study.timezone)
+            self.as_of + timedelta(days=1), time(), ZoneInfo(self.study.timezone)
         )
         return BehaviorAlert(
-            id=alert_id(prediction.participant, self.task, MODEL, episode),
+            id=alert_id(prediction.participant, self.task, self.model, episode),
             participant=prediction.participant,
             task=self.task,
             time=end.astimezone(UTC),
             score=prediction.score or 0,
-            model=MODEL,
+            model=self.model,
             episode=episode,
-            evidence=BehaviorEvidence(
-                first_date=window.first_date,
-                last_date=window.last_date,
-                votes_cast=len(prediction.votes),
-                votes=[vote for vote in prediction.votes if vote.positive][:_VOTES_SHOWN],
-            ),
-            validation=Validation(
-                cohort_size=self.cohort_size,
-                summary=(
-                    f"This model learnt from {self.cohort_size} labelled people. Its accuracy on "
-                    "them has not been measured, and may be no better than chance."
-                ),
-            ),
+            evidence=self.explainer.evidence(cohort, prediction),
+            validation=self.validation,
         )

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import date
 
 from lowtide.config import Study
-from lowtide.config.study import TASKS
-from lowtide.events.inputs import Task
-from lowtide.relevance import RelevanceClassifier
+from lowtide.events.outputs import Validation
+from lowtide.relevance.models import MODELS
 from lowtide.store import Partition, Store
-from lowtide.store.records import LABELS
 
 from .cohort import run_cohort_policies
+from .evidence import Explainer
 from .outcomes import Recorder
+from .training import Training, gather
+from .validation import validate
 from .window import Window
 
 _PEOPLE_AT_ONCE = 500
@@ -26,6 +27,9 @@ class Summary:
     scored: int = 0
     unscored: int = 0
     alerts: int = 0
+    held_back: int = 0
+    validations: dict[str, Validation] = field(default_factory=dict)
+    """By `task/model`."""
 
 
 def run_once(
@@ -36,38 +40,45 @@ def run_once(
     Scores and alerts go to the outbox, from which the workers publish them.
     """
     window, summary, started = Window(study, as_of), Summary(as_of), store.now_ms()
+    summary.alerts = run_cohort_policies(store, study.detectors(), as_of, started)
     rosters = {partition: partition.roster() for partition in store}
-    for task, labels in _labels(rosters, study).items():
-        training = window.read(
-            {
-                part: [person for person in some if person in labels]
-                for part, some in rosters.items()
-            }
-        )
-        classifier = RelevanceClassifier(training, labels)
-        recorder = Recorder(store.prefix, study, window, task, classifier.cohort_size, started)
-        for partition, roster in rosters.items():
-            for first in range(0, len(roster), _PEOPLE_AT_ONCE):
-                cohort = window.read({partition: roster[first : first + _PEOPLE_AT_ONCE]})
-                predictions = classifier.predict(cohort)
-                summary.alerts += recorder.record(partition, predictions)
-                summary.scored += sum(each.score is not None for each in predictions)
-                summary.unscored += sum(each.score is None for each in predictions)
-                beat()
-    summary.alerts += run_cohort_policies(store, study.detectors(), as_of, started)
+    for training in gather(rosters, study, window):
+        for model in dict.fromkeys(study.behavior.models):
+            _run_model(store, study, window, rosters, training, model, started, summary, beat)
     store.record_job_run()
     return summary
 
 
-def _labels(
-    rosters: Mapping[Partition, Sequence[str]], study: Study
-) -> dict[Task, dict[str, bool]]:
-    """Return each person's latest label. Depression is always there, so that it gets a reason."""
-    labels: dict[Task, dict[str, bool]] = {"depression": {}}
+def _run_model(
+    store: Store,
+    study: Study,
+    window: Window,
+    rosters: Mapping[Partition, Sequence[str]],
+    training: Training,
+    model: str,
+    started: int,
+    summary: Summary,
+    beat: Callable[[], None],
+) -> None:
+    classifier = MODELS[model](training.cohort, training.labels)
+    validation = validate(store, model, training, classifier.cohort_size, study.behavior)
+    summary.validations[f"{training.task}/{model}"] = validation
+    recorder = Recorder(
+        store.prefix,
+        study,
+        window.last_date,
+        training.task,
+        model,
+        validation,
+        Explainer(training),
+        started,
+    )
     for partition, roster in rosters.items():
-        for person, record in LABELS.load(partition, roster).items():
-            for task in TASKS:
-                answers = record.answers.get(task)
-                if answers and (positive := study.labels.is_positive(answers[-1])) is not None:
-                    labels.setdefault(task, {})[person] = positive
-    return labels
+        for first in range(0, len(roster), _PEOPLE_AT_ONCE):
+            cohort = window.read({partition: roster[first : first + _PEOPLE_AT_ONCE]})
+            predictions = classifier.predict(cohort)
+            summary.alerts += recorder.record(partition, cohort, predictions)
+            summary.scored += sum(each.score is not None for each in predictions)
+            summary.unscored += sum(each.score is None for each in predictions)
+            summary.held_back += recorder.holds_back * sum(bool(e.positive) for e in predictions)
+            beat()

@@ -70,6 +70,7 @@ class Outcome(Struct, frozen=True):
     """The last prediction that was made, which a run with too little data does not change."""
     predicted: tuple[date, int] | None
     """That prediction's window and when its run began, so that a slower run cannot undo it."""
+    beats_chance: bool = False
 
 
 class Standing(Struct, frozen=True):

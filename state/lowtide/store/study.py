@@ -91,6 +91,18 @@ class Store:
         ran_at = self.redis.hget(self._key, "job_ran_at")
         return None if ran_at is None else int(ran_at)
 
+    def validation(self, name: str, basis: str) -> bytes | None:
+        """Return a model's validation, if it was made on `basis`."""
+        stored_basis, validation = self.redis.hmget(
+            self._key, [f"basis:{name}", f"validation:{name}"]
+        )
+        return validation if stored_basis == basis.encode() else None
+
+    def keep_validation(self, name: str, basis: str, validation: bytes) -> None:
+        self.redis.hset(
+            self._key, mapping={f"basis:{name}": basis, f"validation:{name}": validation}
+        )
+
     @cached_property
     def _registration(self) -> _Registration:
         return self._read_registration()

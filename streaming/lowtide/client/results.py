@@ -91,4 +91,5 @@ def behavior_score(participant: str, task: str, model: str, outcome: Outcome) ->
         score=outcome.score,
         positive=outcome.positive,
         reason=outcome.reason,
+        beats_chance=outcome.beats_chance,
     )

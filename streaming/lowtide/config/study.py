@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import tomllib
 from pathlib import Path
-from typing import Annotated, get_args
+from typing import Annotated, Literal, get_args
 from zoneinfo import available_timezones
 
 import msgspec
@@ -47,7 +47,22 @@ class TopicSettings(_Table, frozen=True):
     """Also that of dead letters."""
 
 
+class ReferenceSettings(_Table, frozen=True):
+    """An earlier study's files, to train on beside this study's own labelled people."""
+
+    features: str
+    labels: str
+    task: Task = "depression"
+
+
 class BehaviorSettings(_Table, frozen=True):
+    models: Annotated[tuple[Literal["relevance", "levels"], ...], Meta(min_length=1)] = (
+        "relevance",
+    )
+    permutations: Annotated[int, Meta(ge=0, le=100_000)] = 199
+    hold_back_unproven: bool = False
+    """Whether a model that does not beat chance is kept from alerting."""
+    reference: ReferenceSettings | None = None
     window_days: Annotated[int, Meta(ge=7, le=366)] = 28
     every_minutes: Annotated[float, Meta(gt=0)] = 60
 
@@ -113,4 +128,8 @@ def load_study(path: Path | None) -> Study:
     if features.campus_map:
         features = replace(features, campus_map=str(folder / features.campus_map))
         load_map(str(features.campus_map))  # A bad map is named now, not in a worker's log.
-    return replace(study, text=text, features=features)
+    behavior = study.behavior
+    if reference := behavior.reference:
+        files = {name: str(folder / getattr(reference, name)) for name in ("features", "labels")}
+        behavior = replace(behavior, reference=replace(reference, **files))
+    return replace(study, text=text, features=features, behavior=behavior)

@@ -10,7 +10,9 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta, Struct
 
-from lowtide.relevance.classifier import Vote
+from lowtide.relevance import Contribution, Vote
+from lowtide.relevance.rules import Rule
+from lowtide.relevance.trends import Trend
 from lowtide.ss3.explanation import Word
 from lowtide.ss3.sentences import Sentence
 
@@ -55,12 +57,20 @@ class BehaviorEvidence(Struct, kw_only=True):
     last_date: date
     votes_cast: int
     votes: Annotated[list[Vote], Meta(description="The best-ranked features that voted for it.")]
+    rules: Annotated[list[Rule], Meta(description="Where the person differs most from others.")]
+    contributions: Annotated[list[Contribution], Meta(description="For `levels`, not votes.")]
+    trends: Annotated[list[Trend], Meta(description="The person's own days in those features.")]
 
 
 class Validation(Struct, kw_only=True):
     """What the model is worth on this study's own labelled people."""
 
-    cohort_size: int
+    cohort_size: Annotated[int, Meta(description="Labelled people with enough data.")]
+    reference_size: Annotated[int, Meta(description="Labelled people of an earlier study.")]
+    balanced_accuracy: Annotated[float | None, Meta(description="Leaving one person out.")]
+    interval: Annotated[tuple[float, float] | None, Meta(description="Its 95% interval.")]
+    p_value: Annotated[float | None, Meta(description="Of a test that shuffles the labels.")]
+    beats_chance: Annotated[bool, Meta(description="Whether that is under 0.05.")]
     summary: Annotated[str, Meta(description="The same in plain words. Show it with the alert.")]
 
 
@@ -69,7 +79,7 @@ class _Alert(Output, tag_field="kind", kw_only=True):
     participant: str
     task: Task
     time: Annotated[datetime, Meta(description="Of the deciding post, or the window's end.")]
-    score: Annotated[float, Meta(description="The statistic, or the share of positive votes.")]
+    score: Annotated[float, Meta(description="The statistic, share of votes or probability.")]
     model: str
     episode: Annotated[int, Meta(description="1 for the first alert of this task and model.")]
 
@@ -130,6 +140,7 @@ class BehaviorScore(Output, tag_field="kind", tag="behavior", kw_only=True):
     score: float | None
     positive: bool | None
     reason: Annotated[str | None, Meta(description="Why there is no score.")]
+    beats_chance: Annotated[bool, Meta(description="Whether the model did when last validated.")]
 
 
 class Origin(Struct, kw_only=True, omit_defaults=True):

@@ -1,0 +1,86 @@
+"""The people that a run learns from: the study's labelled ones, and an earlier study's."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from lowtide.config import Study
+from lowtide.config.study import TASKS, ReferenceSettings
+from lowtide.events.inputs import Task
+from lowtide.importers.cohorts import load_labelled
+from lowtide.relevance import Cohort
+from lowtide.relevance.tables import aligned_cohort
+from lowtide.store import Partition
+from lowtide.store.records import LABELS
+
+from .window import Window
+
+# Two studies may well use the same ids. No participant's id is this long.
+_REFERENCE_MARK = "reference".ljust(257, ":")
+
+
+@dataclass(frozen=True)
+class Training:
+    task: Task
+    cohort: Cohort
+    labels: dict[str, bool]
+    reference_size: int
+    """How many of the labelled people come from the reference cohort."""
+
+
+def gather(
+    rosters: Mapping[Partition, Sequence[str]], study: Study, window: Window
+) -> list[Training]:
+    """Return a cohort for each task with labels. Depression always has one, to give its reason."""
+    labels = _latest_labels(rosters, study)
+    reference = study.behavior.reference
+    trainings = []
+    for task in dict.fromkeys(("depression", *labels, *([reference.task] if reference else []))):
+        known = labels.get(task, {})
+        cohort = window.read(
+            {part: [p for p in some if p in known] for part, some in rosters.items()}
+        )
+        training = Training(task, cohort, known, 0)
+        if reference and reference.task == task:
+            training = _with_reference(training, reference, study)
+        trainings.append(training)
+    return trainings
+
+
+def _latest_labels(
+    rosters: Mapping[Partition, Sequence[str]], study: Study
+) -> dict[Task, dict[str, bool]]:
+    labels: dict[Task, dict[str, bool]] = {}
+    for partition, roster in rosters.items():
+        for person, record in LABELS.load(partition, roster).items():
+            for task in TASKS:
+                answers = record.answers.get(task)
+                if answers and (positive := study.labels.is_positive(answers[-1])) is not None:
+                    labels.setdefault(task, {})[person] = positive
+    return labels
+
+
+def _with_reference(own: Training, reference: ReferenceSettings, study: Study) -> Training:
+    features, labels_file = Path(reference.features), Path(reference.labels)
+    frame, labels, ends = load_labelled(
+        [features], [labels_file], own.task, study.labels.is_positive
+    )
+    earlier = aligned_cohort(frame, ends, own.cohort.dates, own.cohort.columns)
+    if np.isnan(earlier.values).all():
+        raise ValueError(
+            f"The reference cohort {features} has no labelled person with any of this study's "
+            "features. Use a features.csv that Lowtide wrote."
+        )
+    names = {person: _REFERENCE_MARK + person for person in earlier.participants}
+    cohort = Cohort(
+        [*own.cohort.participants, *names.values()],
+        own.cohort.dates,
+        own.cohort.columns,
+        np.concatenate([own.cohort.values, earlier.values]),
+    )
+    marked = {name: labels[person] for person, name in names.items()}
+    return Training(own.task, cohort, own.labels | marked, len(names))
