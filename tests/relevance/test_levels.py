@@ -51,7 +51,8 @@ def test_finds_and_names_a_planted_difference(measure):
 
 @pytest.mark.parametrize("positives", [9, 5])
 def test_noise_scores_at_chance_though_the_held_out_class_is_short(positives):
-    cohorts = [noise(seed, people=18, days=14, columns=700) for seed in range(20)]
+    # One seed has a standard deviation of 0.2, so sixty put the bounds three errors away.
+    cohorts = [noise(seed, people=18, days=7, columns=300) for seed in range(60)]
     labels = {person: row < positives for row, person in enumerate(cohorts[0].participants)}
     assert 0.42 <= np.mean([balanced_accuracy(cohort, labels) for cohort in cohorts]) <= 0.58
 

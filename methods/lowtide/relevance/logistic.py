@@ -18,7 +18,7 @@ _MAX_STEPS = 50
 
 def probability(log_odds: Floats) -> Floats:
     """The logistic function, in a form that cannot overflow."""
-    return (1 + np.tanh(log_odds / 2)) / 2
+    return np.asarray((1 + np.tanh(log_odds / 2)) / 2)
 
 
 class Regression:
@@ -93,5 +93,5 @@ def solve(kernel: Floats, positive: Flags) -> tuple[Floats, float, Floats]:
         previous, odds = odds, kernel @ solution[:-1] + solution[-1]
         if np.abs(odds - previous).max() < 1e-4:  # The error left is about the square of this.
             break
-    dual = solution[:-1]
+    dual = np.asarray(solution[:-1], dtype=np.float64)
     return dual, solution[-1], working[:-1] - dual / np.linalg.inv(system).diagonal()[:-1]
