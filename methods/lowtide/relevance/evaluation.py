@@ -20,6 +20,8 @@ _MAX_PEOPLE_LEFT_OUT_SINGLY = 50
 _LARGE_COHORT_FOLDS = 5
 _FIRST_BATCH, _BATCH = 31, 200
 
+SIGNIFICANCE = 0.05
+
 
 class Evaluation(Struct, frozen=True):
     """How well held-out predictions match the labels. A metric is None where it is undefined.
@@ -46,6 +48,11 @@ class Evaluation(Struct, frozen=True):
     p_value: float | None = None
     permutations: int = 0
     reason: str | None = None
+
+    @property
+    def beats_chance(self) -> bool:
+        is_significant = self.p_value is not None and self.p_value < SIGNIFICANCE
+        return is_significant and (self.balanced_accuracy or 0) > 0.5
 
 
 def held_out(model: str, cohort: Cohort, labels: Mapping[str, bool]) -> list[Prediction]:

@@ -31,14 +31,14 @@ def evaluation_table(results: Mapping[str, Evaluation]) -> str:
 
 def verdict(result: Evaluation) -> str:
     """Say whether a model beats chance, by the rule that its alerts would use."""
-    from lowtide.job.validation import SIGNIFICANCE
+    from lowtide.relevance.evaluation import SIGNIFICANCE
 
     if result.balanced_accuracy is None:
         return f"could not be evaluated. {result.reason}"
     if result.p_value is None:
         return "was not tested against chance, since --permutations is 0."
     test = f"p = {result.p_value:.3f} from {result.permutations} shuffles of the labels"
-    if result.p_value < SIGNIFICANCE and result.balanced_accuracy > 0.5:
+    if result.beats_chance:
         return f"beats chance on these people ({test})."
     if result.p_value == 1 / (result.permutations + 1) >= SIGNIFICANCE:
         test += ", which are too few to tell"

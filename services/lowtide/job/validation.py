@@ -12,8 +12,6 @@ from lowtide.store import Store
 
 from .training import Training
 
-SIGNIFICANCE = 0.05
-
 
 def validate(
     store: Store, model: str, training: Training, cohort_size: int, settings: BehaviorSettings
@@ -30,25 +28,20 @@ def validate(
     if stored := store.validation(name, basis):
         return msgspec.json.decode(stored, type=Validation)
     found = evaluate(model, cohort, training.labels, permutations=settings.permutations)
-    beats_chance = (
-        found.p_value is not None
-        and found.p_value < SIGNIFICANCE
-        and (found.balanced_accuracy or 0) > 0.5
-    )
     validation = Validation(
         cohort_size=cohort_size,
         reference_size=training.reference_size,
         balanced_accuracy=found.balanced_accuracy,
         interval=found.intervals.get("balanced_accuracy"),
         p_value=found.p_value,
-        beats_chance=beats_chance,
-        summary=_summary(found, beats_chance, training),
+        beats_chance=found.beats_chance,
+        summary=_summary(found, training),
     )
     store.keep_validation(name, basis, encode(validation))
     return validation
 
 
-def _summary(found: Evaluation, beats_chance: bool, training: Training) -> str:
+def _summary(found: Evaluation, training: Training) -> str:
     if found.balanced_accuracy is None:
         return (
             f"This model has not been shown to beat chance: it could not be tested. {found.reason}"
@@ -57,13 +50,13 @@ def _summary(found: Evaluation, beats_chance: bool, training: Training) -> str:
     figures = (
         f"balanced accuracy {found.balanced_accuracy:.2f}, 95% interval {low:.2f} to {high:.2f}"
     )
-    people = f"{found.people} labelled people"
+    people = f"{found.people - found.unscored} labelled people"
     if training.reference_size:
         people += ", an earlier study's among them"
     if found.p_value is None:
         return f"This model has not been shown to beat chance on {people} ({figures}, not tested)."
     figures += f", p = {found.p_value:.3f}"
-    if beats_chance:
+    if found.beats_chance:
         return f"This model beats chance on {people} ({figures}). It can still be wrong."
     return (
         f"This model does not beat chance on {people} ({figures}). Give its alerts little weight."
