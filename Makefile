@@ -5,11 +5,12 @@ INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check -c deploy/cons
 # A Redis from conda-forge is linked into the environment.
 export PATH := $(PATH):$(CURDIR)/$(BIN)
 
-.PHONY: help demo test lint redis
+.PHONY: help demo test soak lint redis
 
 help:
 	@echo "make demo   simulate a study, stream it through Lowtide and print its alerts"
 	@echo "make test   run the tests"
+	@echo "make soak   inject faults into 100 seeded runs and compare each with an undisturbed one"
 	@echo "make lint   check style, types and the layers of imports"
 	@echo "Each sets up what it needs first: $(VENV), and Redis if it is missing."
 
@@ -18,6 +19,9 @@ demo: $(VENV)/.installed redis
 
 test: $(VENV)/.installed-dev redis
 	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n 2
+
+soak: $(VENV)/.installed-dev redis
+	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/python -m tests.faults.soak
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

@@ -6,7 +6,7 @@ lists how it differs from Apache Kafka.
 
 import ctypes
 import socket
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager, suppress
 from ctypes import c_char_p, c_int, c_int16, c_int32, c_size_t, c_void_p
@@ -47,7 +47,11 @@ _SIGNATURES: dict[str, tuple[Any, list[Any]]] = {
     "rd_kafka_new": (c_void_p, [c_int, c_void_p, c_char_p, c_size_t]),
     "rd_kafka_destroy": (None, [c_void_p]),
     "rd_kafka_err2str": (c_char_p, [c_int]),
+    "rd_kafka_mock_broker_error_stack_cnt": (c_int, [c_void_p, c_int32, c_int16, c_void_p]),
+    "rd_kafka_mock_broker_push_request_error_rtts": (c_int, [c_void_p, c_int32, c_int16, c_size_t]),
+    "rd_kafka_mock_broker_set_rtt": (c_int, [c_void_p, c_int32, c_int]),
     "rd_kafka_mock_broker_set_down": (c_int, [c_void_p, c_int32]),
+    "rd_kafka_mock_broker_set_host_port": (None, [c_void_p, c_int32, c_char_p, c_int]),
     "rd_kafka_mock_broker_set_up": (c_int, [c_void_p, c_int32]),
     "rd_kafka_mock_cluster_new": (c_void_p, [c_void_p, c_int]),
     "rd_kafka_mock_cluster_destroy": (None, [c_void_p]),
@@ -113,6 +117,11 @@ class LocalBroker:
             reason = self._library.rd_kafka_err2str(code).decode()
             raise OSError(f"The local Kafka broker could not create the topic {name}: {reason}.")
 
+    def advertise(self, port: int) -> None:
+        """Send clients to another loopback port, where a proxy stands in front of `address`."""
+        set_address = self._library.rd_kafka_mock_broker_set_host_port
+        set_address(self._cluster, _BROKER_ID, b"127.0.0.1", port)
+
     @contextmanager
     def outage(self) -> Iterator[None]:
         """Drop and refuse connections for the length of a `with` block. Records are kept."""
@@ -121,6 +130,29 @@ class LocalBroker:
             yield
         finally:
             self._command(self._library.rd_kafka_mock_broker_set_up, self._cluster, _BROKER_ID)
+
+    @contextmanager
+    def delay(self, milliseconds: int) -> Iterator[None]:
+        """Hold back every answer for the length of a `with` block."""
+        set_delay = self._library.rd_kafka_mock_broker_set_rtt
+        self._command(set_delay, self._cluster, _BROKER_ID, milliseconds)
+        try:
+            yield
+        finally:
+            self._command(set_delay, self._cluster, _BROKER_ID, 0)
+
+    def fail_requests(self, api: int, codes: Sequence[int]) -> None:
+        """Answer the next requests with this API key with these Kafka error codes, one each."""
+        push = self._library.rd_kafka_mock_broker_push_request_error_rtts
+        for code in codes:
+            push(self._cluster, _BROKER_ID, api, 1, c_int(code), c_int(0))
+
+    def failures_left(self, api: int) -> int:
+        """Return how many of the errors given to `fail_requests` no client has met yet."""
+        count = c_size_t()
+        read = self._library.rd_kafka_mock_broker_error_stack_cnt
+        read(self._cluster, _BROKER_ID, api, ctypes.byref(count))
+        return count.value
 
     def _command(self, function: Callable[..., int], *arguments: object) -> int:
         """Call a function that waits for the mock's thread, and return its error code."""

@@ -60,8 +60,12 @@ class Child:
             with contextlib.suppress(subprocess.TimeoutExpired):
                 self._process.wait(grace_s)
         finally:
-            self._signal(signal.SIGKILL)
-            self._process.wait()
+            self.kill()
+
+    def kill(self) -> None:
+        """Send SIGKILL, and block until the process has gone. Safe to repeat."""
+        self._signal(signal.SIGKILL)
+        self._process.wait()
 
     def _signal(self, number: int) -> None:
         # Once the child has been reaped, its id may belong to a stranger.

@@ -24,27 +24,43 @@ _INSTALLERS = {
 class LocalRedis:
     """An empty Redis at `url`, on a free loopback port, for the length of a `with` block.
 
-    It never evicts and saves nothing; `directory` gets only its log. Entering blocks until it
-    accepts connections, and raises OSError if it is not installed or does not start.
+    It never evicts. `directory` gets its log and, only if it is `durable`, an append-only file.
+    Entering blocks until it accepts connections, and raises OSError if it is not installed or does
+    not start.
     """
 
     url: str
 
-    def __init__(self, directory: Path) -> None:
-        self._directory = directory
+    def __init__(self, directory: Path, *, durable: bool = False) -> None:
+        self._directory, self._durable = directory, durable
 
     def __enter__(self) -> Self:
-        program, port = _find_server(), _free_port()
+        self._port = _free_port()
+        self.url = f"redis://127.0.0.1:{self._port}"
+        self.start()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._child.stop()
+
+    def kill(self) -> None:
+        """End the server as a crash would."""
+        self._child.kill()
+
+    def start(self) -> None:
+        """Start the server. After `kill` it has the same port, and what its files hold."""
+        program = _find_server()
         self._directory.mkdir(parents=True, exist_ok=True)
         log_path = self._directory / "redis.log"
         log_path.write_bytes(b"")
         argv = [
             program,
             *("--bind", "127.0.0.1"),
-            *("--port", str(port)),
+            *("--port", str(self._port)),
             *("--dir", str(self._directory)),
             *("--maxmemory-policy", "noeviction"),
             *("--save", ""),
+            *("--appendonly", "yes" if self._durable else "no"),
         ]
         # Redis refuses to start under a locale that is named but not installed.
         environment = {**os.environ, "LC_ALL": "C"}
@@ -52,11 +68,6 @@ class LocalRedis:
             self._child = on_failure.enter_context(Child(argv, environment, log_path))
             _wait_until_ready(self._child)
             on_failure.pop_all()
-        self.url = f"redis://127.0.0.1:{port}"
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self._child.stop()
 
 
 def _find_server() -> str:

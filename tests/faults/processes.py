@@ -1,0 +1,126 @@
+"""Real `lowtide worker` and `lowtide classify` processes, with traps between their steps.
+
+They are forked from a server that has imported Lowtide, since importing costs more than a run.
+A trap is a file named after a step. The first process to reach that step takes the file and sends
+itself the signal written in it.
+"""
+
+import functools
+import multiprocessing
+import os
+import signal
+import threading
+from dataclasses import replace
+from datetime import datetime
+
+from aiokafka import AIOKafkaProducer
+
+from lowtide.cli import services
+from lowtide.job.outcomes import Recorder
+from lowtide.local import quirks
+from lowtide.store import Lease, Partition, Store
+
+COMMIT_STEPS = ("before-commit", "after-commit")
+RELAY_STEPS = ("after-reading-outbox", "after-one-send", "before-deleting", "after-deleting")
+JOB_STEPS = (
+    "before-validation",
+    "after-validation",
+    "before-scores",
+    "after-scores",
+    "before-recording-run",
+)
+SESSION_S = 4
+
+_context = multiprocessing.get_context("forkserver")
+_context.set_forkserver_preload(["lowtide.agents.worker", "pytest", "tests.faults.runs"])
+_lock = threading.Lock()  # Starting a process polls all others, which is not safe among threads.
+
+
+class Process:
+    def __init__(self, command, environment, folder, *arguments):
+        self._process = _context.Process(
+            target=_main, args=(command, environment, folder, arguments), daemon=True
+        )
+        with _lock:
+            self._process.start()
+        self.pid = self._process.pid
+
+    @property
+    def exit_code(self):
+        with _lock:
+            return self._process.exitcode
+
+    def signal(self, number):
+        if self.exit_code is None:
+            os.kill(self.pid, number)
+
+
+def work(folder):
+    _trap(folder, Lease, "finish", before="before-commit", after="after-commit")
+    _trap(folder, Partition, "mark_published", before="before-deleting", after="after-deleting")
+    unpublished, send, tuning = Partition.unpublished, AIOKafkaProducer.send, quirks.group_tuning
+
+    def read_outbox(*arguments):
+        entries, messages = unpublished(*arguments)
+        if entries:
+            _reach(folder, "after-reading-outbox")
+        return entries, messages
+
+    async def send_one(*arguments, **options):
+        receipt = await send(*arguments, **options)
+        receipt.add_done_callback(lambda _: _reach(folder, "after-one-send"))
+        return receipt
+
+    Partition.unpublished, AIOKafkaProducer.send = read_outbox, send_one
+    # Shorter rebalances and cheaper idling, so that many runs fit on one machine.
+    quirks.group_tuning = lambda cluster: replace(
+        tuning(cluster), session_timeout_ms=SESSION_S * 1000, fetch_max_wait_ms=250
+    )
+    services.worker()
+
+
+def classify(folder, as_of):
+    _trap(folder, Store, "keep_validation", before="before-validation", after="after-validation")
+    _trap(folder, Recorder, "record", before="before-scores", after="after-scores")
+    _trap(folder, Store, "record_job_run", before="before-recording-run")
+    services.classify(once=True, as_of=datetime.fromisoformat(as_of))
+
+
+def _main(command, environment, folder, arguments):
+    os.chdir(folder)
+    log = os.open(folder / f"{command.__name__}-{os.getpid()}.log", os.O_WRONLY | os.O_CREAT)
+    for stream in (1, 2):
+        os.dup2(log, stream)
+    for name in [name for name in os.environ if name.startswith("LOWTIDE_")]:
+        del os.environ[name]
+    os.environ.update(environment)
+    threading.Thread(target=_die_with_harness, daemon=True).start()
+    command(folder, *arguments)
+
+
+def _die_with_harness():
+    multiprocessing.parent_process().join()
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def _trap(folder, owner, name, before=None, after=None):
+    method = getattr(owner, name)
+
+    @functools.wraps(method)
+    def trapped(*arguments, **options):
+        _reach(folder, before)
+        result = method(*arguments, **options)
+        _reach(folder, after)
+        return result
+
+    setattr(owner, name, trapped)
+
+
+def _reach(folder, step):
+    if step is None:
+        return
+    try:
+        taken = (folder / f"{step}.trap").rename(folder / f"{os.getpid()}.caught")
+    except FileNotFoundError:
+        return
+    signal.raise_signal(int(taken.read_text()))
