@@ -5,6 +5,7 @@ from __future__ import annotations
 from enum import StrEnum
 
 STATE_VERSION = 1
+JUDGEMENTS_FIELD = "judgements"
 
 
 class Shelf(StrEnum):
@@ -42,6 +43,7 @@ class PartitionKeys:
         self._stem = f"{prefix}:v{STATE_VERSION}:{{{prefix}:{number}}}"
         self.head = f"{self._stem}:head"
         self.outbox = f"{self._stem}:outbox"
+        self.doubted = f"{self._stem}:doubted"
         self.roster = f"{self._stem}:roster"
         self.layouts = f"{self._stem}:layouts"
         self.withdrawn = f"{self._stem}:withdrawn"

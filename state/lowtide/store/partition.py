@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import uuid
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from hashlib import blake2b
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 from redis.commands.core import Script
 
-from .commit import Commit, Outgoing
-from .keys import PartitionKeys, Shelf
+from .commit import Commit, Conflict, Outgoing
+from .keys import JUDGEMENTS_FIELD, PartitionKeys, Shelf
 
 _decode_messages = msgspec.msgpack.Decoder(list[Outgoing]).decode
 _OWNER = "owner"
@@ -44,8 +46,22 @@ class Progress(msgspec.Struct, frozen=True, kw_only=True):
     """Sensors only: the newest day of the log's timestamps, for which quiet days were sealed."""
     models: str = ""
     """Posts only: the fingerprint of the models and policies that have read them."""
+    rebuild_requested: bool = False
+    """Makes the next claim clear the partition and read every topic from its start."""
+    rewound: int = 0
+    """How many records have been stepped back over, so that positions never fall."""
     rereading_to: int = 0
     """Records before this one have been counted, refused or forwarded before."""
+    forward_again: bool = False
+    """Whether the requested rebuild has other partitions, so that messages belong elsewhere."""
+
+    @property
+    def is_rereading(self) -> bool:
+        return self.rebuild_requested or self.offset < self.rereading_to
+
+    def needs_more_than(self, start: int) -> bool:
+        """Tell whether the state rests on records from before offset `start` of this log."""
+        return bool(self.applied) and (self.first is None or self.first < start)
 
 
 class Partition:
@@ -76,17 +92,33 @@ class Partition:
     def progress(self) -> dict[str, Progress]:
         return _decode_progress(self._stored_progress())
 
+    def evict(self) -> None:
+        """End the owner's lease. If it is alive, it claims the partition again."""
+        self.redis.hdel(self.keys.head, _OWNER)
+
+    def has_owner(self) -> bool:
+        return bool(self.redis.hexists(self.keys.head, _OWNER))
+
     def accept_loss(self) -> dict[str, str]:
         """Let the worker go on where it has stopped, and return the problems by topic."""
-        stored, commit, problems = self._stored_progress(), self.begin(), {}
-        for topic, progress in _decode_progress(stored).items():
-            if progress.problem:
-                problems[topic] = progress.problem
-                accepted = msgspec.structs.replace(progress, loss_accepted=True)
-                commit.require(self.keys.head, _PROGRESS + topic, stored[topic])
-                commit.put(self.keys.head, {_PROGRESS + topic: msgspec.json.encode(accepted)})
-        commit.run()  # This ends the worker's lease, so it claims the partition again.
-        return problems
+        amended = self._amend(lambda each: replace(each, loss_accepted=bool(each.problem)))
+        return {topic: each.problem for topic, each in amended.items() if each.problem}
+
+    def request_rebuild(self, *, forward_again: bool) -> None:
+        self._amend(
+            lambda each: replace(
+                each, rebuild_requested=True, forward_again=forward_again or each.forward_again
+            )
+        )
+
+    def _amend(self, change: Callable[[Progress], Progress]) -> dict[str, Progress]:
+        """Leave word for the owner. Any change ends its lease, so it claims the partition again."""
+        while True:
+            lease = Lease(self, None, self._stored_progress())
+            amended = {topic: change(each) for topic, each in lease.progress.items()}
+            with suppress(Conflict):  # The owner committed meanwhile.
+                lease.finish(lease.begin(), amended)
+                return amended
 
     def _stored_progress(self) -> dict[str, bytes]:
         head = self.redis.hgetall(self.keys.head)
@@ -96,7 +128,7 @@ class Partition:
             if field.startswith(_PROGRESS.encode())
         }
 
-    def unpublished(self, entries: int) -> tuple[list[bytes], list[Outgoing]]:
+    def unpublished(self, entries: int | None) -> tuple[list[bytes], list[Outgoing]]:
         """Return the ids of the outbox's oldest entries, and their messages in order."""
         found = self.redis.xrange(self.keys.outbox, count=entries)
         messages = [_decode_messages(fields[b"messages"]) for _, fields in found]
@@ -106,7 +138,22 @@ class Partition:
         self.redis.xdel(self.keys.outbox, *entries)
 
     def outbox_depth(self) -> int:
-        return int(self.redis.xlen(self.keys.outbox))
+        """Count the entries, and the keys in doubt, that have yet to be published."""
+        # In this order, since a commit turns doubts into entries.
+        return int(self.redis.scard(self.keys.doubted) + self.redis.xlen(self.keys.outbox))
+
+    def doubt(self, keys: Iterable[tuple[str, str]]) -> None:
+        """Note topics and keys whose last value in Kafka may be old. It needs no lease."""
+        commit = self.begin()
+        commit.write_many("SADD", self.keys.doubted, map("/".join, keys))
+        commit.run()
+
+    def doubted(self, most: int) -> list[tuple[str, str]]:
+        found = self.redis.srandmember(self.keys.doubted, most)
+        return [member.decode().partition("/")[::2] for member in found]
+
+    def end_doubt(self, commit: Commit, keys: Iterable[tuple[str, str]]) -> None:
+        commit.write_many("SREM", self.keys.doubted, map("/".join, keys))
 
     def roster(self) -> list[str]:
         return sorted(name.decode() for name in self.redis.smembers(self.keys.roster))
@@ -149,16 +196,31 @@ class Partition:
         marks = self.redis.hmget(self.keys.withdrawn, [self.marker(person) for person in people])
         return {person for person, mark in zip(people, marks, strict=True) if mark}
 
+    def markers(self) -> list[str]:
+        return [marker.decode() for marker in self.redis.hkeys(self.keys.withdrawn)]
+
     def erase(self, commit: Commit, participant: str, tasks: Iterable[str]) -> None:
+        """Remove a person, and mark them as withdrawn."""
+        self.remove(commit, participant, tasks)
+        commit.put(self.keys.withdrawn, {self.marker(participant): 1})
+
+    def remove(self, commit: Commit, participant: str, tasks: Iterable[str]) -> None:
         keys = self.keys
-        alerts = self.fields(Shelf.ALERTS, participant)
-        commit.write_many("ZREM", keys.alert_index, (f"{id_}/{participant}" for id_ in alerts))
+        # The job holds no lease, and an alert that it raised meanwhile would stay in the index.
+        judged = self.redis.hget(keys.person(Shelf.RECORDS, participant), JUDGEMENTS_FIELD)
+        commit.require(keys.person(Shelf.RECORDS, participant), JUDGEMENTS_FIELD, judged)
+        commit.write_many("ZREM", keys.alert_index, self.indexed_alerts(participant))
         for shelf in Shelf:
             commit.write("DEL", keys.person(shelf, participant))
         for task in tasks:
             commit.write("ZREM", keys.ranking(task), participant)
         commit.write("SREM", keys.roster, participant)
-        commit.put(keys.withdrawn, {self.marker(participant): 1})
+
+    def indexed_alerts(self, participant: str) -> dict[str, float]:
+        """Return a person's entries in the alert index, and when each was raised."""
+        names = [f"{alert}/{participant}" for alert in self.fields(Shelf.ALERTS, participant)]
+        times = self.redis.zmscore(self.keys.alert_index, names) if names else []
+        return {name: time or 0 for name, time in zip(names, times, strict=True)}
 
     def keep_alert(
         self, commit: Commit, participant: str, alert_id: str, alert: bytes, raised_at: int
@@ -178,7 +240,8 @@ class Lease:
     """
 
     partition: Partition
-    token: str
+    token: str | None
+    """None for an operator's command, which only needs the progress to hold."""
     _stored: dict[str, bytes]
 
     @property
@@ -189,7 +252,8 @@ class Lease:
         """Start a commit that fails if another worker took over, or Redis went back in time."""
         commit = self.partition.begin()
         head = self.partition.keys.head
-        commit.require(head, _OWNER, self.token)
+        if self.token is not None:
+            commit.require(head, _OWNER, self.token)
         for topic, progress in self._stored.items():
             commit.require(head, _PROGRESS + topic, progress)
         return commit

@@ -20,14 +20,17 @@ from lowtide.events.decoding import Refusal
 from lowtide.features.catalog import Catalog
 from lowtide.features.samples import keyed_digest
 from lowtide.features.timeline import DAY, run_starts
-from lowtide.store import Lease, Store, UnusableState
+from lowtide.store import Commit, Lease, Partition, Store, UnusableState
 from lowtide.store.features import FeatureArchive
+from lowtide.store.keys import Shelf
+from lowtide.store.records import forget_input
 
 from .batch import Batch, Record
-from .claims import Log, resume, rewind_for
+from .claims import Log, resume, rewind, rewind_for
 from .intake import Intake, take_in
-from .participants import apply_participant_events
+from .participants import apply_participant_events, feature_tombstones
 from .posts import PostReader
+from .republishing import republish
 from .revision import FeatureRules
 from .sealing import seal_quiet_days
 from .sensing import apply_samples
@@ -46,6 +49,7 @@ class Pipeline:
         self._catalog = Catalog(study.features)
         self._posts = PostReader(study.detectors(), store.prefix)
         self.text_models = self._posts.fingerprint
+        self._behavior_model = study.behavior.models[0]
         self._revision_days = study.revision_days
         self._rules = rules = FeatureRules(
             self._catalog, study.timezone, lambda names: keyed_digest(store.hash_key)(names)
@@ -65,6 +69,10 @@ class Pipeline:
         commit = lease.begin()
         FeatureArchive(lease.partition, self._catalog.names).declare(commit)
         stored = lease.progress
+        if any(each.rebuild_requested for each in stored.values()):
+            stored = {topic: rewind(each, logs[topic]) for topic, each in stored.items()}
+            stored[topics.POSTS] = replace(stored[topics.POSTS], models=self.text_models)
+            self._clear(lease.partition, commit)
         progress = {topic: resume(stored.get(topic), log) for topic, log in logs.items()}
         posts = progress[topics.POSTS]
         if posts.models != self.text_models and not posts.problem:
@@ -79,13 +87,22 @@ class Pipeline:
 
     def apply(self, lease: Lease, topic: str, records: Sequence[Record]) -> None:
         """Commit the effect of consecutive records, and the offset after them."""
-        if topic in _DEVICE_TOPICS:
-            self._apply_by_log_day(lease, topic, records)
-            return
+        apply = self._apply_by_log_day if topic in _DEVICE_TOPICS else self._apply
         reread = bisect_left(records, lease.progress[topic].rereading_to, key=attrgetter("offset"))
         for part in (records[:reread], records[reread:]):
             if part:
-                self._apply(lease, topic, part)
+                apply(lease, topic, part)
+
+    def _clear(self, partition: Partition, commit: Commit) -> None:
+        roster = partition.roster()
+        self._posts.forget_scores(partition, commit)
+        forget_input(partition, commit, roster)
+        for person in roster:  # A day may not come back, under other settings.
+            for message in feature_tombstones(person, partition.fields(Shelf.FEATURES, person)):
+                commit.publish(message)
+
+    def republish(self, lease: Lease) -> None:
+        republish(lease, self._catalog.names, self._behavior_model)
 
     def _apply_by_log_day(self, lease: Lease, topic: str, records: Sequence[Record]) -> None:
         """Seal wherever the log passes midnight, so that batching cannot move the moment."""
@@ -137,10 +154,10 @@ class Pipeline:
         self._finish(lease, topic, records, batch, Intake(refused=1))
 
     def _begin(self, lease: Lease, topic: str, records: Sequence[Record]) -> Batch:
-        others = sum(value.offset for name, value in lease.progress.items() if name != topic)
-        position = others + records[-1].offset + 1
-        is_reread = records[-1].offset < lease.progress[topic].rereading_to
-        log_time = max(records[-1].timestamp, lease.progress[topic].log_day * DAY)
+        progress = lease.progress
+        position = sum(each.offset + each.rewound for each in progress.values()) + len(records)
+        is_reread = records[-1].offset < progress[topic].rereading_to
+        log_time = max(records[-1].timestamp, progress[topic].log_day * DAY)
         return Batch(lease.partition, lease.begin(), log_time, position, is_reread)
 
     def _finish(

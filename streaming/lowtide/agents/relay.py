@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import asyncio
+from collections.abc import Sequence
 
 from aiokafka import AIOKafkaProducer
 
 from lowtide.client.admin import MAX_RECORD_BYTES
 from lowtide.config import Connections
-from lowtide.store import Partition
+from lowtide.events import topics
+from lowtide.store import Lease, Outgoing
 
 _ENTRIES_AT_ONCE = 10
 
@@ -31,22 +33,33 @@ class Relay:
     async def stop(self) -> None:
         await self._producer.stop()
 
-    async def drain(self, partition: Partition) -> None:
+    async def drain(self, lease: Lease) -> None:
         """Return once the outbox is empty. An entry goes only after Kafka has all of it."""
+        partition = lease.partition
         while True:
             entries, messages = await asyncio.to_thread(partition.unpublished, _ENTRIES_AT_ONCE)
             if not entries:
                 return
-            receipts = [
-                await self._producer.send(
-                    self._topics.full(message.topic),
-                    message.value,
-                    key=message.key.encode() if message.key else None,
-                    headers=list(message.headers),
-                )
-                for message in messages
-            ]
-            await asyncio.gather(*receipts)
+            try:
+                await self._send(messages)
+                await asyncio.to_thread(lease.check)
+            except Exception:
+                # Kafka fences nobody here, so these may have landed after a new owner's values.
+                keys = {(m.topic, m.key) for m in messages if m.key and m.topic in topics.COMPACTED}
+                await asyncio.to_thread(partition.doubt, keys)
+                raise
             await asyncio.to_thread(partition.mark_published, entries)
             if len(entries) < _ENTRIES_AT_ONCE:
                 return
+
+    async def _send(self, messages: Sequence[Outgoing]) -> None:
+        receipts = [
+            await self._producer.send(
+                self._topics.full(message.topic),
+                message.value,
+                key=message.key.encode() if message.key else None,
+                headers=list(message.headers),
+            )
+            for message in messages
+        ]
+        await asyncio.gather(*receipts)

@@ -121,7 +121,7 @@ class Worker:
                 if tenure.alive:
                     await asyncio.to_thread(self._pipeline.apply, tenure.lease, topic, records)
                     tenure.backlogs[topic].handed_over = False
-                    await self._relay.drain(tenure.lease.partition)
+                    await self._relay.drain(tenure.lease)
 
     async def _watch_tenures(self) -> None:
         """Notice a lost lease or a rollback even when idle, and publish what the job left."""
@@ -131,7 +131,8 @@ class Worker:
                 async with self._holding(tenure):
                     if tenure.alive:
                         await asyncio.to_thread(tenure.lease.check)
-                        await self._relay.drain(tenure.lease.partition)
+                        await asyncio.to_thread(self._pipeline.republish, tenure.lease)
+                        await self._relay.drain(tenure.lease)
                 healthy &= tenure.alive and len(tenure.backlogs) == len(topics.INPUTS)
             if healthy and (self.tenures or self._app.unassigned):
                 self._connections.beat()
