@@ -58,18 +58,20 @@ def workers_join_and_leave(rig):
 
 
 def redis_killed(rig):
+    rig.store.redis.set("before the crash", 1)
     rig.reach_mid_stream()
     rig.redis.kill()
     rig.feed()
     time.sleep(rig.rng.uniform(0, 3))
     rig.redis.start()
-    assert "loaded from append only file" in (rig.folder / "redis/redis.log").read_text()
+    assert rig.store.redis.delete("before the crash")
 
 
 def redis_restored(rig):
     files = rig.folder / "redis"
     rig.reach_mid_stream()
     rig.store.redis.save()
+    rig.store.redis.set("after the snapshot", 1)
     saved = rig.applied()
     rig.reach_mid_stream()
     assert rig.applied() > saved
@@ -77,11 +79,13 @@ def redis_restored(rig):
     shutil.rmtree(files / "appendonlydir")
     (files / "dump.rdb").rename(files / "appendonly.aof")  # Such a file may begin with a snapshot.
     rig.redis.start()
-    assert "RDB" in (files / "redis.log").read_text()
+    assert rig.applied() > 0
+    assert not rig.store.redis.exists("after the snapshot")
 
 
 def redis_out_of_memory(rig):
     rig.reach_mid_stream()
+    rig.store.redis.config_resetstat()
     rig.store.redis.config_set("maxmemory", 1)
     rig.feed()
     rig.wait("a refused write", lambda: "errorstat_OOM" in rig.store.redis.info("errorstats"))
@@ -131,9 +135,8 @@ def job_killed_at(rig, step):
     assert rig.store.job_ran_at() is None
 
 
-FAULTS = [
+PASSING_FAULTS = [
     (worker_killed,),
-    (worker_frozen,),
     (workers_join_and_leave,),
     (redis_killed,),
     (redis_restored,),
@@ -143,6 +146,11 @@ FAULTS = [
     (broker_slow,),
     (broker_errors,),
     *((worker_killed_at, step) for step in (*COMMIT_STEPS, *RELAY_STEPS)),
+]
+# The rest use up the input, so no other fault of the stream can follow them.
+FAULTS = [
+    *PASSING_FAULTS,
+    (worker_frozen,),
     *((worker_frozen_at, step) for step in ("before-commit", "after-reading-outbox")),
 ]
 JOB_FAULTS = [(job_killed_at, step) for step in JOB_STEPS]

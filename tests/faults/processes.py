@@ -88,7 +88,7 @@ def classify(folder, as_of):
 
 def _main(command, environment, folder, arguments):
     os.chdir(folder)
-    log = os.open(folder / f"{command.__name__}-{os.getpid()}.log", os.O_WRONLY | os.O_CREAT)
+    log = os.open(folder / f"{command.__name__}-{os.getpid()}.log", os.O_WRONLY | os.O_CREAT, 0o600)
     for stream in (1, 2):
         os.dup2(log, stream)
     for name in [name for name in os.environ if name.startswith("LOWTIDE_")]:

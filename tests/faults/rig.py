@@ -25,7 +25,7 @@ from tests.faults.processes import Process, classify, work
 from tests.samples import DAY, LOW_POST, PLAIN_POST, at, posts, random_events, scrambled
 
 PARTITIONS = 2
-SLICES = 12
+SLICES = 20
 AS_OF = "2026-03-29"
 PATIENCE_S = 120
 STUDY = f"[topics]\npartitions = {PARTITIONS}\n[behavior]\npermutations = 0\n"
@@ -136,8 +136,7 @@ class Rig:
         self.feed()
         self.wait(f"a worker to reach {step}", lambda: not (self.folder / f"{step}.trap").exists())
         assert 0 < self.applied() < len(self.input)
-        (caught,) = self.folder.glob("*.caught")
-        return next(w for w in self.workers if w.pid == int(caught.stem))
+        return next(w for w in self.workers if (self.folder / f"{w.pid}.caught").exists())
 
     def catch_up(self):
         self.wait("the input to be applied", lambda: self.applied() == self.sent)

@@ -1,13 +1,15 @@
 """Seeded runs, and how they differ from an undisturbed one."""
 
-from tests.faults.faults import FAULTS, JOB_FAULTS
+from random import Random
+
+from tests.faults.faults import FAULTS, JOB_FAULTS, PASSING_FAULTS
 from tests.faults.rig import Rig
 
 
 def plan(seed):
-    """Seeds take the faults in turn, and every third also kills the job."""
-    job_faults = [] if seed % 3 != seed // len(FAULTS) % 3 else [JOB_FAULTS[seed % len(JOB_FAULTS)]]
-    return [FAULTS[seed % len(FAULTS)], *job_faults]
+    """Seeds take the faults in turn, each after a random one. Every fourth also kills the job."""
+    faults = [Random(seed).choice(PASSING_FAULTS), FAULTS[seed % len(FAULTS)]]
+    return faults if seed % 4 else [*faults, JOB_FAULTS[seed % len(JOB_FAULTS)]]
 
 
 def describe(faults):
