@@ -18,7 +18,7 @@ demo: $(VENV)/.installed redis
 	$(BIN)/lowtide demo
 
 test: $(VENV)/.installed-dev redis
-	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n 2
+	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadgroup
 
 soak: $(VENV)/.installed-dev redis
 	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/python -m tests.faults.soak
