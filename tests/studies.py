@@ -65,10 +65,12 @@ class Stored:
     def behavior_scores(self):
         return {score.participant: score for score in Results(self.store).behavior_scores()}
 
-    def dump(self):
+    def dump(self, outbox=True):
         """Every key's name and content, as one run of bytes."""
         redis, parts = self.store.redis, []
         for key in redis.scan_iter(f"{self.store.prefix}:*", count=1000):
+            if key.endswith(b":outbox") and not outbox:
+                continue
             read = {
                 b"hash": lambda key: [*redis.hkeys(key), *redis.hvals(key)],
                 b"set": redis.smembers,
@@ -80,11 +82,11 @@ class Stored:
 
 
 class Folded(Stored):
-    def __init__(self, connections, study, partitions=1):
+    def __init__(self, connections, study, partitions=1, offsets=None):
         self.store, self.study = connections.open_store(), study
         self.store.register(partitions)
         self.log_time = at("2026-06-01T00:00")
-        self.log = {topic: [] for topic in topics.INPUTS}
+        self.log = {topic: [None] * (offsets or {}).get(topic, 0) for topic in topics.INPUTS}
         self._published = defaultdict(list)
         self.restart(study)
 

@@ -9,8 +9,10 @@ import typer
 
 from . import (
     behavior,
+    dead_letters,
     everyday,
     local_runs,
+    recovery,
     serve,
     services,
     text,
@@ -32,6 +34,7 @@ for _panel, _commands in {
     "Run on this machine": (local_runs.demo, local_runs.replay, local_runs.up),
     "Everyday use": (*everyday.COMMANDS, features),
     "Run a deployment": (*services.COMMANDS, serve.serve),
+    "Recovery": recovery.COMMANDS,
 }.items():
     for _command in _commands:
         app.command(rich_help_panel=_panel)(_command)
@@ -39,6 +42,7 @@ text.app.command()(text_explanation.explain)
 text.app.command()(text_ranking.rank)
 for _text_command in text_evaluation.COMMANDS:
     text.app.command()(_text_command)
+app.add_typer(dead_letters.app, name="dead-letters", rich_help_panel="Everyday use")
 app.add_typer(text.app, name="text", rich_help_panel="Models")
 app.add_typer(behavior.app, name="behavior", rich_help_panel="Models")
 
@@ -61,11 +65,13 @@ def _explained(error: Exception) -> str:
     from pydantic import ValidationError
     from redis import RedisError
 
+    from lowtide.store.connection import explain
+
     if isinstance(error, ValidationError):
         first = error.errors()[0]
         return f"LOWTIDE_{str(first['loc'][0]).upper()} cannot be used: {first['msg']}."
     if isinstance(error, RedisError):
-        return f"Redis: {error} Start it with `lowtide up`, or set LOWTIDE_REDIS."
+        return explain(error)
     if isinstance(error, KafkaError):
         return f"Kafka: {error}"
     if isinstance(error, OSError) and error.filename:

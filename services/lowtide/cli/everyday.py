@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import time
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
 from .options import Devices, Files, Json, Participant, StudyFile, configure
 from .terminal import printable
+
+if TYPE_CHECKING:
+    from lowtide.config import Connections
 
 
 def send(
@@ -74,6 +77,9 @@ def export(
     layout: Annotated[
         Literal["long", "rapids"], typer.Option(help="Lowtide's columns and names, or RAPIDS'.")
     ] = "long",
+    participant: Annotated[
+        str | None, typer.Option(help="Write all that is held on this one person.")
+    ] = None,
     study_file: StudyFile = None,
 ) -> None:
     """Write the study's current features, scores and alerts."""
@@ -83,27 +89,56 @@ def export(
     from .result_files import write_lines, write_tables
 
     connections, study = configure(study_file)
-    results = Results(connections.open_store())
+    results = Results(connections.open_store(), None if participant is None else [participant])
     out.mkdir(parents=True, exist_ok=True)
     write_tables(results, Catalog(study.features), out, file_format, layout)
     write_lines(out / "alerts.jsonl", results.alerts())
     others = "text_scores.csv, behavior_scores.csv and alerts.jsonl"
     print(f"Wrote features.{file_format}, {others} to {out}.")
+    if participant is not None:
+        _write_holdings(connections, participant, out)
 
 
-def status(as_json: Json = False) -> None:
+def _write_holdings(connections: Connections, participant: str, out: Path) -> None:
+    from lowtide.events.decoding import encode
+    from lowtide.upkeep.dead_letters import read_dead_letters
+    from lowtide.upkeep.holdings import sent_messages, stored_details
+
+    from .result_files import write_lines
+
+    store = connections.open_store()
+    write_lines(out / "stored.json", [encode(stored_details(store, participant))])
+    write_lines(out / "messages.jsonl", sent_messages(connections, store, participant))
+    letters = read_dead_letters(connections, participant=participant)
+    write_lines(out / "dead_letters.jsonl", map(encode, letters))
+    print("Also stored.json, messages.jsonl and dead_letters.jsonl: all else that is held on them.")
+
+
+def status(
+    silent_hours: Annotated[
+        int, typer.Option(min=1, max=1_000_000, help="List devices with no sample for this long.")
+    ] = 48,
+    as_json: Json = False,
+) -> None:
     """Show what has been applied and what is waiting. Exits 1 if work has stopped."""
+    import json
+    from datetime import timedelta
+
+    import msgspec
+
     from lowtide.client.admin import Cluster
     from lowtide.client.status import read_status
     from lowtide.config import Connections
-    from lowtide.events.decoding import encode
 
     from .status_view import describe_status
 
     connections = Connections()
     with Cluster(connections) as cluster:
-        found = read_status(cluster, connections.open_store())
-    print(encode(found).decode() if as_json else describe_status(found, connections))
+        found = read_status(cluster, connections.open_store(), timedelta(hours=silent_hours))
+    # ASCII only, so that no character of an id reaches the terminal as a command.
+    print(
+        json.dumps(msgspec.to_builtins(found)) if as_json else describe_status(found, connections)
+    )
     if found.problems:
         raise typer.Exit(1)
 

@@ -6,7 +6,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date
 
+from lowtide.client.progress import progress_by_place
 from lowtide.config import Study
+from lowtide.events import topics
 from lowtide.events.outputs import Validation
 from lowtide.relevance.models import MODELS
 from lowtide.store import Partition, Store
@@ -39,6 +41,10 @@ def run_once(
 
     Scores and alerts go to the outbox, from which the workers publish them.
     """
+    for (topic, _), progress in progress_by_place(store).items():
+        if topic != topics.POSTS and progress.is_rereading:
+            # Half-built features would close episodes, and so alert the same people again.
+            raise ValueError("A rebuild is under way, and the job waits for it.")
     window, summary, started = Window(study, as_of), Summary(as_of), store.now_ms()
     summary.alerts = run_cohort_policies(store, study.detectors(), as_of, started)
     rosters = {partition: partition.roster() for partition in store}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
 from typing import Generic, TypeVar
@@ -13,7 +13,7 @@ from msgspec import Struct
 from lowtide.ss3.policies import Reading
 
 from .commit import Commit
-from .keys import Shelf
+from .keys import JUDGEMENTS_FIELD, Shelf
 from .partition import Partition
 
 
@@ -127,4 +127,14 @@ class Record(Generic[Value]):
 SENSING = Record("sensing", Sensing)
 LABELS = Record("labels", Labels)
 WRITING = Record("writing", Writing)
-JUDGEMENTS = Record("judgements", Judgements)
+JUDGEMENTS = Record(JUDGEMENTS_FIELD, Judgements)
+
+
+def forget_input(partition: Partition, commit: Commit, participants: Sequence[str]) -> None:
+    """Remove all that the topics can give back. Alerts stay, and who has been alerted for what."""
+    for participant, writing in WRITING.load(partition, participants).items():
+        for shelf in (Shelf.SAMPLES, Shelf.FEATURES, Shelf.POSTS, Shelf.TEXTS):
+            commit.write("DEL", partition.keys.person(shelf, participant))
+        records = partition.keys.person(Shelf.RECORDS, participant)
+        commit.put(records, dict.fromkeys((SENSING.name, LABELS.name)))
+        WRITING.save(partition, commit, {participant: Writing(alerted=writing.alerted)})

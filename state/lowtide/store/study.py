@@ -1,4 +1,4 @@
-"""The connection to Redis, and what holds for a whole study."""
+"""What holds for a whole study."""
 
 from __future__ import annotations
 
@@ -9,15 +9,11 @@ from hashlib import sha256
 from typing import Any
 
 import msgspec
-from redis import Redis
-from redis.backoff import NoBackoff
-from redis.retry import Retry
 
 from .commit import SCRIPT
+from .connection import RedisServer
 from .keys import STATE_VERSION, PartitionKeys, study_key
 from .partition import Partition
-
-_TIMEOUT_S = 30
 
 
 class UnusableState(ValueError):
@@ -34,15 +30,20 @@ class _Registration(msgspec.Struct):
 class Store:
     """One study's state. Calls block, may come from any thread, and may raise RedisError."""
 
-    def __init__(self, url: str, prefix: str, hash_key: str | None = None) -> None:
-        # One retry mends a connection that Redis has closed. A repeated commit fails its checks.
-        self.redis: Any = Redis.from_url(
-            url, socket_timeout=_TIMEOUT_S, socket_connect_timeout=5, retry=Retry(NoBackoff(), 1)
-        )
+    def __init__(self, server: RedisServer, prefix: str, hash_key: str | None = None) -> None:
+        self._server = server
         self.prefix = prefix
         self._key = study_key(prefix)
         self._given_key = hash_key
-        self._script = self.redis.register_script(SCRIPT)
+
+    @cached_property
+    def redis(self) -> Any:
+        """The client, opened on first use so that a service can start while Redis is down."""
+        return self._server.connect()
+
+    @cached_property
+    def _script(self) -> Any:
+        return self.redis.register_script(SCRIPT)
 
     def register(self, partitions: int) -> None:
         """Record the study unless Redis has it, and raise UnusableState if the record differs."""
@@ -71,6 +72,24 @@ class Store:
         if key is None or _key_check(key) != self._registration.key_check:
             raise UnusableState("LOWTIDE_HASH_KEY is not the key that this study began with.")
         return key
+
+    def exists(self) -> bool:
+        return bool(self.redis.hexists(self._key, "registration"))
+
+    def registration(self) -> bytes:
+        return msgspec.json.encode(self._registration)
+
+    def set_partitions(self, partitions: int) -> None:
+        self._registration = msgspec.structs.replace(self._registration, partitions=partitions)
+        self.redis.hset(self._key, "registration", self.registration())
+
+    def start_over(self, registration: bytes) -> None:
+        """Delete the whole study, and register it as a backup says. The hash key must fit."""
+        self._registration = msgspec.json.decode(registration, type=_Registration)
+        self.check_hash_key()
+        for key in self.redis.scan_iter(f"{self.prefix}:*", count=1000):
+            self.redis.unlink(key)
+        self.redis.hset(self._key, mapping={"version": STATE_VERSION, "registration": registration})
 
     def partition(self, number: int) -> Partition:
         keys = PartitionKeys(self.prefix, number)

@@ -41,8 +41,6 @@ class Batch:
             self.commit.publish(Outgoing(topic, participant, record.value))
 
     def refuse(self, record: Record, refusal: Refusal) -> None:
-        if self.is_reread:
-            return
         origin = Origin(topic=record.topic, partition=record.partition, offset=record.offset)
         letter = encode(DeadLetter.of(refusal, origin))
         self.commit.publish(Outgoing(topics.DEAD_LETTERS, refusal.participant, letter))

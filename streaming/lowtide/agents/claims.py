@@ -42,17 +42,30 @@ def resume(stored: Progress | None, log: Log) -> Progress:
 
 def rewind_for(models: str, progress: Progress, log: Log) -> Progress:
     """Return the posts topic's progress for other text models, which must read every post."""
-    has_lost_posts = progress.applied and (progress.first is None or progress.first < log.start)
-    if has_lost_posts and not progress.loss_accepted:
+    if progress.needs_more_than(log.start) and not progress.loss_accepted:
         problem = (
             "The text models have changed, but the posts topic has lost its oldest posts, so they "
             f"cannot be scored again. {_WAY_ON} Or put the earlier models back."
         )
         return replace(progress, problem=problem)
+    return replace(rewind(progress, log), models=models)
+
+
+def rewind(progress: Progress, log: Log) -> Progress:
+    """Return the progress from which to read all that the log holds again."""
+    read_to = max(progress.offset, progress.rereading_to) if progress.log == log.id else 0
+    if progress.forward_again:
+        # Every record is sorted anew, so it is also counted anew.
+        progress = Progress(log=log.id, offset=progress.offset, rewound=progress.rewound)
+        read_to = 0
     return replace(
         progress,
-        models=models,
+        log=log.id,
         offset=log.start,
         first=log.start,
-        rereading_to=max(progress.offset, progress.rereading_to),
+        rereading_to=min(read_to, log.end),
+        rewound=progress.rewound + progress.offset,
+        log_day=0,
+        problem=None,
+        rebuild_requested=False,
     )

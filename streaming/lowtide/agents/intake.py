@@ -57,7 +57,8 @@ def take_in(batch: Batch, topic: str, records: Sequence[Record], partitions: int
             continue
         if event and TOPIC_OF[type(event)] != topic:
             refusals, event = [_wrong_topic(record, event)], None
-        for refusal in refusals:
+        # These faults lie in the bytes, so a second reading has nothing new to say of them.
+        for refusal in () if batch.is_reread else refusals:
             batch.refuse(record, refusal._replace(participant=participant))
         if event:
             intake.events.append(event)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from operator import attrgetter
 
@@ -62,10 +62,19 @@ def _add_labels(batch: Batch, events: Sequence[Label]) -> None:
 
 
 def _withdraw(batch: Batch, participant: str) -> None:
-    for day in batch.partition.fields(Shelf.FEATURES, participant):
-        key = feature_key(participant, date_of(int(day)))
-        batch.commit.publish(Outgoing(topics.FEATURES, key, None))
+    for message in tombstones(participant, batch.partition.fields(Shelf.FEATURES, participant)):
+        batch.commit.publish(message)
+    batch.partition.erase(batch.commit, participant, TASKS)
+
+
+def tombstones(participant: str, days: Iterable[str | bytes]) -> Iterator[Outgoing]:
+    """Yield what removes a person from the compacted topics."""
+    yield from feature_tombstones(participant, days)
     for task in TASKS:
         for kind in ("text", "behavior"):
-            batch.commit.publish(Outgoing(topics.SCORES, score_key(participant, kind, task), None))
-    batch.partition.erase(batch.commit, participant, TASKS)
+            yield Outgoing(topics.SCORES, score_key(participant, kind, task), None)
+
+
+def feature_tombstones(participant: str, days: Iterable[str | bytes]) -> Iterator[Outgoing]:
+    for day in days:
+        yield Outgoing(topics.FEATURES, feature_key(participant, date_of(int(day))), None)

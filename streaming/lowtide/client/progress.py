@@ -37,7 +37,8 @@ class Tracker:
         """Block until the workers hold every partition, and have applied it up to `offsets`."""
 
         def behind() -> int:
-            applied = progress_by_place(self._store)
+            stored = progress_by_place(self._store).items()
+            applied = {place: each for place, each in stored if not each.rebuild_requested}
             for (topic, number), progress in applied.items():
                 if progress.problem:
                     raise OSError(f"Work has stopped on {topic}[{number}]. {progress.problem}")

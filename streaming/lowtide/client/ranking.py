@@ -16,9 +16,7 @@ from .results import home_of, text_scores
 def scored_with(store: Store) -> str | None:
     """Return the fingerprint of the models behind all scores, or None while they are changing."""
     progress = [partition.progress().get(topics.POSTS) for partition in store]
-    models = {
-        each.models if each.offset >= each.rereading_to else None for each in progress if each
-    }
+    models = {None if each.is_rereading else each.models for each in progress if each}
     return models.pop() if len(models) == 1 else None if models else ""
 
 

@@ -20,10 +20,17 @@ _IDS_REMEMBERED = 100_000
 
 
 class RecordReader:
-    """Reads some of a study's topics from their start, or from where a group left off."""
+    """Reads some of a study's topics from their start, or from where a group left off.
+
+    Without a group, `only` picks one partition number.
+    """
 
     def __init__(
-        self, connections: Connections, wanted: Iterable[str], group: str | None = None
+        self,
+        connections: Connections,
+        wanted: Iterable[str],
+        group: str | None = None,
+        only: int | None = None,
     ) -> None:
         self._group = group
         self._consumer = connect(
@@ -43,11 +50,19 @@ class RecordReader:
             if not (numbers := self._consumer.partitions_for_topic(name)):
                 self.close()
                 raise missing_topic(name)
-            self._partitions += [TopicPartition(name, number) for number in numbers]
+            self._partitions += [
+                TopicPartition(name, number) for number in numbers if only in (None, number)
+            ]
         if group:
             self._consumer.subscribe(names)
         else:
             self._consumer.assign(self._partitions)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
 
     def poll(self) -> list[Any]:
         """Return the records that have come, waiting a moment if there are none."""

@@ -1,0 +1,1 @@
+"""Looking after a running study: rebuilds, backups, dead letters, and what is held on a person."""

@@ -1,0 +1,117 @@
+"""A study's state as plain entries, which a backup holds and any Redis can take back."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain
+
+from msgspec import Struct
+
+from .commit import Commit, Outgoing
+from .keys import Shelf
+from .partition import Partition
+
+Hash = dict[bytes, bytes]
+
+_READ_HASHES = """
+local found = {}
+for at, key in ipairs(KEYS) do found[at] = redis.call('HGETALL', key) end
+return found
+"""
+_SHELVES = tuple(shelf for shelf in Shelf if shelf != Shelf.CALL_STATES)
+
+
+class PersonEntry(Struct, tag="person"):
+    partition: int
+    participant: str
+    shelves: dict[str, Hash]
+
+
+class PartitionEntry(Struct, tag="partition"):
+    partition: int
+    head: Hash
+    layouts: Hash
+    withdrawn: Hash
+    alert_index: list[tuple[str, float]]
+    rankings: dict[str, list[tuple[str, float]]]
+    outbox: list[Outgoing]
+
+
+def read_person(partition: Partition, participant: str) -> PersonEntry:
+    """Return all of a person's shelves as they were at one instant."""
+    keys = [partition.keys.person(shelf, participant) for shelf in _SHELVES]
+    found = partition.redis.eval(_READ_HASHES, len(keys), *keys)
+    shelves = {
+        str(shelf): dict(zip(flat[::2], flat[1::2], strict=True))
+        for shelf, flat in zip(_SHELVES, found, strict=True)
+        if flat
+    }
+    return PersonEntry(partition.number, participant, shelves)
+
+
+def read_partition(
+    partition: Partition, tasks: Iterable[str]
+) -> Iterator[PersonEntry | PartitionEntry]:
+    """Yield a partition's people and then the rest, while workers go on writing.
+
+    The offsets are read first, so a person can only be ahead of them, and applying an event twice
+    changes nothing. What a person's events add to is read last, for the same reason.
+    """
+    redis, keys = partition.redis, partition.keys
+    rewound = {topic: progress.rewound for topic, progress in partition.progress().items()}
+    head = redis.hgetall(keys.head)
+    for participant in partition.roster():
+        yield read_person(partition, participant)
+
+    def members(key: str) -> list[tuple[str, float]]:
+        return [(name.decode(), score) for name, score in redis.zrange(key, 0, -1, withscores=True)]
+
+    yield PartitionEntry(
+        partition.number,
+        {field: value for field, value in head.items() if field != b"owner"},
+        redis.hgetall(keys.layouts),
+        redis.hgetall(keys.withdrawn),
+        members(keys.alert_index),
+        {task: members(keys.ranking(task)) for task in tasks},
+        partition.unpublished(None)[1],
+    )
+    if any(partition.progress()[topic].rewound != before for topic, before in rewound.items()):
+        raise OSError("A rebuild or a change of model began during the backup. Take it again.")
+
+
+def write_person(partition: Partition, commit: Commit, entry: PersonEntry) -> None:
+    for shelf, fields in entry.shelves.items():
+        _put(commit, partition.keys.person(Shelf(shelf), entry.participant), fields)
+    if entry.shelves:
+        partition.enrol(commit, [entry.participant])
+
+
+def write_partition(
+    partition: Partition, commit: Commit, entry: PartitionEntry, without: set[str]
+) -> None:
+    """Write everything but what concerns the participants in `without`."""
+    keys = partition.keys
+    for key, fields in (
+        (keys.head, entry.head),
+        (keys.layouts, entry.layouts),
+        (keys.withdrawn, entry.withdrawn),
+    ):
+        _put(commit, key, fields)
+    for name, raised_at in entry.alert_index:
+        if name.partition("/")[2] not in without:
+            commit.write("ZADD", keys.alert_index, raised_at, name)
+    for task, ranking in entry.rankings.items():
+        pairs = ((score, name) for name, score in ranking if name not in without)
+        commit.write_many("ZADD", keys.ranking(task), chain.from_iterable(pairs))
+    for message in entry.outbox:
+        if message.value is None or without.isdisjoint(_possible_owners(message.key or "")):
+            commit.publish(message)
+
+
+def _possible_owners(key: str) -> tuple[str, ...]:
+    """A key is an id, which may hold slashes itself, and up to two more parts."""
+    return key, key.rsplit("/", 1)[0], key.rsplit("/", 2)[0]
+
+
+def _put(commit: Commit, key: str, fields: Mapping[bytes, bytes]) -> None:
+    commit.write_many("HSET", key, chain.from_iterable(fields.items()))

@@ -1,0 +1,77 @@
+"""What a release stored must open whole in every later one. Never regenerate a file to pass."""
+
+import pytest
+
+from lowtide.client import BluetoothSample, Sleep, SleepSample, Steps, StepsSample
+from lowtide.client.ranking import top_ranked
+from lowtide.client.results import Results
+from lowtide.events import topics
+from lowtide.events.inputs import Bluetooth
+from lowtide.events.outputs import decode_alert
+from lowtide.ss3 import Model
+from lowtide.upkeep.backups import restore
+from tests.formats.write_fixtures import FOLDER, OPEN_DAY, SEALED_DAY, one_day, study_for
+from tests.samples import DAY, HOUR, posts
+from tests.studies import Folded
+
+MODEL = FOLDER / "model-v1.ss3"
+EACH_DAY = {
+    "screen_unlock_minutes": 7,
+    "call_incoming_seconds": 90,
+    "bluetooth_own_scan_count": 3,
+    "location_home_minutes": 60,
+    "steps_total": 120,
+    "sleep_asleep_minutes": 30,
+}
+
+
+@pytest.fixture(params=sorted(FOLDER.glob("state-v*.backup")), ids=lambda path: path.stem)
+def study(request, new_connections):
+    connections = new_connections()
+    store = connections.open_store()
+    restore(store, request.param, set())
+    offsets = {topic: each.offset for topic, each in store.partition(0).progress().items()}
+    study = Folded(connections, study_for(MODEL), offsets=offsets)
+    study.log_time = OPEN_DAY + DAY
+    return study
+
+
+def whole_days(study):
+    return study.features().xs("day", level="epoch").loc["p", list(EACH_DAY)].to_dict("index")
+
+
+def test_the_model_scores_as_it_did():
+    # Each side's own word is its commonest and no other's, so it has the full value of 1.
+    model = Model.load(MODEL)
+    assert (model.categories, model.positive) == (("low", "well"), "low")
+    assert model.vectors(["sad", "fine fine"]).round(6).tolist() == [[1, 0], [0, 2]]
+
+
+def test_results_are_all_there(study):
+    assert whole_days(study) == {"2026-03-02": EACH_DAY, "2026-03-22": EACH_DAY}
+    (score,) = top_ranked(study.store, "depression", 5)
+    assert (score.posts, score.positive, score.negative) == (2, pytest.approx(1), pytest.approx(1))
+    (alert,) = map(decode_alert, Results(study.store).alerts())
+    assert alert.evidence.posts[0].text == "sad"
+    assert study.behavior_scores()["p"].reason
+    assert len(study.published(topics.TEXT_ALERTS)) == 1
+
+
+def test_new_events_merge_with_what_is_stored(study):
+    study.send([*one_day(OPEN_DAY), *posts("p", ["sad", "fine"]), *posts("gone", ["sad"])])
+    assert whole_days(study)["2026-03-22"] == EACH_DAY
+    study.send(
+        [
+            Steps("p", [StepsSample(OPEN_DAY, 5), StepsSample(SEALED_DAY, 5)]),
+            Bluetooth("p", [BluetoothSample(OPEN_DAY, "w")]),
+            Sleep("p", [SleepSample(OPEN_DAY + 2 * HOUR, "rem", 600)], log_id=OPEN_DAY),
+            *posts("p", ["sad"], first=-1),
+        ]
+    )
+    changed = {"steps_total": 125, "bluetooth_own_scan_count": 4, "sleep_asleep_minutes": 10}
+    assert whole_days(study) == {"2026-03-02": EACH_DAY, "2026-03-22": EACH_DAY | changed}
+    assert [letter.code for letter in study.dead_letters()] == ["sealed_day"]
+    assert {key: score.posts for key, score in study.text_scores().items()} == {
+        ("p", "depression"): 3
+    }
+    assert len(study.alerts()) == 1

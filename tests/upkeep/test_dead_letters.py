@@ -1,0 +1,69 @@
+import json
+
+from kafka import KafkaProducer
+
+from lowtide.client import Label, Location, LocationSample, Withdrawal
+from lowtide.events.decoding import encode
+from tests.samples import LOW_POST, at, posts
+
+BROKEN = b'{"type":"screen","participant":"\\u001b[2Jp","samples":[{"time":1,"status":"on"}]}'
+
+
+def test_letters_are_listed_summed_and_sent_again_after_a_fix(live):
+    study = live()
+    worker = study.start("worker")
+    labels = [
+        Label(person, "depression", 0, instrument="CES-D", score=20) for person in ("p", "gone")
+    ]
+    study.send(labels)
+    producer, phone = (
+        KafkaProducer(bootstrap_servers=study.connections.kafka),
+        study.connections.topics.full("phone"),
+    )
+    for value in (b"\xff{", BROKEN, encode(Withdrawal("p", 0))):
+        producer.send(phone, value)
+    producer.close()
+    study.tracker.settle()
+    study.send([Withdrawal("gone", 0)])
+    study.tracker.settle()
+
+    def run(*arguments):
+        return study.run("dead-letters", *arguments).stdout
+
+    assert json.loads(run("summary", "--json")) == dict.fromkeys(
+        ["unknown_instrument", "not_json", "bad_time", "wrong_topic"], 1
+    )
+    listed = run("list")
+    assert "\\x1b[2Jp  bad_time" in listed
+    assert "gone" not in listed
+    assert json.loads(run("list", "--code", "bad_time", "--originals")) == json.loads(BROKEN)
+
+    worker.stop()
+    with study.connections.study.open("a") as file:
+        file.write("[labels.cutoffs]\nCES-D = 16\n")
+    study.start("worker")
+    assert "Sent 1 letter again.\nLeft 3" in run("resend")
+    study.tracker.settle()
+    assert b"CES-D" in study.dump()
+
+
+def test_a_person_gets_all_that_is_held_on_them_and_nothing_of_anyone_else(live):
+    study = live(partitions=1)
+    study.start("worker")
+    for person in ("asker", "other"):
+        fix = Location(person, [LocationSample(at("2026-03-02T12:00"), 59.5, 10.25)])
+        unknown = Label(person, "depression", 1, instrument="CES-D", score=2)
+        study.send(
+            [fix, *posts(person, [LOW_POST] * 4), Label(person, "anorexia", 0, True), unknown]
+        )
+    study.tracker.settle()
+    assert study.run("export", "--participant", "asker", "--out", "out").returncode == 0
+
+    files = {path.name: path.read_text() for path in (study.folder / "out").iterdir()}
+    assert not any('"other"' in text or "\nother," in text for text in files.values())
+    assert all("asker" in files[name] for name in files.keys() - {"behavior_scores.csv"})
+    assert len(files["messages.jsonl"].splitlines()) == 7
+    stored = json.loads(files["stored.json"])
+    assert stored["samples"]["location"]["latitude"] == [595_000_000]
+    assert stored["records"]["labels"]["answers"]["anorexia"][0]["positive"] is True
+    assert (len(stored["posts"]), set(stored["texts"].values())) == (4, {LOW_POST})
