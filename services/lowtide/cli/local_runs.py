@@ -35,7 +35,7 @@ def demo(
     from .replaying import replay_into
     from .sending import send_items
 
-    connections, study = configure(study_file, ZONE)
+    connections, study = configure(study_file, ZONE, local=not send)
     last_day = yesterday(ZONE)
 
     def send_study(writer: Writer) -> None:
@@ -92,13 +92,15 @@ def replay(
     study_file: StudyFile = None,
 ) -> None:
     """Stream files through the real agents on a throw-away stack, and write the results."""
+    from .input_files import open_files
+
+    connections, study = configure(study_file, timezone, local=True)
+    sources = open_files(files, study.timezone, participant, devices)
+    study.detectors()  # A bad model is better named now than in the worker's log.
 
     from .replaying import replay_into
-    from .sending import open_files, send_sources
+    from .sending import send_sources
 
-    connections, study = configure(study_file, timezone)
-    study.detectors()  # A bad model is better named now than in the worker's log.
-    sources = open_files(files, study.timezone, participant, devices)
     replay_into(
         out,
         study,
@@ -115,7 +117,7 @@ def up(study_file: StudyFile = None, timezone: Timezone = None) -> None:
     from lowtide.local.stack import LocalStack
 
     with locked(STACK_FILE):
-        connections, study = configure(study_file, timezone)
+        connections, study = configure(study_file, timezone, local=True)
         with LocalStack(STACK_FILE.parent, study, connections.study) as stack:
             gateway = stack.serve()
             stack.tracker.settle()

@@ -31,12 +31,15 @@ AsOf = Annotated[
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, for programs.")]
 
 
-def configure(study_file: Path | None, timezone: str | None = None) -> tuple[Connections, Study]:
+def configure(
+    study_file: Path | None, timezone: str | None = None, *, local: bool = False
+) -> tuple[Connections, Study]:
     from msgspec.structs import replace
 
     from lowtide.config import Connections, load_study
 
-    connections = Connections(study=study_file) if study_file else Connections()
+    read = Connections.local if local else Connections
+    connections = read(study=study_file) if study_file else read()
     study = load_study(connections.study)
     timezone = timezone or connections.timezone
     return connections, replace(study, timezone=timezone) if timezone else study

@@ -16,6 +16,7 @@ from pydantic import SecretStr
 from lowtide.client.admin import Cluster
 from lowtide.client.progress import Tracker
 from lowtide.config import Connections, Study
+from lowtide.config.sources import without_deployment
 from lowtide.events import topics
 
 from .broker import LocalBroker
@@ -34,7 +35,7 @@ class LocalStack:
         with ExitStack() as self._running:
             broker = self._running.enter_context(LocalBroker())
             redis = self._running.enter_context(LocalRedis(self._directory))
-            self.connections = Connections(
+            self.connections = Connections.local(
                 kafka=broker.address,
                 redis=SecretStr(redis.url),
                 study=self._study_file,
@@ -60,7 +61,7 @@ class LocalStack:
         """Run a long-lived `lowtide` command against this stack."""
         argv = [sys.executable, "-P", "-m", "lowtide.cli", command, *options]
         log_path = self._directory / f"{command}.log"
-        child = Child(argv, os.environ | self.environment, log_path)
+        child = Child(argv, without_deployment(os.environ) | self.environment, log_path)
         self._children[command] = self._running.enter_context(child)
 
     def serve(self) -> str:

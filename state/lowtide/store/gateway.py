@@ -46,7 +46,7 @@ def pool_call_states(
     States outlast their call's end, so that an upload that is sent again finds them again.
     """
     key, (now, _) = home.keys.person(Shelf.CALL_STATES, participant), home.redis.time()
-    with home.redis.pipeline() as writes:
+    with home.redis.pipeline(transaction=True) as writes:
         for state in states:
             writes.hset(key, msgspec.msgpack.encode(state), now)
         *_, arrivals = writes.expire(key, _CALL_STATES_S).hgetall(key).execute()

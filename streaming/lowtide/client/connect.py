@@ -1,4 +1,4 @@
-"""Opens kafka-python clients, with one clear error when no broker answers."""
+"""Opens kafka-python clients, with an error that says why when that fails."""
 
 from __future__ import annotations
 
@@ -8,6 +8,8 @@ from typing import Any
 from kafka.errors import KafkaError
 
 from lowtide.config import Connections
+
+from .refusals import why_refused
 
 _BOOTSTRAP_TIMEOUT_MS = 5_000
 
@@ -19,15 +21,18 @@ def resolve(kafka: str | None, prefix: str | None) -> Connections:
 
 
 def connect(client: Callable[..., Any], connections: Connections, **options: Any) -> Any:
+    """Return a connected client, or raise ConnectionError."""
+    access = connections.kafka_options()
     try:
-        return client(
-            **connections.kafka_options(), bootstrap_timeout_ms=_BOOTSTRAP_TIMEOUT_MS, **options
-        )
+        return client(**access, bootstrap_timeout_ms=_BOOTSTRAP_TIMEOUT_MS, **options)
     except KafkaError as error:
-        raise ConnectionError(
+        silence = (
             f"No Kafka broker answers at {connections.kafka} ({type(error).__name__}). "
             "Start one with `lowtide up`, or set LOWTIDE_KAFKA."
-        ) from None
+        )
+    if "security_protocol" in access:
+        raise ConnectionError(why_refused(access) or silence)
+    raise ConnectionError(f"{silence} If it wants TLS or a password, see docs/security.md.")
 
 
 def missing_topic(name: str) -> OSError:

@@ -2,17 +2,35 @@
 
 from __future__ import annotations
 
+import logging
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, SecretStr
-from pydantic_settings import BaseSettings, SettingsConfigDict
+from pydantic import Field, SecretStr, field_validator
+from pydantic_settings import (
+    BaseSettings,
+    InitSettingsSource,
+    PydanticBaseSettingsSource,
+    SettingsConfigDict,
+)
 
 from lowtide.events.topics import TopicNames
 from lowtide.store import Store
+from lowtide.store.connection import RedisServer
+
+from .sources import DEPLOYMENT, merge
+from .tls import Tls
 
 STACK_FILE = Path(".lowtide/stack.env")
 """Written by `lowtide up`, so that other commands in its folder find it. Variables outrank it."""
+
+# At DEBUG level these print their settings or their requests, with the password.
+_INDISCREET_LOGGERS = (
+    "kafka.admin.client",
+    "kafka.net.connection",
+    "kafka.protocol.parser",
+    "aiokafka.conn",
+)
 
 
 class Connections(BaseSettings):
@@ -26,7 +44,23 @@ class Connections(BaseSettings):
 
     kafka: str = "localhost:9092"
     """Bootstrap servers, separated by commas."""
+    kafka_tls: bool | None = None
+    """Unless set, TLS is on if there is a user or a certificate."""
+    kafka_ca: Path | None = None
+    kafka_cert: Path | None = None
+    kafka_key: Path | None = None
+    kafka_key_password: SecretStr | None = None
+    kafka_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] = "SCRAM-SHA-512"
+    kafka_user: str | None = None
+    kafka_password: SecretStr | None = None
     redis: SecretStr = SecretStr("redis://localhost:6379")
+    """One server, or any node of a cluster."""
+    redis_ca: Path | None = None
+    redis_cert: Path | None = None
+    redis_key: Path | None = None
+    redis_key_password: SecretStr | None = None
+    redis_user: str | None = None
+    redis_password: SecretStr | None = None
     prefix: Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,99}$")] = "lowtide"
     """Starts every topic and key, so that studies can share servers."""
     study: Path | None = None
@@ -40,27 +74,83 @@ class Connections(BaseSettings):
     """Lets phones join and upload, as part of the study's URL. Without it, none can."""
     devices: Path | None = None
     """Tells the gateway whose each phone is. Without it, a phone's id is its participant."""
-    heartbeat_file: Path | None = None
-    """Touched every few seconds by a healthy worker or job."""
+
+    @classmethod
+    def settings_customise_sources(
+        cls,
+        settings_cls: type[BaseSettings],
+        init_settings: PydanticBaseSettingsSource,
+        env_settings: PydanticBaseSettingsSource,
+        dotenv_settings: PydanticBaseSettingsSource,
+        file_secret_settings: PydanticBaseSettingsSource,
+    ) -> tuple[PydanticBaseSettingsSource, ...]:
+        merged = merge(init_settings(), env_settings(), dotenv_settings())
+        return (InitSettingsSource(settings_cls, merged),)
+
+    @classmethod
+    def local(cls, **given: Any) -> Self:
+        """Return the settings for a local stack, which ignores a deployment's servers and keys."""
+        return cls(**{name: cls.model_fields[name].default for name in DEPLOYMENT} | given)
+
+    @field_validator("kafka")
+    @classmethod
+    def _holds_no_password(cls, servers: str) -> str:
+        if "@" in servers:  # The addresses appear in messages.
+            raise ValueError("give the user and password in variables of their own")
+        return servers
+
+    @field_validator("kafka_mechanism", mode="before")
+    @classmethod
+    def _in_any_case(cls, mechanism: str) -> str:
+        return mechanism.upper()
 
     @property
     def topics(self) -> TopicNames:
         return TopicNames(self.prefix)
 
     def kafka_options(self) -> dict[str, Any]:
-        """Return what any kafka-python or aiokafka client needs to reach the brokers."""
-        return {"bootstrap_servers": [server.strip() for server in self.kafka.split(",")]}
+        """Return what any kafka-python or aiokafka client needs to reach the brokers.
+
+        The two name their certificate options differently, but both take an `ssl_context`.
+        """
+        options: dict[str, Any] = {
+            "bootstrap_servers": [server.strip() for server in self.kafka.split(",")]
+        }
+        tls = Tls(
+            "LOWTIDE_KAFKA", self.kafka_ca, self.kafka_cert, self.kafka_key, self.kafka_key_password
+        )
+        if bool(self.kafka_user) != bool(self.kafka_password):
+            raise ValueError("Set both LOWTIDE_KAFKA_USER and LOWTIDE_KAFKA_PASSWORD, or neither.")
+        if self.kafka_tls is False and tls.given:
+            raise ValueError("LOWTIDE_KAFKA_TLS is off, so Kafka's certificates would go unused.")
+        encrypted = self.kafka_tls or tls.given or (self.kafka_user and self.kafka_tls is None)
+        if encrypted:
+            options |= {"security_protocol": "SSL", "ssl_context": tls.context()}
+        if self.kafka_password:
+            for name in _INDISCREET_LOGGERS:
+                logging.getLogger(name).addFilter(_above_debug)
+            options |= {
+                "security_protocol": "SASL_SSL" if encrypted else "SASL_PLAINTEXT",
+                "sasl_mechanism": self.kafka_mechanism,
+                "sasl_plain_username": self.kafka_user,
+                "sasl_plain_password": self.kafka_password.get_secret_value(),
+            }
+        return options
 
     def open_store(self) -> Store:
-        key = self.hash_key.get_secret_value() if self.hash_key else None
-        return Store(self.redis.get_secret_value(), self.prefix, key)
-
-    def beat(self) -> None:
-        if self.heartbeat_file:
-            self.heartbeat_file.touch()
+        url = self.redis.get_secret_value()
+        options = {"username": self.redis_user, "password": _revealed(self.redis_password)}
+        tls = Tls(
+            "LOWTIDE_REDIS", self.redis_ca, self.redis_cert, self.redis_key, self.redis_key_password
+        )
+        if url.startswith("rediss://"):
+            options |= tls.redis_options()
+        elif tls.given:
+            raise ValueError("Redis has certificates, so LOWTIDE_REDIS must start with rediss://.")
+        return Store(RedisServer(url, options), self.prefix, _revealed(self.hash_key))
 
     def as_environment(self) -> dict[str, str]:
-        """Return the variables that lead another process to the same study."""
+        """Return the variables that lead another process to the same study, less credentials."""
         study = {"LOWTIDE_STUDY": str(self.study.resolve())} if self.study else {}
         zone = {"LOWTIDE_TIMEZONE": self.timezone} if self.timezone else {}
         return {
@@ -70,3 +160,11 @@ class Connections(BaseSettings):
             "LOWTIDE_PREFIX": self.prefix,
             **study,
         }
+
+
+def _revealed(secret: SecretStr | None) -> str | None:
+    return secret.get_secret_value() if secret else None
+
+
+def _above_debug(record: logging.LogRecord) -> bool:
+    return record.levelno > logging.DEBUG

@@ -1,0 +1,38 @@
+import os
+
+import pytest
+
+from lowtide.events import topics
+from lowtide.local.broker import LocalBroker
+from tests.security.secured import Authority, free_ports, secured_redis
+
+
+@pytest.fixture(autouse=True)
+def no_settings(monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    for name in [name for name in os.environ if name.startswith("LOWTIDE_")]:
+        monkeypatch.delenv(name)
+
+
+@pytest.fixture(scope="module")
+def authority(tmp_path_factory):
+    return Authority(tmp_path_factory.mktemp("ours"))
+
+
+@pytest.fixture(scope="module")
+def stranger(tmp_path_factory):
+    return Authority(tmp_path_factory.mktemp("theirs"))
+
+
+@pytest.fixture(scope="module")
+def redis_settings(authority, tmp_path_factory):
+    with secured_redis(tmp_path_factory.mktemp("redis"), authority, *free_ports(1)) as settings:
+        yield settings
+
+
+@pytest.fixture
+def broker():
+    with LocalBroker() as broker:
+        for topic in topics.ALL:
+            broker.create_topic(f"lowtide.{topic}", 2)
+        yield broker
