@@ -5,7 +5,8 @@ import zipfile
 
 import pytest
 
-from lowtide.cli.sending import open_files, send_sources
+from lowtide.cli.input_files import open_files
+from lowtide.cli.sending import send_sources
 from lowtide.importers import ImportOptions, UnreadableFile, open_sources
 from lowtide.importers.documents import read_documents
 from lowtide.importers.files import InputFile

@@ -25,13 +25,16 @@ def send(
     study_file: StudyFile = None,
 ) -> None:
     """Send files to the running study. Sending one twice is harmless."""
-    from lowtide.client.admin import Cluster
-    from lowtide.client.progress import Tracker
-
-    from .sending import open_files, open_writer, send_sources
+    from .input_files import open_files
 
     connections, study = configure(study_file, timezone)
     sources = open_files(files, study.timezone, participant, devices)
+
+    from lowtide.client.admin import Cluster
+    from lowtide.client.progress import Tracker
+
+    from .sending import open_writer, send_sources
+
     with (
         Cluster(connections) as cluster,
         open_writer(connections, cluster, Tracker(cluster, connections.open_store())) as writer,

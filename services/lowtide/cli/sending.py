@@ -6,7 +6,6 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Protocol
 
 from rich.console import Console
@@ -27,9 +26,7 @@ from lowtide.events import topics
 from lowtide.events.decoding import encode
 from lowtide.events.inputs import Event, SensorEvent, type_of
 from lowtide.events.outputs import DeadLetter, Origin
-from lowtide.importers import ImportOptions, RefusedRow, Source, open_sources
-from lowtide.importers.devices import load_devices
-from lowtide.importers.folders import describe_skipped
+from lowtide.importers import RefusedRow, Source
 from lowtide.local.quirks import PacedWriter, is_local
 
 from .terminal import counted, printable
@@ -62,20 +59,6 @@ class Tally:
         lines = [f"{name}: accepted {', '.join(parts)}; refused {self.refused:,}."]
         lines += [f"  {place}: {reason}" for reason, place in self.examples.items()]
         return "\n".join(map(printable, lines))
-
-
-def open_files(
-    paths: Sequence[Path], timezone: str, participant: str | None, devices: Path | None
-) -> list[Source]:
-    """Recognise what the user named, and say what was passed over in folders and zips."""
-    owners = load_devices(devices) if devices else None
-    skipped: list[str] = []
-    sources = open_sources(
-        paths, ImportOptions(timezone, participant, devices=owners), skipped.append
-    )
-    if skipped:
-        print(printable(describe_skipped(skipped)))
-    return sources
 
 
 @contextmanager
