@@ -54,7 +54,7 @@ def test_a_study_runs_on_a_cluster_and_outlasts_a_script_flush(cluster, tmp_path
     with LocalBroker() as broker, ExitStack() as stack:
         study = Live(Connections(kafka=broker.address, **settings), broker, tmp_path, stack)
         study.environment |= as_variables(settings, tmp_path)
-        study.start("worker")
+        worker = study.start("worker")
         study.send(samples)
         study.tracker.settle()
         for node in nodes:
@@ -74,6 +74,14 @@ def test_a_study_runs_on_a_cluster_and_outlasts_a_script_flush(cluster, tmp_path
         assert study.store.job_ran_at()
         assert has_withdrawn(study.store, "person-3")
         assert b"person-3" not in study.dump()
+
+        features, key = study.features(), study.store.hash_key
+        assert study.run("backup", "backup").stderr == ""
+        assert study.run("rebuild").stderr == ""
+        worker.stop()
+        assert study.run("restore", "backup", "--replace").stderr == ""
+        assert study.connections.open_store().hash_key == key
+        assert_frame_equal(study.features(), features, check_exact=True)
     for table in ("features", "text_scores"):
         exported = pd.read_csv(tmp_path / f"out/{table}.csv")
         assert set(exported["participant"]) == set(PEOPLE) - {"person-3"}

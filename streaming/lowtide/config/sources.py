@@ -50,6 +50,7 @@ def merge(
 def without_deployment(environment: Mapping[str, str]) -> dict[str, str]:
     """Return an environment with none of a deployment's addresses and secrets."""
     names = {spell(name) for name in DEPLOYMENT for spell in (_variable, _file_variable)}
+    names.add("LOWTIDE_METRICS_PORT")  # A stack's worker and job would both take it.
     return {name: value for name, value in environment.items() if name.upper() not in names}
 
 
