@@ -2,9 +2,11 @@
 
 import shutil
 import time
+from contextlib import ExitStack
 from signal import SIGCONT, SIGKILL, SIGSTOP, SIGTERM
 
 from tests.faults.processes import COMMIT_STEPS, JOB_STEPS, RELAY_STEPS, SESSION_S
+from tests.faults.rig import FORKING
 
 # Kafka's API keys, and errors that a broker gives for them while leaders and coordinators move.
 PRODUCE, FETCH, HEARTBEAT = 0, 1, 12
@@ -63,7 +65,8 @@ def redis_killed(rig):
     rig.redis.kill()
     rig.feed()
     time.sleep(rig.rng.uniform(0, 3))
-    rig.redis.start()
+    with FORKING:
+        rig.redis.start()
     assert rig.store.redis.delete("before the crash")
 
 
@@ -78,7 +81,8 @@ def redis_restored(rig):
     rig.redis.kill()
     shutil.rmtree(files / "appendonlydir")
     (files / "dump.rdb").rename(files / "appendonly.aof")  # Such a file may begin with a snapshot.
-    rig.redis.start()
+    with FORKING:
+        rig.redis.start()
     assert rig.applied() > 0
     assert not rig.store.redis.exists("after the snapshot")
 
@@ -102,7 +106,9 @@ def redis_scripts_flushed(rig):
 
 def broker_down(rig):
     rig.reach_mid_stream()
-    with rig.broker.outage():
+    with ExitStack() as outage:
+        with FORKING:
+            outage.enter_context(rig.broker.outage())
         time.sleep(rig.rng.uniform(1, 2 * SESSION_S))
 
 

@@ -2,6 +2,7 @@
 
 import json
 import signal
+import threading
 import time
 from contextlib import ExitStack, closing
 from functools import cache
@@ -29,6 +30,10 @@ SLICES = 20
 AS_OF = "2026-03-29"
 PATIENCE_S = 120
 STUDY = f"[topics]\npartitions = {PARTITIONS}\n[behavior]\npermutations = 0\n"
+
+# Until it has become Redis, a forked child holds every run's sockets. A broker that goes down just
+# then cannot bind its port again, and librdkafka aborts the process.
+FORKING = threading.Lock()
 
 
 @cache
@@ -65,7 +70,8 @@ class Rig:
         with ExitStack() as self._stack:
             enter = self._stack.enter_context
             self.broker = enter(LocalBroker())
-            self.redis = enter(LocalRedis(self.folder / "redis", durable=True))
+            with FORKING:
+                self.redis = enter(LocalRedis(self.folder / "redis", durable=True))
             self.connections = Connections(
                 kafka=self.broker.address,
                 redis=self.redis.url,
