@@ -32,7 +32,7 @@ JOB_STEPS = (
 SESSION_S = 4
 
 _context = multiprocessing.get_context("forkserver")
-_context.set_forkserver_preload(["lowtide.agents.worker", "pytest", "tests.faults.runs"])
+_context.set_forkserver_preload(["tests.faults.preload"])
 _lock = threading.Lock()  # Starting a process polls all others, which is not safe among threads.
 
 

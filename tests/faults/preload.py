@@ -1,0 +1,19 @@
+"""What the fork server loads once, and each worker or job would otherwise load for itself."""
+
+import gc
+from importlib import import_module
+
+from numba.core.registry import cpu_target
+
+for name in (
+    "lowtide.agents.worker",
+    "lowtide.relevance.kernels",
+    "pytest",
+    "scipy.sparse.csgraph",
+    "scipy.spatial",
+    "scipy.special",
+    "tests.faults.runs",
+):
+    import_module(name)
+cpu_target.target_context.refresh()  # Numba loads most of itself at a kernel's first call.
+gc.freeze()  # Or each child's first collection copies all of this.
