@@ -38,7 +38,11 @@ def load_model(name: str, task: Task) -> Model:
 def load_histories(paths: Sequence[Path], study: Study) -> dict[str, list[Post]]:
     """Return each participant's posts in reading order, and say aloud what was refused."""
     histories: dict[str, list[Post]] = {}
-    for source in open_sources(paths, ImportOptions(timezone=study.timezone)):
+    skipped: list[str] = []
+    sources = open_sources(paths, ImportOptions(timezone=study.timezone), skipped.append)
+    if skipped:
+        note(describe_skipped(skipped))
+    for source in sources:
         for event in _accepted(source):
             if isinstance(event, inputs.Post):
                 post = Post(event.id, milliseconds(event.time), event.text)

@@ -15,53 +15,11 @@ from redis.commands.core import Script
 
 from .commit import Commit, Conflict, Outgoing
 from .keys import JUDGEMENTS_FIELD, PartitionKeys, Shelf
+from .progress import Progress
 
 _decode_messages = msgspec.msgpack.Decoder(list[Outgoing]).decode
 _OWNER = "owner"
 _PROGRESS = "progress:"
-
-
-class Progress(msgspec.Struct, frozen=True, kw_only=True):
-    """How far one input topic's partition has been applied."""
-
-    log: str
-    """The cluster's and topic's ids. Offsets mean nothing in another log."""
-    offset: int
-    """The next record to apply."""
-    first: int | None = 0
-    """The first record that was read, or None if state also came from an earlier log."""
-    applied: int = 0
-    refused: int = 0
-    forwarded: int = 0
-    dropped: int = 0
-    """Each record counts in one of these four. One with a good sample counts as applied."""
-    dead_letters: int = 0
-    lost: int = 0
-    """Records that were given up, with the study's consent."""
-    problem: str | None = None
-    """Why the worker will not go on."""
-    loss_accepted: bool = False
-    """Lets the next claim get past `problem`."""
-    log_day: int = 0
-    """Sensors only: the newest day of the log's timestamps, for which quiet days were sealed."""
-    models: str = ""
-    """Posts only: the fingerprint of the models and policies that have read them."""
-    rebuild_requested: bool = False
-    """Makes the next claim clear the partition and read every topic from its start."""
-    rewound: int = 0
-    """How many records have been stepped back over, so that positions never fall."""
-    rereading_to: int = 0
-    """Records before this one have been counted, refused or forwarded before."""
-    forward_again: bool = False
-    """Whether the requested rebuild has other partitions, so that messages belong elsewhere."""
-
-    @property
-    def is_rereading(self) -> bool:
-        return self.rebuild_requested or self.offset < self.rereading_to
-
-    def needs_more_than(self, start: int) -> bool:
-        """Tell whether the state rests on records from before offset `start` of this log."""
-        return bool(self.applied) and (self.first is None or self.first < start)
 
 
 class Partition:

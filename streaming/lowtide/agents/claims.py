@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from lowtide.store.partition import Progress
+from lowtide.store.progress import Progress
 
 _WAY_ON = "To go on without them, run `lowtide accept-loss`."
 

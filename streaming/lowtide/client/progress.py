@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 
 from lowtide.events import topics
 from lowtide.store import Store
-from lowtide.store.partition import Progress
+from lowtide.store.progress import Progress
 
 from .admin import Cluster
 
