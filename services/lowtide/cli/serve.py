@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from .options import Devices, StudyFile, configure
-from .services import log_to_stderr
+from .services import become_service
 
 
 def serve(
@@ -16,7 +16,9 @@ def serve(
     devices: Devices = None,
     study_file: StudyFile = None,
 ) -> None:
-    """Take events over HTTP, and uploads from AWARE phones."""
+    """Take events over HTTP, and uploads from AWARE phones. Answers /metrics and /healthz."""
+    become_service()
+
     import socket
 
     import uvicorn
@@ -25,11 +27,12 @@ def serve(
 
     connections, study = configure(study_file)
     connections.devices = devices or connections.devices
-    log_to_stderr()
     app = create_app(connections, study)
     family, shown = (socket.AF_INET6, f"[{host}]") if ":" in host else (socket.AF_INET, host)
     with socket.create_server((host, port), family=family) as listener:
         print(f"Listening on http://{shown}:{listener.getsockname()[1]}", flush=True)
         # No access log: the phones' key is part of their URL.
-        config = uvicorn.Config(app, access_log=False, log_config=None, ws="none")
+        config = uvicorn.Config(
+            app, access_log=False, log_config=None, ws="none", timeout_graceful_shutdown=20
+        )
         uvicorn.Server(config).run([listener])

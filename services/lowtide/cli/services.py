@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import logging
+import signal
+import sys
 import time
 from typing import TYPE_CHECKING, Annotated
 
@@ -18,6 +20,19 @@ logger = logging.getLogger("lowtide.job")
 
 _BEAT_S = 5
 
+MetricsPort = Annotated[
+    int | None,
+    typer.Option(
+        min=0,
+        max=65_535,
+        envvar="LOWTIDE_METRICS_PORT",
+        help="Answer /metrics, /healthz and /readyz here. 0 picks a free port.",
+    ),
+]
+MetricsHost = Annotated[
+    str, typer.Option(envvar="LOWTIDE_METRICS_HOST", help="The IPv4 address for that port.")
+]
+
 
 def init(study_file: StudyFile = None) -> None:
     """Create the study's topics and register it in Redis. Safe to repeat."""
@@ -32,21 +47,30 @@ def init(study_file: StudyFile = None) -> None:
     print(f"The study {connections.prefix!r} is ready, with {counted(partitions, 'partition')}.")
 
 
-def worker(study_file: StudyFile = None) -> None:
+def worker(
+    metrics_port: MetricsPort = None,
+    metrics_host: MetricsHost = "127.0.0.1",
+    study_file: StudyFile = None,
+) -> None:
     """Run the agents. Start as many workers as you like, up to one per partition."""
+    become_service()
+
     import asyncio
 
     from lowtide.agents.worker import Worker
     from lowtide.client.admin import Cluster
     from lowtide.local.quirks import group_tuning
+    from lowtide.monitoring import metrics
+    from lowtide.monitoring.endpoint import answering
 
     connections, study = configure(study_file)
-    log_to_stderr()
     with Cluster(connections) as cluster:
         tuning = group_tuning(cluster)
 
     async def work() -> None:
-        await Worker(connections, study, tuning).run()
+        worker = Worker(connections, study, tuning)
+        with answering(metrics_host, metrics_port, worker.health, metrics.WORKER):
+            await worker.run()
 
     asyncio.run(work())
 
@@ -54,25 +78,33 @@ def worker(study_file: StudyFile = None) -> None:
 def classify(
     once: Annotated[bool, typer.Option("--once", help="Run once, not on a schedule.")] = False,
     as_of: AsOf = None,
+    metrics_port: MetricsPort = None,
+    metrics_host: MetricsHost = "127.0.0.1",
     study_file: StudyFile = None,
 ) -> None:
     """Run the behaviour classifier on a schedule. Its window ends yesterday."""
+    if not once:
+        become_service()
+
+    from prometheus_client import REGISTRY
     from redis import RedisError
 
     from lowtide.agents.study_watch import StudyWatch
     from lowtide.client.progress import wait_until_published
     from lowtide.job import run_once, yesterday
+    from lowtide.monitoring.endpoint import answering
+    from lowtide.monitoring.health import Health
+    from lowtide.monitoring.logs import describe
 
     connections, study = configure(study_file)
     store = connections.open_store()
-
-    watch = StudyWatch(connections.study, study)
+    watch, health = StudyWatch(connections.study, study), Health()
 
     def run() -> str:
         nonlocal study
         study = watch.changed() or study
         last_day = as_of.date() if as_of else yesterday(study.timezone)
-        return describe_run(run_once(store, study, last_day, connections.beat))
+        return describe_run(run_once(store, study, last_day, health.beat))
 
     if once:
         print(run())
@@ -81,29 +113,32 @@ def classify(
         except TimeoutError:
             print("No worker is running. The results are stored, and the next one publishes them.")
         return
-    log_to_stderr()
     due = time.monotonic()
-    while True:
-        try:
-            if time.monotonic() >= due:
-                logger.info(run())
-                due = time.monotonic() + study.behavior.every_minutes * 60
-            connections.beat()
-        except (ValueError, OSError) as error:
-            logger.warning("The run failed and will be tried again: %s", error)
-        except RedisError as error:
-            logger.warning("The run failed (%s) and will be tried again.", type(error).__name__)
-        time.sleep(min(_BEAT_S, study.behavior.every_minutes * 60))
+    with answering(metrics_host, metrics_port, health, REGISTRY):
+        while True:
+            try:
+                if time.monotonic() >= due:
+                    logger.info(run())
+                    due = time.monotonic() + study.behavior.every_minutes * 60
+                health.beat()
+            except (ValueError, OSError, RedisError) as error:
+                logger.warning("The run failed and will be tried again. %s", describe(error))
+                health.fail("The last run failed. The log says why.")
+            time.sleep(min(_BEAT_S, study.behavior.every_minutes * 60))
 
 
 def accept_loss() -> None:
     """Let the workers go on where they have stopped because Kafka no longer has some records."""
+    from lowtide.client.admin import Cluster
+    from lowtide.client.exactness import accept_losses
     from lowtide.config import Connections
 
+    connections = Connections()
+    with Cluster(connections) as cluster:
+        accepted = accept_losses(cluster, connections.open_store())
     problems = [
-        f"{topic}[{partition.number}]: {problem.partition('. ')[0]}."
-        for partition in Connections().open_store()
-        for topic, problem in partition.accept_loss().items()
+        f"{topic}[{number}]: {problem.partition('. ')[0]}."
+        for (topic, number), problem in accepted.items()
     ]
     print("\n".join(["Accepted:", *problems]) if problems else "Work has not stopped anywhere.")
 
@@ -118,11 +153,13 @@ def describe_run(summary: Summary) -> str:
     return "\n".join(lines)
 
 
-def log_to_stderr() -> None:
-    logging.basicConfig(
-        level=logging.WARNING, format="%(asctime)s %(levelname)s %(name)s %(message)s"
-    )
-    logging.getLogger("lowtide").setLevel(logging.INFO)
+def become_service() -> None:
+    """Log as JSON, and take SIGTERM as a wish to stop rather than a failure."""
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+
+    from lowtide.monitoring.logs import log_as_json
+
+    log_as_json()
 
 
 COMMANDS = (init, worker, classify, accept_loss)

@@ -5,9 +5,9 @@ from __future__ import annotations
 from lowtide.client.status import Status
 from lowtide.config import Connections
 
-from .terminal import counted
+from .terminal import counted, printable
 
-_COLUMNS = ("waiting", "applied", "refused", "forwarded", "dropped")
+_COLUMNS = ("waiting", "applied", "refused", "forwarded", "dropped", "lost")
 
 
 def describe_status(status: Status, connections: Connections) -> str:
@@ -28,6 +28,11 @@ def describe_status(status: Status, connections: Connections) -> str:
         *(
             f"Uploaded but not used or stored: {counted(rows, 'row')} of {table}"
             for table, rows in status.unused_rows.items()
+        ),
+        *(
+            f"Silent since {each.last_sample:%Y-%m-%d %H:%M} UTC: "
+            f"the {each.device} of {printable(each.participant)}"
+            for each in status.silent
         ),
         *(f"PROBLEM: {problem}" for problem in status.problems),
     ]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing
 
@@ -10,28 +9,23 @@ from fastapi import FastAPI
 
 from lowtide.client.producer import SharedWriter
 from lowtide.config import Connections, Study
+from lowtide.monitoring.observer import Observer
 
 from .gateway import gateway_router
-
-_BEAT_S = 5
+from .monitoring import monitoring_router
 
 
 def create_app(connections: Connections, study: Study) -> FastAPI:
     """Return the application. Kafka and Redis need not be up yet."""
     writer = SharedWriter(connections)
-
-    async def beat() -> None:
-        while True:
-            connections.beat()
-            await asyncio.sleep(_BEAT_S)
+    observer = Observer(connections)
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        beating = asyncio.create_task(beat())
-        with closing(writer):
+        with closing(writer), observer:
             yield
-        beating.cancel()
 
     app = FastAPI(title="Lowtide", lifespan=lifespan, openapi_url=None)
     app.include_router(gateway_router(connections, study, writer))
+    app.include_router(monitoring_router(observer))
     return app

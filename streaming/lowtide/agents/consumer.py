@@ -18,8 +18,9 @@ from faust.transport.drivers import aiokafka as driver
 from faust.types import TP
 
 from lowtide.events import topics
+from lowtide.monitoring import metrics
 
-from .tenure import LINGER_S, Delivery, Tenure
+from .tenure import LINGER_S, Delivery, Tenure, with_room
 
 if TYPE_CHECKING:
     from .worker import Worker
@@ -109,8 +110,8 @@ class BatchingConsumer(driver.Consumer):
         }
         if any(backlog.records for backlog in backlogs.values()):
             timeout = _BUSY_POLL_S
-        # Leaving full backlogs out is the backpressure. To aiokafka, no partitions means all.
-        if not (wanted := {tp for tp, backlog in backlogs.items() if not backlog.is_full}):
+        metrics.BACKLOG_BYTES.set(sum(backlog.memory for backlog in backlogs.values()))
+        if not (wanted := with_room(backlogs)):  # To aiokafka, no partitions means all.
             await asyncio.sleep(timeout)
             return
         fetched = await super()._getmany(wanted, timeout)

@@ -10,6 +10,7 @@ from aiokafka import AIOKafkaProducer
 from lowtide.client.admin import MAX_RECORD_BYTES
 from lowtide.config import Connections
 from lowtide.events import topics
+from lowtide.monitoring import metrics
 from lowtide.store import Lease, Outgoing
 
 _ENTRIES_AT_ONCE = 10
@@ -33,8 +34,11 @@ class Relay:
     async def stop(self) -> None:
         await self._producer.stop()
 
-    async def drain(self, lease: Lease) -> None:
-        """Return once the outbox is empty. An entry goes only after Kafka has all of it."""
+    async def drain(self, lease: Lease, arrived_ms: int | None = None) -> None:
+        """Return once the outbox is empty. An entry goes only after Kafka has all of it.
+
+        `arrived_ms` is when Kafka got the input behind it, for measuring the alerts' delay.
+        """
         partition = lease.partition
         while True:
             entries, messages = await asyncio.to_thread(partition.unpublished, _ENTRIES_AT_ONCE)
@@ -49,6 +53,7 @@ class Relay:
                 await asyncio.to_thread(partition.doubt, keys)
                 raise
             await asyncio.to_thread(partition.mark_published, entries)
+            metrics.count_published(messages, entries[0], arrived_ms)
             if len(entries) < _ENTRIES_AT_ONCE:
                 return
 

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from time import monotonic
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from lowtide.events import topics
 from lowtide.store import Lease
@@ -15,8 +15,14 @@ from .batch import Record
 
 MOST_RECORDS = 20_000
 MOST_BYTES = 4_000_000
+MOST_MEMORY = 128_000_000
+"""For all of a worker's backlogs together."""
+RECORD_OVERHEAD = 400
+"""The Python objects around a record's bytes, which outweigh a small record."""
 # Computing a day costs the same for one new sample as for a thousand, so samples wait for company.
 LINGER_S = {topics.PHONE: 0.25, topics.FITBIT: 0.25}
+
+Key = TypeVar("Key")
 
 
 @dataclass
@@ -27,6 +33,13 @@ class Backlog:
     size: int = 0
     since: float = 0
     handed_over: bool = False
+    _handed_memory: int = 0
+
+    @property
+    def memory(self) -> int:
+        """Estimated bytes held, with the batch that is being applied."""
+        waiting = self.size + RECORD_OVERHEAD * len(self.records)
+        return waiting + (self._handed_memory if self.handed_over else 0)
 
     @property
     def is_full(self) -> bool:
@@ -36,15 +49,31 @@ class Backlog:
         if not self.records:
             self.since = monotonic()
         self.records += records
-        self.size += sum([len(record.value or b"") for record in records])
+        self.size += sum([len(each.value or b"") + len(each.key or b"") for each in records])
+        self.size += sum(
+            RECORD_OVERHEAD + len(name) + len(value or b"")
+            for record in records
+            for name, value in getattr(record, "headers", ())
+        )
 
     def take(self, linger_s: float) -> list[Record]:
         """Return the records if they are due, and none otherwise."""
         is_due = self.is_full or monotonic() - self.since >= linger_s
         if self.handed_over or not self.records or not is_due:
             return []
+        self._handed_memory = self.memory
         records, self.records, self.size, self.handed_over = self.records, [], 0, True
         return records
+
+
+def with_room(backlogs: Mapping[Key, Backlog]) -> set[Key]:
+    """Return the backlogs to fetch for. Leaving the others out is the backpressure.
+
+    An empty one always gets a fetch, so that a flood elsewhere cannot starve it.
+    """
+    if sum(backlog.memory for backlog in backlogs.values()) >= MOST_MEMORY:
+        return {key for key, backlog in backlogs.items() if not backlog.memory}
+    return {key for key, backlog in backlogs.items() if not backlog.is_full}
 
 
 @dataclass

@@ -12,9 +12,13 @@ from typing import Any
 import faust
 
 from lowtide.client.admin import Cluster
+from lowtide.client.exactness import partition_problem
 from lowtide.config import Connections, Study
 from lowtide.events import topics
-from lowtide.store import Conflict
+from lowtide.monitoring import metrics
+from lowtide.monitoring.health import Health
+from lowtide.monitoring.logs import describe
+from lowtide.store import Conflict, UnusableState
 
 from .claims import Log
 from .consumer import BatchingApp
@@ -27,6 +31,7 @@ from .tuning import GroupTuning
 logger = logging.getLogger(__name__)
 
 _CHECK_EVERY_S = 1
+_COUNT_PARTITIONS_EVERY_S = 10
 
 
 class Worker:
@@ -36,10 +41,11 @@ class Worker:
         self.topic_names = connections.topics
         self.tenures: dict[int, Tenure] = {}
         self.rebalances = 0
+        self.health = Health()
         self._connections, self._tuning = connections, tuning
         self._store = connections.open_store()
         with Cluster(connections) as cluster:
-            self._store.register(cluster.input_partitions())
+            self._register(cluster)
         self._store.check_hash_key()
         self._study_watch = StudyWatch(connections.study, study)
         self._pipeline = Pipeline(study, self._store)
@@ -52,7 +58,13 @@ class Worker:
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
         await self._relay.start()
-        duties = (self._run_app(), self._watch_tenures(), self._watch_study(), stop.wait())
+        duties = (
+            self._run_app(),
+            self._watch_tenures(),
+            self._watch_study(),
+            self._watch_partitions(),
+            stop.wait(),
+        )
         tasks = [asyncio.ensure_future(duty) for duty in duties]
         try:
             done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
@@ -63,6 +75,7 @@ class Worker:
                 task.cancel()
             await self._app.stop()
             await self._relay.stop()
+        logger.info("Stopped")
 
     def consumer_options(self) -> dict[str, Any]:
         return {
@@ -88,9 +101,9 @@ class Worker:
             self._give_up(tenure)
 
     def report(self, what: str, error: Exception) -> None:
-        # A Redis error quotes its command, which may hold a post.
-        cause = str(error).rpartition("caused error: ")[2]
-        logger.warning("%s: %s: %s", what, type(error).__name__, cause)
+        logger.warning("%s: %s", what, describe(error))
+        if isinstance(error, UnusableState):
+            self.health.fail(str(error))
 
     def _build_app(self) -> BatchingApp:
         app = BatchingApp(
@@ -113,30 +126,62 @@ class Worker:
     async def _run_app(self) -> None:
         await self._app.start()
         await self._app.wait_until_stopped()
-        raise OSError(f"Faust stopped: {self._app.crash_reason!r}")
+        raise OSError(f"Faust stopped: {type(self._app.crash_reason).__name__}. See the log.")
 
     async def _agent(self, stream: faust.StreamT[Delivery]) -> None:
         async for tenure, topic, records in stream:
             async with self._holding(tenure):
                 if tenure.alive:
-                    await asyncio.to_thread(self._pipeline.apply, tenure.lease, topic, records)
+                    with metrics.BATCH_SECONDS.labels(topic).time():
+                        await asyncio.to_thread(self._pipeline.apply, tenure.lease, topic, records)
                     tenure.backlogs[topic].handed_over = False
-                    await self._relay.drain(tenure.lease)
+                    await self._relay.drain(tenure.lease, records[0].timestamp)
 
     async def _watch_tenures(self) -> None:
         """Notice a lost lease or a rollback even when idle, and publish what the job left."""
         while True:
-            healthy = True
+            working = True
             for tenure in list(self.tenures.values()):
                 async with self._holding(tenure):
                     if tenure.alive:
                         await asyncio.to_thread(tenure.lease.check)
                         await asyncio.to_thread(self._pipeline.republish, tenure.lease)
                         await self._relay.drain(tenure.lease)
-                healthy &= tenure.alive and len(tenure.backlogs) == len(topics.INPUTS)
-            if healthy and (self.tenures or self._app.unassigned):
-                self._connections.beat()
+                working &= tenure.alive
+            metrics.OWNED_PARTITIONS.set(len(self.tenures))
+            if working and (self.tenures or self._app.unassigned):
+                self.health.beat(self._problems())
             await asyncio.sleep(_CHECK_EVERY_S)
+
+    def _problems(self) -> list[str]:
+        return [
+            f"Work has stopped on {topic}[{number}]. {progress.problem}"
+            for number, tenure in self.tenures.items()
+            for topic, progress in tenure.lease.progress.items()
+            if progress.problem
+        ]
+
+    async def _watch_partitions(self) -> None:
+        """The group may take minutes to notice new partitions, while senders already use them."""
+
+        def check() -> None:
+            with Cluster(self._connections) as cluster:
+                self._register(cluster)
+
+        while True:
+            await asyncio.sleep(_COUNT_PARTITIONS_EVERY_S)
+            try:
+                await asyncio.to_thread(check)
+            except Exception as error:
+                self.report("Cannot confirm the partition count", error)
+                if isinstance(error, UnusableState):
+                    self.give_up_all()
+
+    def _register(self, cluster: Cluster) -> None:
+        try:
+            self._store.register(cluster.input_partitions())
+        except ValueError as error:
+            raise UnusableState(partition_problem(cluster, self._store) or str(error)) from None
 
     async def _watch_study(self) -> None:
         while True:
@@ -173,7 +218,7 @@ class Worker:
 
     def _claim(self, numbers: Sequence[int]) -> dict[int, Tenure]:
         with Cluster(self._connections) as cluster:
-            self._store.register(cluster.input_partitions())
+            self._register(cluster)
             ids, extents = cluster.log_ids(), cluster.extents(topics.INPUTS)
         tenures = {}
         for number in numbers:

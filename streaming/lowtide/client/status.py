@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from msgspec import Struct
 
@@ -10,10 +10,12 @@ from lowtide.events import topics
 from lowtide.events.inputs import moment
 from lowtide.store import Store
 from lowtide.store.gateway import unused_rows
-from lowtide.store.partition import Progress
+from lowtide.store.records import SENSING
 
 from .admin import Cluster
-from .progress import progress_by_place
+from .exactness import partition_problem, positions
+
+_DEVICE_OF = {kind.__struct_config__.tag: topic for kind, topic in topics.TOPIC_OF.items()}
 
 
 class TopicStatus(Struct):
@@ -24,6 +26,18 @@ class TopicStatus(Struct):
     refused: int = 0
     forwarded: int = 0
     dropped: int = 0
+    lost: int = 0
+    """Given up with `lowtide accept-loss`."""
+    stopped: int = 0
+    """Not messages, but the partitions on which work cannot go on."""
+
+
+class Silence(Struct):
+    """A device that has sent samples, but no recent one."""
+
+    participant: str
+    device: str
+    last_sample: datetime
 
 
 class Status(Struct, kw_only=True):
@@ -36,20 +50,24 @@ class Status(Struct, kw_only=True):
     unused_rows: dict[str, int]
     """Rows that phones uploaded to tables that Lowtide does not read, by table."""
     problems: list[str]
+    silent: list[Silence]
+    """The longest silence first."""
 
 
-def read_status(cluster: Cluster, store: Store) -> Status:
-    applied = progress_by_place(store)
+def read_status(cluster: Cluster, store: Store, silent_after: timedelta | None = None) -> Status:
+    """Silent devices take a read of everyone's record, so only `silent_after` looks for them."""
     counts = {topic: TopicStatus() for topic in topics.INPUTS}
-    problems = []
-    for (topic, number), (start, end) in cluster.extents(topics.INPUTS).items():
-        progress = applied.get((topic, number), Progress(log="", offset=start))
+    repartitioned = partition_problem(cluster, store)
+    problems = [repartitioned] if repartitioned else []
+    for (topic, number), (progress, waiting) in positions(cluster, store).items():
         total = counts[topic]
-        total.waiting += max(end - progress.offset, 0)
+        total.waiting += waiting
         total.applied += progress.applied
         total.refused += progress.refused
         total.forwarded += progress.forwarded
         total.dropped += progress.dropped
+        total.lost += progress.lost
+        total.stopped += bool(progress.problem or repartitioned)
         if progress.problem:
             problems.append(f"Work has stopped on {topic}[{number}]. {progress.problem}")
     ran_at = store.job_ran_at()
@@ -64,4 +82,18 @@ def read_status(cluster: Cluster, store: Store) -> Status:
         topics=counts,
         unused_rows=unused_rows(store),
         problems=problems,
+        silent=[] if silent_after is None else silent_devices(store, silent_after),
     )
+
+
+def silent_devices(store: Store, after: timedelta) -> list[Silence]:
+    """A device is silent if all its sensors are: a week without a call means nothing."""
+    limit, silent = store.now_ms() - after / timedelta(milliseconds=1), []
+    for partition in store:
+        for participant, record in SENSING.load(partition, partition.roster()).items():
+            newest: dict[str, int] = {}
+            for sensor, time in record.latest.items():
+                device = _DEVICE_OF[sensor]
+                newest[device] = max(time, newest.get(device, time))
+            silent += [Silence(participant, d, moment(t)) for d, t in newest.items() if t < limit]
+    return sorted(silent, key=lambda each: (each.last_sample, each.participant, each.device))

@@ -1,0 +1,1 @@
+"""Metrics, health and logs. docs/operations.md describes them."""

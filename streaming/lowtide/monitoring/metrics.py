@@ -1,0 +1,113 @@
+"""Every metric. Dashboards depend on these names, and no label may come from a participant."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+import msgspec
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+
+from lowtide.client.status import Status
+from lowtide.events import topics
+from lowtide.store import Outgoing
+
+WORKER = CollectorRegistry()
+"""What only a worker knows."""
+ProcessCollector(registry=WORKER)
+
+BATCH_SECONDS = Histogram(
+    "lowtide_batch_seconds",
+    "Time to apply and commit one batch.",
+    ["topic"],
+    buckets=(0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30),
+    registry=WORKER,
+)
+ALERT_DELAY_SECONDS = Histogram(
+    "lowtide_alert_delay_seconds",
+    "Until Kafka has an alert: from its batch's oldest post, or else from its commit.",
+    ["kind"],
+    buckets=(0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 15, 60, 300, 3600),
+    registry=WORKER,
+)
+REFUSALS = Counter(
+    "lowtide_refusals", "Dead letters that this worker published.", ["code"], registry=WORKER
+)
+BACKLOG_BYTES = Gauge(
+    "lowtide_backlog_bytes", "Estimated memory of records fetched but not applied.", registry=WORKER
+)
+OWNED_PARTITIONS = Gauge(
+    "lowtide_owned_partitions", "Partition numbers that this worker holds.", registry=WORKER
+)
+
+# Prometheus sees no increase in a series that begins at 1.
+REFUSALS.labels("internal_error")
+_TEXT_DELAY = ALERT_DELAY_SECONDS.labels("text")
+_BEHAVIOR_DELAY = ALERT_DELAY_SECONDS.labels("behavior")
+
+
+class _OfStudy(NamedTuple):
+    name: str
+    help: str
+    read: Callable[[Status], float]
+
+
+_STUDY_GAUGES = (
+    _OfStudy("lowtide_participants", "People enrolled.", lambda s: s.participants),
+    _OfStudy("lowtide_outbox_entries", "Outbox entries not yet published.", lambda s: s.outbox),
+    _OfStudy("lowtide_dead_letters", "Dead letters that Kafka holds.", lambda s: s.dead_letters),
+    _OfStudy(
+        "lowtide_stopped_partitions",
+        "Partitions of input topics on which work cannot go on exactly.",
+        lambda s: sum(counts.stopped for counts in s.topics.values()),
+    ),
+    _OfStudy(
+        "lowtide_job_age_seconds",
+        "Since the job last finished a run. Infinite if it never has.",
+        lambda s: time.time() - s.job_ran_at.timestamp() if s.job_ran_at else float("inf"),
+    ),
+)
+
+
+class StudyCollector:
+    """What Kafka and Redis know. `latest` returns None while they cannot be read."""
+
+    def __init__(self, latest: Callable[[], Status | None]) -> None:
+        self._latest = latest
+
+    def collect(self) -> Iterator[Metric]:
+        status = self._latest()
+        yield GaugeMetricFamily(
+            "lowtide_study_readable", "Whether Kafka and Redis answer.", status is not None
+        )
+        if status is None:
+            return
+        for name, documentation, read in _STUDY_GAUGES:
+            yield GaugeMetricFamily(name, documentation, read(status))
+        lag = GaugeMetricFamily("lowtide_lag_records", "Records not yet applied.", labels=["topic"])
+        records = CounterMetricFamily(
+            "lowtide_records", "Input records, by what became of them.", labels=["topic", "outcome"]
+        )
+        for topic, counts in status.topics.items():
+            lag.add_metric([topic], counts.waiting)
+            for outcome in ("applied", "refused", "forwarded", "dropped", "lost"):
+                records.add_metric([topic, outcome], getattr(counts, outcome))
+        yield from (lag, records)
+
+
+class _Coded(msgspec.Struct):
+    code: str
+
+
+def count_published(messages: Sequence[Outgoing], entry: bytes, arrived_ms: int | None) -> None:
+    """Count what has left the outbox. `entry` is its oldest id, which starts with Redis's time."""
+    now, committed_ms = time.time(), int(entry.partition(b"-")[0])
+    for message in messages:
+        if message.topic == topics.DEAD_LETTERS and message.value:
+            REFUSALS.labels(msgspec.json.decode(message.value, type=_Coded).code).inc()
+        elif message.topic == topics.TEXT_ALERTS:
+            _TEXT_DELAY.observe(max(now - min(arrived_ms or committed_ms, committed_ms) / 1000, 0))
+        elif message.topic == topics.BEHAVIOR_ALERTS:
+            _BEHAVIOR_DELAY.observe(max(now - committed_ms / 1000, 0))
