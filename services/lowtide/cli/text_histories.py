@@ -15,6 +15,7 @@ from lowtide.importers import ImportOptions, RefusedRow, Source, labels, open_so
 from lowtide.importers.documents import label_key
 from lowtide.importers.erisk_truth import read_verdicts
 from lowtide.importers.files import InputFile, UnreadableFile
+from lowtide.importers.folders import describe_skipped
 from lowtide.ss3.histories import Post, in_reading_order
 from lowtide.ss3.model import Model
 from lowtide.store.records import Answer
