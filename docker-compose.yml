@@ -15,7 +15,8 @@ x-lowtide: &lowtide
     LOWTIDE_REDIS: redis://redis:6379
     LOWTIDE_PREFIX: ${LOWTIDE_PREFIX:-lowtide}
     LOWTIDE_STUDY: /study/study.toml
-    LOWTIDE_HEARTBEAT_FILE: /tmp/heartbeat
+    LOWTIDE_METRICS_HOST: 0.0.0.0 # For Prometheus. The port is not published.
+    LOWTIDE_METRICS_PORT: 9100
   volumes:
     - type: bind
       source: ${LOWTIDE_STUDY_DIR:-./deploy/study}
@@ -31,9 +32,8 @@ x-service: &service
   stop_grace_period: 30s
   depends_on:
     init: { condition: service_completed_successfully }
-  healthcheck:
-    # Healthy while the heartbeat file was touched within the last minute.
-    test: ["CMD-SHELL", 'find "$$LOWTIDE_HEARTBEAT_FILE" -mmin -1 | grep -q .']
+  healthcheck: &healthcheck
+    test: [CMD, python, -c, &get "import sys, urllib.request as r; r.urlopen(sys.argv[1])", "http://127.0.0.1:9100/healthz"]
     interval: 10s
     timeout: 5s
     retries: 3
@@ -106,6 +106,9 @@ services:
     # Every interface of the container. The host offers it on loopback only, to a TLS proxy.
     command: ["serve", "--host", "0.0.0.0"]
     ports: ["127.0.0.1:8000:8000"]
+    healthcheck:
+      <<: *healthcheck
+      test: [CMD, python, -c, *get, "http://127.0.0.1:8000/healthz"]
     environment:
       <<: *environment
       LOWTIDE_GATEWAY_TOKEN: ${LOWTIDE_GATEWAY_TOKEN:-}
@@ -120,6 +123,32 @@ services:
     depends_on:
       worker: { condition: service_healthy }
 
+  prometheus:
+    image: prom/prometheus:v3.5.0
+    profiles: [monitoring]
+    restart: unless-stopped
+    ports: ["127.0.0.1:9090:9090"]
+    volumes: ["./deploy/prometheus:/etc/prometheus:ro", "prometheus:/prometheus"]
+    logging: *logging
+
+  grafana:
+    image: grafana/grafana:12.1.0
+    profiles: [monitoring]
+    restart: on-failure:3
+    ports: ["127.0.0.1:3000:3000"]
+    # Without a password Grafana would use its default. Compose's own `:?` ignores profiles.
+    entrypoint:
+      - sh
+      - -c
+      - ': "$${GF_SECURITY_ADMIN_PASSWORD:?Set LOWTIDE_GRAFANA_PASSWORD.}"; exec /run.sh'
+    environment:
+      GF_SECURITY_ADMIN_PASSWORD: ${LOWTIDE_GRAFANA_PASSWORD:-}
+      GF_ANALYTICS_REPORTING_ENABLED: "false"
+    volumes: ["./deploy/grafana:/etc/grafana/provisioning:ro", "grafana:/var/lib/grafana"]
+    logging: *logging
+
 volumes:
   kafka:
   redis:
+  prometheus:
+  grafana:

@@ -11,6 +11,8 @@ FROM python:3.11-slim-bookworm
 RUN useradd --uid 10001 --create-home lowtide
 COPY --from=build /opt/lowtide /opt/lowtide
 ENV PATH=/opt/lowtide/bin:$PATH PYTHONUNBUFFERED=1
+# Numba keeps compiled code beside the source by default, where this user cannot write.
+ENV NUMBA_CACHE_DIR=/home/lowtide/.cache/numba
 USER 10001
 WORKDIR /home/lowtide
 ENTRYPOINT ["lowtide"]

@@ -4,11 +4,15 @@ import json
 import os
 import shutil
 import subprocess
+import sys
 import tomllib
 from pathlib import Path
 
 import pytest
+from prometheus_client import REGISTRY
 
+from lowtide.monitoring.endpoint import answering
+from lowtide.monitoring.health import Health
 from tests.servers import KAFKA_IMAGE, REDIS_IMAGE
 
 ROOT = Path(__file__).parents[2]
@@ -23,7 +27,7 @@ def config():
 
     for compose in (["docker", "compose"], ["docker-compose"]):
         if shutil.which(compose[0]) and run(*compose, "version").returncode == 0:
-            options = ["--env-file", os.devnull, "--profile", "demo"]
+            options = ["--env-file", os.devnull, "--profile", "demo", "--profile", "monitoring"]
             return lambda *flags, compose=compose, options=options: run(
                 *compose, *options, "config", *flags
             )
@@ -42,7 +46,7 @@ def test_compose_accepts_the_file_without_a_warning(config):
 
 def test_every_published_port_is_on_loopback(services):
     ports = {(p["host_ip"], p["published"]) for s in services.values() for p in s.get("ports", [])}
-    assert ports == {("127.0.0.1", port) for port in ("9092", "6379", "8000")}
+    assert ports == {("127.0.0.1", port) for port in ("9092", "6379", "8000", "9090", "3000")}
     assert not any("network_mode" in service for service in services.values())
 
 
@@ -71,16 +75,22 @@ def test_the_study_file_is_where_the_services_look_for_it(services):
 
 
 @pytest.mark.parametrize("name", ["worker", "classify"])
-def test_only_a_fresh_heartbeat_is_healthy(services, name, tmp_path):
-    heartbeat = tmp_path / "heartbeat"
-    command = services[name]["healthcheck"]["test"][1].replace("$$", "$")
+def test_the_health_check_follows_the_health_route(services, name):
+    _, _, *arguments, url = services[name]["healthcheck"]["test"]
+    assert (
+        url == f"http://127.0.0.1:{services[name]['environment']['LOWTIDE_METRICS_PORT']}/healthz"
+    )
+    health = Health()
+    with answering("127.0.0.1", 0, health, REGISTRY) as port:
+        command = [sys.executable, *arguments, f"http://127.0.0.1:{port}/healthz"]
+        assert subprocess.run(command, env={}, capture_output=True).returncode == 1
+        health.beat()
+        assert subprocess.run(command, env={}).returncode == 0
 
-    def healthy():
-        environment = {**os.environ, "LOWTIDE_HEARTBEAT_FILE": str(heartbeat)}
-        return not subprocess.run(["sh", "-c", command], env=environment).returncode
 
-    assert not healthy()
-    heartbeat.touch()
-    assert healthy()
-    os.utime(heartbeat, (0, heartbeat.stat().st_mtime - 120))
-    assert not healthy()
+def test_grafana_does_not_start_without_a_password(services):
+    grafana = services["grafana"]
+    command = [part.replace("$$", "$") for part in grafana["entrypoint"]]
+    command[-1] = command[-1].replace("/run.sh", "true")
+    result = subprocess.run(command, env=grafana["environment"], capture_output=True, text=True)
+    assert result.returncode and "Set LOWTIDE_GRAFANA_PASSWORD" in result.stderr

@@ -19,10 +19,10 @@ logger = logging.getLogger(__name__)
 @contextmanager
 def answering(
     host: str, port: int | None, health: Health, registry: CollectorRegistry
-) -> Iterator[None]:
-    """Answer from a thread while the block runs. With no port, do nothing."""
+) -> Iterator[int | None]:
+    """Answer from a thread while the block runs, and give the port. With no port, do nothing."""
     if port is None:
-        yield
+        yield None
         return
 
     class Handler(BaseHTTPRequestHandler):
@@ -59,6 +59,6 @@ def answering(
         threading.Thread(target=server.serve_forever, args=(0.1,), daemon=True).start()
         logger.info("Metrics and health on http://%s:%d", host, server.server_port)
         try:
-            yield
+            yield server.server_port
         finally:
             server.shutdown()

@@ -1,0 +1,57 @@
+groups:
+  - name: lowtide
+    rules:
+      - alert: LowtideWorkStopped
+        expr: lowtide_stopped_partitions > 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "Records were lost or the partition count changed. Run `lowtide status`."
+      - alert: LowtideStudyUnreadable
+        expr: lowtide_study_readable == 0 or absent(lowtide_study_readable)
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "Kafka, Redis or `lowtide serve` does not answer."
+      - alert: LowtideNoWorker
+        expr: (sum(lowtide_owned_partitions) or vector(0)) == 0
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: "No worker holds a partition."
+      - alert: LowtideFallingBehind
+        expr: lowtide_lag_records > 10000 and deriv(lowtide_lag_records[10m]) >= 0
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "The lag on {{ $labels.topic }} is not shrinking."
+      - alert: LowtideOutboxStuck
+        expr: min_over_time(lowtide_outbox_entries[10m]) > 0
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: "Results are stored, but have not all reached Kafka."
+      - alert: LowtideAlertsLate
+        expr: histogram_quantile(0.95, sum by (le, kind) (rate(lowtide_alert_delay_seconds_bucket[30m]))) > 60
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "Some {{ $labels.kind }} alerts take over a minute."
+      - alert: LowtideJobOverdue
+        expr: lowtide_job_age_seconds > 26 * 3600
+        for: 30m
+        labels: { severity: warning }
+        annotations:
+          summary: "The job has not finished a run for over a day."
+      - alert: LowtideManyRefusals
+        expr: sum by (code) (increase(lowtide_refusals_total[1h])) > 1000
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "Much input is refused as {{ $labels.code }}. See `lowtide dead-letters`."
+      - alert: LowtideInternalError
+        expr: increase(lowtide_refusals_total{code="internal_error"}[1h]) > 0
+        for: 0m
+        labels: { severity: warning }
+        annotations:
+          summary: "Lowtide failed on a message. The worker's log says where."

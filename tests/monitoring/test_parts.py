@@ -1,0 +1,67 @@
+import json
+import subprocess
+import sys
+from datetime import timedelta
+
+from lowtide.cli.status_view import describe_status
+from lowtide.client import Screen, ScreenSample, Steps, StepsSample
+from lowtide.client.status import Silence, Status, silent_devices
+from lowtide.config import Connections
+from lowtide.events.inputs import moment
+from lowtide.monitoring.health import Health
+from tests.samples import HOUR
+
+INDISCREET = """
+import logging, sys, threading, warnings
+from lowtide.monitoring.logs import describe, log_as_json
+
+log_as_json()
+post = sys.argv[1]
+logging.getLogger("faust").error(f"Cannot read {post}")
+logging.getLogger("aiokafka").error("Failed: %r", KeyError(post))
+warnings.warn(post)
+thread = threading.Thread(target=int, args=[post])
+thread.start()
+thread.join()
+try:
+    float(post)
+except ValueError as error:
+    logging.getLogger("lowtide.test").warning("Failed: %s", describe(error), exc_info=True)
+    raise
+"""
+
+
+def test_no_library_gets_a_record_into_the_log():
+    command = [sys.executable, "-c", INDISCREET, "private words"]
+    log = subprocess.run(command, capture_output=True, text=True).stderr
+    assert "private" not in log
+    errors = [json.loads(line).get("error") for line in log.splitlines()]
+    assert errors == [None, "KeyError", None, "ValueError", "ValueError", "ValueError"]
+
+
+def test_a_process_that_stops_reporting_is_not_ready():
+    now = 0
+    health = Health(lambda: now)
+    assert health.ready().code == 503
+    health.beat(["Stopped."])
+    assert (health.ready().code, health.healthy().problems) == (200, ["Stopped."])
+    now = 61
+    assert health.ready().code == 503
+
+
+def test_each_silent_device_is_listed(folded):
+    study = folded()
+    study.log_time = now = study.store.now_ms()
+    old = now - 50 * HOUR
+    study.send([Screen("a", [ScreenSample(now, "on")]), Steps("a", [StepsSample(old, 1)])])
+    assert silent_devices(study.store, timedelta(hours=48)) == [Silence("a", "fitbit", moment(old))]
+    assert silent_devices(study.store, timedelta(hours=51)) == []
+
+
+def test_a_silent_id_stays_text():
+    counts = dict.fromkeys(("participants", "alerts", "dead_letters", "outbox"), 0)
+    silent = [Silence("\x1b[2J", "phone", moment(0))]
+    status = Status(
+        **counts, job_ran_at=None, topics={}, unused_rows={}, problems=[], silent=silent
+    )
+    assert r"the phone of \x1b[2J" in describe_status(status, Connections())
