@@ -101,6 +101,13 @@ def test_a_claim_checks_that_the_offset_lies_in_the_log(folded, log, offset, pro
     assert problem in progress.problem if problem else progress.problem is None
 
 
+def test_a_first_claim_does_not_skip_what_kafka_has_already_deleted(folded):
+    study = folded()
+    study.store.redis.delete(study.lease.partition.keys.head)
+    progress = study.restart(study.study, phone=Log("log", 5, 9)).lease.progress[topics.PHONE]
+    assert "deleted 5 records" in progress.problem
+
+
 def test_a_withdrawal_leaves_nothing_and_nothing_comes_back(folded):
     events = [
         *random_events(0, people=["leaver", "stayer"]),

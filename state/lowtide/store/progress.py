@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import msgspec
 
+WAY_ON = "To go on without them, run `lowtide accept-loss`."
+
 
 class Progress(msgspec.Struct, frozen=True, kw_only=True):
     """How far one input topic's partition has been applied."""
@@ -46,3 +48,12 @@ class Progress(msgspec.Struct, frozen=True, kw_only=True):
     def needs_more_than(self, start: int) -> bool:
         """Tell whether the state rests on records from before offset `start` of this log."""
         return bool(self.applied) and (self.first is None or self.first < start)
+
+
+def loss_between(offset: int, start: int, end: int) -> str | None:
+    """Return the problem, if the next record to apply lies outside what a log holds."""
+    if offset < start:
+        return f"Kafka deleted {start - offset:,} records before they were applied. {WAY_ON}"
+    if offset > end:
+        return f"Kafka has lost {offset - end:,} records that were already applied. {WAY_ON}"
+    return None

@@ -6,9 +6,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from lowtide.store.progress import Progress
-
-_WAY_ON = "To go on without them, run `lowtide accept-loss`."
+from lowtide.store.progress import WAY_ON, Progress, loss_between
 
 
 class Log(NamedTuple):
@@ -21,23 +19,22 @@ class Log(NamedTuple):
 
 def resume(stored: Progress | None, log: Log) -> Progress:
     """Return the progress to go on from, or the stored one with its problem."""
-    if stored is None:
-        return Progress(log=log.id, offset=log.start, first=log.start)
+    stored = stored or Progress(log=log.id, offset=0)
     if stored.log != log.id:
         # What came from the old log stays in Redis, but can never be read again.
         first = None if stored.applied else 0
         stored = replace(stored, log=log.id, offset=0, first=first, rereading_to=0)
-    if log.start <= stored.offset <= log.end:
-        return replace(stored, problem=None)
-    missing = max(log.start - stored.offset, stored.offset - log.end)
-    if stored.loss_accepted:
-        # A log that has shrunk may have grown again since, so all of it is read.
-        return replace(stored, offset=log.start, problem=None, lost=stored.lost + missing)
-    if stored.offset < log.start:
-        problem = f"Kafka deleted {missing:,} records before they were applied."
-    else:
-        problem = f"Kafka has lost {missing:,} records that were already applied."
-    return replace(stored, problem=f"{problem} {_WAY_ON}")
+    problem = loss_between(stored.offset, log.start, log.end)
+    if not (problem and stored.loss_accepted):
+        return replace(stored, problem=problem)
+    # A log that has shrunk may have grown again since, so all of it is read.
+    return replace(
+        stored,
+        offset=log.start,
+        first=stored.first if stored.applied else log.start,
+        problem=None,
+        lost=stored.lost + max(log.start - stored.offset, stored.offset - log.end),
+    )
 
 
 def rewind_for(models: str, progress: Progress, log: Log) -> Progress:
@@ -45,7 +42,7 @@ def rewind_for(models: str, progress: Progress, log: Log) -> Progress:
     if progress.needs_more_than(log.start) and not progress.loss_accepted:
         problem = (
             "The text models have changed, but the posts topic has lost its oldest posts, so they "
-            f"cannot be scored again. {_WAY_ON} Or put the earlier models back."
+            f"cannot be scored again. {WAY_ON} Or put the earlier models back."
         )
         return replace(progress, problem=problem)
     return replace(rewind(progress, log), models=models)

@@ -8,12 +8,10 @@ from msgspec.structs import replace
 
 from lowtide.events import topics
 from lowtide.store import Store
-from lowtide.store.progress import Progress
+from lowtide.store.progress import Progress, loss_between
 
 from .admin import Cluster
 from .progress import Place, progress_by_place
-
-_WAY_ON = "To go on without them, run `lowtide accept-loss`."
 
 
 class Position(NamedTuple):
@@ -49,12 +47,8 @@ def positions(cluster: Cluster, store: Store) -> dict[Place, Position]:
         offset = progress.offset if progress.log == log else 0
         if progress.loss_accepted:
             progress = replace(progress, problem=None)
-        elif offset < start:
-            problem = f"Kafka deleted {start - offset:,} records before they were applied."
-            progress = replace(progress, problem=f"{problem} {_WAY_ON}")
-        elif offset > end:
-            problem = f"Kafka has lost {offset - end:,} records that were already applied."
-            progress = replace(progress, problem=f"{problem} {_WAY_ON}")
+        elif problem := loss_between(offset, start, end):
+            progress = replace(progress, problem=problem)
         found[place] = Position(progress, max(end - max(offset, start), 0))
     return found
 
