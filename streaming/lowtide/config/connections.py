@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import Field, SecretStr, field_validator
 from pydantic_settings import (
@@ -15,11 +15,12 @@ from pydantic_settings import (
 )
 
 from lowtide.events.topics import TopicNames
-from lowtide.store import Store
-from lowtide.store.connection import RedisServer
 
 from .sources import DEPLOYMENT, merge
 from .tls import Tls
+
+if TYPE_CHECKING:
+    from lowtide.store import Store
 
 STACK_FILE = Path(".lowtide/stack.env")
 """Written by `lowtide up`, so that other commands in its folder find it. Variables outrank it."""
@@ -138,6 +139,9 @@ class Connections(BaseSettings):
         return options
 
     def open_store(self) -> Store:
+        from lowtide.store import Store
+        from lowtide.store.connection import RedisServer
+
         url = self.redis.get_secret_value()
         options = {"username": self.redis_user, "password": _revealed(self.redis_password)}
         tls = Tls(

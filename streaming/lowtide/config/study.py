@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import tomllib
 from pathlib import Path
-from typing import Annotated, Literal, get_args
+from typing import TYPE_CHECKING, Annotated, Literal, get_args
 from zoneinfo import available_timezones
 
 import msgspec
@@ -16,7 +16,9 @@ from lowtide.features import FeatureSettings
 from lowtide.features.campus_map import load_map
 from lowtide.ss3 import Model
 from lowtide.ss3.policies import Detector, TaskSettings
-from lowtide.store.records import Answer
+
+if TYPE_CHECKING:
+    from lowtide.store.records import Answer
 
 TASKS: tuple[Task, ...] = get_args(Task)
 STARTER = "starter"

@@ -5,8 +5,6 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import lru_cache
 
-from kafka.partitioner import murmur2
-
 from .inputs import (
     Bluetooth,
     Call,
@@ -60,4 +58,6 @@ class TopicNames:
 @lru_cache(maxsize=1 << 17)
 def partition_of(participant: str, partitions: int) -> int:
     """Return the partition that Java's and kafka-python's producers pick for this key."""
+    from kafka.partitioner import murmur2  # Loading kafka would slow every command's start.
+
     return int(murmur2(participant.encode()) & 0x7FFFFFFF) % partitions
