@@ -61,21 +61,23 @@ def main() -> None:
 
 
 def _explained(error: Exception) -> str:
-    from kafka.errors import KafkaError
     from pydantic import ValidationError
-    from redis import RedisError
-
-    from lowtide.store.connection import explain
 
     if isinstance(error, ValidationError):
         first = error.errors()[0]
         return f"LOWTIDE_{str(first['loc'][0]).upper()} cannot be used: {first['msg']}."
-    if isinstance(error, RedisError):
-        return explain(error)
-    if isinstance(error, KafkaError):
-        return f"Kafka: {error}"
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: {error.strerror}."
     if isinstance(error, ValueError | OSError):
         return str(error)
+
+    from kafka.errors import KafkaError
+    from redis import RedisError
+
+    from lowtide.store.connection import explain
+
+    if isinstance(error, RedisError):
+        return explain(error)
+    if isinstance(error, KafkaError):
+        return f"Kafka: {error}"
     raise error
