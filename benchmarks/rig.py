@@ -32,10 +32,14 @@ class Rig:
             )
             self.kafka = {"bootstrap.servers": self.stack.connections.kafka, "log_level": 0}
             # The broker keeps 5 MiB a partition as sent, so compression lets it hold a backlog.
-            options = {"compression.type": "zstd", "partitioner": "murmur2", "linger.ms": 5}
-            self._producer = Producer(
-                self.kafka | options | {"queue.buffering.max.messages": 5_000_000}
-            )
+            options = self.kafka | {
+                "compression.type": "zstd",
+                "partitioner": "murmur2",
+                "queue.buffering.max.messages": 5_000_000,
+            }
+            self._producer = Producer(options | {"linger.ms": 5})
+            # This broker answers a fetch with one producer's batch, where Kafka sends up to 1 MB.
+            self._loader = Producer(options | {"linger.ms": 500})
             self._running = self._running.pop_all()
         return self
 
@@ -47,16 +51,20 @@ class Rig:
         worker, redis = self._worker.cpu_times(), self.stack.store.redis.info("cpu")
         return worker.user + worker.system + redis["used_cpu_user"] + redis["used_cpu_sys"]
 
-    def produce(self, messages):
-        names = self.stack.connections.topics
+    def produce(self, messages, producer=None):
+        names, producer = (
+            self.stack.connections.topics,
+            self._producer if producer is None else producer,
+        )
         for topic, key, value in messages:
-            self._producer.produce(names.full(topic), value, key)
-        self._producer.poll(0)
+            producer.produce(names.full(topic), value, key)
+        producer.poll(0)
 
     def run(self, messages):
-        """Return the CPU and wall seconds until all messages are applied and their output is out."""
+        """Return the CPU and wall seconds until all is applied and its output published."""
         cpu, wall = self.cpu_seconds(), time.monotonic()
-        self.produce(messages)
+        self.produce(messages, self._loader)
+        self._loader.flush()
         self.settle()
         return self.cpu_seconds() - cpu, time.monotonic() - wall
 

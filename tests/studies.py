@@ -51,6 +51,7 @@ class Record:
     timestamp: int
     key: bytes | None
     value: bytes | None
+    headers: tuple = ()
 
 
 class Stored:

@@ -153,6 +153,12 @@ class Calendar:
         span = np.searchsorted(self._whole_days.start, times, side="right") - 1
         return self._whole_days.cell[span] // len(EPOCHS)
 
+    def holds_any(self, times: Ints) -> Ints:
+        """Return the positions in `days` of the days on which any of the sorted times lies."""
+        spans = self._whole_days
+        held = np.searchsorted(times, spans.end) > np.searchsorted(times, spans.start)
+        return np.unique(spans.cell[held] // len(EPOCHS))
+
     def wall_time(self, times: Ints) -> Ints:
         """Shift times that lie on these days by their UTC offset."""
         segment: Ints = np.searchsorted(self._segment_start, times, side="right") - 1
@@ -160,6 +166,8 @@ class Calendar:
 
     def file(self, start: Ints, end: Ints | None = None) -> Pieces:
         """Clip intervals, or place instants, in the cells. What lies on other days is left out."""
+        if end is None and (start[1:] >= start[:-1]).all():
+            return self._file_sorted_instants(start)
         end = start if end is None else end
         columns = []
         for spans in (self._epochs, self._whole_days):
@@ -168,6 +176,13 @@ class Calendar:
             clipped_end = np.minimum(end[source], spans.end[span])
             columns.append((source, spans.cell[span], clipped_start, clipped_end))
         return Pieces(self, *map(np.concatenate, zip(*columns, strict=True)))
+
+    def _file_sorted_instants(self, times: Ints) -> Pieces:
+        """Look up each span among the times, which is far less work than each time among spans."""
+        start, end, cell = map(np.concatenate, zip(self._epochs, self._whole_days, strict=True))
+        first = np.searchsorted(times, start)
+        span, source = spread(first, np.searchsorted(times, end) - first)
+        return Pieces(self, source, cell[span], times[source], times[source])
 
     @cached_property
     def minutes(self) -> Floats:

@@ -17,7 +17,7 @@ from .timeline import EPOCHS, STRIDE, STRIDE_DAYS, Ints, Rows, Zones
 if TYPE_CHECKING:
     import pandas as pd
 
-_DEFAULTS = {("steps", "duration_s"): 60}
+_DEFAULTS = {("steps", "duration_s"): 60, ("steps", "revised_at"): 0, ("sleep", "revised_at"): 0}
 
 
 def compute_features(

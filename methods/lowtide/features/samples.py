@@ -14,11 +14,15 @@ from .timeline import STRIDE, Ints, Mask, Rows, run_starts
 def keyed_digest(key: bytes) -> Digest:
     """Return a function that hashes contacts, addresses and log ids under a study's key."""
 
+    keyed = blake2b(key=key, digest_size=8)
+
+    def hashed(name: str) -> bytes:
+        state = keyed.copy()  # Half the work of keying a new one.
+        state.update(name.encode())
+        return state.digest()
+
     def digest(names: Sequence[str | None]) -> Ints:
-        hashes = {
-            name: blake2b(name.encode(), key=key, digest_size=8).digest() if name else bytes(8)
-            for name in set(names)
-        }
+        hashes = {name: hashed(name) if name else bytes(8) for name in set(names)}
         return np.frombuffer(b"".join(map(hashes.__getitem__, names)), dtype="<i8")
 
     return digest

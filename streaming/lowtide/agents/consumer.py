@@ -117,6 +117,7 @@ class BatchingConsumer(driver.Consumer):
         fetched = await super()._getmany(wanted, timeout)
         for tp, records in fetched.items():
             backlogs[tp].add(records)
+            backlogs[tp].is_behind = (self.highwater(tp) or 0) > records[-1].offset + 1
 
     async def _due(self, number: int, tenure: Tenure) -> dict[str, Delivery]:
         ready = list(tenure.backlogs)

@@ -145,15 +145,17 @@ class Revision:
         return table
 
     def _note_receipt(self, sensor: type[Sensor], time: Ints, calendar: Calendar) -> None:
-        landed = calendar.days[np.unique(calendar.day_of(time))]
+        landed = calendar.days[calendar.holds_any(time)]
         self.people.open(landed, sensor.device, self._log_day, renew=True)
+        first_heard: list[int] = []
         for newest in time[np.roll(run_starts(time // STRIDE), -1)].tolist():
             slot, newest = divmod(newest, STRIDE)
             latest = self.people.records[slot].latest
             if sensor.name not in latest:
-                # Days without this sensor's samples may now mean zero.
-                self._mark_stale(sensor.name, self._open_days(slot, sensor.device))
+                first_heard += self.people.open_days(slot, sensor.device)
             latest[sensor.name] = max(newest, latest.get(sensor.name, 0))
+        # Their days without this sensor's samples may now mean zero.
+        self._mark_stale(sensor.name, np.array(first_heard, dtype=np.int64))
 
     def _mark_stale(self, sensor: str, days: Ints) -> None:
         days = days[~self.people.is_sealed(days, SENSORS[sensor].device)]

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from functools import partial
-from itertools import chain, compress, repeat
+from collections.abc import Callable, Sequence
+from itertools import chain, compress
 from operator import attrgetter
 from typing import Any
 
@@ -12,7 +11,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from lowtide.events.decoding import Refusal, encode
-from lowtide.events.inputs import SensorEvent, Sleep, Steps, milliseconds, type_of
+from lowtide.events.inputs import Sleep, milliseconds, type_of
 from lowtide.features.catalog import SENSORS
 from lowtide.features.declaration import Digest
 from lowtide.features.local_days import Calendar
@@ -68,29 +67,36 @@ def _refuse_sealed(
     return refused
 
 
-def _rows(events: Sequence[SensorEvent], people: People, digest: Digest) -> Rows:
+def _rows(events: Sequence[Any], people: People, digest: Digest) -> Rows:
     """Lay the samples of one sensor's events out as rows."""
-    counts = [len(event.samples) for event in events]
-    slots = np.repeat([people.slots[event.participant] for event in events], counts)
-    samples = list(chain.from_iterable(map(attrgetter("samples"), events)))
-    return pack(
-        SENSORS[type_of(events[0])], slots, partial(_field, events, samples, people), digest
-    )
+    messages = [event.samples for event in events]
+    counts = np.fromiter(map(len, messages), np.int64, len(messages))
+    samples = list(chain.from_iterable(messages))
 
-
-def _field(events: Sequence[Any], samples: Sequence[Any], people: People, name: str) -> list[Any]:
-    """Return one field of every sample. Some fields are the same for a whole message."""
-    if name not in ("arrival", "revised_at", "log_id"):
+    def field(name: str) -> Any:
+        if name in _OF_MESSAGES:
+            return np.repeat(_OF_MESSAGES[name](events, people), counts)
         return list(map(attrgetter(name), samples))
-    values = (repeat(_message_field(event, people, name), len(event.samples)) for event in events)
-    return list(chain.from_iterable(values))
+
+    slots = np.repeat([people.slots[event.participant] for event in events], counts)
+    return pack(SENSORS[type_of(events[0])], slots, field, digest)
 
 
-def _message_field(event: Steps | Sleep, people: People, name: str) -> Any:
-    if name == "arrival":
+def _arrivals(events: Sequence[Any], people: People) -> list[int]:
+    """Number each person's messages in the order of the log."""
+    numbers = []
+    for event in events:
         person = people.records[people.slots[event.participant]]
         person.arrivals += 1
-        return person.arrivals
-    if name == "revised_at":
-        return event.revised_at and milliseconds(event.revised_at)
-    return getattr(event, name)
+        numbers.append(person.arrivals)
+    return numbers
+
+
+_OF_MESSAGES: dict[str, Callable[[Sequence[Any], People], Any]] = {
+    "arrival": _arrivals,
+    "revised_at": lambda events, _: [
+        milliseconds(event.revised_at) if event.revised_at else 0 for event in events
+    ],
+    "log_id": lambda events, _: np.array([event.log_id for event in events], dtype=object),
+}
+"""The fields that all samples of a message share."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from operator import attrgetter
 from time import monotonic
 from typing import NamedTuple, TypeVar
 
@@ -13,14 +14,15 @@ from lowtide.store import Lease
 
 from .batch import Record
 
-MOST_RECORDS = 20_000
-MOST_BYTES = 4_000_000
-MOST_MEMORY = 128_000_000
+MOST_RECORDS = 50_000
+MOST_BYTES = 8_000_000
+MOST_MEMORY = 256_000_000
 """For all of a worker's backlogs together."""
 RECORD_OVERHEAD = 400
 """The Python objects around a record's bytes, which outweigh a small record."""
 # Computing a day costs the same for one new sample as for a thousand, so samples wait for company.
 LINGER_S = {topics.PHONE: 0.25, topics.FITBIT: 0.25}
+_LINGERS_WHEN_BEHIND = 8
 
 Key = TypeVar("Key")
 
@@ -32,6 +34,8 @@ class Backlog:
     records: list[Record] = field(default_factory=list)
     size: int = 0
     since: float = 0
+    is_behind: bool = False
+    """Whether the broker already had more records at the last fetch."""
     handed_over: bool = False
     _handed_memory: int = 0
 
@@ -50,14 +54,12 @@ class Backlog:
             self.since = monotonic()
         self.records += records
         self.size += sum([len(each.value or b"") + len(each.key or b"") for each in records])
-        self.size += sum(
-            RECORD_OVERHEAD + len(name) + len(value or b"")
-            for record in records
-            for name, value in getattr(record, "headers", ())
-        )
+        for headers in filter(None, map(attrgetter("headers"), records)):
+            self.size += sum(RECORD_OVERHEAD + len(k) + len(value or b"") for k, value in headers)
 
     def take(self, linger_s: float) -> list[Record]:
         """Return the records if they are due, and none otherwise."""
+        linger_s *= _LINGERS_WHEN_BEHIND if self.is_behind else 1
         is_due = self.is_full or monotonic() - self.since >= linger_s
         if self.handed_over or not self.records or not is_due:
             return []

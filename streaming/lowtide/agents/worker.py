@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import gc
 import logging
 import signal
 from collections.abc import AsyncIterator, Sequence
@@ -31,6 +32,7 @@ from .tuning import GroupTuning
 logger = logging.getLogger(__name__)
 
 _CHECK_EVERY_S = 1
+_OBJECTS_PER_COLLECTION = 500_000
 _COUNT_PARTITIONS_EVERY_S = 10
 
 
@@ -57,6 +59,9 @@ class Worker:
         stop = asyncio.Event()
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
+        # A batch makes many objects and no cycles, which the collector would keep walking.
+        gc.freeze()
+        gc.set_threshold(_OBJECTS_PER_COLLECTION)
         await self._relay.start()
         duties = (
             self._run_app(),

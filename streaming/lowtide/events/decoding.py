@@ -52,6 +52,7 @@ _SAMPLE_DECODERS = {
     event.__struct_config__.tag: msgspec.json.Decoder(get_args(get_type_hints(event)["samples"])[0])
     for event in get_args(SensorEvent)
 }
+_SENSOR_EVENTS = frozenset(get_args(SensorEvent))
 _MALFORMED = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 _known_zones = cache(available_timezones)
 
@@ -79,7 +80,9 @@ def decode(value: bytes | None, now_ms: int) -> tuple[Event | None, list[Refusal
         return None, [_not_json(value, error)]
     if event is None:
         return None, refusals
-    latest = now_ms + DAY_MS
+    latest = min(now_ms + DAY_MS, LATEST_TIME_MS)
+    if type(event) in _SENSOR_EVENTS and _is_plainly_valid(event, latest):
+        return event, refusals
     if problem := _message_problem(event, latest):
         return None, [Refusal(*problem, value, event.participant)]
     if not isinstance(event, Post | Timezone | Label | Withdrawal):
@@ -87,6 +90,19 @@ def decode(value: bytes | None, now_ms: int) -> tuple[Event | None, list[Refusal
         if refusals and not event.samples:
             return None, refusals
     return event, refusals
+
+
+def _is_plainly_valid(event: Any, latest: int) -> bool:
+    """Pass the common message quickly. Any that fails here gets the full checks."""
+    for sample in event.samples:
+        time = sample.time
+        if type(time) is not int or time < EARLIEST_TIME_MS or time > latest:
+            return False
+    return (
+        0 < len(event.samples) <= MAX_SAMPLES
+        and not event.participant.isspace()
+        and getattr(event, "revised_at", None) is None
+    )
 
 
 def only_sample(event: SensorEvent, index: int) -> bytes:
@@ -191,7 +207,7 @@ def _time_problem(time_ms: int, latest: int) -> tuple[str, str] | None:
         return _IN_SECONDS
     if time_ms < EARLIEST_TIME_MS:
         return "bad_time", "`time` is before the year 2000; check the device's clock."
-    if time_ms > min(latest, LATEST_TIME_MS):
+    if time_ms > latest:
         return "bad_time", "`time` is over a day ahead; check the device's clock and the unit."
     return None
 

@@ -17,7 +17,7 @@ def interval_columns(field: Fields) -> dict[str, Any]:
     """Return the shared columns. `arrival` numbers a person's messages in the order of the log."""
     return {
         "duration": whole_milliseconds(field("duration_s")),
-        "revised_at": [revised_at or 0 for revised_at in field("revised_at")],
+        "revised_at": field("revised_at"),
         "arrival": field("arrival"),
     }
 
