@@ -15,7 +15,7 @@ from lowtide.events import topics
 from lowtide.events.decoding import encode
 from lowtide.features.catalog import Catalog
 from lowtide.job import last_busy_day, run_once, validation
-from lowtide.relevance import RelevanceClassifier
+from lowtide.relevance import RelevanceClassifier, classifier
 from tests.samples import DAY, at
 
 AS_OF = date(2026, 3, 29)
@@ -128,17 +128,31 @@ def test_an_unproven_model_says_so_and_can_be_held_back_until_it_is_proven(study
 
 
 def test_the_model_is_evaluated_again_only_when_labels_change(study, monkeypatch):
-    sizes, real = [], validation.evaluate
+    sizes, real = [], validation.evaluate_trained
 
     def counting(model, cohort, labels, **options):
         sizes.append(len(labels))
         return real(model, cohort, labels, **options)
 
-    monkeypatch.setattr(validation, "evaluate", counting)
+    monkeypatch.setattr(validation, "evaluate_trained", counting)
     run(study)
     run(study)
     run(study.send([Label("fine", "depression", 0, False)]))
     assert sizes == [8, 9]
+
+
+def test_a_run_selects_once_for_each_labelled_person_and_once_for_all_others(study, monkeypatch):
+    left_out, real = [], classifier.select
+
+    def counting(profiles, train, out, signs):
+        if len(signs) == 1:  # The permutation test passes many labellings.
+            left_out.append(out.tolist())
+        return real(profiles, train, out, signs)
+
+    monkeypatch.setattr(classifier, "select", counting)
+    monkeypatch.setattr("lowtide.job.run._PEOPLE_AT_ONCE", 1)
+    run(study)
+    assert sorted(left_out) == [[], *([row] for row in range(8))]
 
 
 def test_levels_alerts_on_a_shift_that_relevance_cannot_see(folded):

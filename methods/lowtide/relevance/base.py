@@ -86,6 +86,7 @@ class Classifier(ABC):
         days = zip(labelled.participants, usable_days(labelled).tolist(), strict=True)
         self.members = labelled.only([p for p, n in days if not _too_little_data(n, training)])
         self.positive = np.array([labels[p] for p in self.members.participants], dtype=np.bool_)
+        self._held_out: dict[str, Prediction] = {}
 
     @property
     def cohort_size(self) -> int:
@@ -96,7 +97,7 @@ class Classifier(ABC):
         """Return a prediction for each person, in order. None depends on who else is in `cohort`.
 
         A training person is scored from their training data, by a model that has seen neither
-        their label nor their data.
+        their label nor their data. That takes a model each, so the prediction is remembered.
 
         Raises:
             ValueError: If the dates or columns are not those of the training cohort.
@@ -110,11 +111,9 @@ class Classifier(ABC):
         untrainable = _too_few_labels(self.positive)
         for person, days in zip(cohort.participants, usable_days(cohort).tolist(), strict=True):
             if person in members:
-                others = np.delete(np.arange(self.cohort_size), members[person])
-                if reason := _too_few_labels(self.positive[others]):
-                    predictions.append(Prediction(person, reason=reason))
-                else:
-                    predictions += self._predict(others, self.members.only([person]))
+                if person not in self._held_out:
+                    self._held_out[person] = self._leave_out(members[person])
+                predictions.append(self._held_out[person])
             elif reason := _too_little_data(days, cohort) or untrainable:
                 predictions.append(Prediction(person, reason=reason))
             else:
@@ -139,6 +138,12 @@ class Classifier(ABC):
                 known = labellings[np.ix_(usable, train)]
                 scores[np.ix_(usable, fold)] = self._scores(train, known, people)
         return scores
+
+    def _leave_out(self, row: int) -> Prediction:
+        person, others = self.members.participants[row], np.delete(np.arange(self.cohort_size), row)
+        if reason := _too_few_labels(self.positive[others]):
+            return Prediction(person, reason=reason)
+        return self._predict(others, self.members.only([person]))[0]
 
     @abstractmethod
     def _predict(self, train: Rows, people: Cohort) -> list[Prediction]:

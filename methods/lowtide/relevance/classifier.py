@@ -45,8 +45,16 @@ class RelevanceClassifier(Classifier):
     def _profiles(self) -> list[Profile]:
         return build_profiles(self.members)
 
+    @cached_property
+    def _newcomers_selection(self) -> Selection:
+        """What all the members select, which serves every batch of other people."""
+        return self._select(np.arange(self.cohort_size), self.positive[None])[0]
+
     def _predict(self, train: Rows, people: Cohort) -> list[Prediction]:
-        [selection], [scores] = self._label_scores(train, self.positive[None, train], people)
+        labelling = self.positive[None, train]
+        is_everyone = len(train) == self.cohort_size
+        selection = self._newcomers_selection if is_everyone else self._select(train, labelling)[0]
+        [scores] = self._label_scores(train, labelling, [selection], people)
         voters = [(self._profiles[index], threshold) for index, threshold in selection.items()]
         predictions = []
         for person, row in zip(people.participants, scores.T.tolist(), strict=True):
@@ -69,20 +77,24 @@ class RelevanceClassifier(Classifier):
         return predictions
 
     def _scores(self, train: Rows, labellings: Flags, people: Cohort) -> Floats:
-        shares = []
-        for selection, scores in zip(*self._label_scores(train, labellings, people), strict=True):
+        shares, selections = [], self._select(train, labellings)
+        label_scores = self._label_scores(train, labellings, selections, people)
+        for selection, scores in zip(selections, label_scores, strict=True):
             ayes = scores > np.array(list(selection.values()))[:, None] + TOLERANCE
             with np.errstate(invalid="ignore"):
                 shares.append(ayes.sum(axis=0) / (~np.isnan(scores)).sum(axis=0))
         return np.array(shares)
 
+    def _select(self, train: Rows, labellings: Flags) -> list[Selection]:
+        out = np.delete(np.arange(self.cohort_size), train)
+        return select(self._profiles, train, out, np.where(labellings, 1.0, -1.0))
+
     def _label_scores(
-        self, train: Rows, labellings: Flags, people: Cohort
-    ) -> tuple[list[Selection], list[Floats]]:
-        """Return each labelling's selection, and `[selected, people]` scores, NaN for no vote."""
+        self, train: Rows, labellings: Flags, selections: list[Selection], people: Cohort
+    ) -> list[Floats]:
+        """Return each labelling's `[selected, people]` scores, NaN for no vote."""
         out = np.delete(np.arange(self.cohort_size), train)
         signs = np.where(labellings, 1.0, -1.0)
-        selections = select(self._profiles, train, out, signs)
         needed = sorted(set().union(*selections))
         profiles = [self._profiles[index] for index in needed]
         scores = np.empty((len(needed), len(people.participants), len(signs)))
@@ -90,7 +102,7 @@ class RelevanceClassifier(Classifier):
             kept = _without_least_relevant(weights)
             with np.errstate(invalid="ignore"):
                 scores[positions] = kept @ signs.T / kept.sum(axis=-1, keepdims=True)
-        return selections, [
+        return [
             scores[np.searchsorted(needed, list(selection)), :, labelling]
             for labelling, selection in enumerate(selections)
         ]

@@ -79,9 +79,22 @@ def evaluate(
     Raises:
         ValueError: If there is no such model, or `permutations` is negative.
     """
+    return evaluate_trained(
+        _train(model, cohort, labels), cohort, labels, permutations=permutations, seed=seed
+    )
+
+
+def evaluate_trained(
+    classifier: Classifier,
+    cohort: Cohort,
+    labels: Mapping[str, bool],
+    *,
+    permutations: int,
+    seed: int = 0,
+) -> Evaluation:
+    """`evaluate` a classifier made from `cohort` and `labels`, sharing its held-out predictions."""
     if permutations < 0:
         raise ValueError(f"The number of permutations must be 0 or more, not {permutations}.")
-    classifier = _train(model, cohort, labels)
     predictions = _held_out(classifier, cohort, labels)
     result = summarise(
         [labels[p.participant] for p in predictions], [p.positive for p in predictions]

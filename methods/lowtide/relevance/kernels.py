@@ -24,14 +24,16 @@ _compiled = njit(cache=True, error_model="numpy", nogil=True)
 
 
 @_compiled
-def patterns_without(levels: Levels, pull: Floats, weight: Floats, out: Rows, into: Floats) -> None:
-    """Write what `standardise(impute(...))` gives when the people in `out` are no donors.
+def patterns_without(
+    levels: Levels, pull: Floats, weight: Floats, train: Rows, out: Rows
+) -> Floats:
+    """Return `standardise(impute(...))` of `train` when the people in `out` are no donors.
 
-    All arrays are one profile's `[days, people]`. `pull` and `weight` are the two sums of the
+    The arguments are one profile's `[days, people]`. `pull` and `weight` are the two sums of the
     imputation over everyone, from which the terms of `out` are subtracted.
     """
     days, people = levels.shape
-    left = np.empty((days, people))
+    into, left = np.empty((days, people)), np.empty((days, people))
     for day in range(days):
         for i in range(people):
             into[day, i], left[day, i] = pull[day, i], weight[day, i]
@@ -59,9 +61,11 @@ def patterns_without(levels: Levels, pull: Floats, weight: Floats, out: Rows, in
             length[i] += into[day, i] ** 2
     for i in range(people):
         length[i] = 1 / np.sqrt(length[i]) if length[i] else 0
-    for day in range(days):
-        for i in range(people):
-            into[day, i] *= length[i]
+    patterns = np.empty((len(train), days))
+    for row, person in enumerate(train):
+        for day in range(days):
+            patterns[row, day] = into[day, person] * length[person]
+    return patterns
 
 
 @_compiled
@@ -71,12 +75,12 @@ def _correlations(levels: Levels, donor: int) -> Floats:
     # By the donor's level: the days shared, and the sums of the other's level and its square.
     sums = np.zeros((4, 3, people), dtype=np.int32)
     for day in range(days):
-        count, first, second = sums[levels[day, donor]]
+        y = levels[day, donor]
         for i in range(people):
             x = levels[day, i]
-            count[i] += x != MISSING
-            first[i] += x
-            second[i] += x * x
+            sums[y, 0, i] += x != MISSING
+            sums[y, 1, i] += x
+            sums[y, 2, i] += x * x
     r = np.empty(people)
     for i in range(people):
         shared = sum_x = sum_xx = sum_y = sum_yy = sum_xy = 0.0
@@ -109,11 +113,12 @@ def rounds(patterns: Floats, signs: Floats, correct: NDArray[np.int16], threshol
     """
     people, labellings = signs.shape
     weights = patterns @ patterns.T
+    whole = np.zeros(people)
     for i in range(people):
+        weights[i, i] = 0
         for j in range(people):
             weights[i, j] = np.rint(weights[i, j] ** 2 * GRID) / GRID
-        weights[i, i] = 0
-    whole = np.ones(people) @ weights
+            whole[j] += weights[i, j]
     if not whole.any():
         return False
     totals = weights @ signs

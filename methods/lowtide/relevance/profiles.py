@@ -76,7 +76,11 @@ def donations(levels: Levels, donors: Levels) -> tuple[Floats, Floats]:
     spread_x = shared * (x**2 @ has_y.mT) - sum_x**2
     spread_y = shared * (has_x @ (y**2).mT) - sum_y**2
     covariance *= shared >= MIN_SHARED_DAYS
-    r = np.rint(covariance / np.sqrt(np.maximum(spread_x * spread_y, 1)) * GRID) / GRID
+    r = np.multiply(spread_x, spread_y, dtype=np.float64)
+    # In place, since new arrays of this size cost more than the arithmetic.
+    np.sqrt(np.maximum(r, 1, out=r), out=r)
+    np.rint(np.divide(covariance * np.float32(GRID), r, out=r), out=r)
+    r /= GRID
     return r @ y, np.abs(r) @ has_y
 
 
@@ -97,9 +101,12 @@ def ratio(total: Floats, weight: Floats) -> Floats:
     return total / np.maximum(weight, np.finfo(np.float64).tiny)
 
 
-def _centred(levels: Levels) -> tuple[Floats, Floats]:
-    """Return the levels as -1, 0 and 1, with 0 for missing, and a mask of the days present."""
-    present = (levels != MISSING).astype(np.float64)
+def _centred(levels: Levels) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+    """Return the levels as -1, 0 and 1, with 0 for missing, and a mask of the days present.
+
+    Single precision holds products of their sums exactly for up to 4,096 days.
+    """
+    present = (levels != MISSING).astype(np.float32)
     return (levels - MEDIUM) * present, present
 
 
@@ -125,9 +132,7 @@ class Profile:
         """Return the imputed, standardised series of `train`, with `out` (the rest) no donors."""
         from lowtide.relevance.kernels import patterns_without
 
-        patterns = np.empty(self.levels.shape)
-        patterns_without(self.levels, self.pull, self.weight, out, patterns)
-        return patterns.T[train]
+        return patterns_without(self.levels, self.pull, self.weight, train, out)
 
 
 def build_profiles(cohort: Cohort) -> list[Profile]:

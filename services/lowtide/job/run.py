@@ -67,7 +67,7 @@ def _run_model(
     beat: Callable[[], None],
 ) -> None:
     classifier = MODELS[model](training.cohort, training.labels)
-    validation = validate(store, model, training, classifier.cohort_size, study.behavior)
+    validation = validate(store, model, training, classifier, study.behavior)
     summary.validations[f"{training.task}/{model}"] = validation
     recorder = Recorder(
         store.prefix,

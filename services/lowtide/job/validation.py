@@ -7,14 +7,15 @@ import msgspec
 from lowtide.config.study import BehaviorSettings
 from lowtide.events.decoding import encode
 from lowtide.events.outputs import Validation, stable_id
-from lowtide.relevance.evaluation import Evaluation, evaluate
+from lowtide.relevance import Classifier
+from lowtide.relevance.evaluation import Evaluation, evaluate_trained
 from lowtide.store import Store
 
 from .training import Training
 
 
 def validate(
-    store: Store, model: str, training: Training, cohort_size: int, settings: BehaviorSettings
+    store: Store, model: str, training: Training, classifier: Classifier, settings: BehaviorSettings
 ) -> Validation:
     """Evaluate the model, unless that has been done for these labels and this window."""
     cohort, name = training.cohort, f"{training.task}/{model}"
@@ -22,14 +23,16 @@ def validate(
         sorted(training.labels.items()),
         str(cohort.dates[-1]),
         cohort.columns,
-        cohort_size,
+        classifier.cohort_size,
         settings,
     )
     if stored := store.validation(name, basis):
         return msgspec.json.decode(stored, type=Validation)
-    found = evaluate(model, cohort, training.labels, permutations=settings.permutations)
+    found = evaluate_trained(
+        classifier, cohort, training.labels, permutations=settings.permutations
+    )
     validation = Validation(
-        cohort_size=cohort_size,
+        cohort_size=classifier.cohort_size,
         reference_size=training.reference_size,
         balanced_accuracy=found.balanced_accuracy,
         interval=found.intervals.get("balanced_accuracy"),
