@@ -5,12 +5,12 @@ so the second of them starts no other bigram.
 """
 
 from collections.abc import Sequence
-from itertools import repeat
+from itertools import chain, repeat
 
 import numpy as np
 from numpy.typing import NDArray
 
-from lowtide.ss3.tokens import split
+from lowtide.ss3.tokens import BREAK, split
 from lowtide.ss3.values import Values
 
 _BATCH = 100  # texts at a time, so that their arrays stay in the processor's cache
@@ -64,14 +64,12 @@ class Lexicon:
         return sums
 
     def _add_up(self, texts: Sequence[str], sums: NDArray[np.float64]) -> None:
-        found: list[int] = []
-        ends = [0]
-        for text in texts:
-            found.extend(map(self._numbers.get, split(text), repeat(0)))
-            found.append(0)  # No bigram reaches into the next text.
-            ends.append(len(found))
-        words = np.fromiter(found, np.int64, len(found))
-        owners = np.repeat(np.arange(len(texts)), np.diff(ends))
+        pieces = [split(text) for text in texts]
+        for some in pieces:
+            some.append(BREAK)  # No bigram reaches into the next text.
+        owners = np.repeat(np.arange(len(texts)), [len(some) for some in pieces])
+        found = map(self._numbers.get, chain.from_iterable(pieces), repeat(0))
+        words = np.fromiter(found, np.int64, len(owners))
 
         pairs = words[:-1] * self._base + words[1:]
         possible = np.flatnonzero(self._slots[pairs & (_SLOTS - 1)])
@@ -87,7 +85,7 @@ class Lexicon:
                 terms[starts[taken]] = bigrams[taken]
                 terms[starts[taken] + 1] = 0
             for values in table:
-                next(columns)[:] = np.bincount(owners, values[terms], minlength=len(texts))
+                next(columns)[:] = np.bincount(owners, values.take(terms), minlength=len(texts))
 
 
 def _leftmost(starts: NDArray[np.intp]) -> NDArray[np.bool_]:

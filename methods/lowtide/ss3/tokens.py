@@ -12,7 +12,7 @@ Model files hold terms, so changing these rules needs a new model format version
 
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from itertools import pairwise
 
@@ -53,12 +53,17 @@ _ASCII_DROPPED = bytes(code for code in range(128) if not _fold(chr(code)))
 _ASCII_FOLDED = bytes(ord(_fold(chr(code)) or " ") if code < 128 else code for code in range(256))
 
 
-def _blank(text: str) -> str:
-    """The text with spaces in place of links and decimal points, whose dots end no sentence."""
+def _blank(text: str, filler: str = " ") -> str:
+    """The text with `filler` over its links and decimal points, whose dots end no sentence."""
     # The substring tests cost far less than the pattern, and most posts have no link.
     if "://" in text or "ww." in text or "WW." in text:
-        text = _LINK.sub(lambda link: " " * len(link[0]), text)
-    return _DECIMAL_POINT.sub(" ", text)
+        text = _LINK.sub(lambda link: filler * len(link[0]), text)
+    return _DECIMAL_POINT.sub(filler, text)
+
+
+def _shape(text: str, kind: Callable[[str], str]) -> str:
+    """The text with each character replaced by the one that stands for its kind."""
+    return text.translate({ord(each): kind(each) for each in set(text)})
 
 
 def split(text: str) -> list[bytes]:
@@ -90,10 +95,9 @@ def tokenise(text: str, ngrams: int = 1) -> list[bytes]:
 
 def locate(text: str) -> Iterator[tuple[bytes, int, int]]:
     """What `split` gives, each with its start and end in `text`, in characters."""
-    shape = "".join({"": "'", " ": " ", ".": "."}.get(_fold(each), "w") for each in _blank(text))
-    for word in re.finditer(r"w(?:[w']*w)?|\.", shape):
-        start, end = word.span()
-        yield split(text[start:end])[0], start, end
+    shape = _shape(_blank(text), lambda each: {"": "'", " ": " ", ".": "."}.get(_fold(each), "w"))
+    for piece, word in zip(split(text), re.finditer(r"w(?:[w']*w)?|\.", shape), strict=True):
+        yield piece, word.start(), word.end()
 
 
 def sentence_spans(text: str) -> list[tuple[int, int]]:
@@ -104,9 +108,9 @@ def sentence_spans(text: str) -> list[tuple[int, int]]:
     >>> sentence_spans("Why?! I lost 2.5 kg\\n\\nSee www.example.org.")
     [(0, 5), (6, 19), (21, 41)]
     """
-    shape = "".join(
-        "." if _fold(blanked) == "." else " " if written.isspace() else "w"
-        for written, blanked in zip(text, _blank(text), strict=True)
+    shape = _shape(
+        _blank(text, "w"),
+        lambda each: "." if _fold(each) == "." else " " if each.isspace() else "w",
     )
     spans = (sentence.span() for sentence in re.finditer(r"w[^.]*\.*", shape))
     return [(start, start + len(text[start:end].rstrip())) for start, end in spans]

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 from msgspec.structs import replace
+from numpy.typing import NDArray
 
 from lowtide.client.results import text_scores
 from lowtide.config.study import TASKS
@@ -23,6 +24,9 @@ from .batch import Batch, raise_alert
 from .intake import Intake
 from .text_alerts import alerting_model, text_alert
 
+_Stepped = tuple[ScoredPost, list[float]]
+"""A post, and its step for each task."""
+
 
 class PostReader:
     """The text tasks of a study. It keeps nothing between batches."""
@@ -36,17 +40,18 @@ class PostReader:
     def apply(self, batch: Batch, intake: Intake) -> None:
         archive = PostArchive(batch.partition)
         posts = _unseen(intake.events, archive)
-        vectors = self._scorer.vectors([post.text for post in posts]).tolist()
-        scored: dict[str, list[ScoredPost]] = {}
+        vectors = self._scorer.vectors([post.text for post in posts])
+        steps = self._steps(vectors)
+        scored: dict[str, list[_Stepped]] = {}
         texts: dict[str, dict[str, str]] = {}
-        for post, vector in zip(posts, vectors, strict=True):
+        for post, vector, step in zip(posts, vectors.tolist(), steps, strict=True):
             entry = ScoredPost(milliseconds(post.time), post.id, vector)
-            scored.setdefault(post.participant, []).append(entry)
+            scored.setdefault(post.participant, []).append((entry, step))
             texts.setdefault(post.participant, {})[post.id] = post.text
 
         writings = WRITING.load(batch.partition, scored)
         for participant, writing in writings.items():
-            archive.add(batch.commit, participant, scored[participant])
+            archive.add(batch.commit, participant, (post for post, _ in scored[participant]))
             self._read(batch, participant, writing, sorted(scored[participant]), texts[participant])
             for score in text_scores(participant, writing):
                 key = score_key(participant, "text", score.task)
@@ -66,29 +71,38 @@ class PostReader:
             for task in writing.readings:
                 commit.publish(Outgoing(topics.SCORES, score_key(person, "text", task), None))
 
+    def _steps(self, vectors: NDArray[np.float64]) -> list[list[float]]:
+        """Return each post's step for each task. A call costs far more than a post does."""
+        steps = np.empty(vectors.shape[:2])
+        for column, detector in enumerate(self._detectors.values()):
+            steps[:, column] = detector.steps(vectors[:, column])
+        rows: list[list[float]] = steps.tolist()
+        return rows
+
     def _read(
         self,
         batch: Batch,
         participant: str,
         writing: Writing,
-        posts: list[ScoredPost],
+        posts: list[_Stepped],
         texts: Mapping[str, str],
     ) -> None:
         archive = PostArchive(batch.partition)
         held = _evidence_ids(writing)
-        if writing.last_post and posts[0][:2] < writing.last_post:
-            posts = sorted([*archive.history(participant), *posts])
+        if writing.last_post and posts[0][0][:2] < writing.last_post:
+            history = archive.history(participant)
+            steps = self._steps(np.array([post.vectors for post in history]))
+            posts = sorted([*zip(history, steps, strict=True), *posts])
             writing.readings = {}
-        writing.last_post = posts[-1][:2]
-        vectors = np.array([post.vectors for post in posts])
+        writing.last_post = posts[-1][0][:2]
         for column, (task, detector) in enumerate(self._detectors.items()):
             writing.models[task] = detector.model.id
             reading = writing.readings.setdefault(task, Reading())
             alerted = f"{task}/{alerting_model(detector)}"
-            for post, step in zip(posts, detector.steps(vectors[:, column]).tolist(), strict=True):
+            for post, step in posts:
                 positive, negative = post.vectors[column]
                 opened = detector.read(
-                    reading, Contribution(post.id, post.time, positive, negative, step)
+                    reading, Contribution(post.id, post.time, positive, negative, step[column])
                 )
                 if opened and reading.episodes > writing.alerted.get(alerted, 0):
                     writing.alerted[alerted] = reading.episodes

@@ -1,0 +1,185 @@
+"""The behaviour rows: nested evaluation, and one run of the periodic job. All data is simulated."""
+
+from __future__ import annotations
+
+import re
+import time
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
+from datetime import date
+from multiprocessing import get_context
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from unittest.mock import patch
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from benchmarks.rows import Row
+from lowtide.config import Study
+from lowtide.features.catalog import Catalog
+from lowtide.features.timeline import EPOCHS, day_of
+from lowtide.job import run_once
+from lowtide.job.evidence import Explainer
+from lowtide.job.window import Window
+from lowtide.local.redis_server import LocalRedis
+from lowtide.relevance import Classifier, evaluation
+from lowtide.store import Store
+from lowtide.store.connection import RedisServer
+from lowtide.store.features import FeatureArchive
+from lowtide.store.records import LABELS, Answer, Labels
+from tests.relevance import transcription
+from tests.relevance.cohorts import labels_of, noise
+
+EVALUATED, FEATURES, DAYS = 97, 2000, 106
+PEOPLE, LABELLED = 10_000, 300
+_AS_OF = date(2026, 3, 29)
+_MISSING = 0.1
+
+
+def measure(repeats: int = 3) -> list[Row]:
+    """Measure the evaluation `repeats` times, and the job, which takes minutes, once."""
+    return [*evaluation_rows(repeats), *job_rows()]
+
+
+def evaluation_rows(repeats: int) -> list[Row]:
+    cohort = noise(0, EVALUATED, DAYS, FEATURES, _MISSING)
+    ours, plain = [], []
+    with _warm_on_one_thread():
+        for _ in range(repeats):
+            start = time.process_time()
+            evaluation.evaluate("relevance", cohort, labels_of(cohort), permutations=0)
+            ours.append(time.process_time() - start)
+            plain.append(_transcription_seconds())
+    work = f"Nested evaluation, {EVALUATED} people, {FEATURES:,} features, {DAYS} days"
+    ratios = [theirs / own for theirs, own in zip(plain, ours, strict=True)]
+    details: dict[str, object] = {
+        "transcription_cpu_seconds": plain,
+        "extrapolated_from": "one fold of one feature, times the folds and the features",
+    }
+    return [
+        Row(work, "CPU s", ours, must=60, aim=10, higher_is_better=False),
+        Row(f"{work}, beside the transcription", "x", ratios, must=100, details=details),
+    ]
+
+
+def _transcription_seconds() -> float:
+    """Time one fold of one feature, with all people and days, and scale it to the whole."""
+    cohort = noise(0, EVALUATED, DAYS, 1, _MISSING)
+    data, known = dict(zip(cohort.participants, cohort.values, strict=True)), labels_of(cohort)
+    person, _ = known.popitem()
+    transcription.correlation.cache_clear()
+    start = time.process_time()
+    transcription.select(transcription.fold_profiles(cohort, data, known, person), known)
+    return (time.process_time() - start) * EVALUATED * FEATURES
+
+
+def job_rows(people: int = PEOPLE, labelled: int = LABELLED) -> list[Row]:
+    with TemporaryDirectory() as folder, LocalRedis(Path(folder)) as redis:
+        _fill(_open(redis.url), people, labelled)
+        # A new process, so that the peak of memory is the job's own.
+        with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+            seconds, peak, details = pool.submit(_timed_run, redis.url).result()
+    work = f"One run of the job, {people:,} people, {labelled} labelled"
+    details["repeats"] = "one, since a run takes minutes"
+    rows: list[tuple[str, str, float, float | None, float | None]] = [
+        (work, "CPU s", seconds["run"], 60, 10),
+        (f"{work}: peak memory", "GB", peak, 2, None),
+        (f"{work}: permutation test", "CPU s", seconds["validation"], None, None),
+        (f"{work}: rule mining", "CPU s", seconds["rules"], None, None),
+    ]
+    return [
+        Row(name, unit, [value], must, aim, higher_is_better=False, details=details)
+        for name, unit, value, must, aim in rows
+    ]
+
+
+def _open(url: str) -> Store:
+    store = Store(RedisServer(url), "bench")
+    store.register(Study().topics.partitions)
+    return store
+
+
+def _fill(store: Store, people: int, labelled: int) -> None:
+    """Store noise, in which one feature in ten also follows the course of the person's class.
+
+    A third of the labelled people are positive, and one in a hundred of the others.
+    """
+    study, rng = Study(), np.random.default_rng(0)
+    names, window = Catalog(study.features).names, study.behavior.window_days
+    days = day_of(_AS_OF) - np.arange(window)[::-1]
+    shape = (window, len(EPOCHS), len(names))
+    courses = rng.normal(size=(2, *shape)) * (np.arange(len(names)) % 10 == 0)
+    partitions = list(store)
+    for number in range(people):
+        partition, person = partitions[number % len(partitions)], f"p{number:05}"
+        positive = number % (3 if number < labelled else 100) == 0
+        table = (100 * (rng.normal(size=shape) + courses[int(positive)])).round()
+        table[rng.random(shape) < _MISSING] = np.nan
+        archive, commit = FeatureArchive(partition, names), partition.begin()
+        archive.declare(commit)
+        archive.write(commit, [person], days, table.astype(np.float32), [1] * window)
+        partition.enrol(commit, [person])
+        if number < labelled:
+            answers = {"depression": [Answer(0, positive, None, None)]}
+            LABELS.save(partition, commit, {person: Labels(answers)})
+        commit.run()
+
+
+def _timed_run(url: str) -> tuple[dict[str, float], float, dict[str, object]]:
+    """Return the CPU seconds of each part, the peak of resident memory in GB, and the details.
+
+    The held-out predictions count towards the run, which publishes them, and not to validation.
+    """
+    store, seconds = _open(url), dict[str, float]()
+    with (
+        _warm_on_one_thread(),
+        _timing(evaluation, "_permutation_test", seconds, "validation"),
+        _timing(Explainer, "evidence", seconds, "rules"),
+        _timing(Classifier, "_leave_out", seconds, "held_out"),
+        _timing(Window, "read", seconds, "reading"),
+    ):
+        redis_start, start = _redis_seconds(store), time.process_time()
+        summary = run_once(store, Study(), _AS_OF)
+        own, redis = time.process_time() - start, _redis_seconds(store) - redis_start
+    seconds["run"] = own + redis - seconds["validation"] - seconds["rules"]
+    [kibibytes] = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text("utf-8"))
+    details: dict[str, object] = {
+        "scored": summary.scored,
+        "alerts": summary.alerts,
+        "held_out_cpu_seconds": seconds["held_out"],
+        "reading_cpu_seconds": seconds["reading"],
+        "redis_cpu_seconds": redis,
+        "redis_gb_not_in_peak": store.redis.info("memory")["used_memory"] / 1e9,
+    }
+    return seconds, int(kibibytes) * 1024 / 1e9, details
+
+
+@contextmanager
+def _timing(owner: object, name: str, seconds: dict[str, float], part: str) -> Iterator[None]:
+    """Add the CPU time of each call of a function to `seconds[part]`."""
+    function, seconds[part] = getattr(owner, name), 0.0
+
+    def timed(*arguments: object) -> object:
+        start = time.process_time()
+        result = function(*arguments)
+        seconds[part] += time.process_time() - start
+        return result
+
+    with patch.object(owner, name, timed):
+        yield
+
+
+@contextmanager
+def _warm_on_one_thread() -> Iterator[None]:
+    # This compiles the kernels and loads their BLAS, which must be there to be limited.
+    small = noise(0, 12, 28, 4)
+    evaluation.evaluate("relevance", small, labels_of(small), permutations=9)
+    with threadpool_limits(1):
+        yield
+
+
+def _redis_seconds(store: Store) -> float:
+    used = store.redis.info("cpu")
+    return float(used["used_cpu_user"] + used["used_cpu_sys"])

@@ -1,0 +1,77 @@
+"""The agents' pipeline in this process, on a Redis of its own, with a log whose clock we set."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import NamedTuple
+
+from pydantic import SecretStr
+
+from benchmarks.workload import DAY, FIRST_MIDNIGHT
+from lowtide.agents.claims import Log
+from lowtide.agents.pipeline import Pipeline
+from lowtide.config import Connections, Study
+from lowtide.events import topics
+from lowtide.events.decoding import encode
+from lowtide.events.inputs import Event
+from lowtide.local.redis_server import LocalRedis
+from lowtide.store import Store
+
+
+class Record(NamedTuple):
+    topic: str
+    partition: int
+    offset: int
+    timestamp: int
+    key: bytes | None
+    value: bytes | None
+
+
+class Direct:
+    """One partition of a default study."""
+
+    def __init__(self, store: Store) -> None:
+        store.register(1)
+        self.store, self._pipeline = store, Pipeline(Study(), store)
+        self.empty()
+
+    def empty(self) -> None:
+        """Start again with nobody."""
+        for key in self.store.redis.scan_iter(f"{self.store.prefix}:v1:*", count=10_000):
+            self.store.redis.delete(key)
+        self._lease = self._pipeline.claim(0, dict.fromkeys(topics.INPUTS, Log("log", 0, 0)))
+
+    def batches(self, events: Iterable[Event], day: int) -> dict[str, list[Record]]:
+        """Each topic's next batch, as if it had reached the log at the end of `day`."""
+        batches: dict[str, list[Record]] = {}
+        progress, arrival = self._lease.progress, FIRST_MIDNIGHT + (day + 1) * DAY - 1
+        for event in events:
+            topic = topics.TOPIC_OF[type(event)]
+            batch = batches.setdefault(topic, [])
+            offset = progress[topic].offset + len(batch)
+            batch.append(Record(topic, 0, offset, arrival, None, encode(event)))
+        return batches
+
+    def apply(self, batches: dict[str, list[Record]]) -> None:
+        """Commit the batches, and take their output from the outbox as the relay would."""
+        for topic, records in batches.items():
+            self._pipeline.apply(self._lease, topic, records)
+        entries, messages = self._lease.partition.unpublished(None)
+        assert all(each.topic != topics.DEAD_LETTERS for each in messages), "Input was refused."
+        if entries:
+            self._lease.partition.mark_published(entries)
+
+    def send(self, events: Iterable[Event], day: int) -> None:
+        self.apply(self.batches(events, day))
+
+    def redis_bytes(self) -> int:
+        """`used_memory`, less the buffers of our own connection."""
+        memory = self.store.redis.info("memory")
+        return memory["used_memory"] - memory["mem_clients_normal"]
+
+
+@contextmanager
+def direct() -> Iterator[Direct]:
+    with TemporaryDirectory() as folder, LocalRedis(Path(folder)) as redis:
+        yield Direct(Connections.local(redis=SecretStr(redis.url)).open_store())

@@ -1,0 +1,127 @@
+"""Whether cost grows faster than the work, or with the length of a person's history.
+
+Time is CPU seconds of the pipeline and Redis together, without Kafka. Memory is the most that the
+pipeline allocates at once, plus all that Redis then holds. Tracing allocations is slow, so memory
+has a run of its own, and only one: it does not depend on how busy the machine is.
+"""
+
+import time
+import tracemalloc
+from collections.abc import Sequence
+from functools import partial
+from statistics import mean
+from typing import NamedTuple
+
+from benchmarks.direct import Direct, Record, direct
+from benchmarks.posts import WORDS, texts
+from benchmarks.rows import Row
+from benchmarks.workload import DAY, FIRST_MIDNIGHT, participant_day
+from lowtide.client import Post
+from lowtide.events.inputs import Event
+
+GROWTH = 10
+EARLY_DAY, LATE_DAY, DAYS_AVERAGED = 10, 365, 5
+
+
+class Work(NamedTuple):
+    """People who each send a day's samples, at some density, and posts, once a day."""
+
+    people: int = 10
+    days: int = 1
+    density: int = 1
+    posts: int = 5
+    words: int = WORDS
+
+    def events(self, name: str, day: int) -> list[Event]:
+        people = [f"{name}-{number}" for number in range(self.people)]
+        events: list[Event] = []
+        for person in people if self.density else ():
+            events += participant_day(person, day, self.density)
+        written = texts(self.people * self.posts, words=self.words, seed=day) if self.posts else []
+        for number, text in enumerate(written):
+            moment = FIRST_MIDNIGHT + day * DAY + number
+            events.append(Post(people[number % self.people], f"{day}-{number}", moment, text))
+        return events
+
+
+# What grows, the smaller work, and the field that is multiplied. The last two leave out the input
+# that does not grow, which would flatter them.
+DIMENSIONS = (
+    ("people", Work(people=20), "people"),
+    ("days", Work(people=5, days=4), "days"),
+    ("samples per day", Work(posts=0), "density"),
+    ("post length", Work(people=50, posts=10, density=0), "words"),
+)
+
+
+def cpu_seconds(study: Direct, batches: dict[str, list[Record]]) -> float:
+    def clock() -> float:
+        redis = study.store.redis.info("cpu")
+        return time.process_time() + redis["used_cpu_user"] + redis["used_cpu_sys"]
+
+    start = clock()
+    study.apply(batches)
+    return clock() - start
+
+
+def daily_seconds(study: Direct, work: Work, name: str) -> list[float]:
+    study.empty()
+    return [cpu_seconds(study, study.batches(work.events(name, d), d)) for d in range(work.days)]
+
+
+def peak_bytes(study: Direct, work: Work) -> int:
+    study.empty()
+    before, peak = study.redis_bytes(), 0
+    for day in range(work.days):
+        batches = study.batches(work.events("traced", day), day)
+        tracemalloc.start()
+        study.apply(batches)
+        peak = max(peak, tracemalloc.get_traced_memory()[1] + study.redis_bytes() - before)
+        tracemalloc.stop()
+    return peak
+
+
+def growth(what: str, unit: str, pairs: Sequence[Sequence[float]]) -> Row:
+    return Row(
+        f"{what}, per unit of work",
+        "x",
+        [large / small / GROWTH for small, large in pairs],
+        must=1.5,
+        aim=1,
+        higher_is_better=False,
+        details={f"{unit}_before_and_after": pairs},
+    )
+
+
+def ageing(study: Direct, repeats: int) -> Row:
+    """Each figure is the mean of the few days up to the one named, since one day is too brief."""
+    work, pairs = Work(people=2, days=LATE_DAY), []
+    for repeat in range(repeats):
+        seconds = daily_seconds(study, work, f"p{repeat}")
+        pairs.append([mean(seconds[day - DAYS_AVERAGED : day]) for day in (EARLY_DAY, LATE_DAY)])
+    return Row(
+        f"Day {LATE_DAY} of a participant, beside day {EARLY_DAY}",
+        "x",
+        [late / early for early, late in pairs],
+        must=2,
+        aim=1,
+        higher_is_better=False,
+        details={"work": work._asdict(), "cpu_seconds_early_and_late": pairs},
+    )
+
+
+def measure(repeats: int = 3) -> list[Row]:
+    rows = []
+    with direct() as study:
+        daily_seconds(study, Work(), "warm")
+        for name, small, field in DIMENSIONS:
+            works = small, small._replace(**{field: GROWTH * getattr(small, field)})
+            seconds = [
+                [sum(daily_seconds(study, work, f"p{repeat}")) for work in works]
+                for repeat in range(repeats)
+            ]
+            peaks = [*map(partial(peak_bytes, study), works)]
+            rows.append(growth(f"Time at ten times the {name}", "cpu_seconds", seconds))
+            rows.append(growth(f"Memory at ten times the {name}", "bytes", [peaks]))
+        rows.append(ageing(study, repeats))
+    return rows
