@@ -12,12 +12,14 @@ from functools import partial
 from statistics import mean
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from benchmarks.direct import Direct, Record, direct
 from benchmarks.posts import WORDS, texts
 from benchmarks.rows import Row
 from benchmarks.workload import DAY, FIRST_MIDNIGHT, participant_day
 from lowtide.client import Post
-from lowtide.events.inputs import Event
+from lowtide.events.inputs import MAX_SAMPLES, Event
 
 GROWTH = 10
 EARLY_DAY, LATE_DAY, DAYS_AVERAGED = 10, 365, 5
@@ -36,7 +38,11 @@ class Work(NamedTuple):
         people = [f"{name}-{number}" for number in range(self.people)]
         events: list[Event] = []
         for person in people if self.density else ():
-            events += participant_day(person, day, self.density)
+            events += [
+                replace(event, samples=event.samples[first : first + MAX_SAMPLES])
+                for event in participant_day(person, day, self.density)
+                for first in range(0, len(event.samples), MAX_SAMPLES)
+            ]
         written = texts(self.people * self.posts, words=self.words, seed=day) if self.posts else []
         for number, text in enumerate(written):
             moment = FIRST_MIDNIGHT + day * DAY + number

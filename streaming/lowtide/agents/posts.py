@@ -76,8 +76,7 @@ class PostReader:
         steps = np.empty(vectors.shape[:2])
         for column, detector in enumerate(self._detectors.values()):
             steps[:, column] = detector.steps(vectors[:, column])
-        rows: list[list[float]] = steps.tolist()
-        return rows
+        return [row.tolist() for row in steps]
 
     def _read(
         self,
