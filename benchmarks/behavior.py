@@ -85,6 +85,7 @@ def job_rows(people: int = PEOPLE, labelled: int = LABELLED) -> list[Row]:
     details["repeats"] = "one, since a run takes minutes"
     rows: list[tuple[str, str, float, float | None, float | None]] = [
         (work, "CPU s", seconds["run"], 60, 10),
+        (f"{work}: its share in held-out folds", "CPU s", seconds["held_out"], None, None),
         (f"{work}: peak memory", "GB", peak, 2, None),
         (f"{work}: permutation test", "CPU s", seconds["validation"], None, None),
         (f"{work}: rule mining", "CPU s", seconds["rules"], None, None),
@@ -148,7 +149,6 @@ def _timed_run(url: str) -> tuple[dict[str, float], float, dict[str, object]]:
     details: dict[str, object] = {
         "scored": summary.scored,
         "alerts": summary.alerts,
-        "held_out_cpu_seconds": seconds["held_out"],
         "reading_cpu_seconds": seconds["reading"],
         "redis_cpu_seconds": redis,
         "redis_gb_not_in_peak": store.redis.info("memory")["used_memory"] / 1e9,

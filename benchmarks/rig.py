@@ -20,7 +20,14 @@ def message(event):
 
 
 class Rig:
-    """Use it in a `with` block. `stack` is the LocalStack, with its `store` and `tracker`."""
+    """Use it in a `with` block. `stack` is the LocalStack, with its `store` and `tracker`.
+
+    This broker answers a fetch with one producer's batch, where Kafka sends up to 1 MB, so `pace`
+    gathers messages for `linger_ms`. That wait counts in every delay measured.
+    """
+
+    def __init__(self, linger_ms):
+        self._linger_ms = linger_ms
 
     def __enter__(self):
         with ExitStack() as self._running:
@@ -37,8 +44,7 @@ class Rig:
                 "partitioner": "murmur2",
                 "queue.buffering.max.messages": 5_000_000,
             }
-            self._producer = Producer(options | {"linger.ms": 5})
-            # This broker answers a fetch with one producer's batch, where Kafka sends up to 1 MB.
+            self._producer = Producer(options | {"linger.ms": self._linger_ms})
             self._loader = Producer(options | {"linger.ms": 500})
             self._running = self._running.pop_all()
         return self

@@ -54,7 +54,7 @@ class Work(NamedTuple):
 # that does not grow, which would flatter them.
 DIMENSIONS = (
     ("people", Work(people=20), "people"),
-    ("days", Work(people=5, days=4), "days"),
+    ("days", Work(people=2, days=EARLY_DAY), "days"),
     ("samples per day", Work(posts=0), "density"),
     ("post length", Work(people=50, posts=10, density=0), "words"),
 )

@@ -23,8 +23,10 @@ from lowtide.features import FeatureSettings, compute_features
 from lowtide.features.catalog import Catalog
 
 PEOPLE = [f"p{number:04}" for number in range(1000)]
-PACED_SECONDS = 12
+PACED_SECONDS = 10
 PROBES = 400
+LINGER_MS = 100
+LIGHT_LOAD = 300  # Messages a second: 10,000 people who send every sample as it is taken.
 
 
 class Workload:
@@ -94,11 +96,12 @@ def measure(repeats=3):
             higher_is_better=False,
             details={"messages per second": each("rate"), "probes": PROBES},
         ),
+        Row(f"The same at {LIGHT_LOAD} messages a second", "s", each("light_delay")),
     ]
 
 
 def _run(work):
-    with Rig() as rig:
+    with Rig(LINGER_MS) as rig:
         rig.run(map(message, participant_day("warm-up")))  # The worker imports SciPy when it must.
         bulk_cpu, _ = rig.run(work.bulk)
         starts = rig.stack.tracker.ends()
@@ -106,7 +109,8 @@ def _run(work):
         _check_exact(rig)
         quix_cpu = _quix_cpu(rig, starts, len(work.singles))
         rate = len(work.singles) / singles_wall / 2
-        delay = _delay(rig, work.singles[: int(rate * PACED_SECONDS)], rate)
+        light_delay = _delay(rig, work.singles, LIGHT_LOAD, day=1)
+        delay = _delay(rig, work.singles, rate, day=2)
     return {
         "bulk": work.samples_in_bulk / bulk_cpu,
         "msgspec": work.samples_in_bulk / _decoding_cpu(work.bulk),
@@ -114,6 +118,7 @@ def _run(work):
         "quix": len(work.singles) / quix_cpu,
         "rate": rate,
         "delay": delay,
+        "light_delay": light_delay,
     }
 
 
@@ -147,12 +152,12 @@ def _quix_cpu(rig, starts, count):
     return float(subprocess.check_output([python, script, *arguments], timeout=600))
 
 
-def _delay(rig, load, rate):
-    """Send the same samples a day later, and among them probes, each of one more step."""
-    load = [_next_day(*each) for each in load]
+def _delay(rig, load, rate, day):
+    """Send the same samples on a later day, and among them probes, each of one more step."""
+    load = [_later(day, *each) for each in load[: int(rate * PACED_SECONDS)]]
     probes = {}
     for number in range(PROBES):
-        person, count = f"probe{number % 20}", number // 20 + 1
+        person, count = f"probe{day}-{number % 20}", number // 20 + 1
         at = number * len(load) // PROBES
         load[at] = message(Steps(person, [StepsSample(FIRST_MIDNIGHT + count * MINUTE, 1)]))
         probes[at] = person, count
@@ -171,10 +176,11 @@ def _delay(rig, load, rate):
     for now, burst in rig.pace(load, rate):
         sent.update({probes[at]: now for at in burst if at in probes})
     listener.join()
+    consumer.unassign()
     return float(np.quantile([received.get(probe, np.inf) - sent[probe] for probe in sent], 0.99))
 
 
-def _next_day(topic, key, value):
+def _later(days, topic, key, value):
     event = msgspec.json.decode(value)
-    event["samples"][0]["time"] += DAY
+    event["samples"][0]["time"] += days * DAY
     return topic, key, msgspec.json.encode(event)

@@ -32,6 +32,8 @@ from lowtide.store.posts import PostArchive
 PEOPLE, POSTS_EACH = 1000, 10
 AT_RISK = 10  # One person in so many writes in a task's own terms, and so raises an alert.
 PEER_POSTS, FILE_COPIES = 400, 10
+LINGER_MS = 5
+LIGHT_LOAD = 100  # Posts a second: a million people who each write nine a day.
 
 
 def cohort(name: str, people: int, seed: int) -> list[Post]:
@@ -119,8 +121,8 @@ def alert_delays(rig: Rig, posts: list[Post], per_second: float) -> list[float]:
 
 
 def measure(repeats: int = 3) -> list[Row]:
-    peer, runs = trained_peer(), []
-    with Rig() as rig:
+    peer, runs, light = trained_peer(), [], []
+    with Rig(LINGER_MS) as rig:
         rig.run([message(post) for post in cohort("warm", 50, seed=0)])
         for repeat in range(repeats):
             posts = cohort(f"peak{repeat}", PEOPLE, seed=repeat)
@@ -130,6 +132,8 @@ def measure(repeats: int = 3) -> list[Row]:
             check_vectors(rig, posts)
             load = len(posts) / wall / 2
             delays = alert_delays(rig, cohort(f"paced{repeat}", 2 * PEOPLE, seed=repeat), load)
+            few = cohort(f"light{repeat}", LIGHT_LOAD, seed=repeat)
+            light.append(max(alert_delays(rig, few, LIGHT_LOAD)))
             median, p99 = np.percentile(delays, [50, 99]).tolist()
             runs.append((beside, len(posts) / cpu, command, load, len(delays), median, p99))
     peers, streams, commands, loads, alerts, medians, p99s = map(list, zip(*runs, strict=True))
@@ -161,4 +165,5 @@ def measure(repeats: int = 3) -> list[Row]:
             higher_is_better=False,
             details={"posts_per_second": loads, "alerts": alerts, "median_ms": medians},
         ),
+        Row(f"The slowest alert at {LIGHT_LOAD} posts a second", "ms", light),
     ]
