@@ -16,7 +16,7 @@ PARTS = ("sensors", "text", "behavior", "memory", "scaling", "start")
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
+    parser.add_argument("--only", nargs="+", choices=(*PARTS, "console"), default=PARTS)
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--out", type=Path, default=Path("build/bench"))
     options = parser.parse_args()
@@ -50,7 +50,8 @@ def report(rows, folder):
     print("| Work | Median | Range | Must reach | Aim |\n|---|---|---|---|---|")
     for row in rows:
         value, must, aim = (figure(each, row.unit) for each in (row.value, row.must, row.aim))
-        spread = f"{min(row.values):.3g} to {max(row.values):.3g}" if row.values[1:] else "one run"
+        ends = (figure(end(row.values), "").strip() for end in (min, max))
+        spread = " to ".join(ends) if row.values[1:] else "one run"
         value = f"**{value}, missed**" if row.is_missed else value
         print(f"| {row.work} | {value} | {spread} | {must} | {aim} |")
 

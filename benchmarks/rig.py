@@ -13,6 +13,10 @@ from lowtide.events.decoding import encode
 from lowtide.events.topics import TOPIC_OF
 from lowtide.local.stack import LocalStack
 
+# This broker answers a fetch with one producer's batch, where Kafka sends up to 1 MB. Batches that
+# came faster than fetches would queue in it, so steady load goes in bursts.
+BURST_S = 0.1
+
 
 def message(event):
     """An event as (topic, key, value), encoded ahead so that sending is cheap."""
@@ -20,14 +24,7 @@ def message(event):
 
 
 class Rig:
-    """Use it in a `with` block. `stack` is the LocalStack, with its `store` and `tracker`.
-
-    This broker answers a fetch with one producer's batch, where Kafka sends up to 1 MB, so `pace`
-    gathers messages for `linger_ms`. That wait counts in every delay measured.
-    """
-
-    def __init__(self, linger_ms):
-        self._linger_ms = linger_ms
+    """Use it in a `with` block. `stack` is the LocalStack, with its `store` and `tracker`."""
 
     def __enter__(self):
         with ExitStack() as self._running:
@@ -44,7 +41,7 @@ class Rig:
                 "partitioner": "murmur2",
                 "queue.buffering.max.messages": 5_000_000,
             }
-            self._producer = Producer(options | {"linger.ms": self._linger_ms})
+            self._producer = Producer(options | {"linger.ms": 5})
             self._loader = Producer(options | {"linger.ms": 500})
             self._running = self._running.pop_all()
         return self
@@ -87,7 +84,7 @@ class Rig:
             self.produce(messages[sent:due])
             yield now, range(sent, due)
             sent = max(sent, due)
-            time.sleep(0.005)
+            time.sleep(BURST_S)
 
     def listen(self, topic):
         """Return a confluent-kafka consumer of what an output topic gets from now on."""

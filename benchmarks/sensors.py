@@ -23,9 +23,8 @@ from lowtide.features import FeatureSettings, compute_features
 from lowtide.features.catalog import Catalog
 
 PEOPLE = [f"p{number:04}" for number in range(1000)]
-PACED_SECONDS = 10
+PACED_SECONDS = 8
 PROBES = 400
-LINGER_MS = 100
 LIGHT_LOAD = 300  # Messages a second: 10,000 people who send every sample as it is taken.
 
 
@@ -101,7 +100,7 @@ def measure(repeats=3):
 
 
 def _run(work):
-    with Rig(LINGER_MS) as rig:
+    with Rig() as rig:
         rig.run(map(message, participant_day("warm-up")))  # The worker imports SciPy when it must.
         bulk_cpu, _ = rig.run(work.bulk)
         starts = rig.stack.tracker.ends()

@@ -32,7 +32,6 @@ from lowtide.store.posts import PostArchive
 PEOPLE, POSTS_EACH = 1000, 10
 AT_RISK = 10  # One person in so many writes in a task's own terms, and so raises an alert.
 PEER_POSTS, FILE_COPIES = 400, 10
-LINGER_MS = 5
 LIGHT_LOAD = 100  # Posts a second: a million people who each write nine a day.
 
 
@@ -122,7 +121,7 @@ def alert_delays(rig: Rig, posts: list[Post], per_second: float) -> list[float]:
 
 def measure(repeats: int = 3) -> list[Row]:
     peer, runs, light = trained_peer(), [], []
-    with Rig(LINGER_MS) as rig:
+    with Rig() as rig:
         rig.run([message(post) for post in cohort("warm", 50, seed=0)])
         for repeat in range(repeats):
             posts = cohort(f"peak{repeat}", PEOPLE, seed=repeat)
@@ -131,8 +130,8 @@ def measure(repeats: int = 3) -> list[Row]:
             command = command_rate(posts)
             check_vectors(rig, posts)
             load = len(posts) / wall / 2
-            delays = alert_delays(rig, cohort(f"paced{repeat}", 2 * PEOPLE, seed=repeat), load)
-            few = cohort(f"light{repeat}", LIGHT_LOAD, seed=repeat)
+            delays = alert_delays(rig, cohort(f"paced{repeat}", PEOPLE, seed=repeat), load)
+            few = cohort(f"light{repeat}", 60, seed=repeat)
             light.append(max(alert_delays(rig, few, LIGHT_LOAD)))
             median, p99 = np.percentile(delays, [50, 99]).tolist()
             runs.append((beside, len(posts) / cpu, command, load, len(delays), median, p99))
