@@ -5,18 +5,26 @@ INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check -c deploy/cons
 # A Redis from conda-forge is linked into the environment.
 export PATH := $(PATH):$(CURDIR)/$(BIN)
 
-.PHONY: help demo test soak bench lint redis
+.PHONY: help demo console test soak bench lint contracts redis
 
 help:
-	@echo "make demo   simulate a study, stream it through Lowtide and print its alerts"
-	@echo "make test   run the tests"
-	@echo "make soak   inject faults into 100 seeded runs and compare each with an undisturbed one"
-	@echo "make bench  measure speed and memory beside the peers"
-	@echo "make lint   check style, types and the layers of imports"
+	@echo "make demo       stream a simulated study, print its alerts and write a report"
+	@echo "make console    run the console on a simulated study, until Ctrl-C"
+	@echo "make test       run the tests"
+	@echo "make soak       inject faults into 100 seeded runs and compare each with an undisturbed one"
+	@echo "make bench      measure speed and memory beside the peers"
+	@echo "make lint       check style, types and the layers of imports"
+	@echo "make contracts  write docs/contracts again from the code"
 	@echo "Each sets up what it needs first: $(VENV), and Redis if it is missing."
 
 demo: $(VENV)/.installed redis
 	$(BIN)/lowtide demo
+
+console: $(VENV)/.installed redis
+	$(BIN)/lowtide up --demo
+
+contracts: $(VENV)/.installed
+	$(BIN)/lowtide contracts --out docs/contracts
 
 test: $(VENV)/.installed-dev redis
 	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadgroup

@@ -115,6 +115,16 @@ services:
       LOWTIDE_AWARE_KEY: ${LOWTIDE_AWARE_KEY:-}
       LOWTIDE_DEVICES: ${LOWTIDE_DEVICES:-} # As the container sees it: /study/devices.csv.
 
+  notify:
+    <<: *service
+    profiles: [notify]
+    command: ["alerts", "--follow", "--notify", "env"]
+    healthcheck: { disable: true }
+    environment:
+      <<: *environment
+      LOWTIDE_NOTIFY: ${LOWTIDE_NOTIFY:-}
+      LOWTIDE_CONSOLE_URL: ${LOWTIDE_CONSOLE_URL:-http://127.0.0.1:8000}
+
   demo:
     <<: *lowtide
     profiles: [demo]

@@ -9,8 +9,13 @@ from lowtide.events import topics
 from lowtide.events.inputs import Bluetooth
 from lowtide.events.outputs import decode_alert
 from lowtide.ss3 import Model
+from lowtide.store.audit import AuditLog
+from lowtide.store.cases import Decision
+from lowtide.store.inbox import Inbox
+from lowtide.store.staff import Staff
+from lowtide.upkeep.accounts import has_password
 from lowtide.upkeep.backups import restore
-from tests.formats.write_fixtures import FOLDER, OPEN_DAY, SEALED_DAY, one_day, study_for
+from tests.formats.write_fixtures import FOLDER, OPEN_DAY, PASSWORD, SEALED_DAY, one_day, study_for
 from tests.samples import DAY, HOUR, posts
 from tests.studies import Folded
 
@@ -55,6 +60,14 @@ def test_results_are_all_there(study):
     assert alert.evidence.posts[0].text == "sad"
     assert study.behavior_scores()["p"].reason
     assert len(study.published(topics.TEXT_ALERTS)) == 1
+
+
+def test_accounts_reviews_and_the_audit_log_are_there(study):
+    assert has_password(Staff(study.store).account("ada"), PASSWORD)
+    (filed,) = Inbox(study.store).newest(lambda tray: tray.status == "escalated", slice(0, 9))
+    assert filed.case.decisions == (Decision("escalated", "ada", "Rang.", OPEN_DAY),)
+    log = AuditLog(study.store)
+    assert next(log.pages())[0].participant == log.mark("p")
 
 
 def test_new_events_merge_with_what_is_stored(study):

@@ -24,16 +24,23 @@ from lowtide.client import (
     Timezone,
     Withdrawal,
 )
+from lowtide.client.results import Results
 from lowtide.config import Connections, Study
+from lowtide.events.outputs import decode_alert
 from lowtide.job import run_once
 from lowtide.local.redis_server import LocalRedis
 from lowtide.ss3 import Model
 from lowtide.ss3.policies import TaskSettings
+from lowtide.store.audit import AuditLog
+from lowtide.store.cases import Decision
 from lowtide.store.keys import STATE_VERSION
+from lowtide.upkeep.accounts import COMMAND_LINE, set_account
 from lowtide.upkeep.backups import back_up
+from lowtide.upkeep.reviews import decide
 from tests.samples import DAY, HOUR, MINUTE, at, posts
 from tests.studies import Folded
 
+PASSWORD = "only for this fixture"
 FOLDER = Path(__file__).parent
 SEALED_DAY, OPEN_DAY = at("2026-03-02T00:00+01:00"), at("2026-03-22T00:00+01:00")
 
@@ -69,6 +76,14 @@ def main():
             study.log_time = midnight + DAY
             study.send(one_day(midnight))
         run_once(study.store, study.study, date(2026, 3, 22))
+        set_account(study.store, "ada", "reviewer", PASSWORD, COMMAND_LINE)
+        decide(
+            study.store,
+            decode_alert(next(Results(study.store).alerts())),
+            Decision("escalated", "ada", "Rang.", OPEN_DAY),
+            0,
+        )
+        AuditLog(study.store).record("ada", "viewed a participant", "p")
         back_up(study.store, FOLDER / f"state-v{STATE_VERSION}.backup")
 
 

@@ -6,8 +6,6 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from lowtide.cli.alert_view import describe_alert
-from lowtide.cli.result_files import write_tables
 from lowtide.client import Label, Steps, StepsSample, Withdrawal
 from lowtide.client.results import Results
 from lowtide.config.study import BehaviorSettings, ReferenceSettings
@@ -16,6 +14,8 @@ from lowtide.events.decoding import encode
 from lowtide.features.catalog import Catalog
 from lowtide.job import last_busy_day, run_once, validation
 from lowtide.relevance import RelevanceClassifier, classifier
+from lowtide.upkeep.exports import write_tables
+from lowtide.wording.alerts import describe_alert
 from tests.samples import DAY, at
 
 AS_OF = date(2026, 3, 29)

@@ -7,6 +7,8 @@ import sys
 
 import typer
 
+from lowtide.wording import printable
+
 from . import (
     behavior,
     dead_letters,
@@ -19,9 +21,9 @@ from . import (
     text_evaluation,
     text_explanation,
     text_ranking,
+    users,
 )
 from .feature_list import features
-from .terminal import printable
 
 app = typer.Typer(
     help="Live behaviour features and self-explaining alerts for mental-health sensing studies.",
@@ -33,7 +35,7 @@ app = typer.Typer(
 for _panel, _commands in {
     "Run on this machine": (local_runs.demo, local_runs.replay, local_runs.up),
     "Everyday use": (*everyday.COMMANDS, features),
-    "Run a deployment": (*services.COMMANDS, serve.serve),
+    "Run a deployment": (*services.COMMANDS, serve.serve, serve.contracts),
     "Recovery": recovery.COMMANDS,
 }.items():
     for _command in _commands:
@@ -43,6 +45,7 @@ text.app.command()(text_ranking.rank)
 for _text_command in text_evaluation.COMMANDS:
     text.app.command()(_text_command)
 app.add_typer(dead_letters.app, name="dead-letters", rich_help_panel="Everyday use")
+app.add_typer(users.app, name="users", rich_help_panel="Run a deployment")
 app.add_typer(text.app, name="text", rich_help_panel="Models")
 app.add_typer(behavior.app, name="behavior", rich_help_panel="Models")
 

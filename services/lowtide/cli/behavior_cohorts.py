@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from lowtide.wording import counted
+
 from .options import configure
-from .terminal import counted
 
 if TYPE_CHECKING:
     import pandas as pd

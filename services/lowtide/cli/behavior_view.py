@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from .terminal import printable
+from lowtide.wording import printable
 
 if TYPE_CHECKING:
     from lowtide.relevance.evaluation import Evaluation

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from lowtide.wording import counted, printable
+
 from .options import Json
-from .terminal import counted, printable
 
 if TYPE_CHECKING:
     from lowtide.events.outputs import DeadLetter

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import time
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 import typer
 
-from .options import Devices, Files, Json, Participant, StudyFile, configure
-from .terminal import printable
+from lowtide.wording import SILENT_HOURS, printable
 
-if TYPE_CHECKING:
-    from lowtide.config import Connections
+from .alerts import alerts
+from .options import Devices, Files, Json, Participant, StudyFile, configure
 
 
 def send(
@@ -42,36 +41,6 @@ def send(
         send_sources(writer, sources)
 
 
-def alerts(
-    follow: Annotated[bool, typer.Option("--follow", help="Wait for more.")] = False,
-    as_json: Json = False,
-) -> None:
-    """Print the alerts on the alert topics, with their evidence."""
-    import json
-
-    import msgspec
-
-    from lowtide.client import Subscriber
-    from lowtide.client.results import has_withdrawn
-    from lowtide.config import Connections
-
-    from .alert_view import NOTICE, describe_alert
-
-    store = Connections().open_store()
-    with Subscriber(follow=follow) as subscriber:
-        if not as_json:
-            print(f"{NOTICE}\n", flush=True)
-        shown = 0
-        for alert in subscriber if follow else sorted(subscriber, key=lambda alert: alert.time):
-            if not has_withdrawn(store, alert.participant):
-                # ASCII only, so that no character of a post reaches the terminal as a command.
-                text = json.dumps(msgspec.to_builtins(alert)) if as_json else describe_alert(alert)
-                print(text, flush=True)
-                shown += 1
-    if not shown and not as_json:
-        print("There are no alerts.")
-
-
 def export(
     out: Annotated[Path, typer.Option(help="The folder for the files.")] = Path("lowtide-export"),
     file_format: Annotated[
@@ -85,42 +54,23 @@ def export(
     ] = None,
     study_file: StudyFile = None,
 ) -> None:
-    """Write the study's current features, scores and alerts."""
-    from lowtide.client.results import Results
-    from lowtide.features.catalog import Catalog
-
-    from .result_files import write_lines, write_tables
+    """Write the study's current features, scores, alerts and reviews."""
+    from lowtide.upkeep.exports import export_holdings, export_results
 
     connections, study = configure(study_file)
-    results = Results(connections.open_store(), None if participant is None else [participant])
-    out.mkdir(parents=True, exist_ok=True)
-    write_tables(results, Catalog(study.features), out, file_format, layout)
-    write_lines(out / "alerts.jsonl", results.alerts())
-    others = "text_scores.csv, behavior_scores.csv and alerts.jsonl"
+    store = connections.open_store()
+    export_results(store, study, out, participant, file_format, layout)
+    others = "text_scores.csv, behavior_scores.csv, alerts.jsonl and reviews.csv"
     print(f"Wrote features.{file_format}, {others} to {out}.")
     if participant is not None:
-        _write_holdings(connections, participant, out)
-
-
-def _write_holdings(connections: Connections, participant: str, out: Path) -> None:
-    from lowtide.events.decoding import encode
-    from lowtide.upkeep.dead_letters import read_dead_letters
-    from lowtide.upkeep.holdings import sent_messages, stored_details
-
-    from .result_files import write_lines
-
-    store = connections.open_store()
-    write_lines(out / "stored.json", [encode(stored_details(store, participant))])
-    write_lines(out / "messages.jsonl", sent_messages(connections, store, participant))
-    letters = read_dead_letters(connections, participant=participant)
-    write_lines(out / "dead_letters.jsonl", map(encode, letters))
-    print("Also stored.json, messages.jsonl and dead_letters.jsonl: all else that is held on them.")
+        export_holdings(connections, store, out, participant)
+        print("Also stored.json, messages.jsonl and dead_letters.jsonl: all else that is held.")
 
 
 def status(
     silent_hours: Annotated[
         int, typer.Option(min=1, max=1_000_000, help="List devices with no sample for this long.")
-    ] = 48,
+    ] = SILENT_HOURS,
     as_json: Json = False,
 ) -> None:
     """Show what has been applied and what is waiting. Exits 1 if work has stopped."""

@@ -7,8 +7,9 @@ from typing import Annotated
 
 import typer
 
+from lowtide.wording import printable
+
 from .options import Json, StudyFile, configure
-from .terminal import printable
 
 _FIELDS = ("name", "unit", "definition", "rapids")
 

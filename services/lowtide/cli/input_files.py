@@ -8,8 +8,7 @@ from pathlib import Path
 from lowtide.importers import ImportOptions, Source, open_sources
 from lowtide.importers.devices import load_devices
 from lowtide.importers.folders import describe_skipped
-
-from .terminal import printable
+from lowtide.wording import printable
 
 
 def open_files(

@@ -3,21 +3,13 @@
 from __future__ import annotations
 
 import time
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from .options import AsOf, Devices, Files, Participant, StudyFile, Timezone, configure
-
-if TYPE_CHECKING:
-    from collections.abc import Callable
-    from datetime import date
-
-    from lowtide.config import Connections, Study
-    from lowtide.events.outputs import Alert
-
-    from .sending import Writer
 
 
 def demo(
@@ -27,59 +19,31 @@ def demo(
     ] = False,
     study_file: StudyFile = None,
 ) -> None:
-    """Simulate a study, stream it through the agents and print its alerts."""
+    """Simulate a study, stream it through the agents, print its alerts and write a report."""
+    from lowtide.client import Subscriber
     from lowtide.job import yesterday
-    from lowtide.simulate import ZONE, simulate_study
+    from lowtide.simulate import ZONE
+    from lowtide.wording import NOTICE
+    from lowtide.wording.alerts import describe_alert
 
-    from .alert_view import NOTICE, describe_alert
+    from .demonstration import fill, send_simulated
     from .replaying import replay_into
-    from .sending import send_items
 
     connections, study = configure(study_file, ZONE, local=not send)
-    last_day = yesterday(ZONE)
-
-    def send_study(writer: Writer) -> None:
-        name = "The simulated study"
-        print(send_items(writer, name, simulate_study(last_day=last_day)).describe(name))
-
-    print("Simulating four weeks of phones, Fitbits and posts. None of these people exist.")
     if send:
-        alerts = _run_on_stack(connections, study, send_study, last_day)
+        fill(connections, study)
+        with Subscriber(follow=False) as subscriber:
+            alerts = list(subscriber)
     else:
-        alerts = replay_into(out, study, connections.study, send_study, last_day)
+        last_day = yesterday(ZONE)
+        simulate = partial(send_simulated, last_day=last_day)
+        alerts = replay_into(out, study, connections.study, simulate, last_day, simulated=True)
     print()
     for alert in sorted(alerts, key=lambda alert: (alert.participant, alert.time)):
         print(describe_alert(alert))
     print(f"The data is simulated, so these alerts say nothing of accuracy.\n{NOTICE}")
-
-
-def _run_on_stack(
-    connections: Connections, study: Study, send: Callable[[Writer], None], last_day: date
-) -> list[Alert]:
-    from lowtide.client import Subscriber
-    from lowtide.client.admin import Cluster
-    from lowtide.client.progress import Tracker
-    from lowtide.job import run_once
-    from lowtide.simulate import is_simulated
-
-    from .sending import open_writer
-    from .services import describe_run
-
-    store = connections.open_store()
-    if not all(is_simulated(person) for partition in store for person in partition.roster()):
-        raise ValueError(
-            f"The study {connections.prefix!r} has participants of its own, and simulated labels "
-            "would train its classifier. Run `lowtide demo` without --send."
-        )
-    with Cluster(connections) as cluster:
-        tracker = Tracker(cluster, store)
-        with open_writer(connections, cluster, tracker) as writer:
-            send(writer)
-        tracker.settle()
-        print(describe_run(run_once(store, study, last_day)))
-        tracker.settle()
-    with Subscriber(follow=False) as alerts:
-        return list(alerts)
+    if not send:
+        print(f"The evidence is drawn in {out / 'report.html'}.")
 
 
 def replay(
@@ -110,29 +74,44 @@ def replay(
     )
 
 
-def up(study_file: StudyFile = None, timezone: Timezone = None) -> None:
-    """Run a local stack until Ctrl-C. Other commands in this folder find it."""
+def up(
+    with_demo: Annotated[
+        bool, typer.Option("--demo", help="Fill it with a simulated study that goes on posting.")
+    ] = False,
+    port: Annotated[
+        int, typer.Option(min=0, max=65_535, help="The console's port. 0 picks a free one.")
+    ] = 0,
+    study_file: StudyFile = None,
+    timezone: Timezone = None,
+) -> None:
+    """Run a local stack and its console until Ctrl-C. Other commands in this folder find it."""
     from lowtide.config.connections import STACK_FILE
     from lowtide.local.folder import announcing, locked
     from lowtide.local.stack import LocalStack
+    from lowtide.simulate import ZONE
+    from lowtide.upkeep.accounts import COMMAND_LINE, new_password, set_account
+
+    from .demonstration import fill, keep_posting
 
     with locked(STACK_FILE):
+        timezone = timezone or (ZONE if with_demo else None)
         connections, study = configure(study_file, timezone, local=True)
         with LocalStack(STACK_FILE.parent, study, connections.study) as stack:
-            gateway = stack.serve()
+            address, password = stack.serve(port), new_password()
+            set_account(stack.store, "admin", "administrator", password, COMMAND_LINE)
             stack.tracker.settle()
+            if with_demo:
+                fill(stack.connections, study)
             stack.start("classify")
             with announcing(STACK_FILE, stack.environment):
                 print("Lowtide is up. It keeps everything in memory, so export before you stop it.")
-                print(f"  LOWTIDE_KAFKA={stack.environment['LOWTIDE_KAFKA']}")
-                print(f"  LOWTIDE_REDIS={stack.environment['LOWTIDE_REDIS']}")
-                print(f"  LOWTIDE_GATEWAY_TOKEN={stack.environment['LOWTIDE_GATEWAY_TOKEN']}")
-                print(f"  LOWTIDE_AWARE_KEY={stack.environment['LOWTIDE_AWARE_KEY']}")
-                print(f"The gateway is at {gateway}")
-                print(
-                    "In this folder, try `lowtide send FILE` and `lowtide alerts --follow`.",
-                    flush=True,
-                )
+                for name in ("KAFKA", "REDIS", "GATEWAY_TOKEN", "AWARE_KEY"):
+                    print(f"  LOWTIDE_{name}={stack.environment[f'LOWTIDE_{name}']}")
+                print("In this folder, try `lowtide send FILE` and `lowtide alerts --follow`.")
+                print(f"\nThe console and the gateway are at {address}")
+                print(f"Sign in as admin, with the password {password}", flush=True)
+                if with_demo:
+                    keep_posting(stack.connections, stack.check)
                 while True:
                     stack.check()
                     time.sleep(0.5)

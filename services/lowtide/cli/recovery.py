@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from .terminal import counted
+from lowtide.wording import counted
 
 
 def rebuild(

@@ -16,11 +16,12 @@ from lowtide.features.catalog import Catalog
 from lowtide.job import last_busy_day, run_once, yesterday
 from lowtide.local.collector import Collector
 from lowtide.local.stack import LocalStack
+from lowtide.upkeep.exports import write_lines, write_tables
+from lowtide.web.report import write_report
+from lowtide.wording import counted
 
-from .result_files import write_lines, write_tables
 from .sending import Writer, open_writer
 from .services import describe_run
-from .terminal import counted
 
 
 def replay_into(
@@ -29,6 +30,8 @@ def replay_into(
     study_file: Path | None,
     send: Callable[[Writer], None],
     as_of: date | None,
+    *,
+    simulated: bool = False,
 ) -> list[Alert]:
     """Return the alerts that came off the alert topics, oldest first."""
     folder.mkdir(parents=True, exist_ok=True)
@@ -56,6 +59,8 @@ def replay_into(
             stack.tracker.settle()
             collector.catch_up()
 
+        if simulated:
+            stack.store.mark_simulated()
         withdrawn = cache(partial(has_withdrawn, stack.store))
         write_tables(Results(stack.store), Catalog(study.features), folder)
         listed = {
@@ -74,8 +79,9 @@ def replay_into(
                 if not withdrawn(decode_dead_letter(line).participant)
             ),
         )
+        write_report(stack.store, study, folder / "report.html")
     print(
         f"Wrote features, scores, {counted(len(ordered), 'alert')} and "
-        f"{counted(refused, 'dead letter')} to {folder}."
+        f"{counted(refused, 'dead letter')} to {folder}. Open {folder / 'report.html'}."
     )
     return [alert for alert, _ in ordered]

@@ -28,8 +28,7 @@ from lowtide.events.inputs import Event, SensorEvent, type_of
 from lowtide.events.outputs import DeadLetter, Origin
 from lowtide.importers import RefusedRow, Source
 from lowtide.local.quirks import PacedWriter, is_local
-
-from .terminal import counted, printable
+from lowtide.wording import counted, printable
 
 _EXAMPLES_SHOWN = 5
 _FILES_LISTED = 12

@@ -1,7 +1,8 @@
-"""The command that runs the web server."""
+"""The commands that run the web server and describe it."""
 
 from __future__ import annotations
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -16,7 +17,7 @@ def serve(
     devices: Devices = None,
     study_file: StudyFile = None,
 ) -> None:
-    """Take events over HTTP, and uploads from AWARE phones. Answers /metrics and /healthz."""
+    """Serve the console, and take events over HTTP and uploads from AWARE phones."""
     become_service()
 
     import socket
@@ -36,3 +37,19 @@ def serve(
             app, access_log=False, log_config=None, ws="none", timeout_graceful_shutdown=20
         )
         uvicorn.Server(config).run([listener])
+
+
+def contracts(
+    out: Annotated[Path, typer.Option(help="The folder for the files.")] = Path("contracts"),
+) -> None:
+    """Write JSON Schema for the messages, AsyncAPI for the topics and OpenAPI for the routes."""
+    import logging
+
+    from lowtide.config import Connections, Study
+    from lowtide.web.app import create_app
+    from lowtide.web.contracts import write_contracts
+
+    logging.disable(logging.WARNING)  # That the gateway has no secrets does not matter here.
+    connections = Connections.local()
+    write_contracts(create_app(connections, Study()), connections.prefix, out)
+    print(f"Wrote asyncapi.json, openapi.json and schemas/ to {out}.")

@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from lowtide.wording import counted
+
 from .options import AsOf, StudyFile, configure
-from .terminal import counted
 
 if TYPE_CHECKING:
     from lowtide.job import Summary

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from lowtide.client.status import Status
 from lowtide.config import Connections
-
-from .terminal import counted, printable
+from lowtide.wording import counted, printable
 
 _COLUMNS = ("waiting", "applied", "refused", "forwarded", "dropped", "lost")
 

@@ -6,9 +6,10 @@ from typing import Annotated
 
 import typer
 
+from lowtide.wording import printable
+
 from . import text_training
 from .options import Json
-from .terminal import printable
 
 app = typer.Typer(help="Train text models and score files of posts.", no_args_is_help=True)
 for _command in text_training.COMMANDS:

@@ -7,8 +7,9 @@ from typing import Annotated, Any
 
 import typer
 
+from lowtide.wording import counted
+
 from .options import Json, StudyFile, configure
-from .terminal import counted
 from .text_questionnaire import ModelName, PostFiles, Seed, questionnaire
 
 _DECISIONS = {

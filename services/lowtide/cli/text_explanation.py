@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from lowtide.wording import printable
+
 from .options import Json, StudyFile, configure
-from .terminal import printable
 
 if TYPE_CHECKING:
     from lowtide.config import Study
@@ -48,8 +49,7 @@ def explain(
 
     from lowtide.ss3.colouring import explain_history, strongest_weight
     from lowtide.web.pages import render
-
-    from .alert_view import NOTICE
+    from lowtide.wording import NOTICE
 
     _, study = configure(study_file)
     loaded, detector = _model_and_policy(model, study)

@@ -19,8 +19,7 @@ from lowtide.importers.folders import describe_skipped
 from lowtide.ss3.histories import Post, in_reading_order
 from lowtide.ss3.model import Model
 from lowtide.store.records import Answer
-
-from .terminal import counted, printable
+from lowtide.wording import counted, printable
 
 _LABEL_TABLES = (labels.VERDICTS, labels.SCORES)
 

@@ -6,8 +6,9 @@ from typing import Annotated, Any
 
 import typer
 
+from lowtide.wording import counted, printable
+
 from .options import Json, StudyFile, configure
-from .terminal import counted, printable
 
 PostFiles = Annotated[
     list[Path], typer.Argument(help="eRisk XML, folders of it, or JSON Lines of post events.")

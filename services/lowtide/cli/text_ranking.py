@@ -6,8 +6,9 @@ from typing import Annotated
 
 import typer
 
+from lowtide.wording import printable
+
 from .options import Json
-from .terminal import printable
 
 
 def rank(

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
+from lowtide.wording import counted
+
 from .options import Json
-from .terminal import counted
 
 if TYPE_CHECKING:
     from lowtide.ss3 import Model

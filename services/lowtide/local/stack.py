@@ -64,12 +64,13 @@ class LocalStack:
         child = Child(argv, without_deployment(os.environ) | self.environment, log_path)
         self._children[command] = self._running.enter_context(child)
 
-    def serve(self) -> str:
-        """Start the gateway, add its new secrets to `environment`, and return its address."""
+    def serve(self, port: int = 0) -> str:
+        """Start the console and gateway, and return their address. Adds to `environment`."""
         for name in ("LOWTIDE_GATEWAY_TOKEN", "LOWTIDE_AWARE_KEY"):
             self.environment[name] = secrets.token_hex(16)
-        with socket.create_server(("127.0.0.1", 0)) as probe:
+        with socket.create_server(("127.0.0.1", port)) as probe:
             host, port = probe.getsockname()
+        address = self.environment["LOWTIDE_CONSOLE_URL"] = f"http://{host}:{port}"
         self.start("serve", "--port", str(port))
         while True:
             self.check()
@@ -78,7 +79,7 @@ class LocalStack:
             except ConnectionRefusedError:
                 time.sleep(0.05)
             else:
-                return f"http://{host}:{port}"
+                return address
 
     def check(self) -> None:
         """Raise OSError if any command has ended."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from datetime import date, datetime, time, timedelta
+from itertools import cycle
 from random import Random
 from zoneinfo import ZoneInfo
 
@@ -26,6 +27,7 @@ _AT_RISK_OWN_VARIATION = 0.25
 _OTHERS_OWN_VARIATION = 0.6
 _ONSET = 0.4  # The share of the study that passes before a writer's posts turn,
 _TURNED_POSTS = 0.8  # and the share of their posts that show it from then on.
+_LATER_POSTS = 6
 
 
 def is_simulated(participant: str) -> bool:
@@ -67,6 +69,15 @@ def simulate_study(
             yield from sensor_events(rng, participant, habits, day, since=enrolled)
             concern = _WRITERS.get(role) if elapsed >= _ONSET * days else None
             yield from _posts(rng, participant, day, concern)
+
+
+def later_posts(seed: int = 0) -> Iterator[tuple[str, str]]:
+    """Yield (participant, text) for a live demo: in turn, each who wrote calmly starts not to."""
+    rng = Random(seed)
+    calm = (role for role in range(1, _CAST_SIZE + 1) if role not in _WRITERS)
+    for role, concern in zip(calm, cycle(dict.fromkeys(_WRITERS.values()))):
+        for _ in range(_LATER_POSTS):
+            yield f"{_ID_PREFIX}{role:02}", write_post(rng, concern)
 
 
 def _posts(rng: Random, participant: str, day: Day, concern: Task | None) -> Iterator[Post]:

@@ -19,6 +19,7 @@ from lowtide.events import topics
 from lowtide.events.decoding import decode
 from lowtide.events.inputs import Withdrawal
 from lowtide.store import Store, UnusableState
+from lowtide.store.audit import AuditEntry, AuditLog
 from lowtide.store.keys import STATE_VERSION, Shelf
 from lowtide.store.snapshot import (
     PartitionEntry,
@@ -27,6 +28,7 @@ from lowtide.store.snapshot import (
     write_partition,
     write_person,
 )
+from lowtide.store.staff import Account, Staff
 
 _MAGIC = b"lowtide backup\n"
 _RECLAIM_S = 3  # A worker checks its leases every second.
@@ -35,15 +37,23 @@ _RECLAIM_S = 3  # A worker checks its leases every second.
 class _Header(msgspec.Struct, tag="study"):
     version: int
     registration: bytes
+    simulated: bool = False
+    accounts: list[Account] = []
 
 
-_Entry = _Header | PersonEntry | PartitionEntry
+class _AuditPage(msgspec.Struct, tag="audit"):
+    entries: list[AuditEntry]
+
+
+_Entry = _Header | PersonEntry | PartitionEntry | _AuditPage
 
 
 def back_up(store: Store, path: Path) -> int:
     """Write a file that only its owner can read, and return how many people it holds."""
     draft, people = path.with_name(f"{path.name}.part"), 0
-    header = _Header(STATE_VERSION, store.registration())
+    header = _Header(
+        STATE_VERSION, store.registration(), store.is_simulated(), Staff(store).accounts()
+    )
     try:
         with (
             open(draft, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file,
@@ -60,6 +70,8 @@ def back_up(store: Store, path: Path) -> int:
                 for entry in read_partition(partition, TASKS):
                     write(entry)
                     people += isinstance(entry, PersonEntry)
+            for page in AuditLog(store).pages():
+                write(_AuditPage(page))
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
@@ -78,7 +90,10 @@ def restore(store: Store, path: Path, withdrawn: set[str], *, replace: bool = Fa
     people = 0
     for entry in _entries(path):
         if isinstance(entry, _Header):
-            store.start_over(entry.registration)
+            _start_over(store, entry)
+            continue
+        if isinstance(entry, _AuditPage):
+            AuditLog(store).add(entry.entries)
             continue
         partition = store.partition(entry.partition)
         commit = partition.begin()
@@ -99,6 +114,15 @@ def read_withdrawals(connections: Connections) -> set[str]:
     with RecordReader(connections, [topics.PARTICIPANTS]) as reader:
         events = (decode(record.value, record.timestamp)[0] for record in reader.read(follow=False))
         return {event.participant for event in events if isinstance(event, Withdrawal)}
+
+
+def _start_over(store: Store, header: _Header) -> None:
+    store.start_over(header.registration)
+    if header.simulated:
+        store.mark_simulated()
+    staff = Staff(store)
+    for account in () if staff.accounts() else header.accounts:
+        staff.save(account)
 
 
 def _has_workers(store: Store) -> bool:

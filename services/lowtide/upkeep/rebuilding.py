@@ -11,6 +11,8 @@ from lowtide.store.keys import Shelf
 from lowtide.store.records import forget_input
 from lowtide.store.snapshot import read_person, write_person
 
+_CARRIED = (Shelf.RECORDS, Shelf.ALERTS, Shelf.CASES)
+
 
 def unreadable_topics(store: Store, extents: Mapping[Place, tuple[int, int]]) -> list[str]:
     """Return the topics that no longer hold everything which Redis has applied from them."""
@@ -46,11 +48,9 @@ def _move_people(store: Store, partitions: int) -> None:
             if (number := partition_of(participant, partitions)) == old.number:
                 continue
             home, entry = store.partition(number), read_person(old, participant)
-            entry.shelves = {s: entry.shelves.get(s, {}) for s in (Shelf.RECORDS, Shelf.ALERTS)}
+            entry.shelves = {s: entry.shelves.get(s, {}) for s in _CARRIED}
             arriving, leaving = home.begin(), old.begin()
             write_person(home, arriving, entry)
-            for name, raised_at in old.indexed_alerts(participant).items():
-                arriving.write("ZADD", home.keys.alert_index, raised_at, name)
             arriving.run()
             clearing = home.begin()
             forget_input(home, clearing, [participant])

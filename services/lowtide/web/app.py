@@ -11,6 +11,8 @@ from lowtide.client.producer import SharedWriter
 from lowtide.config import Connections, Study
 from lowtide.monitoring.observer import Observer
 
+from .console import console_router
+from .console.desk import Desk
 from .gateway import gateway_router
 from .monitoring import monitoring_router
 
@@ -25,7 +27,9 @@ def create_app(connections: Connections, study: Study) -> FastAPI:
         with closing(writer), observer:
             yield
 
-    app = FastAPI(title="Lowtide", lifespan=lifespan, openapi_url=None)
+    app = FastAPI(title="Lowtide", version="1", lifespan=lifespan, openapi_url=None)
+    app.state.desk = Desk(connections, study, writer, observer)
+    app.include_router(console_router())
     app.include_router(gateway_router(connections, study, writer))
     app.include_router(monitoring_router(observer))
     return app

@@ -11,7 +11,7 @@ from lowtide.monitoring.observer import Observer
 
 
 def monitoring_router(observer: Observer) -> APIRouter:
-    router, collector = APIRouter(), StudyCollector(observer.latest)
+    router, collector = APIRouter(tags=["monitoring"]), StudyCollector(observer.latest)
 
     @router.get("/metrics")
     async def metrics() -> Response:

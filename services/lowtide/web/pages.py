@@ -2,18 +2,64 @@
 
 from __future__ import annotations
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from datetime import datetime
+from math import isnan
 
+from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined, pass_context
+from jinja2.runtime import Context
+
+from lowtide.config.study import TASKS
+from lowtide.features.timeline import EPOCHS
+from lowtide.relevance.wording import describe, describe_feature
 from lowtide.ss3.colouring import stretches
+from lowtide.store.cases import STATUSES
+from lowtide.wording import NOTICE, SILENT_HOURS, counted, printable, task_name
+from lowtide.wording.alerts import headline
+
+
+@pass_context
+def _when(context: Context, time: int | datetime) -> str:
+    return f"{context['view'].local(time):%Y-%m-%d %H:%M %Z}"
+
+
+def _figure(value: float | None) -> str:
+    if value is None or isnan(value):
+        return "\N{EN DASH}"
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+
+
+def _score_name(order: str) -> str:
+    task, _, model = order.partition("/")
+    return f"Behaviour: {task_name(task)} ({model})" if model else f"Text: {task_name(task)}"
+
 
 _templates = Environment(
-    loader=PackageLoader("lowtide.web"),
+    loader=ChoiceLoader([PackageLoader("lowtide.web", each) for each in ("templates", "static")]),
     autoescape=True,
     undefined=StrictUndefined,
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_templates.globals["stretches"] = stretches
+_templates.globals |= {
+    "stretches": stretches,
+    "NOTICE": NOTICE,
+    "EPOCHS": EPOCHS,
+    "STATUSES": STATUSES,
+    "TASKS": TASKS,
+    "SILENT_HOURS": SILENT_HOURS,
+    "KINDS": {"text": "Text", "behavior": "Behaviour"},
+}
+_templates.filters |= {
+    "when": _when,
+    "figure": _figure,
+    "counted": counted,
+    "printable": printable,
+    "headline": headline,
+    "task_name": task_name,
+    "score_name": _score_name,
+    "column_name": describe,
+    "feature_name": describe_feature,
+}
 
 
 def render(template: str, **values: object) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from enum import StrEnum
 
 STATE_VERSION = 1
@@ -23,6 +24,8 @@ class Shelf(StrEnum):
     """A post's id to its text, only while it may become evidence."""
     ALERTS = "alerts"
     """An alert's id to the JSON that was published."""
+    CASES = "cases"
+    """An alert's id to when it was raised and what reviewers decided, as MessagePack."""
     CALL_STATES = "call-states"
     """A state of an iOS call, as MessagePack, to when the gateway received it."""
 
@@ -36,6 +39,18 @@ def unused_tables_key(prefix: str) -> str:
     return f"{prefix}:v{STATE_VERSION}:unused-tables"
 
 
+def accounts_key(prefix: str) -> str:
+    return f"{prefix}:v{STATE_VERSION}:accounts"
+
+
+def audit_key(prefix: str) -> str:
+    return f"{prefix}:v{STATE_VERSION}:audit"
+
+
+def session_key(prefix: str, token_hash: str) -> str:
+    return f"{prefix}:v{STATE_VERSION}:session:{token_hash}"
+
+
 class PartitionKeys:
     """The keys of one partition number. They share a hash tag, so one script may write them all."""
 
@@ -47,7 +62,11 @@ class PartitionKeys:
         self.roster = f"{self._stem}:roster"
         self.layouts = f"{self._stem}:layouts"
         self.withdrawn = f"{self._stem}:withdrawn"
-        self.alert_index = f"{self._stem}:alert-index"
+        self.alert_owners = f"{self._stem}:alert-owners"
+        self.trays = f"{self._stem}:trays"
+
+    def tray(self, tray: Iterable[str]) -> str:
+        return f"{self._stem}:tray:{'/'.join(tray)}"
 
     def ranking(self, task: str) -> str:
         return f"{self._stem}:ranking:{task}"

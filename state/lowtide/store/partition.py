@@ -13,6 +13,7 @@ import msgspec
 from msgspec.structs import replace
 from redis.commands.core import Script
 
+from .cases import Case, decode_case, file_case, unfile_case
 from .commit import Commit, Conflict, Outgoing
 from .keys import JUDGEMENTS_FIELD, PartitionKeys, Shelf
 from .progress import Progress
@@ -167,27 +168,34 @@ class Partition:
         # The job holds no lease, and an alert that it raised meanwhile would stay in the index.
         judged = self.redis.hget(keys.person(Shelf.RECORDS, participant), JUDGEMENTS_FIELD)
         commit.require(keys.person(Shelf.RECORDS, participant), JUDGEMENTS_FIELD, judged)
-        commit.write_many("ZREM", keys.alert_index, self.indexed_alerts(participant))
+        for alert_id, case in self.cases(participant).items():
+            unfile_case(commit, keys, alert_id, case)
         for shelf in Shelf:
             commit.write("DEL", keys.person(shelf, participant))
         for task in tasks:
             commit.write("ZREM", keys.ranking(task), participant)
         commit.write("SREM", keys.roster, participant)
 
-    def indexed_alerts(self, participant: str) -> dict[str, float]:
-        """Return a person's entries in the alert index, and when each was raised."""
-        names = [f"{alert}/{participant}" for alert in self.fields(Shelf.ALERTS, participant)]
-        times = self.redis.zmscore(self.keys.alert_index, names) if names else []
-        return {name: time or 0 for name, time in zip(names, times, strict=True)}
+    def cases(self, participant: str) -> dict[str, Case]:
+        return self.cases_of([participant])[participant]
+
+    def cases_of(self, participants: Sequence[str]) -> dict[str, dict[str, Case]]:
+        pipeline = self.redis.pipeline(transaction=False)
+        for participant in participants:
+            pipeline.hgetall(self.keys.person(Shelf.CASES, participant))
+        return {
+            participant: {alert_id.decode(): decode_case(case) for alert_id, case in stored.items()}
+            for participant, stored in zip(participants, pipeline.execute(), strict=True)
+        }
 
     def keep_alert(
-        self, commit: Commit, participant: str, alert_id: str, alert: bytes, raised_at: int
+        self, commit: Commit, participant: str, alert_id: str, alert: bytes, case: Case
     ) -> None:
         commit.put(self.keys.person(Shelf.ALERTS, participant), {alert_id: alert})
-        commit.write("ZADD", self.keys.alert_index, raised_at, f"{alert_id}/{participant}")
+        file_case(commit, self.keys, participant, alert_id, case)
 
     def alert_count(self) -> int:
-        return int(self.redis.zcard(self.keys.alert_index))
+        return int(self.redis.hlen(self.keys.alert_owners))
 
 
 @dataclass

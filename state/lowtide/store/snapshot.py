@@ -7,6 +7,7 @@ from itertools import chain
 
 from msgspec import Struct
 
+from .cases import decode_case, file_case
 from .commit import Commit, Outgoing
 from .keys import Shelf
 from .partition import Partition
@@ -32,7 +33,6 @@ class PartitionEntry(Struct, tag="partition"):
     head: Hash
     layouts: Hash
     withdrawn: Hash
-    alert_index: list[tuple[str, float]]
     rankings: dict[str, list[tuple[str, float]]]
     outbox: list[Outgoing]
 
@@ -71,7 +71,6 @@ def read_partition(
         {field: value for field, value in head.items() if field != b"owner"},
         redis.hgetall(keys.layouts),
         redis.hgetall(keys.withdrawn),
-        members(keys.alert_index),
         {task: members(keys.ranking(task)) for task in tasks},
         partition.unpublished(None)[1],
     )
@@ -82,6 +81,8 @@ def read_partition(
 def write_person(partition: Partition, commit: Commit, entry: PersonEntry) -> None:
     for shelf, fields in entry.shelves.items():
         _put(commit, partition.keys.person(Shelf(shelf), entry.participant), fields)
+    for alert_id, case in entry.shelves.get(Shelf.CASES, {}).items():
+        file_case(commit, partition.keys, entry.participant, alert_id.decode(), decode_case(case))
     if entry.shelves:
         partition.enrol(commit, [entry.participant])
 
@@ -97,9 +98,6 @@ def write_partition(
         (keys.withdrawn, entry.withdrawn),
     ):
         _put(commit, key, fields)
-    for name, raised_at in entry.alert_index:
-        if name.partition("/")[2] not in without:
-            commit.write("ZADD", keys.alert_index, raised_at, name)
     for task, ranking in entry.rankings.items():
         pairs = ((score, name) for name, score in ranking if name not in without)
         commit.write_many("ZADD", keys.ranking(task), chain.from_iterable(pairs))

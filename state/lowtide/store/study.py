@@ -12,7 +12,7 @@ import msgspec
 
 from .commit import SCRIPT
 from .connection import RedisServer
-from .keys import STATE_VERSION, PartitionKeys, study_key
+from .keys import STATE_VERSION, PartitionKeys, accounts_key, audit_key, study_key
 from .partition import Partition
 
 
@@ -79,16 +79,32 @@ class Store:
     def registration(self) -> bytes:
         return msgspec.json.encode(self._registration)
 
+    def reread_registration(self) -> None:
+        """Notice a rebuild or a restore, which may have changed the partition count."""
+        self._registration = self._read_registration()
+
+    def mark_simulated(self) -> None:
+        self.redis.hset(self._key, "simulated", 1)
+
+    def is_simulated(self) -> bool:
+        """Tell whether the demo's people were ever sent to this study."""
+        return bool(self.redis.hexists(self._key, "simulated"))
+
     def set_partitions(self, partitions: int) -> None:
         self._registration = msgspec.structs.replace(self._registration, partitions=partitions)
         self.redis.hset(self._key, "registration", self.registration())
 
     def start_over(self, registration: bytes) -> None:
-        """Delete the whole study, and register it as a backup says. The hash key must fit."""
+        """Delete the study and register it as a backup says. The hash key must fit.
+
+        Accounts and the audit log stay: a restore may neither let someone back in nor hide a visit.
+        """
         self._registration = msgspec.json.decode(registration, type=_Registration)
         self.check_hash_key()
+        kept = (accounts_key(self.prefix), audit_key(self.prefix))
         for key in self.redis.scan_iter(f"{self.prefix}:*", count=1000):
-            self.redis.unlink(key)
+            if key.decode() not in kept:
+                self.redis.unlink(key)
         self.redis.hset(self._key, mapping={"version": STATE_VERSION, "registration": registration})
 
     def partition(self, number: int) -> Partition:
@@ -116,6 +132,10 @@ class Store:
             self._key, [f"basis:{name}", f"validation:{name}"]
         )
         return validation if stored_basis == basis.encode() else None
+
+    def latest_validation(self, name: str) -> bytes | None:
+        found: bytes | None = self.redis.hget(self._key, f"validation:{name}")
+        return found
 
     def keep_validation(self, name: str, basis: str, validation: bytes) -> None:
         self.redis.hset(

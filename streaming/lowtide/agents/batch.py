@@ -9,6 +9,7 @@ from lowtide.events import topics
 from lowtide.events.decoding import Refusal, encode
 from lowtide.events.outputs import Alert, DeadLetter, Origin, cloud_event_headers
 from lowtide.store import Commit, Outgoing, Partition
+from lowtide.store.cases import Case
 
 
 class Record(Protocol):
@@ -54,5 +55,6 @@ def raise_alert(
     value = encode(alert)
     topic = topics.TEXT_ALERTS if alert.kind == "text" else topics.BEHAVIOR_ALERTS
     headers = tuple(cloud_event_headers(alert, prefix))
-    partition.keep_alert(commit, alert.participant, alert.id, value, raised_at)
+    case = Case(alert.kind, alert.task, raised_at)
+    partition.keep_alert(commit, alert.participant, alert.id, value, case)
     commit.publish(Outgoing(topic, alert.participant, value, headers))

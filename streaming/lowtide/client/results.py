@@ -6,11 +6,13 @@ from collections.abc import Iterable, Iterator
 from operator import itemgetter
 from typing import TYPE_CHECKING
 
-from lowtide.events.outputs import BehaviorScore, TextScore
+from lowtide.events.inputs import moment
+from lowtide.events.outputs import BehaviorScore, Review, TextScore, stable_id
 from lowtide.events.topics import partition_of
 from lowtide.features.catalog import Catalog
 from lowtide.features.offline import feature_frame
 from lowtide.store import Partition, Store
+from lowtide.store.cases import Case
 from lowtide.store.features import FeatureArchive
 from lowtide.store.keys import Shelf
 from lowtide.store.records import JUDGEMENTS, WRITING, Outcome, Writing
@@ -55,6 +57,11 @@ class Results:
         for person, partition in self._people.items():
             yield from partition.fetch_all(Shelf.ALERTS, person).values()
 
+    def reviews(self) -> Iterator[Review]:
+        for person, partition in self._people.items():
+            for alert_id, case in sorted(partition.cases(person).items()):
+                yield from reviews(person, alert_id, case)
+
 
 def home_of(store: Store, participant: str) -> Partition:
     return store.partition(partition_of(participant, store.partitions))
@@ -80,6 +87,24 @@ def text_scores(participant: str, writing: Writing) -> Iterator[TextScore]:
             score=reading.positive - reading.negative,
             statistic=reading.statistic,
         )
+
+
+def reviews(participant: str, alert_id: str, case: Case) -> list[Review]:
+    return [
+        Review(
+            id=stable_id(alert_id, number, decision.time),
+            alert_id=alert_id,
+            alert_kind=case.kind,
+            participant=participant,
+            task=case.task,
+            number=number,
+            decision=decision.verdict,
+            note=decision.note,
+            reviewer=decision.reviewer,
+            time=moment(decision.time),
+        )
+        for number, decision in enumerate(case.decisions, 1)
+    ]
 
 
 def behavior_score(participant: str, task: str, model: str, outcome: Outcome) -> BehaviorScore:

@@ -23,6 +23,7 @@ SECRETS = (
     "hash_key",
     "gateway_token",
     "aware_key",
+    "notify",
 )
 """The settings that `LOWTIDE_<NAME>_FILE` can give."""
 

@@ -46,7 +46,7 @@ class TopicSettings(_Table, frozen=True):
     """The broker's default, when absent."""
     input_retention_days: Positive = 365
     alert_retention_days: Positive = 30
-    """Also that of dead letters."""
+    """Also that of reviews and dead letters."""
 
 
 class ReferenceSettings(_Table, frozen=True):

@@ -108,6 +108,21 @@ class BehaviorAlert(_Alert, tag="behavior", kw_only=True):
 Alert = TextAlert | BehaviorAlert
 
 
+class Review(Output, kw_only=True):
+    """A decision that someone took on an alert in the console."""
+
+    id: Annotated[str, Meta(description="The same whenever this review is delivered again.")]
+    alert_id: str
+    alert_kind: str
+    participant: str
+    task: str
+    number: Annotated[int, Meta(description="1 for an alert's first. The greatest counts.")]
+    decision: Literal["acknowledged", "escalated", "dismissed"]
+    note: str
+    reviewer: str
+    time: datetime
+
+
 class DayFeatures(Output, kw_only=True):
     """All features of one participant's local day."""
 

@@ -25,6 +25,7 @@ POSTS = "posts"
 PARTICIPANTS = "participants"
 TEXT_ALERTS = "alerts.text"
 BEHAVIOR_ALERTS = "alerts.behavior"
+REVIEWS = "reviews"
 FEATURES = "features"
 SCORES = "scores"
 DEAD_LETTERS = "dead-letters"
@@ -32,7 +33,7 @@ DEAD_LETTERS = "dead-letters"
 INPUTS = (PARTICIPANTS, PHONE, FITBIT, POSTS)
 ALERTS = (TEXT_ALERTS, BEHAVIOR_ALERTS)
 COMPACTED = (FEATURES, SCORES)
-ALL = (*INPUTS, *ALERTS, *COMPACTED, DEAD_LETTERS)
+ALL = (*INPUTS, *ALERTS, REVIEWS, *COMPACTED, DEAD_LETTERS)
 
 TOPIC_OF: dict[type[Message], str] = {
     **dict.fromkeys((Screen, Call, Bluetooth, Location), PHONE),

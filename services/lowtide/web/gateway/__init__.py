@@ -31,7 +31,7 @@ def gateway_router(connections: Connections, study: Study, writer: SharedWriter)
         logger.warning("LOWTIDE_GATEWAY_TOKEN is not set, so /v1/events refuses everything.")
     if not key:
         logger.warning("LOWTIDE_AWARE_KEY is not set, so every phone is refused.")
-    router = APIRouter()
+    router = APIRouter(tags=["gateway"])
     router.include_router(events_router(token, writer))
     router.include_router(
         aware_router(key, connections.prefix, Uploads(connections, study, writer))

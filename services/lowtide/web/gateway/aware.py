@@ -41,7 +41,7 @@ def aware_router(secret: SecretStr | None, study_name: str, uploads: Uploads) ->
         if not is_secret(key, secret):
             raise HTTPException(403, "This is not the study's key.")
 
-    router, study, keyed = APIRouter(), APIRouter(), [Depends(check_key)]
+    router, routes, keyed = APIRouter(), APIRouter(), [Depends(check_key)]
 
     @router.get("/index.php/webservice/client_get_study_info/{key}", dependencies=keyed)
     async def describe() -> dict[str, str]:
@@ -54,32 +54,32 @@ def aware_router(secret: SecretStr | None, study_name: str, uploads: Uploads) ->
             "researcher_contact": "See your consent form.",
         }
 
-    @study.post("", dependencies=keyed)
-    async def join(request: Request) -> list[dict[str, Any]]:
+    @routes.post("", dependencies=keyed)
+    async def join(request: Request, study: str) -> list[dict[str, Any]]:
         if "study_check" in _form(await read_body(request)):
             return [{"status": True, "config": "[]"}]  # Still running, with nothing to change.
         # Believing this header is safe: it changes only the answer to whoever sent it.
         scheme = request.headers.get("x-forwarded-proto", request.url.scheme)
         settings = _SETTINGS | {
-            "study_id": request.path_params["study"],
+            "study_id": study,
             "webservice_server": str(request.url.replace(scheme=scheme, query="")),
         }
         sensors = [{"setting": name, "value": value} for name, value in settings.items()]
         return [{"sensors": sensors, "plugins": []}]
 
-    @study.post("/{table}/create_table", dependencies=keyed)
-    @study.post("/{table}/clear_table", dependencies=keyed)
-    async def do_nothing() -> Response:
+    @routes.post("/{table}/create_table", dependencies=keyed)
+    @routes.post("/{table}/clear_table", dependencies=keyed)
+    async def do_nothing(study: str, table: str) -> Response:
         """There is no table to make, and the key that all phones share may erase nothing."""
         return Response()
 
-    @study.post("/{table}/latest", dependencies=keyed)
-    async def latest() -> list[None]:
+    @routes.post("/{table}/latest", dependencies=keyed)
+    async def latest(study: str, table: str) -> list[None]:
         """Have the phone send all that it holds. Repeats are harmless, and a gap would not be."""
         return []
 
-    @study.post("/{table}/insert", response_model=None)
-    async def insert(request: Request, key: str, table: str) -> Receipt | Response:
+    @routes.post("/{table}/insert", response_model=None)
+    async def insert(request: Request, study: str, key: str, table: str) -> Receipt | Response:
         platform = _platform(request.headers.get("user-agent", ""))
 
         def take(body: bytes) -> Receipt:
@@ -98,7 +98,7 @@ def aware_router(secret: SecretStr | None, study_name: str, uploads: Uploads) ->
             raise
 
     for url in _STUDY_URLS:
-        router.include_router(study, prefix=url)
+        router.include_router(routes, prefix=url)
     return router
 
 

@@ -7,8 +7,9 @@ from codecs import BOM_UTF8
 from collections.abc import Iterator
 
 import msgspec
-from fastapi import APIRouter, HTTPException, Request, Response
+from fastapi import APIRouter, Depends, HTTPException, Request, Response
 from fastapi.concurrency import run_in_threadpool
+from fastapi.security import HTTPBearer
 from pydantic import SecretStr
 
 from lowtide.client.producer import SharedWriter
@@ -25,8 +26,9 @@ _PATH = "/v1/events"
 def events_router(token: SecretStr | None, writer: SharedWriter) -> APIRouter:
     router = APIRouter()
 
-    @router.post(_PATH)
+    @router.post(_PATH, dependencies=[Depends(HTTPBearer(auto_error=False, scheme_name="token"))])
     async def post_events(request: Request, response: Response) -> Receipt:
+        """Take an event, an array or JSON Lines. With nothing accepted, the status is 422."""
         scheme, _, given = request.headers.get("authorization", "").partition(" ")
         if scheme.lower() != "bearer" or not is_secret(given.strip(), token):
             raise HTTPException(

@@ -12,9 +12,14 @@ import pandas as pd
 
 from lowtide.client.results import Results
 from lowtide.client.tables import Layout, feature_tables
+from lowtide.config import Connections, Study
+from lowtide.events.decoding import encode
 from lowtide.features.catalog import SIGNIFICANT_DIGITS, Catalog
+from lowtide.store import Store
+from lowtide.wording import printable
 
-from .terminal import printable
+from .dead_letters import read_dead_letters
+from .holdings import sent_messages, stored_details
 
 _TEXT_COLUMNS = (
     "participant",
@@ -36,6 +41,17 @@ _BEHAVIOR_COLUMNS = (
     "as_of",
     "beats_chance",
 )
+_REVIEW_COLUMNS = (
+    "participant",
+    "alert_id",
+    "alert_kind",
+    "task",
+    "number",
+    "time",
+    "reviewer",
+    "decision",
+    "note",
+)
 # The writer holds each row group's metadata to the end, so a group per person would be too many.
 _PEOPLE_PER_ROW_GROUP = 32
 
@@ -44,6 +60,30 @@ def inert(text: str) -> str:
     """Return text that a spreadsheet will not run as a formula, nor a terminal as a command."""
     text = printable(text)
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+
+
+def export_results(
+    store: Store,
+    study: Study,
+    folder: Path,
+    participant: str | None = None,
+    file_format: Literal["csv", "parquet"] = "csv",
+    layout: Layout = "long",
+) -> None:
+    """Write everyone's or one person's tables, `alerts.jsonl` and `reviews.csv`."""
+    results = Results(store, None if participant is None else [participant])
+    folder.mkdir(parents=True, exist_ok=True)
+    write_tables(results, Catalog(study.features), folder, file_format, layout)
+    write_lines(folder / "alerts.jsonl", results.alerts())
+    _write_rows(folder / "reviews.csv", _REVIEW_COLUMNS, results.reviews())
+
+
+def export_holdings(connections: Connections, store: Store, folder: Path, participant: str) -> None:
+    """Write all else that is held on one person."""
+    write_lines(folder / "stored.json", [encode(stored_details(store, participant))])
+    write_lines(folder / "messages.jsonl", sent_messages(connections, store, participant))
+    letters = read_dead_letters(connections, participant=participant)
+    write_lines(folder / "dead_letters.jsonl", map(encode, letters))
 
 
 def write_tables(
@@ -56,8 +96,8 @@ def write_tables(
     """Write `features.<file_format>`, `text_scores.csv` and `behavior_scores.csv`."""
     write = _write_parquet if file_format == "parquet" else _write_csv
     write(folder / f"features.{file_format}", feature_tables(results, catalog, layout))
-    _write_scores(folder / "text_scores.csv", _TEXT_COLUMNS, results.text_scores())
-    _write_scores(folder / "behavior_scores.csv", _BEHAVIOR_COLUMNS, results.behavior_scores())
+    _write_rows(folder / "text_scores.csv", _TEXT_COLUMNS, results.text_scores())
+    _write_rows(folder / "behavior_scores.csv", _BEHAVIOR_COLUMNS, results.behavior_scores())
 
 
 def write_lines(path: Path, lines: Iterable[bytes]) -> int:
@@ -66,12 +106,12 @@ def write_lines(path: Path, lines: Iterable[bytes]) -> int:
         return sum(bool(file.write(line + b"\n")) for line in lines)
 
 
-def _write_scores(path: Path, columns: Sequence[str], scores: Iterable[object]) -> None:
+def _write_rows(path: Path, columns: Sequence[str], rows: Iterable[object]) -> None:
     with path.open("w", encoding="utf-8", newline="") as file:
         table = csv.writer(file, lineterminator="\n")
         table.writerow(columns)
-        for score in scores:
-            cells = (getattr(score, column) for column in columns)
+        for row in rows:
+            cells = (getattr(row, column) for column in columns)
             table.writerow(inert(cell) if isinstance(cell, str) else cell for cell in cells)
 
 

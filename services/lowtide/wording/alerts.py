@@ -9,10 +9,8 @@ from textwrap import shorten
 
 from lowtide.events.outputs import Alert, BehaviorAlert, PostEvidence, TextAlert
 from lowtide.relevance.wording import describe
+from lowtide.wording import counted, printable
 
-from .terminal import counted, printable
-
-NOTICE = "An alert is a prompt for a person to look. It is not a diagnosis."
 _SHOWN = 3
 
 
@@ -22,11 +20,22 @@ def describe_alert(alert: Alert) -> str:
     return "\n".join(map(printable, [heading, *(f"  {line}" for line in details), ""]))
 
 
+def headline(alert: Alert) -> str:
+    """Say in one sentence what the model found. It quotes no post."""
+    if isinstance(alert, TextAlert):
+        return (
+            f"The {alert.policy} statistic reached {alert.score:.1f} "
+            f"(threshold {alert.threshold:.1f}) after {counted(alert.posts_read, 'post')}."
+        )
+    evidence = alert.evidence
+    days = f"on the days from {evidence.first_date} to {evidence.last_date}"
+    if evidence.votes_cast:
+        return f"{alert.score:.0%} of {counted(evidence.votes_cast, 'vote')} were for it, {days}."
+    return f"The {alert.model} model gives {alert.score:.2f} {days}."
+
+
 def _text_lines(alert: TextAlert) -> Iterator[str]:
-    yield (
-        f"The {alert.policy} statistic reached {alert.score:.1f} (threshold {alert.threshold:.1f}) "
-        f"after {counted(alert.posts_read, 'post')}."
-    )
+    yield headline(alert)
     for post in alert.evidence.posts[:_SHOWN]:
         excerpt = shorten(post.text or "(text not kept)", 88, placeholder=" ...")
         yield f'{post.step:+.1f}  "{excerpt}"'
@@ -44,11 +53,7 @@ def _top_words(post: PostEvidence) -> list[str]:
 def _behavior_lines(alert: BehaviorAlert) -> Iterator[str]:
     evidence = alert.evidence
     yield alert.validation.summary
-    days = f"on the days from {evidence.first_date} to {evidence.last_date}"
-    if evidence.votes_cast:
-        yield f"{alert.score:.0%} of {counted(evidence.votes_cast, 'vote')} were for it, {days}."
-    else:
-        yield f"The {alert.model} model gives {alert.score:.2f} {days}."
+    yield headline(alert)
     for each in evidence.contributions[:_SHOWN]:
         usual = f"against {each.typical:.3g} for the labelled people"
         yield f"- The {each.measure} of {describe(each.column)} is {each.value:.3g}, {usual}."

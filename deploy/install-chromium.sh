@@ -1,0 +1,9 @@
+#!/bin/sh
+# Install Debian's Chromium for the browser tests, unless one is on PATH. Without it they are skipped.
+set -eu
+for browser in chromium chromium-browser google-chrome; do
+    command -v "$browser" >/dev/null 2>&1 && exit 0
+done
+[ "$(id -u)" -eq 0 ] && as_root=env || as_root="sudo env"
+$as_root apt-get update -qq || true
+$as_root DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends chromium fonts-dejavu-core

@@ -1,0 +1,75 @@
+"""Tells staff that an alert waits, at least once. It leaves the study, so it names nobody."""
+
+from __future__ import annotations
+
+import logging
+import time
+from collections.abc import Iterable
+from itertools import count
+
+from apprise import Apprise, NotifyFormat, NotifyType
+
+from lowtide.client import Alert, Subscriber
+from lowtide.client.results import has_withdrawn
+from lowtide.config import Connections
+from lowtide.simulate import is_simulated
+from lowtide.wording import NOTICE, task_name
+
+logger = logging.getLogger(__name__)
+
+_TRIES = 3
+_LONGEST_WAIT_S = 60
+
+
+def pass_on(connections: Connections, urls: Iterable[str], group: str | None, follow: bool) -> int:
+    """Return how many alerts went out. Kafka counts one as handled only once all have taken it.
+
+    With `follow` it tries for ever. Without, it raises ConnectionError after a few tries.
+    """
+    targets = [_target(number, url) for number, url in enumerate(_expand(connections, urls), 1)]
+    if not connections.console_url:
+        raise ValueError("Give --console-url or set LOWTIDE_CONSOLE_URL: each message has a link.")
+    store, sent = connections.open_store(), 0
+    with Subscriber(group=group or f"{connections.prefix}.notify", follow=follow) as alerts:
+        for alert in alerts:
+            if not has_withdrawn(store, alert.participant):
+                simulated = store.is_simulated() and is_simulated(alert.participant)
+                message = _message(alert, connections.prefix, connections.console_url, simulated)
+                for number, target in enumerate(targets, 1):
+                    _deliver(target, number, *message, patient=follow)
+                sent += 1
+    return sent
+
+
+def _expand(connections: Connections, urls: Iterable[str]) -> list[str]:
+    listed = connections.notify.get_secret_value().split() if connections.notify else []
+    if "env" in urls and not listed:
+        raise ValueError("LOWTIDE_NOTIFY is not set.")
+    return [each for url in urls for each in (listed if url == "env" else [url])]
+
+
+def _target(number: int, url: str) -> Apprise:
+    target = Apprise()
+    if not target.add(url):  # The URL is not quoted: most hold a password.
+        raise ValueError(
+            f"Apprise does not understand notification URL {number}. "
+            "They look like mailtos://..., slack://... or jsons://host/path."
+        )
+    return target
+
+
+def _message(alert: Alert, study: str, console_url: str, simulated: bool) -> tuple[str, str]:
+    title = f"{study}: a {'simulated ' if simulated else ''}{task_name(alert.task)} alert"
+    return title, f"Please review it: {console_url.rstrip('/')}/alerts/{alert.id}\n{NOTICE}"
+
+
+def _deliver(target: Apprise, number: int, title: str, body: str, *, patient: bool) -> None:
+    for tries in count(1):
+        if target.notify(body, title, NotifyType.WARNING, NotifyFormat.TEXT):
+            return
+        problem = f"Notification URL {number} did not take a message."
+        if not patient and tries >= _TRIES:
+            raise ConnectionError(f"{problem} The next run goes on from that alert.")
+        if patient:
+            logger.warning("%s Trying again.", problem)
+        time.sleep(min(2 ** (tries - 1), _LONGEST_WAIT_S))

@@ -1,0 +1,173 @@
+"""Draws charts as `data:` URLs, so that a page or a report needs no other file.
+
+No mark differs from another by hue alone. The page around a chart gives its values as text.
+"""
+
+from __future__ import annotations
+
+import threading
+from base64 import b64encode
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import date, datetime
+from io import BytesIO
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from lowtide.features.catalog import Table
+from lowtide.features.declaration import Feature
+from lowtide.features.timeline import EPOCHS, WHOLE_DAY, date_of, day_of
+from lowtide.relevance.trends import Trend
+from lowtide.relevance.wording import describe, describe_feature
+from lowtide.wording import task_name
+
+if TYPE_CHECKING:
+    from .views.courses import Course
+
+_BLUE, _ORANGE, _INK, _RULE = "#1f5f9e", "#a04a00", "#1c2530", "#ccd3db"
+_LINES = {"depression": (_BLUE, "-"), "anorexia": ("#4a5663", "-."), "self_harm": (_INK, ":")}
+_WIDTH, _PANEL, _DPI = 7.6, 1.7, 140
+_TRENDS_SHOWN = 4
+_MOST_DOTS = 200
+_drawing = threading.Lock()  # Matplotlib is not thread-safe.
+
+Mark = tuple[str, datetime]
+"""An alert's kind and time."""
+
+
+@dataclass(frozen=True)
+class Days:
+    """One feature of one person. `values` is by date and epoch."""
+
+    feature: Feature[Any]
+    dates: list[date]
+    values: Table
+
+
+def course_chart(course: Course, alerted: datetime) -> str:
+    with _drawing:
+        figure, (axes,) = _panels(1, height=2.6)
+        _title(axes, f"The {task_name(course.task)} statistic after each post")
+        _draw_course(axes, course, "statistic")
+        if course.threshold is not None:
+            axes.axhline(course.threshold, color=_INK, linestyle="--", lw=1, label="threshold")
+        _draw_alerts(axes, [alerted], "this alert")
+        axes.legend(loc="upper left", fontsize=9)
+        return _finish(
+            figure, axes, _position(course.times[0]) - 1, _position(course.times[-1]) + 1
+        )
+
+
+def trends_chart(trends: Sequence[Trend]) -> str:
+    shown = trends[:_TRENDS_SHOWN]
+    days = [day_of(day) for trend in shown for day in trend.values]
+    first, end = min(days), max(days) + 1
+    with _drawing:
+        figure, panels = _panels(len(shown))
+        for axes, trend in zip(panels, shown, strict=True):
+            _title(axes, f"{describe(trend.column)}, {trend.days or 'all days'}")
+            values = [np.nan if value is None else value for value in trend.values.values()]
+            axes.plot([day_of(day) + 0.5 for day in trend.values], values, "o", color=_BLUE, ms=4)
+            middle = (first + end) / 2
+            for median, span in (
+                (trend.earlier_median, (first, middle)),
+                (trend.later_median, (middle, end)),
+            ):
+                if median is not None:
+                    axes.plot(span, [median] * 2, color=_INK, linestyle="--", lw=1)
+        return _finish(figure, panels[-1], first, end)
+
+
+def timeline_chart(
+    courses: Sequence[Course], days: Days | None, marks: Sequence[Mark], first: date, last: date
+) -> str:
+    """Draw text risk, a feature's whole days and its epochs, on one time axis."""
+    with _drawing:
+        figure, panels = _panels(bool(courses) + 2 * bool(days))
+        if courses:
+            _title(panels[0], "Text risk after each post")
+            for course in courses:
+                _draw_course(panels[0], course, task_name(course.task))
+            _draw_alerts(panels[0], [time for kind, time in marks if kind == "text"], "alert")
+            panels[0].legend(loc="upper left", fontsize=9, ncols=2)
+        if days:
+            line, grid = panels[-2:]
+            _title(line, f"{describe_feature(days.feature.name)}, whole day")
+            middles = [day_of(day) + 0.5 for day in days.dates]
+            line.plot(middles, days.values[:, WHOLE_DAY], "o-", color=_BLUE, ms=3, lw=1)
+            if times := [time for kind, time in marks if kind == "behavior"]:
+                _draw_alerts(line, times, "behaviour alert")
+                line.legend(loc="upper left", fontsize=9)
+            _draw_epochs(figure, grid, days)
+        return _finish(figure, panels[-1], day_of(first), day_of(last) + 1.2)
+
+
+def _draw_course(axes: Axes, course: Course, label: str) -> None:
+    colour, style = _LINES[course.task]
+    axes.plot(
+        [_position(time) for time in course.times],
+        course.statistics,
+        drawstyle="steps-post",
+        color=colour,
+        linestyle=style,
+        marker="." if len(course.times) <= _MOST_DOTS else "",
+        ms=3,
+        label=label,
+    )
+
+
+def _draw_alerts(axes: Axes, times: Sequence[datetime], label: str) -> None:
+    for number, time in enumerate(times):
+        name = None if number else label
+        axes.axvline(_position(time), color=_ORANGE, lw=1, marker="v", markevery=[1], label=name)
+
+
+def _draw_epochs(figure: Figure, axes: Axes, days: Days) -> None:
+    _title(axes, "The same by part of the day (hatched: no data)")
+    axes.patch.set(hatch="////", edgecolor=_RULE)
+    axes.grid(False)
+    edges = np.arange(len(days.dates) + 1) + day_of(days.dates[0])
+    values = np.ma.masked_invalid(days.values[:, :WHOLE_DAY].T)
+    mesh = axes.pcolormesh(edges, np.arange(WHOLE_DAY + 1), values, cmap=colormaps["cividis_r"])
+    axes.set_yticks(np.arange(WHOLE_DAY) + 0.5, EPOCHS[:WHOLE_DAY])
+    axes.invert_yaxis()
+    figure.colorbar(mesh, axes.inset_axes((1.015, 0, 0.015, 1)), ticks=MaxNLocator(3))
+
+
+def _panels(count: int, height: float = _PANEL) -> tuple[Figure, list[Axes]]:
+    """The margins are fixed, because a layout engine would double the time that a page takes."""
+    total = count * height + 0.35
+    figure = Figure(figsize=(_WIDTH, total), dpi=_DPI)
+    margins = {"left": 0.115, "right": 0.89, "top": 1 - 0.35 / total, "bottom": 0.35 / total}
+    grid = figure.subplots(
+        count, sharex=True, squeeze=False, gridspec_kw=margins | {"hspace": 0.35}
+    )
+    for axes in grid[:, 0]:
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.yaxis.set_major_locator(MaxNLocator(3))
+        axes.grid(axis="y", color=_RULE, lw=0.5)
+    return figure, list(grid[:, 0])
+
+
+def _title(axes: Axes, text: str) -> None:
+    # A campus map names some features, and a dollar sign in one is no formula.
+    axes.set_title(text[0].upper() + text[1:], loc="left", y=1, fontsize=10.5, parse_math=False)
+
+
+def _position(time: datetime) -> float:
+    """Days since 1970 on the person's wall clock."""
+    return day_of(time.date()) + (time.hour * 3600 + time.minute * 60 + time.second) / 86_400
+
+
+def _finish(figure: Figure, bottom: Axes, first: float, end: float) -> str:
+    bottom.set_xlim(min(first, end - 5), end)  # Fewer days would be ticked by the hour.
+    bottom.xaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 1.4, 2, 2.8, 7, 10]))
+    bottom.xaxis.set_major_formatter(lambda day, _: f"{date_of(round(day)):%d %b %Y}")
+    image = BytesIO()
+    figure.savefig(image, format="png", metadata={"Software": None})
+    return f"data:image/png;base64,{b64encode(image.getvalue()).decode()}"

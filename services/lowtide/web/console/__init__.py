@@ -1,0 +1,19 @@
+"""The pages on which staff review alerts. docs/console.md describes them."""
+
+from __future__ import annotations
+
+from fastapi import APIRouter, Depends
+
+from . import accounts, alerts, assets, overview, participants, sessions
+from .visits import signed_in
+
+
+def console_router() -> APIRouter:
+    """Return the routes. They expect a `Desk` in the application's `state.desk`."""
+    router = APIRouter(tags=["console"])
+    router.include_router(assets.router)
+    router.include_router(sessions.router)
+    # Here as well as on each route, so that a new route cannot be left open by mistake.
+    for part in (alerts, participants, overview, accounts):
+        router.include_router(part.router, dependencies=[Depends(signed_in)])
+    return router

@@ -1,0 +1,148 @@
+"""The ranked list, a person's page, labels, exports and withdrawal.
+
+An id may hold any character, so it goes in the query or the form and never in the path.
+"""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from pathlib import Path
+from shutil import make_archive
+from tempfile import TemporaryDirectory
+from typing import Annotated, Literal
+
+from fastapi import Form, HTTPException, Query, Response
+from fastapi.responses import FileResponse
+from starlette.background import BackgroundTask
+
+from lowtide.client.producer import Record
+from lowtide.client.results import has_withdrawn, is_enrolled
+from lowtide.config.study import DEFAULT_CUTOFFS
+from lowtide.events.decoding import encode
+from lowtide.events.inputs import Label, Task, Withdrawal
+from lowtide.events.topics import PARTICIPANTS
+from lowtide.upkeep.exports import export_holdings, export_results
+
+from ..views.person import person
+from ..views.ranking import orders, ranking, standing
+from .fields import LastDay, PageNumber
+from .routing import page_router
+from .visits import FORM, Administrator, Reviewer, Visit, redirect
+
+_PATIENCE_S = 5
+
+Participant = Annotated[str, Form()]
+Outcome = Literal["", "applied", "waiting"]
+
+router = page_router()
+
+
+@router.get("/participants")
+def participants_page(
+    visit: Reviewer,
+    order: Annotated[str, Query(description="A text task, or `task/model`.")] = "",
+    search: Annotated[str, Query(description="A part of the id.")] = "",
+    page: PageNumber = 1,
+    withdrawal: Outcome = "",
+) -> Response:
+    visit.record("viewed the participants")
+    return visit.page(
+        "participants.html",
+        ranked=ranking(visit.view, order, search.strip(), page),
+        orders=orders(visit.view),
+        search=search,
+        withdrawal=withdrawal,
+    )
+
+
+@router.get("/participant")
+def participant_page(
+    visit: Reviewer,
+    participant: Annotated[str, Query(alias="id")],
+    feature: str = "",
+    until: LastDay = None,
+    label: Outcome = "",
+) -> Response:
+    _require_enrolled(visit, participant)
+    visit.record("viewed a participant", participant)
+    return visit.page(
+        "participant.html",
+        person=person(visit.view, participant, feature, until),
+        instruments={**DEFAULT_CUTOFFS, **visit.view.study.labels.cutoffs},
+        label=label,
+    )
+
+
+@router.post("/participant/label", dependencies=FORM, status_code=303)
+def add_label(
+    visit: Administrator,
+    participant: Participant,
+    task: Annotated[Task, Form()],
+    answer: Annotated[str, Form(description="`positive`, `negative` or an instrument's name.")],
+    score: Annotated[float | None, Form(ge=0, allow_inf_nan=False)] = None,
+) -> Response:
+    """Send a label, dated now."""
+    _require_enrolled(visit, participant)
+    now = visit.view.store.now_ms()
+    if answer in ("positive", "negative"):
+        if score is not None:
+            raise HTTPException(422, "Nothing was saved: choose the score's questionnaire.")
+        label = Label(participant, task, now, positive=answer == "positive")
+    elif score is None or visit.view.study.labels.cutoff(answer) is None:
+        raise HTTPException(422, "Nothing was saved: choose a questionnaire and give its score.")
+    else:
+        label = Label(participant, task, now, instrument=answer, score=score)
+    visit.record("labelled a participant", participant)
+
+    def is_stored() -> bool:
+        return any(a.time == now for a in standing(visit.view, participant).labels.get(task, []))
+
+    return redirect("/participant", id=participant, label=_send(visit, label, is_stored))
+
+
+@router.post("/participant/withdraw", dependencies=FORM, status_code=303)
+def withdraw(
+    visit: Administrator,
+    participant: Participant,
+    confirmation: Annotated[str, Form(description="The id again.")] = "",
+) -> Response:
+    _require_enrolled(visit, participant)
+    if confirmation.strip() != participant.strip():
+        raise HTTPException(422, "Nobody was withdrawn: what you typed is not this person's id.")
+    visit.record("withdrew a participant", participant)
+    store = visit.view.store
+    event = Withdrawal(participant, store.now_ms())
+    outcome = _send(visit, event, lambda: has_withdrawn(store, participant))
+    return redirect("/participants", withdrawal=outcome)
+
+
+@router.post("/export", dependencies=FORM, response_class=FileResponse)
+def export(visit: Administrator, participant: Participant = "") -> Response:
+    """A zip of what `lowtide export` writes, for one participant or for the whole study."""
+    if participant:
+        _require_enrolled(visit, participant)
+    visit.record(f"exported {'a participant' if participant else 'the study'}", participant or None)
+    scratch, view = TemporaryDirectory(prefix="lowtide-"), visit.view
+    folder = Path(scratch.name) / "lowtide-export"
+    export_results(view.store, view.study, folder, participant or None)
+    if participant:
+        export_holdings(visit.desk.connections, view.store, folder, participant)
+    archive = Path(make_archive(str(folder), "zip", folder))
+    return FileResponse(archive, filename=archive.name, background=BackgroundTask(scratch.cleanup))
+
+
+def _require_enrolled(visit: Visit, participant: str) -> None:
+    if not is_enrolled(visit.view.store, participant):
+        raise HTTPException(404, "The study has no such participant. They may have withdrawn.")
+
+
+def _send(visit: Visit, event: Label | Withdrawal, is_applied: Callable[[], bool]) -> Outcome:
+    """Go through Kafka like any other sender, so that a rebuild finds the event again."""
+    visit.desk.writer.write([Record(PARTICIPANTS, event.participant, encode(event))])
+    deadline = time.monotonic() + _PATIENCE_S
+    while not is_applied():
+        if time.monotonic() > deadline:
+            return "waiting"
+        time.sleep(0.05)
+    return "applied"

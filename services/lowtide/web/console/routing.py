@@ -1,0 +1,71 @@
+"""What holds for every route of the console: a size limit, headers, and errors as pages."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+from fastapi import APIRouter, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import HTMLResponse
+from fastapi.routing import APIRoute
+from redis import RedisError
+from starlette.exceptions import HTTPException
+
+from lowtide.monitoring.logs import describe
+from lowtide.store import UnusableState
+
+from ..pages import render
+
+logger = logging.getLogger(__name__)
+
+MAX_FORM_BYTES = 100_000
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; "
+    "img-src data:; connect-src 'self'; form-action 'self'; base-uri 'none'; "
+    "frame-ancestors 'none'",
+    "Cache-Control": "no-store",
+    "Referrer-Policy": "no-referrer",
+    "X-Content-Type-Options": "nosniff",
+}
+
+
+class _PageRoute(APIRoute):
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle = super().get_route_handler()
+
+        async def guarded(request: Request) -> Response:
+            try:
+                _check_size(request)
+                response = await handle(request)
+            except HTTPException as error:
+                response = _problem(error.status_code, error.detail)
+                response.headers.update(error.headers or {})
+            except RequestValidationError as error:
+                first = error.errors()[0]
+                response = _problem(422, f"The field “{first['loc'][-1]}”: {first['msg']}.")
+            except (ConnectionError, RedisError, UnusableState) as error:
+                logger.warning("A page got 503. %s", describe(error))
+                cause = "The study cannot be reached just now; the server's log says why."
+                response = _problem(503, f"{cause} New alerts may be waiting. Try again soon.")
+            response.headers.update(_HEADERS)
+            return response
+
+        return guarded
+
+
+def page_router() -> APIRouter:
+    return APIRouter(route_class=_PageRoute, default_response_class=HTMLResponse)
+
+
+def _check_size(request: Request) -> None:
+    """FastAPI reads a form before it asks who sent it."""
+    if "transfer-encoding" in request.headers:
+        raise HTTPException(411, "Send the form with its length.")
+    if int(request.headers.get("content-length", 0)) > MAX_FORM_BYTES:
+        raise HTTPException(413, f"A form may have {MAX_FORM_BYTES:,} bytes.")
+
+
+def _problem(status: int, message: str) -> Response:
+    return HTMLResponse(render("console/problem.html", visit=None, message=message), status)

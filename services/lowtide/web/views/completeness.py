@@ -1,0 +1,87 @@
+"""How much of each day each person's sensor covered, with silent devices first."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass
+from datetime import date, timedelta
+from math import isnan
+from typing import NamedTuple
+
+import numpy as np
+
+from lowtide.client.results import home_of
+from lowtide.client.status import newest_by_device
+from lowtide.features.catalog import SENSORS
+from lowtide.features.timeline import HOUR, WHOLE_DAY, day_of
+from lowtide.store.features import FeatureArchive
+from lowtide.store.records import SENSING
+from lowtide.wording import SILENT_HOURS
+
+from .study import Page, StudyView, locate
+
+DAYS_SHOWN = 28
+_STATES = ("silent", "reporting", "never")
+
+
+class _Heard(NamedTuple):
+    """Sorts as the page lists people: silent longest, then reporting, then never heard from."""
+
+    rank: int
+    newest: int
+    participant: str
+
+
+@dataclass(frozen=True)
+class Coverage:
+    participant: str
+    state: str
+    newest: int | None
+    """The device's last sample, of any sensor."""
+    shares: list[float | None]
+
+
+@dataclass(frozen=True)
+class Completeness:
+    sensor: str
+    device: str
+    dates: list[date]
+    page: Page[Coverage]
+    by_state: Counter[str]
+
+
+def completeness(view: StudyView, sensor: str, until: date | None, page: int) -> Completeness:
+    """Without a `sensor`, show the first that anyone has. Without `until`, end at its last day."""
+    records = {
+        person: record
+        for partition in view.store
+        for person, record in SENSING.load(partition, partition.roster()).items()
+    }
+    if not sensor:
+        supplied = {name for record in records.values() for name in record.latest}
+        sensor = min(SENSORS, key=lambda name: name not in supplied)
+    device, limit = SENSORS[sensor].device, view.store.now_ms() - SILENT_HOURS * HOUR
+    heard = []
+    for person, record in records.items():
+        newest = newest_by_device(record).get(device, 0)
+        state = "never" if not newest else "silent" if newest < limit else "reporting"
+        heard.append(_Heard(_STATES.index(state), newest, person))
+    heard.sort()
+
+    latest = max((each.newest for each in heard), default=0)
+    last = until or (min(view.local(latest).date(), view.today()) if latest else view.today())
+    dates = [last - timedelta(back) for back in reversed(range(DAYS_SHOWN))]
+    number, places = locate(page, len(heard))
+    rows = [
+        Coverage(person, _STATES[rank], newest or None, _shares(view, person, sensor, dates))
+        for rank, newest, person in heard[places]
+    ]
+    by_state = Counter(_STATES[each.rank] for each in heard)
+    return Completeness(sensor, device, dates, Page(rows, number, len(heard)), by_state)
+
+
+def _shares(view: StudyView, person: str, sensor: str, dates: list[date]) -> list[float | None]:
+    archive = FeatureArchive(home_of(view.store, person), view.catalog.names)
+    table, _ = archive.read([person], np.array([day_of(day) for day in dates]))
+    shares = table[:, WHOLE_DAY, view.catalog.blocks[sensor].start].tolist()
+    return [None if isnan(share) else share for share in shares]

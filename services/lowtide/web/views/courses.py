@@ -1,0 +1,58 @@
+"""How a person's text statistic has moved, worked out again from their stored posts."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import datetime
+from zoneinfo import ZoneInfo
+
+import numpy as np
+
+from lowtide.client.results import home_of
+from lowtide.events.inputs import Task, moment
+from lowtide.ss3.policies import Contribution, Reading
+from lowtide.store.posts import PostArchive
+from lowtide.store.records import SENSING, WRITING
+
+from .study import StudyView
+
+
+@dataclass(frozen=True)
+class Course:
+    """The statistic after each post, with times in the person's zone."""
+
+    task: str
+    model: str
+    threshold: float | None
+    """None where it depends on everyone else."""
+    times: list[datetime]
+    statistics: list[float]
+
+
+def person_zone(view: StudyView, participant: str) -> ZoneInfo:
+    zones = SENSING.load(home_of(view.store, participant), [participant])[participant].zones
+    return ZoneInfo(zones[-1][1]) if zones else view.zone
+
+
+def text_courses(view: StudyView, participant: str, tasks: Iterable[Task]) -> dict[Task, Course]:
+    """Leave out a task whose stored vectors come from another model than the study's."""
+    home, zone = home_of(view.store, participant), person_zone(view, participant)
+    models = WRITING.load(home, [participant])[participant].models
+    history = PostArchive(home).history(participant)
+    times = [moment(post.time).astimezone(zone) for post in history]
+    courses = {}
+    for task in tasks if history else ():
+        detector = view.detectors.get(task)
+        if detector is None or models.get(task) != detector.model.id:
+            continue
+        column = list(models).index(task)
+        vectors = [post.vectors[column] for post in history]
+        steps = detector.steps(np.array(vectors)).tolist()
+        reading, statistics = Reading(), []
+        for post, (positive, negative), step in zip(history, vectors, steps, strict=True):
+            detector.read(reading, Contribution(post.id, post.time, positive, negative, step))
+            statistics.append(reading.statistic)
+        threshold = None if detector.settings.policy == "cohort" else detector.threshold
+        courses[task] = Course(task, detector.model.id, threshold, times, statistics)
+    return courses

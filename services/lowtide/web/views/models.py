@@ -1,0 +1,96 @@
+"""What each model has learnt, and what it has been worth in this study."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass
+from functools import lru_cache
+
+import msgspec
+
+from lowtide.config.study import STARTER, TASKS
+from lowtide.events.outputs import Validation
+from lowtide.ss3 import Model
+from lowtide.ss3.policies import Detector
+from lowtide.ss3.scoring import sides
+from lowtide.store.cases import Tray
+from lowtide.store.inbox import Inbox
+from lowtide.store.records import LABELS, WRITING
+
+from .study import StudyView
+
+_TERMS_SHOWN = 20
+
+
+@dataclass(frozen=True)
+class TextModel:
+    task: str
+    detector: Detector
+    is_starter: bool
+    terms: list[tuple[str, float]]
+    against_labels: Counter[tuple[bool, bool]]
+    """Labelled people who have posted, by (labelled positive, ever had an alert on their posts)."""
+
+
+@dataclass(frozen=True)
+class Reviewed:
+    kind: str
+    task: str
+    by_status: Counter[str]
+
+    @property
+    def confirmed(self) -> int:
+        return self.by_status["acknowledged"] + self.by_status["escalated"]
+
+    @property
+    def decided(self) -> int:
+        return self.confirmed + self.by_status["dismissed"]
+
+
+@dataclass(frozen=True)
+class Models:
+    text: list[TextModel]
+    validations: dict[str, Validation]
+    """By `task/model`."""
+    reviewed: list[Reviewed]
+
+
+def models(view: StudyView) -> Models:
+    against = _against_labels(view)
+    text = [
+        TextModel(task, each, each.settings.model == STARTER, _top_terms(each.model), against[task])
+        for task, each in view.detectors.items()
+    ]
+    names = (f"{task}/{model}" for task in TASKS for model in view.study.behavior.models)
+    validations = {
+        name: msgspec.json.decode(stored, type=Validation)
+        for name in names
+        if (stored := view.store.latest_validation(name))
+    }
+    return Models(text, validations, _reviewed(Inbox(view.store).counts()))
+
+
+@lru_cache(maxsize=2 * len(TASKS))
+def _top_terms(model: Model) -> list[tuple[str, float]]:
+    return model.top_terms(sides(model)[0], _TERMS_SHOWN)
+
+
+def _reviewed(counts: Counter[Tray]) -> list[Reviewed]:
+    grouped: dict[tuple[str, str], Counter[str]] = {}
+    for tray, count in (+counts).items():
+        grouped.setdefault((tray.kind, tray.task), Counter())[tray.status] = count
+    return [Reviewed(*names, grouped[names]) for names in sorted(grouped)]
+
+
+def _against_labels(view: StudyView) -> dict[str, Counter[tuple[bool, bool]]]:
+    counts: dict[str, Counter[tuple[bool, bool]]] = {task: Counter() for task in TASKS}
+    for partition in view.store:
+        labels = {p: r.answers for p, r in LABELS.load(partition, partition.roster()).items()}
+        labelled = [person for person, answers in labels.items() if answers]
+        writers = {p: w for p, w in WRITING.load(partition, labelled).items() if w.last_post}
+        for person, cases in partition.cases_of(list(writers)).items():
+            alerted = {case.task for case in cases.values() if case.kind == "text"}
+            for task, answers in labels[person].items():
+                if (positive := view.study.labels.is_positive(answers[-1])) is not None:
+                    counts[task][positive, task in alerted] += 1
+    return counts

@@ -1,0 +1,56 @@
+"""What every view needs of a study."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from datetime import date, datetime
+from typing import Generic, TypeVar
+from zoneinfo import ZoneInfo
+
+from lowtide.config import Study
+from lowtide.events.inputs import moment
+from lowtide.features.catalog import Catalog
+from lowtide.store import Store
+
+PAGE_SIZE = 50
+
+Row = TypeVar("Row")
+
+
+class StudyView:
+    """A store, and the settings and models by which to read it. Threads may share one."""
+
+    def __init__(self, store: Store, study: Study) -> None:
+        self.store, self.study = store, study
+        self.catalog = Catalog(study.features)
+        self.detectors = study.detectors()
+        self.zone = ZoneInfo(study.timezone)
+
+    def local(self, time: int | datetime) -> datetime:
+        return (time if isinstance(time, datetime) else moment(time)).astimezone(self.zone)
+
+    def today(self) -> date:
+        return self.local(self.store.now_ms()).date()
+
+
+@dataclass(frozen=True)
+class Page(Generic[Row]):
+    """Some of `total` rows. `number` counts from 1."""
+
+    rows: list[Row]
+    number: int
+    total: int
+
+    @property
+    def last(self) -> int:
+        return _last_page(self.total)
+
+
+def locate(wanted: int, total: int) -> tuple[int, slice]:
+    """Return the nearest page that exists, and its rows' places: lists shrink as staff work."""
+    number = min(wanted, _last_page(total))
+    return number, slice((number - 1) * PAGE_SIZE, number * PAGE_SIZE)
+
+
+def _last_page(total: int) -> int:
+    return max(1, -(-total // PAGE_SIZE))
