@@ -10,7 +10,7 @@ import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
-from lowtide.relevance.cohort import Cohort, usable_days
+from lowtide.relevance.cohort import Cohort, days_needed, eligible, require_same_layout, usable_days
 from lowtide.relevance.profiles import Days, Floats, Rows
 
 Flags = NDArray[np.bool_]
@@ -82,9 +82,7 @@ class Classifier(ABC):
     """
 
     def __init__(self, training: Cohort, labels: Mapping[str, bool]) -> None:
-        labelled = training.only(sorted(labels.keys() & set(training.participants)))
-        days = zip(labelled.participants, usable_days(labelled).tolist(), strict=True)
-        self.members = labelled.only([p for p, n in days if not _too_little_data(n, training)])
+        self.members = training.only(eligible(training, labels))
         self.positive = np.array([labels[p] for p in self.members.participants], dtype=np.bool_)
         self._held_out: dict[str, Prediction] = {}
 
@@ -102,10 +100,7 @@ class Classifier(ABC):
         Raises:
             ValueError: If the dates or columns are not those of the training cohort.
         """
-        if list(cohort.columns) != list(self.members.columns) or not np.array_equal(
-            cohort.dates, self.members.dates
-        ):
-            raise ValueError("The cohort must have the training cohort's dates and columns.")
+        require_same_layout(cohort, self.members)
         members = {person: row for row, person in enumerate(self.members.participants)}
         predictions, newcomers = [], []
         untrainable = _too_few_labels(self.positive)
@@ -155,7 +150,7 @@ class Classifier(ABC):
 
 
 def _too_little_data(days: int, cohort: Cohort) -> str | None:
-    needed = max(1, (len(cohort.dates) + 1) // 2)
+    needed = days_needed(cohort)
     if days >= needed:
         return None
     return (

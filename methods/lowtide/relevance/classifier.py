@@ -7,8 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from lowtide.relevance.base import Classifier, Flags, Prediction
-from lowtide.relevance.base import Vote as Vote
+from lowtide.relevance.base import Classifier, Flags, Prediction, Vote
 from lowtide.relevance.cohort import Cohort
 from lowtide.relevance.profiles import (
     TOLERANCE,

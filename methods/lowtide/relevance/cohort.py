@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 from numpy.typing import NDArray
@@ -62,3 +63,26 @@ def usable_days(cohort: Cohort) -> NDArray[np.int64]:
     lowest = np.fmin.reduce(values, axis=1, keepdims=True, initial=np.inf)
     counts: NDArray[np.int64] = (~np.isnan(values) & (highest > lowest)).any(axis=2).sum(axis=1)
     return counts
+
+
+def days_needed(cohort: Cohort) -> int:
+    """Return how many usable days a person needs to be learnt from or scored: half of them."""
+    return max(1, (len(cohort.dates) + 1) // 2)
+
+
+def eligible(cohort: Cohort, labels: Mapping[str, bool]) -> list[str]:
+    """Return, sorted, the people that a model learns from: labelled, and with enough data."""
+    enough = usable_days(cohort) >= days_needed(cohort)
+    return sorted(person for person in compress(cohort.participants, enough) if person in labels)
+
+
+def require_same_layout(cohort: Cohort, training: Cohort) -> None:
+    """Raise ValueError unless the two have the same dates and columns."""
+    same_columns = list(cohort.columns) == list(training.columns)
+    if not (same_columns and np.array_equal(cohort.dates, training.dates)):
+        raise ValueError("The cohort must have the training cohort's dates and columns.")
+
+
+def is_coverage(feature: str) -> bool:
+    """Tell whether a feature describes a person's device rather than the person."""
+    return feature.endswith("_coverage_share")

@@ -13,8 +13,8 @@ import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
-from lowtide.relevance.classifier import Vote
-from lowtide.relevance.cohort import Cohort, usable_days
+from lowtide.relevance.base import Vote
+from lowtide.relevance.cohort import Cohort, eligible, is_coverage, require_same_layout
 from lowtide.relevance.contexts import MIN_PEOPLE, Pair, best_pairs
 from lowtide.relevance.profiles import (
     LOW,
@@ -99,8 +99,8 @@ class RuleMiner:
     """
 
     def __init__(self, training: Cohort, labels: Mapping[str, bool]) -> None:
-        enough = 2 * usable_days(training) >= max(1, len(training.dates))
-        rows = [row for row, p in enumerate(training.participants) if p in labels and enough[row]]
+        usable = set(eligible(training, labels))
+        rows = [row for row, p in enumerate(training.participants) if p in usable]
         self._training = training
         self._rows = np.array(rows, dtype=np.intp)
         members = [training.participants[row] for row in rows]
@@ -110,7 +110,7 @@ class RuleMiner:
         self._conditions: dict[str, list[tuple[str, str, int]]] = {}
         for column, position in sorted(self._positions.items()):
             feature, epoch = split(column)
-            if not feature.endswith("_coverage_share"):  # It describes the device, not the person.
+            if not is_coverage(feature):
                 self._conditions.setdefault(epoch, []).append((feature, _sensor(feature), position))
 
     def rules(self, cohort: Cohort, participant: str, votes: Sequence[Vote]) -> list[Rule]:
@@ -123,11 +123,7 @@ class RuleMiner:
             ValueError: If the dates or columns are not those of the training cohort, or the
                 participant or a vote's column is unknown.
         """
-        training = self._training
-        if list(cohort.columns) != list(training.columns) or not np.array_equal(
-            cohort.dates, training.dates
-        ):
-            raise ValueError("The cohort must have the training cohort's dates and columns.")
+        require_same_layout(cohort, self._training)
         if participant not in cohort.participants:
             raise ValueError(f"The cohort has no participant {participant!r}.")
         own = cohort.values[cohort.participants.index(participant)]

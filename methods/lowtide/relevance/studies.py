@@ -8,10 +8,9 @@ from dataclasses import replace
 import numpy as np
 from msgspec import Struct
 
-from lowtide.relevance.cohort import Cohort
+from lowtide.relevance.cohort import Cohort, eligible
 from lowtide.relevance.evaluation import Evaluation, evaluate, summarise
 from lowtide.relevance.models import MODELS
-from lowtide.relevance.tables import eligible
 
 Labels = Mapping[str, bool]
 

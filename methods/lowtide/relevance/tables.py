@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
 from datetime import date, timedelta
-from itertools import compress
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from lowtide.relevance.cohort import Cohort, usable_days
+from lowtide.relevance.cohort import Cohort, is_coverage
 
 Dates = NDArray[np.datetime64]
 
@@ -24,7 +23,7 @@ _MOST_ABSENT = 0.2
 def feature_names(frame: pd.DataFrame) -> list[str]:
     """Return the features that describe a person. Coverage describes their phone."""
     names = frame.columns.drop(list(_KEYS))
-    return [name for name in names if not name.endswith("_coverage_share")]
+    return [name for name in names if not is_coverage(name)]
 
 
 def days_with_data(frame: pd.DataFrame) -> pd.DataFrame:
@@ -79,12 +78,6 @@ def aligned_dates(frame: pd.DataFrame, ends: Mapping[str, date]) -> Dates:
     if moved.empty:
         raise ValueError("Nobody has data before their label's date, so days cannot be aligned.")
     return _busy_span(moved)
-
-
-def eligible(cohort: Cohort, labels: Mapping[str, bool]) -> list[str]:
-    """Return the people that a model learns from: labelled, with data on half the days."""
-    enough = 2 * usable_days(cohort) >= len(cohort.dates)
-    return sorted(person for person in compress(cohort.participants, enough) if person in labels)
 
 
 def _shifts(ends: Mapping[str, date], last: date) -> dict[str, int]:

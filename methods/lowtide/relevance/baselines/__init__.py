@@ -18,9 +18,8 @@ from lowtide.relevance.baselines.contextual import contextually_filtered
 from lowtide.relevance.baselines.lazy_bayes import lazy_bayesian_rules
 from lowtide.relevance.baselines.lstm import lstm
 from lowtide.relevance.baselines.personalised import personalised_regression
-from lowtide.relevance.cohort import Cohort
+from lowtide.relevance.cohort import Cohort, eligible
 from lowtide.relevance.evaluation import Evaluation, summarise
-from lowtide.relevance.tables import eligible
 
 Baseline = Callable[[Cohort, Flags, Cohort], Flags]
 
