@@ -7,7 +7,7 @@ import msgspec
 from lowtide.config.study import BehaviorSettings
 from lowtide.events.decoding import encode
 from lowtide.events.outputs import Validation, stable_id
-from lowtide.relevance import Classifier
+from lowtide.relevance.base import Classifier
 from lowtide.relevance.evaluation import Evaluation, evaluate_trained
 from lowtide.store import Store
 
