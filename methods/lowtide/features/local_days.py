@@ -62,15 +62,15 @@ class Pieces:
 
     def where(self, keep: Mask) -> Pieces:
         """Keep the pieces of some sources."""
-        kept = np.flatnonzero(keep[self.source])
-        return Pieces(
-            self.calendar, self.source[kept], self.cell[kept], self.start[kept], self.end[kept]
-        )
+        return self._only(keep[self.source])
 
     @property
     def whole_days(self) -> Pieces:
         """Only the pieces that stand for a whole day."""
-        kept = np.flatnonzero(self.cell % len(EPOCHS) == WHOLE_DAY)
+        return self._only(self.cell % len(EPOCHS) == WHOLE_DAY)
+
+    def _only(self, pieces: Mask) -> Pieces:
+        kept = np.flatnonzero(pieces)
         return Pieces(
             self.calendar, self.source[kept], self.cell[kept], self.start[kept], self.end[kept]
         )
