@@ -24,6 +24,11 @@ class Header(NamedTuple):
     separator: str
     names: list[str]
 
+    @property
+    def width(self) -> int:
+        """The columns up to the last named one. Any after it are a spreadsheet's padding."""
+        return max(index for index, name in enumerate(self.names, 1) if name)
+
 
 def possible_headers(head: Iterable[str]) -> Iterator[Header]:
     """Yield each line under each separator that it has, since titles may precede the header."""

@@ -50,7 +50,7 @@ def load_devices(path: Path) -> DeviceMap:
 
 def _pairs(file: InputFile) -> Iterator[tuple[int, str, str]]:
     header, person, devices = _layout(file)
-    width = max(index for index, name in enumerate(header.names, 1) if name)
+    width = header.width
     for line, cells, original in rows(file.lines(), header):
         if original.lstrip().startswith("#") and len(cells) == 1:
             continue

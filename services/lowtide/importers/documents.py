@@ -92,8 +92,7 @@ def _column(header: Header, names: Iterable[str]) -> int | None:
 
 def _table_rows(file: InputFile, header: Header) -> Iterator[_Row]:
     text, label = _column(header, _TEXT_COLUMNS), _column(header, _LABEL_COLUMNS)
-    # Columns with no name after the last named one are a spreadsheet's padding.
-    width = max(index for index, name in enumerate(header.names, 1) if name)
+    width = header.width
     try:
         for number, cells, _ in rows(_lines(file), header):
             place = f"{file.name}, line {number}"
