@@ -24,7 +24,8 @@ from lowtide.job import run_once
 from lowtide.job.evidence import Explainer
 from lowtide.job.window import Window
 from lowtide.local.redis_server import LocalRedis
-from lowtide.relevance import Classifier, evaluation
+from lowtide.relevance import evaluation
+from lowtide.relevance.base import Classifier
 from lowtide.store import Store
 from lowtide.store.connection import RedisServer
 from lowtide.store.features import FeatureArchive

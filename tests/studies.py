@@ -9,7 +9,7 @@ import subprocess
 import sys
 import uuid
 from collections import defaultdict
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
 import pandas as pd
@@ -197,6 +197,12 @@ def folded(new_connections):
 
 @pytest.fixture
 def live(new_connections, servers, tmp_path_factory):
+    with live_studies(new_connections, servers, tmp_path_factory) as make:
+        yield make
+
+
+@contextmanager
+def live_studies(new_connections, servers, tmp_path_factory):
     with ExitStack() as stack:
 
         def make(study_text="", partitions=3):

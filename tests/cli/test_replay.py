@@ -1,5 +1,6 @@
 import gzip
 import json
+import re
 
 import numpy as np
 import pandas as pd
@@ -35,6 +36,11 @@ def test_the_demo_prints_both_kinds_of_alert(tmp_path):
         "text",
         "behavior",
     }
+    report = (tmp_path / "lowtide-demo" / "report.html").read_text()
+    assert "Simulated study" in report
+    assert all(f'id="alert-{alert["id"]}"' in report for alert in alerts)
+    assert report.count('<img src="data:image/png') >= len(alerts)
+    assert not re.search(r'(src|href)="(?!data:|#)', report)
 
 
 def test_shuffled_and_repeated_events_give_the_same_files(tmp_path):

@@ -4,7 +4,6 @@ For relevance, a person is compared, feature by feature and day by day, with peo
 known. Those whose days rise and fall with theirs, or against theirs, weigh most in the prediction.
 """
 
-from lowtide.relevance.base import Classifier as Classifier
 from lowtide.relevance.base import Contribution, Prediction, Vote
 from lowtide.relevance.classifier import RelevanceClassifier
 from lowtide.relevance.cohort import Cohort

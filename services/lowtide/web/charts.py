@@ -14,15 +14,15 @@ from io import BytesIO
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from matplotlib import colormaps
 from matplotlib.axes import Axes
+from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from lowtide.events.outputs import BehaviorEvidence
 from lowtide.features.catalog import Table
 from lowtide.features.declaration import Feature
 from lowtide.features.timeline import EPOCHS, WHOLE_DAY, date_of, day_of
-from lowtide.relevance.trends import Trend
 from lowtide.relevance.wording import describe, describe_feature
 from lowtide.wording import task_name
 
@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 
 _BLUE, _ORANGE, _INK, _RULE = "#1f5f9e", "#a04a00", "#1c2530", "#ccd3db"
 _LINES = {"depression": (_BLUE, "-"), "anorexia": ("#4a5663", "-."), "self_harm": (_INK, ":")}
+_BLUES = LinearSegmentedColormap.from_list("blues", ["#dcebf8", "#0b2f52"])  # White is no data.
 _WIDTH, _PANEL, _DPI = 7.6, 1.7, 140
 _TRENDS_SHOWN = 4
 _MOST_DOTS = 200
@@ -52,28 +53,27 @@ class Days:
 def course_chart(course: Course, alerted: datetime) -> str:
     with _drawing:
         figure, (axes,) = _panels(1, height=2.6)
-        _title(axes, f"The {task_name(course.task)} statistic after each post")
-        _draw_course(axes, course, "statistic")
+        _title(axes, "After each post")
+        _draw_course(axes, course, f"{task_name(course.task)} statistic", _BLUE, "-")
         if course.threshold is not None:
             axes.axhline(course.threshold, color=_INK, linestyle="--", lw=1, label="threshold")
         _draw_alerts(axes, [alerted], "this alert")
-        axes.legend(loc="upper left", fontsize=9)
+        _legend(axes)
         return _finish(
             figure, axes, _position(course.times[0]) - 1, _position(course.times[-1]) + 1
         )
 
 
-def trends_chart(trends: Sequence[Trend]) -> str:
-    shown = trends[:_TRENDS_SHOWN]
-    days = [day_of(day) for trend in shown for day in trend.values]
-    first, end = min(days), max(days) + 1
+def trends_chart(evidence: BehaviorEvidence) -> str:
+    shown = evidence.trends[:_TRENDS_SHOWN]
+    first, end = day_of(evidence.first_date), day_of(evidence.last_date) + 1
+    middle = (first + end) // 2
     with _drawing:
         figure, panels = _panels(len(shown))
         for axes, trend in zip(panels, shown, strict=True):
             _title(axes, f"{describe(trend.column)}, {trend.days or 'all days'}")
             values = [np.nan if value is None else value for value in trend.values.values()]
             axes.plot([day_of(day) + 0.5 for day in trend.values], values, "o", color=_BLUE, ms=4)
-            middle = (first + end) / 2
             for median, span in (
                 (trend.earlier_median, (first, middle)),
                 (trend.later_median, (middle, end)),
@@ -90,25 +90,24 @@ def timeline_chart(
     with _drawing:
         figure, panels = _panels(bool(courses) + 2 * bool(days))
         if courses:
-            _title(panels[0], "Text risk after each post")
+            _title(panels[0], "Text risk")
             for course in courses:
-                _draw_course(panels[0], course, task_name(course.task))
+                _draw_course(panels[0], course, task_name(course.task), *_LINES[course.task])
             _draw_alerts(panels[0], [time for kind, time in marks if kind == "text"], "alert")
-            panels[0].legend(loc="upper left", fontsize=9, ncols=2)
+            _legend(panels[0])
         if days:
             line, grid = panels[-2:]
             _title(line, f"{describe_feature(days.feature.name)}, whole day")
             middles = [day_of(day) + 0.5 for day in days.dates]
             line.plot(middles, days.values[:, WHOLE_DAY], "o-", color=_BLUE, ms=3, lw=1)
             if times := [time for kind, time in marks if kind == "behavior"]:
-                _draw_alerts(line, times, "behaviour alert")
-                line.legend(loc="upper left", fontsize=9)
+                _draw_alerts(line, times, "alert")
+                _legend(line)
             _draw_epochs(figure, grid, days)
         return _finish(figure, panels[-1], day_of(first), day_of(last) + 1.2)
 
 
-def _draw_course(axes: Axes, course: Course, label: str) -> None:
-    colour, style = _LINES[course.task]
+def _draw_course(axes: Axes, course: Course, label: str, colour: str, style: str) -> None:
     axes.plot(
         [_position(time) for time in course.times],
         course.statistics,
@@ -133,7 +132,7 @@ def _draw_epochs(figure: Figure, axes: Axes, days: Days) -> None:
     axes.grid(False)
     edges = np.arange(len(days.dates) + 1) + day_of(days.dates[0])
     values = np.ma.masked_invalid(days.values[:, :WHOLE_DAY].T)
-    mesh = axes.pcolormesh(edges, np.arange(WHOLE_DAY + 1), values, cmap=colormaps["cividis_r"])
+    mesh = axes.pcolormesh(edges, np.arange(WHOLE_DAY + 1), values, cmap=_BLUES)
     axes.set_yticks(np.arange(WHOLE_DAY) + 0.5, EPOCHS[:WHOLE_DAY])
     axes.invert_yaxis()
     figure.colorbar(mesh, axes.inset_axes((1.015, 0, 0.015, 1)), ticks=MaxNLocator(3))
@@ -157,6 +156,17 @@ def _panels(count: int, height: float = _PANEL) -> tuple[Figure, list[Axes]]:
 def _title(axes: Axes, text: str) -> None:
     # A campus map names some features, and a dollar sign in one is no formula.
     axes.set_title(text[0].upper() + text[1:], loc="left", y=1, fontsize=10.5, parse_math=False)
+
+
+def _legend(axes: Axes) -> None:
+    axes.legend(
+        loc="lower right",
+        bbox_to_anchor=(1, 1),
+        ncols=4,
+        fontsize=9,
+        frameon=False,
+        borderaxespad=0,
+    )
 
 
 def _position(time: datetime) -> float:

@@ -44,7 +44,7 @@ class _PageRoute(APIRoute):
                 response.headers.update(error.headers or {})
             except RequestValidationError as error:
                 first = error.errors()[0]
-                response = _problem(422, f"The field “{first['loc'][-1]}”: {first['msg']}.")
+                response = _problem(422, f"The field “{first['loc'][1]}”: {first['msg']}.")
             except (ConnectionError, RedisError, UnusableState) as error:
                 logger.warning("A page got 503. %s", describe(error))
                 cause = "The study cannot be reached just now; the server's log says why."

@@ -83,8 +83,7 @@ class Evidence:
 
 def evidence(view: StudyView, alert: Alert) -> Evidence:
     if not isinstance(alert, TextAlert):
-        trends = alert.evidence.trends
-        return Evidence(alert, trends_chart(trends) if trends else None, [])
+        return Evidence(alert, trends_chart(alert.evidence) if alert.evidence.trends else None, [])
     # A long post's text is cut, but its words are chosen from all of it.
     posts = [
         replace(post, words=[word for word in post.words if word.end <= len(post.text or "")])

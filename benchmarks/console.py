@@ -1,0 +1,72 @@
+"""How long the console's pages take in a large simulated study. Not part of the default run."""
+
+import time
+
+from msgspec.structs import replace
+
+from benchmarks.rig import Rig
+from benchmarks.rows import Row
+from lowtide.cli.demonstration import fill
+from lowtide.client.results import Results, home_of
+from lowtide.config import Study
+from lowtide.events.decoding import encode
+from lowtide.events.outputs import decode_alert, stable_id
+from lowtide.store.audit import AuditEntry, AuditLog
+from lowtide.store.cases import Case
+from lowtide.store.keys import Shelf
+from lowtide.store.posts import PostArchive
+from lowtide.store.snapshot import read_person, write_person
+from tests.web.staff import signed_in
+
+PEOPLE, ALERTS, AUDIT_ENTRIES = 10_000, 50_000, 200_000
+_COPIED = (Shelf.RECORDS, Shelf.FEATURES, Shelf.POSTS)
+
+
+def multiply(store):
+    """Copy the demo's people and alerts under new ids, since streaming them would take an hour."""
+    originals = [read_person(part, person) for part in store for person in part.roster()]
+    alerts = list(map(decode_alert, Results(store).alerts()))
+    for number in range(PEOPLE):
+        person, original = f"p{number:05}", originals[number % len(originals)]
+        home = home_of(store, person)
+        commit, shelves = home.begin(), {shelf: original.shelves[shelf] for shelf in _COPIED}
+        write_person(home, commit, replace(original, participant=person, shelves=shelves))
+        PostArchive(home).rank(commit, "depression", {person: number % 97})
+        for serial in range(number, ALERTS, PEOPLE):
+            alert = replace(alerts[serial % len(alerts)], id=stable_id(serial), participant=person)
+            case = Case(alert.kind, alert.task, serial)
+            home.keep_alert(commit, person, alert.id, encode(alert), case)
+        commit.run()
+    AuditLog(store).add(AuditEntry(n, "other", "viewed the inbox") for n in range(1, AUDIT_ENTRIES))
+
+
+def measure(repeats=3):
+    with Rig() as rig:
+        store = rig.stack.store
+        fill(rig.stack.connections, Study())
+        multiply(store)
+        admin = signed_in(store, rig.stack.serve(), "admin", "administrator")
+        pages = {
+            "The inbox": "/",
+            "Its last page": "/?page=1000",
+            "A text alert": admin.alert_links(kind="text")[-1],
+            "A behaviour alert": admin.alert_links(kind="behavior")[-1],
+            "Participants by text risk": "/participants",
+            "Participants by behaviour": "/participants?order=depression/relevance",
+            "A participant": "/participant?id=p00009",
+            "Completeness": "/completeness",
+            "Models": "/models",
+            "System": "/system",
+            "The audit log": "/audit",
+            "The audit log, with a filter that nothing matches": "/audit?user=nobody",
+        }
+
+        def seconds(url):
+            started = time.monotonic()
+            admin.page(url)
+            return time.monotonic() - started
+
+        return [
+            Row(name, "s", [seconds(url) for _ in range(repeats)], 1, None, higher_is_better=False)
+            for name, url in pages.items()
+        ]

@@ -1,0 +1,64 @@
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import pytest
+
+from lowtide.client import Withdrawal
+from lowtide.client.results import Results
+from tests.samples import LOW_POST, posts
+from tests.studies import lowtide
+
+CONSOLE = ("--console-url", "https://study.example/")
+
+
+@pytest.fixture
+def webhook():
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            body = self.rfile.read(int(self.headers["Content-Length"]))
+            has_room = len(server.taken) < server.room
+            if has_room:
+                server.taken.append(body.decode())
+            self.send_response(200 if has_room else 503)
+            self.end_headers()
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.taken, server.room = [], 1
+        server.url = f"json://user:s3cret@127.0.0.1:{server.server_port}/hook"
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+def test_every_alert_goes_out_despite_an_outage_with_a_link_and_nothing_personal(live, webhook):
+    study = live()
+    study.start("worker")
+    study.send([*posts("private-id", [LOW_POST] * 4), *posts("leaver", [LOW_POST] * 4)])
+    study.tracker.settle()
+    study.send([Withdrawal("leaver")])
+    study.tracker.settle()
+    ids = [json.loads(alert)["id"] for alert in Results(study.store).alerts()]
+
+    failed = study.run("alerts", "--notify", webhook.url, *CONSOLE)
+    assert failed.returncode == 2 and "did not take" in failed.stderr
+    assert "s3cret" not in failed.stderr + failed.stdout
+    webhook.room, study.environment["LOWTIDE_NOTIFY"] = 99, webhook.url
+    assert study.run("alerts", "--notify", "env", *CONSOLE).returncode == 0
+
+    links = [json.loads(body)["message"].split()[3] for body in webhook.taken]
+    assert sorted(links) == sorted(f"https://study.example/alerts/{id_}" for id_ in ids)
+    assert not any(word in body for body in webhook.taken for word in ("private-id", "worthless"))
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        (["--notify", "nonsense://s3cret", *CONSOLE], "URL 1"),
+        (["--notify", "env", *CONSOLE], "LOWTIDE_NOTIFY is not set"),
+        (["--notify", "json://127.0.0.1:1"], "--console-url"),
+    ],
+)
+def test_a_bad_setting_is_named_before_anything_is_read(options, cause):
+    result = lowtide("alerts", *options)
+    assert result.returncode == 2 and cause in result.stderr and "s3cret" not in result.stderr

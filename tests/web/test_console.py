@@ -1,0 +1,136 @@
+import io
+import json
+import time
+from zipfile import ZipFile
+
+import pandas as pd
+import pytest
+
+from lowtide.client import Label, Steps, StepsSample
+from lowtide.client.producer import Record, SharedWriter
+from lowtide.events import topics
+from lowtide.store.audit import AuditLog
+from tests.samples import LOW_POST, at, posts
+from tests.web.phones import serving
+from tests.web.staff import Staffer, visible
+
+pytestmark = pytest.mark.xdist_group("console")
+
+
+def alert_of(console, person):
+    console.send(posts(person, [LOW_POST] * 4))
+    (link,) = console.reviewer.alert_links(participant=person, task="depression")
+    return link
+
+
+def decide(staffer, link, decision, note="", seen=0):
+    return staffer.post(link, decision=decision, note=note, decisions_seen=seen)
+
+
+def test_decisions_go_to_their_topic_and_survive_a_restart(console, tmp_path):
+    link = alert_of(console, "decided")
+    assert decide(console.reviewer, link, "escalated", "Rang\r\ntwice.").status_code == 303
+    assert decide(console.admin, link, "dismissed", seen=1).status_code == 303
+    console.study.tracker.settle()
+    reviews = [json.loads(record.value) for record in console.study.records(topics.REVIEWS)]
+    assert [
+        (each["number"], each["decision"], each["reviewer"], each["note"])
+        for each in reviews
+        if link.endswith(each["alert_id"])
+    ] == [(1, "escalated", "ray", "Rang\ntwice."), (2, "dismissed", "ada", "")]
+
+    with serving(console.study.environment, tmp_path / "log") as restarted:
+        staffer = Staffer(restarted.base_url)
+        staffer.sign_in("ray")
+        assert "Rang twice. Dismissed by ada" in staffer.words(link)
+        found = {
+            s: link in staffer.alert_links(status=s) for s in ("open", "escalated", "dismissed")
+        }
+        assert found == {"open": False, "escalated": False, "dismissed": True}
+
+
+def test_a_refused_decision_keeps_its_note(console):
+    link = alert_of(console, "contested")
+    decide(console.admin, link, "escalated")
+    late = decide(console.reviewer, link, "dismissed", "Seems fine.")
+    assert late.status_code == 409 and ">Seems fine.</textarea>" in late.text
+    long = decide(console.reviewer, link, "dismissed", "x" * 4001, seen=1)
+    assert long.status_code == 422 and "x" * 4001 in long.text
+    assert link in console.reviewer.alert_links(status="escalated")
+
+
+def test_a_withdrawal_erases_alerts_and_notes_and_leaves_a_hash_in_the_log(console):
+    link = alert_of(console, "leaver")
+    decide(console.reviewer, link, "acknowledged", "a telling note")
+    assert "leaver" in console.admin.people("/audit")
+    withdraw = {"participant": "leaver", "confirmation": "Leaver"}
+    assert console.admin.post("/participant/withdraw", **withdraw).status_code == 422
+    done = console.admin.post("/participant/withdraw", **withdraw | {"confirmation": "leaver"})
+    assert done.headers["location"] == "/participants?withdrawal=applied"
+    console.study.tracker.settle()
+
+    held = console.study.dump()
+    assert not any(each.encode() in held for each in ("leaver", "a telling note", link[-32:]))
+    assert console.admin.http.get(link).status_code == 404
+    assert decide(console.reviewer, link, "dismissed", seen=1).status_code == 404
+    log = console.admin.words("/audit")
+    mark = AuditLog(console.store).mark("leaver")[:12]
+    assert f"ray acknowledged an alert Not in the study: {mark}" in log and "leaver" not in log
+
+
+def test_labels_are_checked_and_then_applied(console):
+    console.send([Steps("asked", [StepsSample(at("2026-03-02T12:00"), 7)])])
+
+    def label(**fields):
+        return console.admin.post(
+            "/participant/label", participant="asked", task="depression", **fields
+        )
+
+    for wrong in [("PHQ-9", ""), ("PHQ-9", "nan"), ("PHQ-9", -1), ("mine", 3), ("positive", 3)]:
+        assert label(answer=wrong[0], score=wrong[1]).status_code == 422, wrong
+    assert label(answer="PHQ-9", score=10).headers["location"].endswith("label=applied")
+    label(answer="negative", score="")
+    page = console.reviewer.words("/participant", id="asked")
+    assert page.index("Depression: Negative") < page.index("Depression: Positive (PHQ-9 10)")
+
+
+def test_an_export_holds_one_person_and_no_formula(console):
+    decide(console.reviewer, alert_of(console, "copied"), "dismissed", "=1+1")
+    console.send([Label("not-copied", "depression", 0, True)])
+    files = ZipFile(io.BytesIO(console.admin.post("/export", participant="copied").content))
+    assert pd.read_csv(files.open("reviews.csv")).note.tolist() == ["'=1+1"]
+    assert len(files.read("messages.jsonl").splitlines()) == 4
+    assert not any(b"not-copied" in files.read(name) for name in files.namelist())
+    everyone = ZipFile(io.BytesIO(console.admin.post("/export").content))
+    assert b"copied" in everyone.read("text_scores.csv")
+    assert "ada exported a participant copied" in console.admin.words("/audit")
+
+
+def test_the_system_page_counts_dead_letters_by_reason(console):
+    writer = SharedWriter(console.study.connections)
+    writer.write(
+        [Record(topics.POSTS, "p", value) for value in (b"{", b"nonsense", b'{"type":"x"}')]
+    )
+    writer.close()
+    deadline = time.monotonic() + 60
+    while "Not json 2 Invalid message 1" not in (page := console.reviewer.words("/system")):
+        assert time.monotonic() < deadline, page
+        time.sleep(0.5)
+
+
+@pytest.mark.parametrize(
+    ("url", "status", "cause"),
+    [
+        ("/?page=0", 422, "page"),
+        ("/?status=closed", 422, "status"),
+        ("/completeness?sensor=nose", 422, "screen"),
+        ("/completeness?until=0001-01-01", 422, "until"),
+        ("/participant?id=absent", 404, "no such participant"),
+        ("/alerts/absent", 404, "no such alert"),
+        ("/?page=99999999999999999999999", 200, "Alerts"),
+        ("/completeness?until=", 200, "Completeness"),
+    ],
+)
+def test_a_bad_address_gets_a_page_that_says_why(console, url, status, cause):
+    response = console.reviewer.http.get(url)
+    assert response.status_code == status and cause in visible(response.text)

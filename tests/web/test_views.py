@@ -1,0 +1,165 @@
+from datetime import date
+
+import pytest
+
+from lowtide.client import Label, Screen, ScreenSample, Steps, StepsSample, Withdrawal
+from lowtide.config.study import BehaviorSettings
+from lowtide.job import run_once
+from lowtide.store.audit import AuditEntry, AuditLog
+from lowtide.store.cases import Decision
+from lowtide.store.staff import Staff
+from lowtide.upkeep.accounts import COMMAND_LINE, remove_account, set_account
+from lowtide.upkeep.backups import back_up, restore
+from lowtide.upkeep.reviews import decide
+from lowtide.web.report import write_report
+from lowtide.web.views.alerts import Filter, evidence, inbox, inbox_version
+from lowtide.web.views.audit import audit
+from lowtide.web.views.completeness import completeness
+from lowtide.web.views.models import models
+from lowtide.web.views.person import person
+from lowtide.web.views.ranking import ranking
+from lowtide.web.views.study import StudyView
+from tests.job.test_run import AS_OF, LOW, PATTERNS, WELL, walk
+from tests.samples import DAY, HOUR, LOW_POST, PLAIN_POST, at, posts
+from tests.web.staff import PASSWORD, visible
+
+
+def view_of(study):
+    return StudyView(study.store, study.study)
+
+
+def test_the_inbox_pages_through_every_alert_once_newest_first(folded):
+    study = folded()
+    for number in range(60):
+        study.log_time += number % 2  # Pairs tie.
+        study.send(posts(f"p{number}", [LOW_POST] * 4))
+    pages = [inbox(view_of(study), Filter(task="depression"), n).page for n in (1, 2, 3)]
+    assert [(page.number, len(page.rows)) for page in pages] == [(1, 50), (2, 10), (2, 10)]
+    entries = pages[0].rows + pages[1].rows
+    assert {alert.id for alert, _ in entries} == {alert.id for alert in study.alerts("depression")}
+    times = [case.raised_at for _, case in entries]
+    assert times == sorted(times, reverse=True)
+    assert inbox(view_of(study), Filter(kind="behavior"), 1).page.total == 0
+
+
+def test_the_version_changes_with_each_alert_decision_and_withdrawal(folded):
+    study = folded()
+    view = view_of(study)
+    versions = [inbox_version(view)]
+    study.send(posts("a", [LOW_POST] * 4))
+    versions.append(inbox_version(view))
+    study.send(posts("calm", [PLAIN_POST]))
+    assert inbox_version(view) == versions[-1]
+    decide(study.store, study.alerts()[0], Decision("dismissed", "ray", "", 0), 0)
+    versions.append(inbox_version(view))
+    study.send([Withdrawal("a", 0)])
+    assert len({*versions, inbox_version(view)}) == 4
+
+
+def test_each_tasks_course_passes_through_its_alert_and_ends_at_its_score(folded):
+    study = folded().send(posts("p", [PLAIN_POST, *[LOW_POST] * 5, PLAIN_POST])[::-1])
+    assert len(study.alerts()) > 1
+    for alert in study.alerts():
+        course = evidence(view_of(study), alert).course
+        assert course.statistics[course.times.index(alert.time)] == alert.score
+        assert course.statistics[-1] == study.text_scores()["p", alert.task].statistic
+
+
+def test_words_beyond_a_cut_text_are_not_coloured(folded):
+    study = folded().send(posts("p", [f"{LOW_POST} " * 40] * 4))
+    for post in evidence(view_of(study), study.alerts()[0]).posts:
+        assert post.words and all(post.text[w.start : w.end] == w.text for w in post.words)
+
+
+def test_silent_devices_come_first_and_shares_are_hours_over_24(folded):
+    study = folded()
+    now = study.log_time = study.store.now_ms()
+    midnight = now // DAY * DAY
+
+    def screen(name, *times):
+        return Screen(name, [ScreenSample(time, "on") for time in times])
+
+    study.send(
+        [
+            screen("a-fresh", now),
+            Steps("b-no-phone", [StepsSample(now, 1)]),
+            screen("c-silent", *(midnight - 3 * DAY + hour * HOUR for hour in range(6))),
+            screen("d-silent-longer", midnight - 9 * DAY),
+        ]
+    )
+    rows = completeness(view_of(study), "", None, 1).page.rows
+    assert [(row.participant, row.state) for row in rows] == [
+        ("d-silent-longer", "silent"),
+        ("c-silent", "silent"),
+        ("a-fresh", "reporting"),
+        ("b-no-phone", "never"),
+    ]
+    assert rows[1].shares == [*[None] * 24, 6 / 24, None, None, None]
+
+
+def test_a_persons_days_are_by_date_and_epoch(folded):
+    samples = [StepsSample(at("2026-03-02T07:00"), 30), StepsSample(at("2026-03-04T19:00"), 5)]
+    view = view_of(folded().send([Steps("p", samples)]))
+    days = person(view, "p", "steps_total", None).days
+    assert days.dates == [date(2026, 3, day) for day in (2, 3, 4)]
+    assert (days.values[0, 1], days.values[2, 3], days.values[2, 4]) == (30, 5, 5)
+    assert person(view, "p", "", date(2026, 1, 1)).chart is None
+
+
+def test_ranks_and_the_models_counts(folded):
+    study = folded()
+    for name, text, count, positive in (
+        ("hit", LOW_POST, 4, True),
+        ("false-alarm", LOW_POST, 6, False),
+        ("unlabelled", LOW_POST, 5, None),
+        ("missed", PLAIN_POST, 4, True),
+        ("a-non-writer", "", 0, True),
+    ):
+        labels = [] if positive is None else [Label(name, "depression", 0, positive)]
+        study.send([*posts(name, [text] * count), *labels])
+    for alert, verdict in zip(study.alerts("depression"), ("escalated", "dismissed"), strict=False):
+        decide(study.store, alert, Decision(verdict, "ray", "", 0), 0)
+
+    order = [row.participant for row in ranking(view_of(study), "", "", 1).page.rows]
+    assert order == ["false-alarm", "unlabelled", "hit", "missed", "a-non-writer"]
+    assert ranking(view_of(study), "", "MISS", 1).page.total == 1
+    found = models(view_of(study))
+    assert found.text[0].against_labels == {(True, True): 1, (True, False): 1, (False, True): 1}
+    (reviewed,) = (row for row in found.reviewed if row.task == "depression")
+    assert (reviewed.confirmed, reviewed.decided, reviewed.by_status["open"]) == (1, 2, 1)
+
+
+@pytest.mark.parametrize("model", ["relevance", "levels"])
+def test_the_report_gives_a_behaviour_alerts_accuracy_and_reasons(folded, tmp_path, model):
+    study = folded(behavior=BehaviorSettings(models=(model,), permutations=9))
+    for group, pattern in ((LOW, PATTERNS[0] // 2), (WELL, PATTERNS[1])):
+        study.send([walk(name, pattern + n) for n, name in enumerate(group)])
+        study.send([Label(name, "depression", 0, group is LOW) for name in group])
+    run_once(study.store, study.study, AS_OF)
+    write_report(study.store, study.study, tmp_path / "report.html")
+    report, alert = visible((tmp_path / "report.html").read_text()), study.alerts()[0]
+    assert alert.validation.summary in report and "has not beaten chance" in report
+    assert alert.evidence.trends[0].sentence in report
+    assert all(rule.sentence in report for rule in alert.evidence.rules)
+    assert "Simulated" not in report
+
+
+def test_the_audit_log_pages_through_every_entry_once(folded):
+    study = folded()
+    AuditLog(study.store).add(AuditEntry(n, f"u{n % 20}", "looked") for n in range(1, 2501))
+    times, before = [], None
+    while not times or before:
+        page = audit(view_of(study), "u0", "", before)
+        times, before = times + [line.entry.time_us for line in page.lines], page.before
+    assert times == list(range(2500, 0, -20))
+
+
+def test_a_restore_neither_lets_someone_back_in_nor_hides_a_visit(folded, tmp_path):
+    store = folded().store
+    for name in ("stays", "left"):
+        set_account(store, name, "reviewer", PASSWORD, COMMAND_LINE)
+    back_up(store, tmp_path / "backup")
+    remove_account(store, "left", COMMAND_LINE)
+    restore(store, tmp_path / "backup", set(), replace=True)
+    assert [account.name for account in Staff(store).accounts()] == ["stays"]
+    assert len(next(AuditLog(store).pages())) == 3
