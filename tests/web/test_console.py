@@ -91,7 +91,7 @@ def test_labels_are_checked_and_then_applied(console):
     assert label(answer="PHQ-9", score=10).headers["location"].endswith("label=applied")
     label(answer="negative", score="")
     page = console.reviewer.words("/participant", id="asked")
-    assert page.index("Depression: Negative") < page.index("Depression: Positive (PHQ-9 10)")
+    assert page.index("Depression: Negative") < page.index("Depression: Positive (PHQ-9: 10)")
 
 
 def test_an_export_holds_one_person_and_no_formula(console):

@@ -97,6 +97,13 @@ def test_silent_devices_come_first_and_shares_are_hours_over_24(folded):
     assert rows[1].shares == [*[None] * 24, 6 / 24, None, None, None]
 
 
+def test_a_finished_study_is_shown_where_it_ended_despite_a_straggler(folded):
+    ends = {"a": "2026-03-01", "b": "2026-03-02", "straggler": "2026-05-30"}
+    study = folded().send([Steps(p, [StepsSample(at(f"{d}T12:00"), 1)]) for p, d in ends.items()])
+    found = completeness(view_of(study), "", None, 1)
+    assert (found.sensor, found.dates[-1]) == ("steps", date(2026, 3, 2))
+
+
 def test_a_persons_days_are_by_date_and_epoch(folded):
     samples = [StepsSample(at("2026-03-02T07:00"), 30), StepsSample(at("2026-03-04T19:00"), 5)]
     view = view_of(folded().send([Steps("p", samples)]))

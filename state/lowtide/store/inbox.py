@@ -39,6 +39,15 @@ class Inbox:
             counts[tray] += count
         return counts
 
+    def alerted(self, kind: str, task: str) -> set[str]:
+        """Return everyone who has ever had such an alert."""
+        people: set[bytes | None] = set()
+        for partition, tray in self._trays:
+            redis, keys = partition.redis, partition.keys
+            if tray[1:] == (kind, task) and (ids := redis.zrange(keys.tray(tray), 0, -1)):
+                people.update(redis.hmget(keys.alert_owners, ids))
+        return {person.decode() for person in people if person}
+
     def outline(self) -> list[object]:
         """Return each tray's size and newest alert."""
         pipeline = self._store.redis.pipeline(transaction=False)

@@ -177,16 +177,8 @@ class Partition:
         commit.write("SREM", keys.roster, participant)
 
     def cases(self, participant: str) -> dict[str, Case]:
-        return self.cases_of([participant])[participant]
-
-    def cases_of(self, participants: Sequence[str]) -> dict[str, dict[str, Case]]:
-        pipeline = self.redis.pipeline(transaction=False)
-        for participant in participants:
-            pipeline.hgetall(self.keys.person(Shelf.CASES, participant))
-        return {
-            participant: {alert_id.decode(): decode_case(case) for alert_id, case in stored.items()}
-            for participant, stored in zip(participants, pipeline.execute(), strict=True)
-        }
+        stored = self.fetch_all(Shelf.CASES, participant)
+        return {alert_id: decode_case(case) for alert_id, case in stored.items()}
 
     def keep_alert(
         self, commit: Commit, participant: str, alert_id: str, alert: bytes, case: Case

@@ -12,5 +12,5 @@ PageNumber = Annotated[int, Query(ge=1)]
 LastDay = Annotated[
     Annotated[date, Field(ge=date(2000, 1, 1), le=date(2100, 1, 1))] | None,
     BeforeValidator(lambda typed: typed or None),  # A browser sends an empty field too.
-    Query(description="The last day to show. By default, the last with data."),
+    Query(description="The last day to show."),
 ]

@@ -6,6 +6,7 @@ from collections import Counter
 from dataclasses import dataclass
 from datetime import date, timedelta
 from math import isnan
+from statistics import median_high
 from typing import NamedTuple
 
 import numpy as np
@@ -51,15 +52,15 @@ class Completeness:
 
 
 def completeness(view: StudyView, sensor: str, until: date | None, page: int) -> Completeness:
-    """Without a `sensor`, show the first that anyone has. Without `until`, end at its last day."""
+    """Without a `sensor`, show the one that most people have."""
     records = {
         person: record
         for partition in view.store
         for person, record in SENSING.load(partition, partition.roster()).items()
     }
     if not sensor:
-        supplied = {name for record in records.values() for name in record.latest}
-        sensor = min(SENSORS, key=lambda name: name not in supplied)
+        supplied = Counter(name for record in records.values() for name in record.latest)
+        sensor = max(SENSORS, key=supplied.__getitem__)
     device, limit = SENSORS[sensor].device, view.store.now_ms() - SILENT_HOURS * HOUR
     heard = []
     for person, record in records.items():
@@ -68,8 +69,7 @@ def completeness(view: StudyView, sensor: str, until: date | None, page: int) ->
         heard.append(_Heard(_STATES.index(state), newest, person))
     heard.sort()
 
-    latest = max((each.newest for each in heard), default=0)
-    last = until or (min(view.local(latest).date(), view.today()) if latest else view.today())
+    last = until or _last_day(view, [each.newest for each in heard if each.newest], limit)
     dates = [last - timedelta(back) for back in reversed(range(DAYS_SHOWN))]
     number, places = locate(page, len(heard))
     rows = [
@@ -78,6 +78,13 @@ def completeness(view: StudyView, sensor: str, until: date | None, page: int) ->
     ]
     by_state = Counter(_STATES[each.rank] for each in heard)
     return Completeness(sensor, device, dates, Page(rows, number, len(heard)), by_state)
+
+
+def _last_day(view: StudyView, newest: list[int], silent_before: int) -> date:
+    """Today, or for a study that is over, the day by which half of its devices had stopped."""
+    if newest and max(newest) < silent_before:
+        return view.local(median_high(newest)).date()
+    return view.today()
 
 
 def _shares(view: StudyView, person: str, sensor: str, dates: list[date]) -> list[float | None]:

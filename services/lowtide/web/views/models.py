@@ -15,7 +15,8 @@ from lowtide.ss3.policies import Detector
 from lowtide.ss3.scoring import sides
 from lowtide.store.cases import Tray
 from lowtide.store.inbox import Inbox
-from lowtide.store.records import LABELS, WRITING
+from lowtide.store.posts import PostArchive
+from lowtide.store.records import LABELS
 
 from .study import StudyView
 
@@ -56,7 +57,8 @@ class Models:
 
 
 def models(view: StudyView) -> Models:
-    against = _against_labels(view)
+    inbox = Inbox(view.store)
+    against = _against_labels(view, inbox)
     text = [
         TextModel(task, each, each.settings.model == STARTER, _top_terms(each.model), against[task])
         for task, each in view.detectors.items()
@@ -67,7 +69,7 @@ def models(view: StudyView) -> Models:
         for name in names
         if (stored := view.store.latest_validation(name))
     }
-    return Models(text, validations, _reviewed(Inbox(view.store).counts()))
+    return Models(text, validations, _reviewed(inbox.counts()))
 
 
 @lru_cache(maxsize=2 * len(TASKS))
@@ -82,15 +84,16 @@ def _reviewed(counts: Counter[Tray]) -> list[Reviewed]:
     return [Reviewed(*names, grouped[names]) for names in sorted(grouped)]
 
 
-def _against_labels(view: StudyView) -> dict[str, Counter[tuple[bool, bool]]]:
-    counts: dict[str, Counter[tuple[bool, bool]]] = {task: Counter() for task in TASKS}
+def _against_labels(view: StudyView, inbox: Inbox) -> dict[str, Counter[tuple[bool, bool]]]:
+    counts: dict[str, Counter[tuple[bool, bool]]] = {task: Counter() for task in view.detectors}
+    alerted = {task: inbox.alerted("text", task) for task in counts}
     for partition in view.store:
-        labels = {p: r.answers for p, r in LABELS.load(partition, partition.roster()).items()}
-        labelled = [person for person, answers in labels.items() if answers]
-        writers = {p: w for p, w in WRITING.load(partition, labelled).items() if w.last_post}
-        for person, cases in partition.cases_of(list(writers)).items():
-            alerted = {case.task for case in cases.values() if case.kind == "text"}
-            for task, answers in labels[person].items():
-                if (positive := view.study.labels.is_positive(answers[-1])) is not None:
-                    counts[task][positive, task in alerted] += 1
+        # Every writer is in every task's ranking, so any one of them lists the writers.
+        ranked = PostArchive(partition).leaders(next(iter(counts), ""), partition.headcount())
+        for person, labels in LABELS.load(partition, (person for _, person in ranked)).items():
+            for task in labels.answers.keys() & counts.keys():
+                if (
+                    positive := view.study.labels.is_positive(labels.answers[task][-1])
+                ) is not None:
+                    counts[task][positive, person in alerted[task]] += 1
     return counts
