@@ -114,6 +114,7 @@ services:
       LOWTIDE_GATEWAY_TOKEN: ${LOWTIDE_GATEWAY_TOKEN:-}
       LOWTIDE_AWARE_KEY: ${LOWTIDE_AWARE_KEY:-}
       LOWTIDE_DEVICES: ${LOWTIDE_DEVICES:-} # As the container sees it: /study/devices.csv.
+      FORWARDED_ALLOW_IPS: ${FORWARDED_ALLOW_IPS:-127.0.0.1} # The proxy, as the container sees it.
 
   notify:
     <<: *service

@@ -42,7 +42,6 @@ def stored_details(store: Store, participant: str) -> dict[str, Any]:
         "habits": habits,
         "posts": [post._asdict() for post in posts.history(participant)],
         "texts": posts.texts(participant),
-        "reviews": home.cases(participant),
         "call_states": [msgspec.msgpack.decode(state) for state in call_states],
     }
 

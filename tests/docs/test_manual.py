@@ -1,0 +1,106 @@
+"""Runs the manual's examples as they are written, and follows its links."""
+
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+
+from tests.studies import clean_environment, lowtide
+from tests.web.staff import Staffer
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+ENVIRONMENT = clean_environment() | {
+    "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+}
+
+
+def blocks(page):
+    return re.findall(r"^```(\w+)\n(.*?)^```", (ROOT / page).read_text(), re.S | re.M)
+
+
+def run(language, code, folder):
+    command = [sys.executable, "-c"] if language == "python" else ["sh", "-ec"]
+    options = {"cwd": folder, "env": ENVIRONMENT, "capture_output": True, "text": True}
+    result = subprocess.run([*command, code], timeout=200, **options)
+    assert result.returncode == 0, f"{code}\n{result.stderr}"
+    return result.stdout
+
+
+def start_up(stack, command, folder):
+    """Return someone who is signed in with what `lowtide up` printed."""
+    options = {"cwd": folder, "env": ENVIRONMENT, "stdout": subprocess.PIPE, "text": True}
+    up = stack.enter_context(subprocess.Popen(shlex.split(command), **options))
+    stack.callback(up.terminate)
+    address = next(line for line in up.stdout if "The console" in line).split()[-1]
+    staffer = Staffer(address)
+    assert staffer.sign_in("admin", next(up.stdout).split()[-1]).status_code == 303
+    return staffer
+
+
+def wait_until_applied(folder):
+    """A reader takes longer between two commands than the worker does."""
+    code = """
+from lowtide.client.admin import Cluster
+from lowtide.client.progress import Tracker
+from lowtide.config import Connections
+with Cluster(Connections()) as cluster:
+    Tracker(cluster, Connections().open_store()).settle()
+"""
+    run("python", code, folder)
+
+
+def test_the_first_study(tmp_path):
+    printed, staffer = "", None
+    with ExitStack() as stack:
+        for language, code in blocks("docs/first-study.md"):
+            if language == "text":
+                assert code.strip() in printed
+            elif code.startswith("lowtide up"):
+                staffer = start_up(stack, code, tmp_path)
+            else:
+                printed = run(language, code, tmp_path)
+                if staffer:
+                    wait_until_applied(tmp_path)
+        assert "p1" in staffer.people("/", task="depression")
+        (example,) = (code for kind, code in blocks("docs/features.md") if kind == "python")
+        assert run("python", example.replace(', "p2"', "") + "print(len(two))", tmp_path) != "0\n"
+
+
+def test_the_readme_on_the_live_demo(tmp_path):
+    with ExitStack() as stack:
+        staffer = start_up(stack, "lowtide up --demo", tmp_path)
+        assert "Simulated study" in staffer.words("/")
+        assert staffer.alert_links(kind="text") and staffer.alert_links(kind="behavior")
+        printed = ""
+        for language, code in blocks("README.md"):
+            is_set_up = code.startswith("make") or "docker" in code
+            if not is_set_up and ("kcat" not in code or shutil.which("kcat")):
+                printed += run(language, code, tmp_path)
+        assert "sim-10 behavior depression" in printed
+        wait_until_applied(tmp_path)
+        assert "p2" in staffer.people("/participants")
+        assert lowtide("status", cwd=tmp_path).returncode == 0
+
+
+def test_the_text_example(tmp_path):
+    (example,) = (code for language, code in blocks("docs/text.md") if language == "python")
+    *steps, last = example.strip().splitlines()
+    call, expected = last.split("  # ")
+    assert run("python", "\n".join([*steps, f"print({call})"]), tmp_path).strip() == expected
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_link_leads_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.+)", target.read_text(), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
