@@ -27,7 +27,7 @@ def config():
 
     for compose in (["docker", "compose"], ["docker-compose"]):
         if shutil.which(compose[0]) and run(*compose, "version").returncode == 0:
-            options = ["--env-file", os.devnull, "--profile", "demo", "--profile", "monitoring"]
+            options = ["--env-file", os.devnull, "--profile", "*"]
             return lambda *flags, compose=compose, options=options: run(
                 *compose, *options, "config", *flags
             )

@@ -8,6 +8,7 @@ from lowtide.client import Screen, ScreenSample, Steps, StepsSample
 from lowtide.client.status import Silence, Status, silent_devices
 from lowtide.config import Connections
 from lowtide.events.inputs import moment
+from lowtide.monitoring import observer
 from lowtide.monitoring.health import Health
 from tests.samples import HOUR
 
@@ -65,3 +66,22 @@ def test_a_silent_id_stays_text():
         **counts, job_ran_at=None, topics={}, unused_rows={}, problems=[], silent=silent
     )
     assert r"the phone of \x1b[2J" in describe_status(status, Connections())
+
+
+def test_input_that_waits_a_minute_unread_is_a_stall(live, monkeypatch):
+    study, now = live(), 0
+    monkeypatch.setattr(observer, "monotonic", lambda: now)
+    watcher = observer.Observer(study.connections)
+
+    def is_stalled_at(seconds):
+        nonlocal now
+        now = seconds
+        watcher._look()
+        return watcher.is_stalled()
+
+    assert [is_stalled_at(0), is_stalled_at(100)] == [False, False]
+    study.send([Steps("a", [StepsSample(study.store.now_ms(), 1)])])
+    assert [is_stalled_at(150), is_stalled_at(161)] == [False, True]
+    study.start("worker")
+    study.tracker.settle()
+    assert not is_stalled_at(170)

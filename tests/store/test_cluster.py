@@ -15,6 +15,8 @@ from lowtide.store.gateway import count_unused, pool_call_states, unused_rows
 from tests.samples import LOW_POST, PLAIN_POST, offline, posts, random_events
 from tests.security.secured import Authority, as_variables, free_ports, secured_redis
 from tests.studies import Live
+from tests.web.phones import serving
+from tests.web.staff import signed_in
 
 PEOPLE = [f"person-{number}" for number in range(9)]
 
@@ -74,6 +76,13 @@ def test_a_study_runs_on_a_cluster_and_outlasts_a_script_flush(cluster, tmp_path
         assert study.store.job_ran_at()
         assert has_withdrawn(study.store, "person-3")
         assert b"person-3" not in study.dump()
+
+        with serving(study.environment, tmp_path / "serve.log") as client:
+            admin = signed_in(study.store, client.base_url, "ada", "administrator")
+            alert = admin.alert_links()[0]
+            assert admin.post(alert, decision="dismissed", decisions_seen=0).status_code == 303
+            for page in (alert, "/participants", "/completeness", "/models", "/audit"):
+                assert "Sign out" in admin.words(page)
 
         features, key = study.features(), study.store.hash_key
         assert study.run("backup", "backup").stderr == ""

@@ -8,6 +8,7 @@ import pytest
 from lowtide.client.subscriber import RecordReader
 from lowtide.config import Connections
 from lowtide.local.broker import LocalBroker
+from lowtide.local.redis_server import LocalRedis
 from tests.samples import MINUTE, at
 from tests.studies import clean_environment
 from tests.web.phones import BEARER, KEY, SECRETS, STUDY, TOKEN, android, ios, serving
@@ -94,3 +95,12 @@ def test_senders_are_told_to_retry_while_kafka_is_down(servers, tmp_path):
         kinds = {json.loads(record.value)["type"] for record in reader.read(follow=False)}
         reader.close()
     assert kinds == {"timezone", "screen"}
+
+
+def test_the_console_says_so_when_redis_is_down(servers, tmp_path):
+    with LocalRedis(tmp_path) as redis:
+        connections = Connections(kafka=servers.kafka, redis=redis.url)
+    with serving(clean_environment() | connections.as_environment(), tmp_path / "log") as client:
+        client.cookies["lowtide_session"] = "earlier"
+        response = client.get("/")
+    assert response.status_code == 503 and "New alerts may be waiting" in response.text
