@@ -12,7 +12,7 @@ from lowtide.agents import consumer
 OVERRIDES = [
     (ours, name)
     for ours, names in {
-        consumer.BatchingApp: ["_new_transport"],
+        consumer.BatchingApp: ["_new_transport", "_create_directories"],
         consumer._Thread: ["_create_worker_consumer"],
         consumer.BatchingConsumer: [
             *("_new_consumer_thread", "on_partitions_revoked", "perform_seek", "_getmany"),

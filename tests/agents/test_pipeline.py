@@ -66,6 +66,15 @@ def test_a_label_needs_an_instrument_with_a_cut_off(folded):
     assert (letter.code, letter.origin.offset) == ("unknown_instrument", 1)
 
 
+@pytest.mark.parametrize(
+    ("instrument", "greatest"), [("phq9", 9 * 3), ("PHQ-4", 4 * 3), ("BDI-2", 21 * 3)]
+)
+def test_a_score_past_the_end_of_its_scale_is_refused(folded, instrument, greatest):
+    labels = [Label("p", "depression", 0, None, instrument, greatest + over) for over in (0, 1)]
+    (letter,) = folded().send(labels).dead_letters()
+    assert (letter.code, letter.origin.offset) == ("impossible_score", 1)
+
+
 def test_a_former_owner_cannot_commit(folded):
     study = folded().send([steps(0)])
     study.store.partition(0).claim()

@@ -38,6 +38,7 @@ def test_the_demo_prints_both_kinds_of_alert(tmp_path):
     }
     report = (tmp_path / "lowtide-demo" / "report.html").read_text()
     assert "Simulated study" in report
+    assert [path.name for path in tmp_path.iterdir()] == ["lowtide-demo"]
     assert all(f'id="alert-{alert["id"]}"' in report for alert in alerts)
     assert report.count('<img src="data:image/png') >= len(alerts)
     assert not re.search(r'(src|href)="(?!data:|#)', report)

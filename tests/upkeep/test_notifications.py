@@ -41,7 +41,7 @@ def test_every_alert_goes_out_despite_an_outage_with_a_link_and_nothing_personal
     ids = [json.loads(alert)["id"] for alert in Results(study.store).alerts()]
 
     failed = study.run("alerts", "--notify", webhook.url, *CONSOLE)
-    assert failed.returncode == 2 and "did not take" in failed.stderr
+    assert failed.returncode == 2 and "HTTP status 503" in failed.stderr
     assert "s3cret" not in failed.stderr + failed.stdout
     webhook.room, study.environment["LOWTIDE_NOTIFY"] = 99, webhook.url
     assert study.run("alerts", "--notify", "env", *CONSOLE).returncode == 0

@@ -169,7 +169,14 @@ def test_a_new_password_or_a_removal_ends_sessions(console):
 def test_an_administrator_adds_others_but_cannot_lock_themselves_out(console):
     made = console.admin.post("/accounts", name=" Kim ", role="reviewer").text
     password = re.search('id="made">(.+?)<', made)[1]
+    assert console.admin.post("/accounts", name="kim", role="reviewer").status_code == 409
     assert Staffer(console.address).sign_in("KIM", password).status_code == 303
+    reset = {
+        "name": "kim",
+        "role": "reviewer",
+        "replaces": Staff(console.store).account("kim").stamp,
+    }
+    assert [console.admin.post("/accounts", **reset).status_code for _ in range(2)] == [200, 409]
     assert console.admin.post("/accounts", name="Ada", role="reviewer").status_code == 422
     assert console.admin.post("/accounts/remove", name="ada").status_code == 422
     assert "no spaces" in visible(console.admin.post("/accounts", name="a b", role="reviewer").text)

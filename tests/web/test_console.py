@@ -86,7 +86,14 @@ def test_labels_are_checked_and_then_applied(console):
             "/participant/label", participant="asked", task="depression", **fields
         )
 
-    for wrong in [("PHQ-9", ""), ("PHQ-9", "nan"), ("PHQ-9", -1), ("mine", 3), ("positive", 3)]:
+    for wrong in [
+        ("PHQ-9", ""),
+        ("PHQ-9", "nan"),
+        ("PHQ-9", -1),
+        ("PHQ-9", 28),
+        ("mine", 3),
+        ("positive", 3),
+    ]:
         assert label(answer=wrong[0], score=wrong[1]).status_code == 422, wrong
     assert label(answer="PHQ-9", score=10).headers["location"].endswith("label=applied")
     label(answer="negative", score="")
@@ -134,3 +141,21 @@ def test_the_system_page_counts_dead_letters_by_reason(console):
 def test_a_bad_address_gets_a_page_that_says_why(console, url, status, cause):
     response = console.reviewer.http.get(url)
     assert response.status_code == status and cause in visible(response.text)
+
+
+def test_a_note_outlives_its_session(console):
+    link, stranger = alert_of(console, "slow"), Staffer(console.address)
+    form = {"decision": "escalated", "note": "<a long note>", "csrf": stranger.csrf()}
+    response = stranger.http.post(link, data=form, headers={"Sec-Fetch-Site": "same-origin"})
+    assert response.status_code == 401 and "&lt;a long note&gt;</textarea>" in response.text
+
+
+def test_a_mistyped_id_does_not_read_as_no_alerts(console):
+    assert alert_of(console, "pasted") in console.reviewer.alert_links(participant=" pasted ")
+    assert "no participant with that id" in console.reviewer.words("/", participant="Pasted")
+
+
+def test_posts_that_no_model_can_read_do_not_look_like_no_risk(console):
+    console.send(posts("abroad", ["Мне очень плохо"] * 5))
+    assert "cannot raise an alert" in console.reviewer.words("/participant", id="abroad")
+    assert "abroad 0 No known words" in console.reviewer.words("/participants")

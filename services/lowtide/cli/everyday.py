@@ -73,7 +73,7 @@ def status(
     ] = SILENT_HOURS,
     as_json: Json = False,
 ) -> None:
-    """Show what has been applied and what is waiting. Exits 1 if work has stopped."""
+    """Show what has been applied and what is waiting. Exits 1 if work cannot go on."""
     import json
     from datetime import timedelta
 

@@ -48,8 +48,9 @@ def load_labelled(
             continue
         if (verdict := is_positive(label)) is None:
             raise ValueError(
-                f"The instrument {quoted(label.instrument or '')} has no cut-off; "
-                "give it one under [labels.cutoffs] in the study file."
+                f"The instrument {quoted(label.instrument or '')} has no cut-off, or cannot score "
+                f"{label.score:g} as {quoted(str(person))} does. Cut-offs go under "
+                "[labels.cutoffs] in the study file."
             )
         dated = datetime.fromtimestamp(label.time / 1000, UTC).date() if label.time else date.max
         verdicts[str(person)], ends[str(person)] = verdict, min(dated, last.date())

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import logging
+import re
 import time
 from collections.abc import Iterable
 from itertools import count
 
-from apprise import Apprise, NotifyFormat, NotifyType
+from apprise import Apprise, LogCapture, NotifyFormat, NotifyType
 
 from lowtide.client import Alert, Subscriber
 from lowtide.client.results import has_withdrawn
@@ -27,14 +28,17 @@ def pass_on(connections: Connections, urls: Iterable[str], group: str | None, fo
     With `follow` it tries for ever. Without, it raises ConnectionError after a few tries.
     """
     targets = [_target(number, url) for number, url in enumerate(_expand(connections, urls), 1)]
-    if not connections.console_url:
-        raise ValueError("Give --console-url or set LOWTIDE_CONSOLE_URL: each message has a link.")
+    if not re.fullmatch(r"https?://\S+", console_url := connections.console_url or ""):
+        raise ValueError(
+            "Each message has a link, so --console-url or LOWTIDE_CONSOLE_URL must give the "
+            "console's address, such as https://study.example.org."
+        )
     store, sent = connections.open_store(), 0
     with Subscriber(group=group or f"{connections.prefix}.notify", follow=follow) as alerts:
         for alert in alerts:
             if not has_withdrawn(store, alert.participant):
                 simulated = store.is_simulated() and is_simulated(alert.participant)
-                message = _message(alert, connections.prefix, connections.console_url, simulated)
+                message = _message(alert, connections.prefix, console_url, simulated)
                 for number, target in enumerate(targets, 1):
                     _deliver(target, number, *message, patient=follow)
                 sent += 1
@@ -65,11 +69,21 @@ def _message(alert: Alert, study: str, console_url: str, simulated: bool) -> tup
 
 def _deliver(target: Apprise, number: int, title: str, body: str, *, patient: bool) -> None:
     for tries in count(1):
-        if target.notify(body, title, NotifyType.WARNING, NotifyFormat.TEXT):
-            return
-        problem = f"Notification URL {number} did not take a message."
+        with LogCapture(level=logging.WARNING) as said:  # type: ignore[no-untyped-call]
+            if target.notify(body, title, NotifyType.WARNING, NotifyFormat.TEXT):
+                return
+            problem = (
+                f"Notification URL {number} did not take a message: {_cause(said.getvalue())}."
+            )
         if not patient and tries >= _TRIES:
             raise ConnectionError(f"{problem} The next run goes on from that alert.")
         if patient:
             logger.warning("%s Trying again.", problem)
         time.sleep(min(2 ** (tries - 1), _LONGEST_WAIT_S))
+
+
+def _cause(log: str) -> str:
+    """Apprise's own words may quote the URL, so only the kind of failure is taken from them."""
+    if status := re.search(r"error=(\d{3})\b", log):
+        return f"HTTP status {status[1]}"
+    return "no connection" if "connection" in log.lower() else "try it with `apprise -vv`"

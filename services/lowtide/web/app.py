@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing
 
-from fastapi import FastAPI
+from fastapi import FastAPI, Request, Response
+from fastapi.exception_handlers import http_exception_handler
+from starlette.exceptions import HTTPException
 
 from lowtide.client.producer import SharedWriter
 from lowtide.config import Connections, Study
@@ -13,6 +15,7 @@ from lowtide.monitoring.observer import Observer
 
 from .console import console_router
 from .console.desk import Desk
+from .console.routing import problem_page
 from .gateway import gateway_router
 from .monitoring import monitoring_router
 
@@ -32,4 +35,11 @@ def create_app(connections: Connections, study: Study) -> FastAPI:
     app.include_router(console_router())
     app.include_router(gateway_router(connections, study, writer))
     app.include_router(monitoring_router(observer))
+    app.exception_handler(404)(_not_found)
     return app
+
+
+async def _not_found(request: Request, error: HTTPException) -> Response:
+    if "text/html" in request.headers.get("accept", ""):
+        return problem_page(404, "There is no such page.")
+    return await http_exception_handler(request, error)

@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 _BLUE, _ORANGE, _INK, _RULE = "#1f5f9e", "#a04a00", "#1c2530", "#ccd3db"
 _LINES = {"depression": (_BLUE, "-"), "anorexia": ("#4a5663", "-."), "self_harm": (_INK, ":")}
 _BLUES = LinearSegmentedColormap.from_list("blues", ["#dcebf8", "#0b2f52"])  # White is no data.
-_WIDTH, _PANEL, _DPI = 7.6, 1.7, 140
+_WIDTH, _PANEL, _DPI = 6.2, 1.5, 170
 _TRENDS_SHOWN = 4
 _MOST_DOTS = 200
 _drawing = threading.Lock()  # Matplotlib is not thread-safe.
@@ -93,6 +93,8 @@ def timeline_chart(
             _title(panels[0], "Text risk")
             for course in courses:
                 _draw_course(panels[0], course, task_name(course.task), *_LINES[course.task])
+                if course.threshold is not None:
+                    panels[0].axhline(course.threshold, color=_INK, linestyle="--", lw=0.4)
             _draw_alerts(panels[0], [time for kind, time in marks if kind == "text"], "alert")
             _legend(panels[0])
         if days:
@@ -115,7 +117,7 @@ def _draw_course(axes: Axes, course: Course, label: str, colour: str, style: str
         color=colour,
         linestyle=style,
         marker="." if len(course.times) <= _MOST_DOTS else "",
-        ms=3,
+        ms=5,
         label=label,
     )
 
@@ -123,7 +125,15 @@ def _draw_course(axes: Axes, course: Course, label: str, colour: str, style: str
 def _draw_alerts(axes: Axes, times: Sequence[datetime], label: str) -> None:
     for number, time in enumerate(times):
         name = None if number else label
-        axes.axvline(_position(time), color=_ORANGE, lw=1, marker="v", markevery=[1], label=name)
+        axes.axvline(
+            _position(time),
+            color=_ORANGE,
+            lw=0.7,
+            zorder=1.5,
+            marker="v",
+            markevery=[1],
+            label=name,
+        )
 
 
 def _draw_epochs(figure: Figure, axes: Axes, days: Days) -> None:
@@ -142,7 +152,7 @@ def _panels(count: int, height: float = _PANEL) -> tuple[Figure, list[Axes]]:
     """The margins are fixed, because a layout engine would double the time that a page takes."""
     total = count * height + 0.35
     figure = Figure(figsize=(_WIDTH, total), dpi=_DPI)
-    margins = {"left": 0.115, "right": 0.89, "top": 1 - 0.35 / total, "bottom": 0.35 / total}
+    margins = {"left": 0.14, "right": 0.87, "top": 1 - 0.35 / total, "bottom": 0.35 / total}
     grid = figure.subplots(
         count, sharex=True, squeeze=False, gridspec_kw=margins | {"hspace": 0.35}
     )
@@ -155,7 +165,7 @@ def _panels(count: int, height: float = _PANEL) -> tuple[Figure, list[Axes]]:
 
 def _title(axes: Axes, text: str) -> None:
     # A campus map names some features, and a dollar sign in one is no formula.
-    axes.set_title(text[0].upper() + text[1:], loc="left", y=1, fontsize=10.5, parse_math=False)
+    axes.set_title(text[0].upper() + text[1:], loc="left", y=1, fontsize=10, parse_math=False)
 
 
 def _legend(axes: Axes) -> None:
@@ -163,6 +173,9 @@ def _legend(axes: Axes) -> None:
         loc="lower right",
         bbox_to_anchor=(1, 1),
         ncols=4,
+        columnspacing=0.8,
+        handlelength=1.6,
+        handletextpad=0.4,
         fontsize=9,
         frameon=False,
         borderaxespad=0,
@@ -176,7 +189,7 @@ def _position(time: datetime) -> float:
 
 def _finish(figure: Figure, bottom: Axes, first: float, end: float) -> str:
     bottom.set_xlim(min(first, end - 5), end)  # Fewer days would be ticked by the hour.
-    bottom.xaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 1.4, 2, 2.8, 7, 10]))
+    bottom.xaxis.set_major_locator(MaxNLocator(4, integer=True, steps=[1, 1.4, 2, 2.8, 7, 10]))
     bottom.xaxis.set_major_formatter(lambda day, _: f"{date_of(round(day)):%d %b %Y}")
     image = BytesIO()
     figure.savefig(image, format="png", metadata={"Software": None})

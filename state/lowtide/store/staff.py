@@ -19,6 +19,11 @@ class Account(Struct, frozen=True):
     role: Role
     password_hash: str
 
+    @property
+    def stamp(self) -> str:
+        """Changes whenever a password is set, and tells nothing of it."""
+        return sha256(self.password_hash.encode()).hexdigest()
+
 
 class Staff:
     def __init__(self, store: Store) -> None:
@@ -42,14 +47,14 @@ class Staff:
     def open_session(self, token: str, account: Account, seconds: int) -> None:
         key = self._session_key(token)
         with self._redis.pipeline(transaction=True) as writes:
-            writes.hset(key, mapping={"name": account.name, "stamp": _stamp(account)})
+            writes.hset(key, mapping={"name": account.name, "stamp": account.stamp})
             writes.expire(key, seconds).execute()
 
     def holder(self, token: str) -> Account | None:
         """Return who is signed in. A new password or a removal ends all of their sessions."""
         name, stamp = self._redis.hmget(self._session_key(token), ["name", "stamp"])
         account = self.account(name.decode()) if name else None
-        return account if account and _stamp(account) == stamp else None
+        return account if account and account.stamp == stamp.decode() else None
 
     def close_session(self, token: str) -> None:
         self._redis.delete(self._session_key(token))
@@ -57,7 +62,3 @@ class Staff:
     def _session_key(self, token: str) -> str:
         # Hashed, so that a list of Redis's keys signs nobody in.
         return session_key(self._prefix, sha256(token.encode()).hexdigest())
-
-
-def _stamp(account: Account) -> bytes:
-    return sha256(account.password_hash.encode()).digest()

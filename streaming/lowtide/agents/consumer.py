@@ -40,6 +40,9 @@ class BatchingApp(faust.App):
         enable_web = False
         enable_kafka_producer = False
 
+    def _create_directories(self) -> None:
+        """All state is in Redis, so Faust's folders would only litter the working directory."""
+
     def _new_transport(self) -> Any:
         return _Transport(self.conf.broker_consumer, self)
 

@@ -37,7 +37,11 @@ def _unreadable_label(
 ) -> tuple[str, str] | None:
     if not isinstance(event, Label) or event.participant in leaving:
         return None
-    if event.positive is not None or labels.cutoff(event.instrument or "") is not None:
+    if event.positive is not None:
+        return None
+    if reason := labels.impossibility(event.instrument, event.score):
+        return "impossible_score", reason
+    if labels.cutoff(event.instrument or "") is not None:
         return None
     advice = "Add one to the study file's [labels.cutoffs], or send `positive`."
     return "unknown_instrument", f"There is no cut-off for {event.instrument!r}. {advice}"

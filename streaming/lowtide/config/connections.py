@@ -75,7 +75,7 @@ class Connections(BaseSettings):
     """Lets phones join and upload, as part of the study's URL. Without it, none can."""
     devices: Path | None = None
     """Tells the gateway whose each phone is. Without it, a phone's id is its participant."""
-    console_url: Annotated[str, Field(pattern=r"^https?://\S+$")] | None = None
+    console_url: str | None = None
     """Where staff reach the console, for the links in notifications."""
     notify: SecretStr | None = None
     """Apprise URLs, separated by spaces, for `lowtide alerts --notify env`."""

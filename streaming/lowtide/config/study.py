@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 TASKS: tuple[Task, ...] = get_args(Task)
 STARTER = "starter"
 DEFAULT_CUTOFFS = {"PHQ-9": 10, "PHQ-4": 3, "BDI-II": 14}
+_GREATEST_SCORES = {"phq9": 27, "phq4": 12, "bdiii": 63}
 
 Positive = Annotated[int, Meta(ge=1)]
 
@@ -77,10 +78,19 @@ class LabelSettings(_Table, frozen=True):
         known = {**DEFAULT_CUTOFFS, **self.cutoffs}
         return {_plain(name): score for name, score in known.items()}.get(_plain(instrument))
 
+    def impossibility(self, instrument: str | None, score: float | None) -> str | None:
+        """Say why a score cannot be. A code for a missing answer, such as 99, would be positive."""
+        greatest = _GREATEST_SCORES.get(_plain(instrument or ""))
+        if greatest is None or score is None or score <= greatest:
+            return None
+        return f"A {instrument} score is {greatest} at most."
+
     def is_positive(self, answer: Answer) -> bool | None:
-        """Return what a label says, or None if its instrument has no cut-off."""
+        """Return what a label says, or None for an impossible score or one with no cut-off."""
         if answer.positive is not None:
             return answer.positive
+        if self.impossibility(answer.instrument, answer.score):
+            return None
         cutoff = self.cutoff(answer.instrument or "")
         return None if cutoff is None or answer.score is None else answer.score >= cutoff
 

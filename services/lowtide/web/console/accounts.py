@@ -26,18 +26,21 @@ router = page_router()
 
 @router.get("/password")
 def password_page(visit: Reviewer, changed: bool = False) -> Response:
-    return visit.page("password.html", changed=changed, shortest=SHORTEST_PASSWORD)
+    return _password_form(visit, changed=changed)
 
 
 @router.post("/password", dependencies=FORM, status_code=303)
 def change_password(visit: Reviewer, current: Text, new: Text, again: Text) -> Response:
-    account = check_password(visit.request, visit.account.name, current)
     if new != again:
-        raise HTTPException(422, "The two new passwords differ.")
+        return _password_form(visit, 422, "The two new passwords differ.")
     try:
+        account = check_password(visit.request, visit.account.name, current)
         account = set_account(visit.view.store, account.name, account.role, new, account.name)
+    except HTTPException as error:
+        problem = "The current password is wrong." if error.status_code == 401 else error.detail
+        return _password_form(visit, error.status_code, problem)
     except ValueError as error:
-        raise HTTPException(422, str(error)) from None
+        return _password_form(visit, 422, str(error))
     return open_session(visit.request, account, "/password?changed=true")
 
 
@@ -47,14 +50,22 @@ def accounts_page(visit: Administrator) -> Response:
 
 
 @router.post("/accounts", dependencies=FORM)
-def add_account(visit: Administrator, name: Text, role: Annotated[Role, Form()]) -> Response:
+def add_account(
+    visit: Administrator,
+    name: Text,
+    role: Annotated[Role, Form()],
+    replaces: Annotated[str, Form(description="To reset an account: its stamp on the page.")] = "",
+) -> Response:
     """Add an account or reset one, and show its new password once."""
     _refuse_own(visit, name)
+    earlier = Staff(visit.view.store).account(account_name(name))
+    if replaces != (earlier.stamp if earlier else ""):  # As when the page is reloaded.
+        return _listing(visit, 409, "Nothing was changed: that account exists, or has changed.")
     password = new_password()
     try:
         account = set_account(visit.view.store, name, role, password, visit.account.name)
     except ValueError as error:
-        raise HTTPException(422, str(error)) from None
+        return _listing(visit, 422, str(error))
     return _listing(visit, made=(account.name, password))
 
 
@@ -74,5 +85,16 @@ def _refuse_own(visit: Visit, name: str) -> None:
         raise HTTPException(422, "Another administrator must reset or remove your own account.")
 
 
-def _listing(visit: Visit, made: tuple[str, str] | None = None) -> Response:
-    return visit.page("accounts.html", accounts=Staff(visit.view.store).accounts(), made=made)
+def _listing(
+    visit: Visit, status: int = 200, problem: str = "", made: tuple[str, str] | None = None
+) -> Response:
+    accounts = Staff(visit.view.store).accounts()
+    return visit.page("accounts.html", status, accounts=accounts, problem=problem, made=made)
+
+
+def _password_form(
+    visit: Visit, status: int = 200, problem: str = "", changed: bool = False
+) -> Response:
+    return visit.page(
+        "password.html", status, problem=problem, changed=changed, shortest=SHORTEST_PASSWORD
+    )

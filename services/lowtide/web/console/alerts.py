@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 from fastapi import Form, HTTPException, Response
 from fastapi.responses import PlainTextResponse
 
+from lowtide.client.results import is_enrolled
 from lowtide.events.inputs import Task
 from lowtide.store import Conflict
 from lowtide.store.cases import Decision, Status, Verdict
@@ -32,6 +33,7 @@ def inbox_page(
     participant: str = "",
     page: PageNumber = 1,
 ) -> Response:
+    participant = visit.participant_typed(participant)
     visit.record("viewed the inbox", participant or None)
     wanted = Filter(status, kind, task, participant)
     return visit.page(
@@ -39,6 +41,7 @@ def inbox_page(
         version=version(visit),  # First, so that an alert in between is not missed.
         inbox=inbox(visit.view, wanted, page),
         wanted=wanted,
+        is_unknown=bool(participant) and not is_enrolled(visit.view.store, participant),
         is_stalled=visit.desk.observer.is_stalled(),
     )
 

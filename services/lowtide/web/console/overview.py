@@ -58,5 +58,5 @@ def audit_page(
     before: Annotated[int | None, Query(ge=1, description="Unix microseconds.")] = None,
 ) -> Response:
     visit.record("viewed the audit log")
-    log = audit(visit.view, account_name(user), participant, before)
+    log = audit(visit.view, account_name(user), visit.participant_typed(participant), before)
     return visit.page("audit.html", log=log, user=user, participant=participant)

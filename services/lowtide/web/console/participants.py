@@ -18,7 +18,7 @@ from starlette.background import BackgroundTask
 
 from lowtide.client.producer import Record
 from lowtide.client.results import has_withdrawn, is_enrolled
-from lowtide.config.study import DEFAULT_CUTOFFS
+from lowtide.config.study import DEFAULT_CUTOFFS, LabelSettings
 from lowtide.events.decoding import encode
 from lowtide.events.inputs import Label, Task, Withdrawal
 from lowtide.events.topics import PARTICIPANTS
@@ -85,12 +85,10 @@ def add_label(
     """Send a label, dated now."""
     _require_enrolled(visit, participant)
     now = visit.view.store.now_ms()
-    if answer in ("positive", "negative"):
-        if score is not None:
-            raise HTTPException(422, "Nothing was saved: choose the score's questionnaire.")
+    if problem := _label_problem(visit.view.study.labels, task, answer, score):
+        raise HTTPException(422, f"Nothing was saved. {problem}")
+    if score is None:
         label = Label(participant, task, now, positive=answer == "positive")
-    elif score is None or visit.view.study.labels.cutoff(answer) is None:
-        raise HTTPException(422, "Nothing was saved: choose a questionnaire and give its score.")
     else:
         label = Label(participant, task, now, instrument=answer, score=score)
     visit.record("labelled a participant", participant)
@@ -124,12 +122,24 @@ def export(visit: Administrator, participant: Participant = "") -> Response:
         _require_enrolled(visit, participant)
     visit.record(f"exported {'a participant' if participant else 'the study'}", participant or None)
     scratch, view = TemporaryDirectory(prefix="lowtide-"), visit.view
-    folder = Path(scratch.name) / "lowtide-export"
+    folder = Path(scratch.name) / ("lowtide-participant" if participant else "lowtide-whole-study")
     export_results(view.store, view.study, folder, participant or None)
     if participant:
         export_holdings(visit.desk.connections, view.store, folder, participant)
     archive = Path(make_archive(str(folder), "zip", folder))
     return FileResponse(archive, filename=archive.name, background=BackgroundTask(scratch.cleanup))
+
+
+def _label_problem(
+    settings: LabelSettings, task: Task, answer: str, score: float | None
+) -> str | None:
+    if answer in ("positive", "negative"):
+        return None if score is None else "Choose the score's questionnaire."
+    if score is None or settings.cutoff(answer) is None:
+        return "Choose a questionnaire and give its score."
+    if answer in DEFAULT_CUTOFFS and task != "depression":
+        return f"{answer} measures depression."
+    return settings.impossibility(answer, score)
 
 
 def _require_enrolled(visit: Visit, participant: str) -> None:

@@ -21,6 +21,10 @@ from ..pages import render
 logger = logging.getLogger(__name__)
 
 MAX_FORM_BYTES = 100_000
+_UNREACHABLE = (
+    "The study cannot be reached just now; the server's log says why. "
+    "New alerts may be waiting. Try again soon."
+)
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; "
     "img-src data:; connect-src 'self'; form-action 'self'; base-uri 'none'; "
@@ -36,19 +40,19 @@ class _PageRoute(APIRoute):
         handle = super().get_route_handler()
 
         async def guarded(request: Request) -> Response:
+            if refusal := _size_refusal(request):
+                return refusal
             try:
-                _check_size(request)
                 response = await handle(request)
             except HTTPException as error:
-                response = _problem(error.status_code, error.detail)
+                response = problem_page(error.status_code, error.detail, await _note(request))
                 response.headers.update(error.headers or {})
             except RequestValidationError as error:
                 first = error.errors()[0]
-                response = _problem(422, f"The field “{first['loc'][1]}”: {first['msg']}.")
+                response = problem_page(422, f"The field “{first['loc'][1]}”: {first['msg']}.")
             except (ConnectionError, RedisError, UnusableState) as error:
                 logger.warning("A page got 503. %s", describe(error))
-                cause = "The study cannot be reached just now; the server's log says why."
-                response = _problem(503, f"{cause} New alerts may be waiting. Try again soon.")
+                response = problem_page(503, _UNREACHABLE, await _note(request))
             response.headers.update(_HEADERS)
             return response
 
@@ -59,13 +63,21 @@ def page_router() -> APIRouter:
     return APIRouter(route_class=_PageRoute, default_response_class=HTMLResponse)
 
 
-def _check_size(request: Request) -> None:
+def problem_page(status: int, message: str, note: str = "") -> Response:
+    page = render("console/problem.html", visit=None, message=message, note=note)
+    return HTMLResponse(page, status, _HEADERS)
+
+
+def _size_refusal(request: Request) -> Response | None:
     """FastAPI reads a form before it asks who sent it."""
     if "transfer-encoding" in request.headers:
-        raise HTTPException(411, "Send the form with its length.")
+        return problem_page(411, "Send the form with its length.")
     if int(request.headers.get("content-length", 0)) > MAX_FORM_BYTES:
-        raise HTTPException(413, f"A form may have {MAX_FORM_BYTES:,} bytes.")
+        return problem_page(413, f"A form may have {MAX_FORM_BYTES:,} bytes.")
+    return None
 
 
-def _problem(status: int, message: str) -> Response:
-    return HTMLResponse(render("console/problem.html", visit=None, message=message), status)
+async def _note(request: Request) -> str:
+    """Return what a reviewer wrote, so that a failure does not lose it."""
+    is_ours = request.headers.get("sec-fetch-site") == "same-origin"
+    return str((await request.form()).get("note", "")) if is_ours else ""

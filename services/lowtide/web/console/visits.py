@@ -11,6 +11,7 @@ from fastapi.responses import HTMLResponse, RedirectResponse
 from fastapi.security import APIKeyCookie
 from itsdangerous import URLSafeSerializer
 
+from lowtide.client.results import is_enrolled
 from lowtide.store.audit import AuditLog
 from lowtide.store.staff import Account, Staff
 
@@ -53,6 +54,10 @@ class Visit:
         }
         return HTMLResponse(render(f"console/{template}", **shared, **values), status)
 
+    def participant_typed(self, typed: str) -> str:
+        """Drop the spaces around a pasted id, unless they are part of someone's."""
+        return typed if is_enrolled(self.view.store, typed) else typed.strip()
+
     def query_with(self, **changes: object) -> str:
         return "?" + urlencode({**self.request.query_params, **changes})
 
@@ -75,14 +80,16 @@ def same_site_form(request: Request, token: Token, csrf: Annotated[str, Form()] 
     # Another port of this host could set our cookie, but cannot forge the browser's header.
     is_ours = request.headers.get("sec-fetch-site", "same-origin") in ("same-origin", "none")
     if not (is_ours and token and csrf.isascii() and _signer(token).loads_unsafe(csrf)[0]):
-        raise HTTPException(403, "This form has expired or is not ours. Reload its page.")
+        raise HTTPException(403, "Nothing was saved: the form is out of date. Open its page again.")
 
 
 def signed_in(request: Request, token: Token) -> Visit:
     desk = desk_of(request)
     if not token or not (account := Staff(desk.store).holder(token)):
         if request.method != "GET":
-            raise HTTPException(401, "Nothing was saved: sign in again in another tab, then retry.")
+            raise HTTPException(
+                401, "Nothing was saved: you are signed out. Sign in and do it again."
+            )
         wanted = request.url.path + (f"?{request.url.query}" if request.url.query else "")
         raise HTTPException(
             303, "Sign in.", {"Location": f"/sign-in?{urlencode({'next': wanted})}"}
