@@ -26,9 +26,8 @@ console: $(VENV)/.installed redis
 contracts: $(VENV)/.installed
 	$(BIN)/lowtide contracts --out docs/contracts
 
-# Three processes suit two cores, since many tests wait on servers.
 test: $(VENV)/.installed-dev redis
-	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n 3 --dist loadgroup
+	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadgroup
 
 soak: $(VENV)/.installed-dev redis
 	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/python -m tests.faults.soak

@@ -14,13 +14,14 @@ pytestmark = pytest.mark.xdist_group("faults")  # So that only one pytest worker
 def runs(tmp_path_factory):
     """The undisturbed outcome, and a future one for each fault's name."""
     root, by_name = tmp_path_factory.mktemp("faults"), {}
-    with ThreadPoolExecutor(len(FAULTS) + 1) as pool:
-        undisturbed = pool.submit(run, root / "undisturbed")
+    # First and alone, or on a fresh machine every run's job would compile the kernels at once.
+    undisturbed = run(root / "undisturbed")
+    with ThreadPoolExecutor(len(FAULTS)) as pool:
         for seed, fault in enumerate(FAULTS):
             faults = [fault, *JOB_FAULTS[seed : seed + 1]]
             future = pool.submit(run, root / str(seed), seed, faults)
             by_name |= {describe([each]): future for each in faults}
-        yield undisturbed.result(), by_name
+        yield undisturbed, by_name
 
 
 @pytest.fixture
