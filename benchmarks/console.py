@@ -23,7 +23,7 @@ _COPIED = (Shelf.RECORDS, Shelf.FEATURES, Shelf.POSTS)
 
 
 def multiply(store):
-    """Copy the demo's people and alerts under new ids, since streaming them would take an hour."""
+    """Copy the demo's people and alerts under new ids, which is far quicker than streaming."""
     originals = [read_person(part, person) for part in store for person in part.roster()]
     alerts = list(map(decode_alert, Results(store).alerts()))
     for number in range(PEOPLE):

@@ -42,6 +42,7 @@ class Rig:
                 "queue.buffering.max.messages": 5_000_000,
             }
             self._producer = Producer(options | {"linger.ms": 5})
+            # A backlog goes in large batches, for the reason given at BURST_S.
             self._loader = Producer(options | {"linger.ms": 500})
             self._running = self._running.pop_all()
         return self

@@ -72,8 +72,8 @@ def days_needed(cohort: Cohort) -> int:
 
 def eligible(cohort: Cohort, labels: Mapping[str, bool]) -> list[str]:
     """Return, sorted, the people that a model learns from: labelled, and with enough data."""
-    enough = usable_days(cohort) >= days_needed(cohort)
-    return sorted(person for person in compress(cohort.participants, enough) if person in labels)
+    labelled = cohort.only(sorted(labels.keys() & set(cohort.participants)))
+    return list(compress(labelled.participants, usable_days(labelled) >= days_needed(cohort)))
 
 
 def require_same_layout(cohort: Cohort, training: Cohort) -> None:

@@ -88,6 +88,11 @@ class Detector:
                 settings.false_alerts_per_10000_posts, settings.q
             )
 
+    @property
+    def fixed_threshold(self) -> float | None:
+        """The threshold, or None under `cohort`, where it depends on everyone else."""
+        return None if self.settings.policy == "cohort" else self.threshold
+
     def steps(self, vectors: NDArray[np.float64]) -> NDArray[np.float64]:
         """Each post's step of the statistic, from rows of (positive, negative)."""
         if self._calibration is None:

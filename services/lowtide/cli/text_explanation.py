@@ -56,7 +56,7 @@ def explain(
     posts = explain_history(loaded, detector, _posts(file, text, participant, study))
     strongest = strongest_weight([word for post in posts for word in post.words])
     heading = f"Model {loaded.id}."
-    if detector and detector.settings.policy != "cohort":
+    if detector and detector.fixed_threshold is not None:
         heading += f" The {detector.settings.policy} policy alerts above {detector.threshold:.2f}."
     if html:
         values = {"heading": heading, "notice": NOTICE, "figures": _figures}

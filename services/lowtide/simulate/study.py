@@ -71,9 +71,9 @@ def simulate_study(
             yield from _posts(rng, participant, day, concern)
 
 
-def later_posts(seed: int = 0) -> Iterator[tuple[str, str]]:
+def later_posts() -> Iterator[tuple[str, str]]:
     """Yield (participant, text) for a live demo: in turn, each who wrote calmly starts not to."""
-    rng = Random(seed)
+    rng = Random(0)
     calm = (role for role in range(1, _CAST_SIZE + 1) if role not in _WRITERS)
     for role, concern in zip(calm, cycle(dict.fromkeys(_WRITERS.values()))):
         for _ in range(_LATER_POSTS):

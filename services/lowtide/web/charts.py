@@ -149,7 +149,7 @@ def _draw_epochs(figure: Figure, axes: Axes, days: Days) -> None:
 
 
 def _panels(count: int, height: float = _PANEL) -> tuple[Figure, list[Axes]]:
-    """The margins are fixed, because a layout engine would double the time that a page takes."""
+    """The margins are fixed, because a layout engine would lay out every label twice."""
     total = count * height + 0.35
     figure = Figure(figsize=(_WIDTH, total), dpi=_DPI)
     margins = {"left": 0.14, "right": 0.87, "top": 1 - 0.35 / total, "bottom": 0.35 / total}
@@ -188,7 +188,7 @@ def _position(time: datetime) -> float:
 
 
 def _finish(figure: Figure, bottom: Axes, first: float, end: float) -> str:
-    bottom.set_xlim(min(first, end - 5), end)  # Fewer days would be ticked by the hour.
+    bottom.set_xlim(min(first, end - 5), end)  # Room for ticks on whole days.
     bottom.xaxis.set_major_locator(MaxNLocator(4, integer=True, steps=[1, 1.4, 2, 2.8, 7, 10]))
     bottom.xaxis.set_major_formatter(lambda day, _: f"{date_of(round(day)):%d %b %Y}")
     image = BytesIO()

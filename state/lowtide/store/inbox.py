@@ -20,7 +20,7 @@ class Filed(NamedTuple):
 
 
 class Inbox:
-    """One request's view: it lists the trays once. No call reads more than it has to return."""
+    """One request's view: it lists the trays once, and reads whole only the alerts asked for."""
 
     def __init__(self, store: Store) -> None:
         self._store = store

@@ -74,9 +74,13 @@ class LabelSettings(_Table, frozen=True):
     cutoffs: dict[str, float] = {}
     """The least score that is positive, by instrument. It adds to the defaults."""
 
+    @property
+    def all_cutoffs(self) -> dict[str, float]:
+        return {**DEFAULT_CUTOFFS, **self.cutoffs}
+
     def cutoff(self, instrument: str) -> float | None:
-        known = {**DEFAULT_CUTOFFS, **self.cutoffs}
-        return {_plain(name): score for name, score in known.items()}.get(_plain(instrument))
+        known = {_plain(name): score for name, score in self.all_cutoffs.items()}
+        return known.get(_plain(instrument))
 
     def impossibility(self, instrument: str | None, score: float | None) -> str | None:
         """Say why a score cannot be. A code for a missing answer, such as 99, would be positive."""

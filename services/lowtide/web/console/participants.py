@@ -17,15 +17,16 @@ from fastapi.responses import FileResponse
 from starlette.background import BackgroundTask
 
 from lowtide.client.producer import Record
-from lowtide.client.results import has_withdrawn, is_enrolled
+from lowtide.client.results import has_withdrawn, home_of, is_enrolled
 from lowtide.config.study import DEFAULT_CUTOFFS, LabelSettings
 from lowtide.events.decoding import encode
 from lowtide.events.inputs import Label, Task, Withdrawal
 from lowtide.events.topics import PARTICIPANTS
+from lowtide.store.records import LABELS
 from lowtide.upkeep.exports import export_holdings, export_results
 
 from ..views.person import person
-from ..views.ranking import orders, ranking, standing
+from ..views.ranking import ranking
 from .fields import LastDay, PageNumber
 from .routing import page_router
 from .visits import FORM, Administrator, Reviewer, Visit, redirect
@@ -50,7 +51,6 @@ def participants_page(
     return visit.page(
         "participants.html",
         ranked=ranking(visit.view, order, search.strip(), page),
-        orders=orders(visit.view),
         search=search,
         withdrawal=withdrawal,
     )
@@ -69,7 +69,7 @@ def participant_page(
     return visit.page(
         "participant.html",
         person=person(visit.view, participant, feature, until),
-        instruments={**DEFAULT_CUTOFFS, **visit.view.study.labels.cutoffs},
+        instruments=visit.view.study.labels.all_cutoffs,
         label=label,
     )
 
@@ -94,7 +94,8 @@ def add_label(
     visit.record("labelled a participant", participant)
 
     def is_stored() -> bool:
-        return any(a.time == now for a in standing(visit.view, participant).labels.get(task, []))
+        labels = LABELS.load(home_of(visit.view.store, participant), [participant])[participant]
+        return any(each.time == now for each in labels.answers.get(task, []))
 
     return redirect("/participant", id=participant, label=_send(visit, label, is_stored))
 

@@ -5,11 +5,12 @@ from __future__ import annotations
 import time
 from codecs import BOM_UTF8
 from collections.abc import Iterator
+from typing import Annotated
 
 import msgspec
 from fastapi import APIRouter, Depends, HTTPException, Request, Response
 from fastapi.concurrency import run_in_threadpool
-from fastapi.security import HTTPBearer
+from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from pydantic import SecretStr
 
 from lowtide.client.producer import SharedWriter
@@ -21,16 +22,18 @@ from .delivery import Receipt, deliver, unavailable_as_503
 from .guards import check_count, is_secret, read_body
 
 _PATH = "/v1/events"
+_Bearer = Annotated[
+    HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False, scheme_name="token"))
+]
 
 
 def events_router(token: SecretStr | None, writer: SharedWriter) -> APIRouter:
     router = APIRouter()
 
-    @router.post(_PATH, dependencies=[Depends(HTTPBearer(auto_error=False, scheme_name="token"))])
-    async def post_events(request: Request, response: Response) -> Receipt:
+    @router.post(_PATH)
+    async def post_events(request: Request, response: Response, bearer: _Bearer) -> Receipt:
         """Take an event, an array or JSON Lines. With nothing accepted, the status is 422."""
-        scheme, _, given = request.headers.get("authorization", "").partition(" ")
-        if scheme.lower() != "bearer" or not is_secret(given.strip(), token):
+        if not bearer or not is_secret(bearer.credentials.strip(), token):
             raise HTTPException(
                 401,
                 "Send the gateway's token as `Authorization: Bearer TOKEN`.",

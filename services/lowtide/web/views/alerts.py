@@ -90,8 +90,7 @@ def evidence(view: StudyView, alert: Alert) -> Evidence:
         for post in alert.evidence.posts
     ]
     strongest = strongest_weight([word for post in posts for word in post.words])
-    course = text_courses(view, alert.participant, [alert.task]).get(alert.task)
-    raised = alert.time.astimezone(person_zone(view, alert.participant))
-    return Evidence(
-        alert, course_chart(course, raised) if course else None, posts, strongest, course
-    )
+    zone = person_zone(view, alert.participant)
+    course = text_courses(view, alert.participant, [alert.task], zone).get(alert.task)
+    chart = course_chart(course, alert.time.astimezone(zone)) if course else None
+    return Evidence(alert, chart, posts, strongest, course)

@@ -43,7 +43,11 @@ def audit(view: StudyView, user: str, participant: str, before: int | None) -> A
     lines = []
     for entry in entries:
         person = people.get(entry.participant or "")
-        ids = home_of(view.store, person).fields(Shelf.CASES, person) if person else []
+        ids = (
+            home_of(view.store, person).fields(Shelf.CASES, person)
+            if person and entry.alert
+            else []
+        )
         alert = next((id_ for id_ in ids if log.mark(id_) == entry.alert), None)
         lines.append(Line(entry, person, alert))
     return AuditView(lines, next_before)

@@ -35,9 +35,11 @@ def person_zone(view: StudyView, participant: str) -> ZoneInfo:
     return ZoneInfo(zones[-1][1]) if zones else view.zone
 
 
-def text_courses(view: StudyView, participant: str, tasks: Iterable[Task]) -> dict[Task, Course]:
+def text_courses(
+    view: StudyView, participant: str, tasks: Iterable[Task], zone: ZoneInfo
+) -> dict[Task, Course]:
     """Leave out a task whose stored vectors come from another model than the study's."""
-    home, zone = home_of(view.store, participant), person_zone(view, participant)
+    home = home_of(view.store, participant)
     models = WRITING.load(home, [participant])[participant].models
     history = PostArchive(home).history(participant)
     times = [moment(post.time).astimezone(zone) for post in history]
@@ -53,6 +55,5 @@ def text_courses(view: StudyView, participant: str, tasks: Iterable[Task]) -> di
         for post, (positive, negative), step in zip(history, vectors, steps, strict=True):
             detector.read(reading, Contribution(post.id, post.time, positive, negative, step))
             statistics.append(reading.statistic)
-        threshold = None if detector.settings.policy == "cohort" else detector.threshold
-        courses[task] = Course(task, detector.model.id, threshold, times, statistics)
+        courses[task] = Course(task, detector.model.id, detector.fixed_threshold, times, statistics)
     return courses

@@ -6,8 +6,6 @@ from collections import Counter
 from dataclasses import dataclass
 from functools import lru_cache
 
-import msgspec
-
 from lowtide.config.study import STARTER, TASKS
 from lowtide.events.outputs import Validation
 from lowtide.ss3 import Model
@@ -63,13 +61,7 @@ def models(view: StudyView) -> Models:
         TextModel(task, each, each.settings.model == STARTER, _top_terms(each.model), against[task])
         for task, each in view.detectors.items()
     ]
-    names = (f"{task}/{model}" for task in TASKS for model in view.study.behavior.models)
-    validations = {
-        name: msgspec.json.decode(stored, type=Validation)
-        for name in names
-        if (stored := view.store.latest_validation(name))
-    }
-    return Models(text, validations, _reviewed(inbox.counts()))
+    return Models(text, view.validations(), _reviewed(inbox.counts()))
 
 
 @lru_cache(maxsize=2 * len(TASKS))
@@ -92,8 +84,7 @@ def _against_labels(view: StudyView, inbox: Inbox) -> dict[str, Counter[tuple[bo
         ranked = PostArchive(partition).leaders(next(iter(counts), ""), partition.headcount())
         for person, labels in LABELS.load(partition, (person for _, person in ranked)).items():
             for task in labels.answers.keys() & counts.keys():
-                if (
-                    positive := view.study.labels.is_positive(labels.answers[task][-1])
-                ) is not None:
+                positive = view.study.labels.is_positive(labels.answers[task][-1])
+                if positive is not None:
                     counts[task][positive, person in alerted[task]] += 1
     return counts

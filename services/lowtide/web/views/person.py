@@ -40,7 +40,7 @@ class PersonView:
 def person(view: StudyView, participant: str, feature: str, until: date | None) -> PersonView:
     """Show the days up to `until`, or up to the person's newest data."""
     home, zone = home_of(view.store, participant), person_zone(view, participant)
-    courses = list(text_courses(view, participant, view.detectors).values())
+    courses = list(text_courses(view, participant, view.detectors, zone).values())
     stored = [int(day) for day in home.fields(Shelf.FEATURES, participant)]
     active = {*stored, *(day_of(time.date()) for course in courses[:1] for time in course.times)}
     last = day_of(until) if until else max(active, default=day_of(view.today()))

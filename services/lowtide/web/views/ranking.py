@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 from lowtide.client.ranking import scored_with
 from lowtide.client.results import home_of
-from lowtide.config.study import TASKS
 from lowtide.ss3.policies import Reading
 from lowtide.store.posts import PostArchive
 from lowtide.store.records import JUDGEMENTS, LABELS, WRITING, Answer, Outcome
@@ -29,27 +28,17 @@ class Standing:
 class Ranking:
     page: Page[Standing]
     order: str
+    orders: list[str]
+    """Each text task, and each `task/model` that the job has run."""
     behavior: str
     """The `task/model` whose outcome the table shows."""
     is_rescoring: bool
 
 
-def orders(view: StudyView) -> list[str]:
-    """Return each text task, and each `task/model` that the job has run."""
-    names = (f"{task}/{model}" for task in TASKS for model in view.study.behavior.models)
-    return [*view.detectors, *(n for n in dict.fromkeys(names) if view.store.latest_validation(n))]
-
-
 def ranking(view: StudyView, order: str, search: str, page: int) -> Ranking:
-    """Rank by `order`, or if it is none of `orders`, by the first on which anyone has a score."""
-    known = orders(view)
-    scores: dict[str, float] = {}
-    for candidate in [order] if order in known else known:
-        if (scores := _scores(view, candidate)) or candidate == order:
-            order = candidate
-            break
-    else:
-        order = next(iter(known), "")
+    """Rank by `order`, or if there is no such order, by the first on which anyone has a score."""
+    orders = [*view.detectors, *view.validations()]
+    order, scores = _first_scored(view, [order] if order in orders else orders)
     part = search.casefold()
     people = [p for partition in view.store for p in partition.roster() if part in p.casefold()]
     people.sort(key=lambda person: (person not in scores, -scores.get(person, 0), person))
@@ -57,6 +46,7 @@ def ranking(view: StudyView, order: str, search: str, page: int) -> Ranking:
     return Ranking(
         Page([standing(view, person) for person in people[rows]], number, len(people)),
         order,
+        orders,
         order if "/" in order else f"depression/{view.study.behavior.models[0]}",
         scored_with(view.store) is None,
     )
@@ -71,6 +61,13 @@ def standing(view: StudyView, participant: str) -> Standing:
         LABELS.load(home, one)[participant].answers,
         sum(case.status == "open" for case in home.cases(participant).values()),
     )
+
+
+def _first_scored(view: StudyView, orders: list[str]) -> tuple[str, dict[str, float]]:
+    for order in orders:
+        if scores := _scores(view, order):
+            return order, scores
+    return next(iter(orders), ""), {}
 
 
 def _scores(view: StudyView, order: str) -> dict[str, float]:

@@ -7,8 +7,12 @@ from datetime import date, datetime
 from typing import Generic, TypeVar
 from zoneinfo import ZoneInfo
 
+import msgspec
+
 from lowtide.config import Study
+from lowtide.config.study import TASKS
 from lowtide.events.inputs import moment
+from lowtide.events.outputs import Validation
 from lowtide.features.catalog import Catalog
 from lowtide.store import Store
 
@@ -28,6 +32,15 @@ class StudyView:
 
     def local(self, time: int | datetime) -> datetime:
         return (time if isinstance(time, datetime) else moment(time)).astimezone(self.zone)
+
+    def validations(self) -> dict[str, Validation]:
+        """Return the latest of each `task/model` that the job has run."""
+        names = (f"{task}/{model}" for task in TASKS for model in self.study.behavior.models)
+        return {
+            name: msgspec.json.decode(stored, type=Validation)
+            for name in names
+            if (stored := self.store.latest_validation(name))
+        }
 
     def today(self) -> date:
         return self.local(self.store.now_ms()).date()
