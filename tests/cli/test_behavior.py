@@ -74,6 +74,7 @@ def test_three_people_get_a_reason(tmp_path):
         ("participant,task,positive\np0,anorexia,1", "only for anorexia"),
         ("participant,task,positive\nq,depression,1", "same ids"),
         ("participant,task,instrument,score\np0,depression,MADRS,9", "no cut-off"),
+        ("participant,task,instrument,score\np0,depression,PHQ-9,99", "27 at most"),
     ],
 )
 def test_unusable_labels_are_explained(tmp_path, labels, message):
@@ -90,7 +91,7 @@ def test_the_latest_label_counts_and_ends_no_later_than_the_data(tmp_path):
         "p0,depression,2026-03-10,PHQ-9,27\np0,depression,2026-03-03,PHQ-9,0\n"
         "p1,depression,2026-06-01,PHQ-9,0\np2,depression,,PHQ-9,0\n"
     )
-    _, labels, ends = load_labelled(*files, "depression", Study().labels.is_positive)
+    _, labels, ends = load_labelled(*files, "depression", Study().labels.verdict)
     assert labels == {"p0": True, "p1": False, "p2": False}
     assert [str(end) for end in ends.values()] == ["2026-03-10", "2026-03-15", "2026-03-15"]
 

@@ -65,6 +65,12 @@ def test_the_wrong_truth_is_an_error():
         run("evaluate test --truth train.txt")
 
 
+def test_an_impossible_score_is_not_blamed_on_a_missing_cut_off():
+    Path("labels").write_text("participant,task,instrument,score\na,depression,PHQ-9,99\n")
+    with pytest.raises(ValueError, match=r"'a' cannot be used\. A PHQ-9 score is 27 at most"):
+        run("evaluate test --truth labels --model m")
+
+
 def test_questionnaires_from_either_command():
     Path("answers").write_text("".join(f"{person}{' 0' * 21}\n" for person in "ab"))
     output = run("questionnaire test --truth answers --model m --json").stdout

@@ -43,7 +43,7 @@ def load_tables(
     from lowtide.importers.cohorts import load_labelled
 
     _, study = configure(study_file)
-    return load_labelled(features, labels, task_named(task), study.labels.is_positive)
+    return load_labelled(features, labels, task_named(task), study.labels.verdict)
 
 
 def load_cohort(

@@ -81,10 +81,7 @@ def load_verdicts(path: Path, task: Task | None, study: Study) -> tuple[Task, di
                 instrument=row.instrument,
                 score=row.score,
             )
-            verdict = study.labels.is_positive(answer)
-            if verdict is None:
-                raise ValueError(f"{row.instrument!r} has no cut-off. Set one in the study file.")
-            truth[row.participant] = verdict
+            truth[row.participant] = study.labels.verdict(row.participant, answer)
     return task, truth
 
 

@@ -20,7 +20,7 @@ def load_labelled(
     features: Path | Sequence[Path],
     labels: Path | Sequence[Path],
     task: str,
-    is_positive: Callable[[Answer], bool | None],
+    verdict: Callable[[str, Answer], bool],
 ) -> tuple[pd.DataFrame, dict[str, bool], dict[str, date]]:
     """Return the feature table, and the label and end date of each person with both.
 
@@ -28,7 +28,7 @@ def load_labelled(
     if that is earlier or the label has no date.
 
     Raises:
-        ValueError: If a file cannot be read, a score has no cut-off, or nobody has both.
+        ValueError: If a file cannot be read, `verdict` refuses a label, or nobody has both.
     """
     found = sorted(read_label_table(_paths(labels)), key=lambda label: milliseconds(label.time))
     latest = {
@@ -46,14 +46,9 @@ def load_labelled(
     for person, last in days_with_data(frame).groupby("participant")["date"].max().items():
         if (label := latest.get(str(person))) is None:
             continue
-        if (verdict := is_positive(label)) is None:
-            raise ValueError(
-                f"The instrument {quoted(label.instrument or '')} has no cut-off, or cannot score "
-                f"{label.score:g} as {quoted(str(person))} does. Cut-offs go under "
-                "[labels.cutoffs] in the study file."
-            )
         dated = datetime.fromtimestamp(label.time / 1000, UTC).date() if label.time else date.max
-        verdicts[str(person)], ends[str(person)] = verdict, min(dated, last.date())
+        verdicts[str(person)] = verdict(str(person), label)
+        ends[str(person)] = min(dated, last.date())
     if not verdicts:
         raise ValueError(
             f"No labelled participant, such as {quoted(min(latest))}, has any features; "

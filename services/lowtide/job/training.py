@@ -66,9 +66,7 @@ def _latest_labels(
 
 def _with_reference(own: Training, reference: ReferenceSettings, study: Study) -> Training:
     features, labels_file = Path(reference.features), Path(reference.labels)
-    frame, labels, ends = load_labelled(
-        [features], [labels_file], own.task, study.labels.is_positive
-    )
+    frame, labels, ends = load_labelled([features], [labels_file], own.task, study.labels.verdict)
     earlier = aligned_cohort(frame, ends, own.cohort.dates, own.cohort.columns)
     if np.isnan(earlier.values).all():
         raise ValueError(

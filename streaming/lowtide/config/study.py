@@ -98,6 +98,16 @@ class LabelSettings(_Table, frozen=True):
         cutoff = self.cutoff(answer.instrument or "")
         return None if cutoff is None or answer.score is None else answer.score >= cutoff
 
+    def verdict(self, participant: str, answer: Answer) -> bool:
+        """Return what a label says, or raise ValueError with the reason that it says nothing."""
+        if (positive := self.is_positive(answer)) is not None:
+            return positive
+        reason = self.impossibility(answer.instrument, answer.score) or (
+            f"{answer.instrument!r} has no cut-off; give it one under [labels.cutoffs] in the "
+            "study file."
+        )
+        raise ValueError(f"The label of {participant!r} cannot be used. {reason}")
+
 
 def _plain(instrument: str) -> str:
     return "".join(filter(str.isalnum, instrument.casefold())).replace("bdi2", "bdiii")
