@@ -3,6 +3,7 @@ import pytest
 
 from lowtide.store import Conflict, Outgoing, UnusableState
 from lowtide.store.features import FeatureArchive
+from lowtide.store.records import SENSING, Sensing
 
 
 @pytest.fixture
@@ -60,3 +61,16 @@ def test_a_given_hash_key_is_not_stored_and_no_other_will_do(new_connections):
     assert b"secret" not in b"".join(store.redis.hvals(f"{store.prefix}:study"))
     with pytest.raises(UnusableState, match="LOWTIDE_HASH_KEY"):
         connections.model_copy(update={"hash_key": None}).open_store().check_hash_key()
+
+
+def test_everyones_records_come_in_order_with_empty_ones_for_gaps(folded):
+    partition = folded().store.partition(0)
+    people = [f"p{number:04}" for number in range(2001)]
+    expected = {
+        person: Sensing(arrivals=number % 2 * number) for number, person in enumerate(people)
+    }
+    commit = partition.begin()
+    partition.enrol(commit, people)
+    SENSING.save(partition, commit, {person: expected[person] for person in people[1::2]})
+    commit.run()
+    assert list(SENSING.everyones(partition)) == list(expected.items())

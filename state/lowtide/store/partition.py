@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import uuid
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from hashlib import blake2b
@@ -21,6 +21,12 @@ from .progress import Progress
 _decode_messages = msgspec.msgpack.Decoder(list[Outgoing]).decode
 _OWNER = "owner"
 _PROGRESS = "progress:"
+_PEOPLE_AT_ONCE = 1000  # A script holds Redis up for as long as it runs.
+_READ_FIELD = """
+local found = {}
+for at, key in ipairs(KEYS) do found[at] = redis.call('HGET', key, ARGV[1]) or '' end
+return found
+"""
 
 
 class Partition:
@@ -134,6 +140,15 @@ class Partition:
         for participant, fields in wanted.items():
             pipeline.hmget(self.keys.person(shelf, participant), fields)
         return dict(zip(wanted, pipeline.execute(), strict=True))
+
+    def fetch_everyones(self, shelf: Shelf, field: str) -> Iterator[tuple[str, bytes | None]]:
+        """Read one field of the whole roster. A command for each would keep the client busy."""
+        roster = self.roster()
+        for first in range(0, len(roster), _PEOPLE_AT_ONCE):
+            people = roster[first : first + _PEOPLE_AT_ONCE]
+            keys = [self.keys.person(shelf, person) for person in people]
+            values = self.redis.eval(_READ_FIELD, len(keys), *keys, field)
+            yield from zip(people, (value or None for value in values), strict=True)
 
     def fetch_all(self, shelf: Shelf, participant: str) -> dict[str, bytes]:
         found = self.redis.hgetall(self.keys.person(shelf, participant))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
 from typing import Generic, TypeVar
@@ -103,6 +103,11 @@ class Record(Generic[Value]):
         """Return each person's record, or an empty one."""
         stored = self.load_raw(partition, participants)
         return {participant: self.decode(raw) for participant, raw in stored.items()}
+
+    def everyones(self, partition: Partition) -> Iterator[tuple[str, Value]]:
+        """Yield each person on the roster, in order, with their record or an empty one."""
+        for participant, raw in partition.fetch_everyones(Shelf.RECORDS, self.name):
+            yield participant, self.decode(raw)
 
     def load_raw(self, partition: Partition, people: Iterable[str]) -> dict[str, bytes | None]:
         found = partition.fetch(Shelf.RECORDS, dict.fromkeys(people, (self.name,)))

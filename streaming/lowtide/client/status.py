@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from datetime import datetime, timedelta
 
 from msgspec import Struct
@@ -10,7 +11,7 @@ from lowtide.events import topics
 from lowtide.events.inputs import moment
 from lowtide.store import Store
 from lowtide.store.gateway import unused_rows
-from lowtide.store.records import SENSING, Sensing
+from lowtide.store.records import SENSING
 
 from .admin import Cluster
 from .exactness import partition_problem, positions
@@ -89,16 +90,16 @@ def read_status(cluster: Cluster, store: Store, silent_after: timedelta | None =
 def silent_devices(store: Store, after: timedelta) -> list[Silence]:
     limit, silent = store.now_ms() - after / timedelta(milliseconds=1), []
     for partition in store:
-        for participant, record in SENSING.load(partition, partition.roster()).items():
-            newest = newest_by_device(record)
+        for participant, record in SENSING.everyones(partition):
+            newest = newest_by_device(record.latest)
             silent += [Silence(participant, d, moment(t)) for d, t in newest.items() if t < limit]
     return sorted(silent, key=lambda each: (each.last_sample, each.participant, each.device))
 
 
-def newest_by_device(record: Sensing) -> dict[str, int]:
+def newest_by_device(latest: Mapping[str, int]) -> dict[str, int]:
     """A device is silent only if all its sensors are: a week without a call means nothing."""
     newest: dict[str, int] = {}
-    for sensor, time in record.latest.items():
+    for sensor, time in latest.items():
         device = _DEVICE_OF[sensor]
         newest[device] = max(time, newest.get(device, time))
     return newest

@@ -53,18 +53,14 @@ class Completeness:
 
 def completeness(view: StudyView, sensor: str, until: date | None, page: int) -> Completeness:
     """Without a `sensor`, show the one that most people have."""
-    records = {
-        person: record
-        for partition in view.store
-        for person, record in SENSING.load(partition, partition.roster()).items()
-    }
+    latest = {p: record.latest for part in view.store for p, record in SENSING.everyones(part)}
     if not sensor:
-        supplied = Counter(name for record in records.values() for name in record.latest)
+        supplied = Counter(name for times in latest.values() for name in times)
         sensor = max(SENSORS, key=supplied.__getitem__)
     device, limit = SENSORS[sensor].device, view.store.now_ms() - SILENT_HOURS * HOUR
     heard = []
-    for person, record in records.items():
-        newest = newest_by_device(record).get(device, 0)
+    for person, times in latest.items():
+        newest = newest_by_device(times).get(device, 0)
         state = "never" if not newest else "silent" if newest < limit else "reporting"
         heard.append(_Heard(_STATES.index(state), newest, person))
     heard.sort()

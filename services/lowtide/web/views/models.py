@@ -82,7 +82,10 @@ def _against_labels(view: StudyView, inbox: Inbox) -> dict[str, Counter[tuple[bo
     for partition in view.store:
         # Every writer is in every task's ranking, so any one of them lists the writers.
         ranked = PostArchive(partition).leaders(next(iter(counts), ""), partition.headcount())
-        for person, labels in LABELS.load(partition, (person for _, person in ranked)).items():
+        writers = {person for _, person in ranked}
+        for person, labels in LABELS.everyones(partition):
+            if person not in writers:
+                continue
             for task in labels.answers.keys() & counts.keys():
                 positive = view.study.labels.is_positive(labels.answers[task][-1])
                 if positive is not None:

@@ -77,7 +77,7 @@ def _scores(view: StudyView, order: str) -> dict[str, float]:
             leaders = PostArchive(partition).leaders(order, partition.headcount())
             scores |= {person: -negated for negated, person in leaders}
             continue
-        for person, record in JUDGEMENTS.load(partition, partition.roster()).items():
+        for person, record in JUDGEMENTS.everyones(partition):
             if (outcome := record.outcomes.get(order)) and outcome.score is not None:
                 scores[person] = outcome.score
     return scores
