@@ -16,4 +16,4 @@ scrape_configs:
     dns_sd_configs: [{ names: [worker], type: A, port: 9100 }]
   - job_name: lowtide-notify
     # A service that is not running has no such name, and so no target that is down.
-    dns_sd_configs: [{ names: [notifier, notify], type: A, port: 9100 }]
+    dns_sd_configs: [{ names: [notifier], type: A, port: 9100 }]

@@ -12,7 +12,6 @@ from lowtide.events import topics
 from lowtide.kafka.writer import RecordWriter
 from lowtide.results.reader import ResultReader
 from tests.samples import LOW_POST, PLAIN_POST, offline, posts, random_events
-from tests.webhook import webhook
 
 pytestmark = pytest.mark.xdist_group("kafka_broker")
 
@@ -74,9 +73,6 @@ def test_a_study_runs_with_every_codec(broker, study, configure):
     ids = [json.loads(alert)["id"] for alert in ResultReader(study.store).alerts()]
     listed = study.run("alerts", "--json").stdout.splitlines()
     assert ids and sorted(json.loads(line)["id"] for line in listed) == sorted(ids)
-    with webhook() as (options, taken):
-        assert study.run("alerts", *options).returncode == 0
-    assert len(taken) == len(ids)
     assert study.run("export", "--participant", "ann", "--out", "out").returncode == 0
     assert len((study.folder / "out/messages.jsonl").read_bytes().splitlines()) == len(sent)
     assert "Restored 1 participant" in study.run("restore", "state.backup", "--replace").stdout

@@ -20,7 +20,6 @@ from lowtide.store.notifier import NotifierStore
 from lowtide.store.reviews import AlertReview, Decision, save_review
 from tests.mailbox import mailbox
 from tests.monitoring.services import Service, eventually
-from tests.samples import LOW_POST, posts
 from tests.webhook import https_webhook
 
 PERSON = "private-id"
@@ -61,6 +60,10 @@ def notifier_of(study):
 
 def run(notifier, until):
     eventually(lambda: notifier.step() or until())
+
+
+def is_idle(notifier):
+    return not notifier._dispatcher._under_way and not any(notifier._dispatcher._queues.values())
 
 
 def delivered(study, alert_id):
@@ -121,7 +124,7 @@ def test_a_withdrawal_during_a_try_leaves_nothing_and_ends_the_messages(live, ho
     partition.erase(commit := partition.begin(), PERSON, ())
     commit.run()
     release.set()
-    run(notifier, lambda: not notifier._dispatcher.has_work("hook"))
+    run(notifier, lambda: is_idle(notifier))
     assert len(hooks.tried) == 1
     assert PERSON.encode() not in study.dump() and b"alert-1" not in study.dump()
 
@@ -135,7 +138,7 @@ def test_recipients_are_picked_up_while_it_runs_and_a_second_notifier_stands_by(
     study.connections.study.write_text(table(ann=mail.url("ann")))
     first.step()
     second.step()
-    assert not second._dispatcher.has_work("ann")
+    assert is_idle(second)
     run(first, lambda: delivered(study, "u1"))
     study.connections.study.write_text(table('chain = ["nobody"]', ann=mail.url("ann")))
     keep(study, "t1")
@@ -209,22 +212,3 @@ def test_the_service_sends_answers_for_its_health_and_stops(live, mail):
         notifier.says("/metrics", 'lowtide_notifications_total{outcome="delivered"} 1.0')
         assert notifier.get("/healthz").is_success and notifier.stop() == 0
     assert delivered(study, "u1") == [("ann", "raised")]
-
-
-def test_with_urls_a_redirect_is_no_delivery_and_holds_up_no_other(live, hooks):
-    study, hooks.answers["moved"] = live(partitions=1), 302
-    study.start("worker")
-    study.send(posts(PERSON, [LOW_POST] * 4) + posts("other", [LOW_POST] * 4))
-    study.tracker.settle()
-    count, console = study.store.partition(0).alert_count(), "--console-url=https://study.example"
-    moved, good = (f"--notify={hooks.url(name)}" for name in ("moved", "good"))
-    failed = study.run("alerts", moved, good, console)
-    assert (
-        failed.returncode == 2 and "URL 1 did not take a message: HTTP status 302" in failed.stderr
-    )
-    assert len(hooks.of("good")) == count >= 2
-    hooks.answers.clear()
-    assert study.run("alerts", good, moved, console).returncode == 0
-    assert len(hooks.of("good")) == len(hooks.of("moved")) == count
-    added = study.run("alerts", f"--notify={hooks.url('new')}", console)
-    assert added.stdout == "Passed on 0 alerts.\n"

@@ -26,13 +26,6 @@ class Queued(NamedTuple):
     is_urgent: bool
 
 
-class Try(NamedTuple):
-    """A try that has ended. `delivery` is None if it was not made, after a withdrawal."""
-
-    queued: Queued
-    delivery: Delivery | None
-
-
 class Dispatcher:
     """Sends what is queued, urgent messages first. No recipient waits for another.
 
@@ -46,7 +39,7 @@ class Dispatcher:
         self._queues: defaultdict[str, dict[str, Queued]] = defaultdict(dict)
         self._under_way: dict[Sender, tuple[Queued, int]] = {}
         self._unsaved: deque[tuple[Queued, int, str | None]] = deque()
-        self._ended: list[Try] = []
+        self._ended: set[str] = set()
         self._woken = threading.Event()
 
     def set_recipients(self, addresses: Mapping[str, str]) -> list[str]:
@@ -61,23 +54,17 @@ class Dispatcher:
         for queued in messages:
             self._queues[queued.owed.recipient].setdefault(alert_id, queued)
 
-    def has_work(self, recipient: str) -> bool:
-        return bool(self._queues[recipient]) or self.senders[recipient].is_busy
-
-    def dispatch(self, now: int, skip: Iterable[str] = ()) -> None:
+    def dispatch(self, now: int) -> None:
         """Start a try for each recipient that is free and has a message whose time has come."""
-        for name in self.senders.keys() - set(skip):
-            sender = self.senders[name]
+        for name, sender in self.senders.items():
             while not sender.is_busy and (queued := self._next(sender, now)):
-                if has_withdrawn(self._store, queued.participant):
-                    self._ended.append(Try(queued, None))
-                else:
+                if not has_withdrawn(self._store, queued.participant):
                     self._under_way[sender] = queued, now
                     sender.start(queued.message)
                 del self._queues[name][queued.alert_id]
 
-    def collect(self) -> list[Try]:
-        """Record the tries that have ended, and return them.
+    def collect(self) -> set[str]:
+        """Record the tries that have ended, and return the names of their recipients.
 
         After a RedisError the next call records them, so an outage repeats no message.
         """
@@ -93,8 +80,8 @@ class Dispatcher:
             partition = partition_for(self._store, queued.participant)
             save_delivery(partition, queued.participant, queued.alert_id, delivery)
             self._unsaved.popleft()
-            self._ended.append(Try(queued, delivery))
-        ended, self._ended = self._ended, []
+            self._ended.add(queued.owed.recipient)
+        ended, self._ended = self._ended, set()
         return ended
 
     def wait(self, seconds: float) -> None:

@@ -79,8 +79,7 @@ class Notifier:
         if self._watch.has_changed():
             self._take_settings()
         try:
-            ended = {each.queued.owed.recipient for each in self._dispatcher.collect()}
-            senders = self._dispatcher.senders
+            ended, senders = self._dispatcher.collect(), self._dispatcher.senders
             self._record_health(senders[name] for name in ended & senders.keys())
             if time.monotonic() - self._beat_at >= _HEARTBEAT_S:
                 self._beat()

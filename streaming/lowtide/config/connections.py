@@ -78,8 +78,6 @@ class Connections(BaseSettings):
     """Tells the gateway whose each phone is. Without it, a phone's id is its participant."""
     console_url: str | None = None
     """Where staff reach the console, for the links in notifications."""
-    notify: SecretStr | None = None
-    """Apprise URLs, separated by spaces, for `lowtide alerts --notify env`."""
     token_key: Annotated[SecretStr, Field(min_length=32)] | None = None
     """Encrypts participants' tokens. It is never in Redis or in a backup."""
     google_client_secret: SecretStr | None = None

@@ -25,7 +25,6 @@ SECRETS = (
     "hash_key",
     "gateway_token",
     "aware_key",
-    "notify",
     "token_key",
     *OF_OUTSIDE_SERVICES,
 )

@@ -1,77 +1,37 @@
-"""`lowtide alerts`: prints alerts, or passes them on."""
+"""`lowtide alerts`."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from lowtide.wording import NOTICE, counted
+from lowtide.wording import NOTICE
 
-from ..options import Json, MetricsHost, MetricsPort, become_service
-
-if TYPE_CHECKING:
-    from lowtide.config import Connections
+from ..options import Json
 
 
 def alerts(
     follow: Annotated[bool, typer.Option("--follow", help="Wait for more.")] = False,
     as_json: Json = False,
-    notify: Annotated[
-        list[str] | None,
-        typer.Option(
-            metavar="URL",
-            help="Print nothing, but send this Apprise URL a link to each alert not sent yet. "
-            "Repeatable. `env` stands for the URLs in LOWTIDE_NOTIFY.",
-        ),
-    ] = None,
-    console_url: Annotated[
-        str | None, typer.Option(help="Where the links lead; or set LOWTIDE_CONSOLE_URL.")
-    ] = None,
     group: Annotated[
-        str | None,
-        typer.Option(help="Go on where this consumer group left off. To notify: PREFIX.notify."),
+        str | None, typer.Option(help="Go on where this consumer group left off.")
     ] = None,
-    metrics_port: MetricsPort = None,
-    metrics_host: MetricsHost = "127.0.0.1",
 ) -> None:
-    """Print the alerts with their evidence, or pass them on to email, chat or a webhook."""
-    from lowtide.config import Connections
-
-    connections = Connections(console_url=console_url) if console_url else Connections()
-    if not notify:
-        _print(connections, group, follow, as_json)
-        return
-    if as_json:
-        raise ValueError("Give --json or --notify, not both.")
-
-    from lowtide.monitoring.endpoint import answering
-    from lowtide.monitoring.health import Health
-    from lowtide.monitoring.metrics import NOTIFIER, NOTIFIER_HEALTHY
-    from lowtide.notify.subscriber import pass_on
-
-    if follow:
-        become_service()
-    health = Health()
-    NOTIFIER_HEALTHY.set_function(lambda: not health.healthy().problems)
-    with answering(metrics_host, metrics_port if follow else None, health, NOTIFIER):
-        sent = pass_on(connections, notify, group, follow, health)
-    print(f"Passed on {counted(sent, 'alert')}.")
-
-
-def _print(connections: Connections, group: str | None, follow: bool, as_json: bool) -> None:
+    """Print the alerts with their evidence."""
     import json
 
     import msgspec
 
     from lowtide.admin.accounts import COMMAND_LINE
     from lowtide.client import Subscriber
+    from lowtide.config import Connections
     from lowtide.events.alerts import ALERT_KINDS
     from lowtide.results.reader import current_version
     from lowtide.store.audit import AuditLog
     from lowtide.wording.alerts import describe_alert
 
-    store = connections.open_store()
+    store = Connections().open_store()
     with Subscriber(follow=follow, group=group, kinds=ALERT_KINDS) as subscriber:
         if not as_json:
             print(f"{NOTICE}\n", flush=True)
