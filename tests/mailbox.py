@@ -1,5 +1,6 @@
 """A real SMTP server on loopback."""
 
+import asyncio
 from contextlib import contextmanager
 from email import message_from_bytes, policy
 from typing import NamedTuple
@@ -19,7 +20,7 @@ class Mailbox:
     """Takes mail for `<name>@study.example`, except for the names in `refusing`."""
 
     def __init__(self, port):
-        self.port, self.emails, self.refusing = port, [], set()
+        self.port, self.emails, self.refusing, self.delay_s = port, [], set(), 0
 
     def url(self, name):
         """The Apprise URL of one person."""
@@ -36,6 +37,7 @@ class Mailbox:
         message = message_from_bytes(envelope.content, policy=policy.default)
         text = message.get_body(("plain", "html")).get_content()
         self.emails += [Email(name, str(message["Subject"]), text) for name in names]
+        await asyncio.sleep(self.delay_s)
         return "250 OK"
 
 

@@ -118,7 +118,8 @@ def test_the_digest_goes_once_a_day_across_restarts_and_names_nobody(running):
     assert first.text.strip().splitlines() == [
         "Silent: location 1, steps 1.",
         "No data ever: steps 2.",
-        "See https://study.example/completeness",
+        "See who:",
+        "https://study.example/completeness",
     ]
 
 

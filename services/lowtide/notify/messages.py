@@ -1,4 +1,8 @@
-"""What notifications say. They leave the study, so they hold no post and name no participant."""
+"""What notifications say. They leave the study, so they hold no post and name no participant.
+
+A message about an alert or a trouble fits one SMS with its title and link, if the prefix and the
+console's address have up to 50 characters between them.
+"""
 
 from __future__ import annotations
 
@@ -7,21 +11,25 @@ from datetime import date
 from typing import NamedTuple
 
 from lowtide.config.notifications import URGENT
+from lowtide.monitoring.status_poller import StreamTrouble
 from lowtide.store.notifications import Reason
-from lowtide.wording import NOTICE, counted, task_name
+from lowtide.wording import counted, task_name
 
 _TITLES: dict[Reason, str] = {
     "raised": "{alert}",
     "reminder": "{alert} is still undecided",
-    "next in line": "{alert} is undecided, and you are next in line",
+    "next in line": "{alert} is undecided: you are next",
     "worse": "{alert} has got worse",
     "escalated": "{alert} has been escalated",
 }
 
 
 class Message(NamedTuple):
+    """`title` and `text` are plain text. `link` ends the message, unless it is empty."""
+
     title: str
-    body: str
+    text: str
+    link: str = ""
 
 
 class QuietCounts(NamedTuple):
@@ -44,14 +52,21 @@ class Messages(NamedTuple):
     ) -> Message:
         name = ("simulated " if simulated else "") + (URGENT if kind == URGENT else task_name(task))
         alert = f"{'an' if name[0] in 'aeiou' else 'a'} {name} alert"
-        return Message(
-            f"{self.prefix}: {_TITLES[reason].format(alert=alert)}",
-            f"Please review it: {self._link(f'alerts/{alert_id}')}\n{NOTICE}",
+        return self._message(
+            _TITLES[reason].format(alert=alert), "Review it:", f"alerts/{alert_id}"
         )
 
-    def about_system(self, title: str, text: str) -> Message:
-        link = f"\nSee {self._link('system')}" if self.console_url else ""
-        return Message(f"{self.prefix}: {title}", text + link)
+    def about_stream(self, trouble: StreamTrouble | None) -> Message:
+        if trouble:
+            return self._message("alerts may be missing, urgent ones too", trouble, "system")
+        return self._message("data is being read again", "Alerts are being raised.", "system")
+
+    def about_notifier(self, *, is_down: bool) -> Message:
+        if is_down:
+            text = "Nobody is told of alerts, urgent ones too. Watch the inbox until it is back."
+            return self._message("the notifier is down", text, "system")
+        text = "It sends what it missed, for alerts that are still undecided."
+        return self._message("the notifier is running again", text, "system")
 
     def digest(self, day: date, counts: QuietCounts) -> Message:
         lines = [
@@ -60,17 +75,20 @@ class Messages(NamedTuple):
             if found
         ]
         active = counted(counts.active, "active participant")
-        return Message(
-            f"{self.prefix}: {counts.quiet} of {active} quiet on {day}",
-            "\n".join([*lines, f"See {self._link('completeness')}"]),
+        return self._message(
+            f"{counts.quiet} of {active} quiet on {day}",
+            "\n".join([*lines, "See who:"]),
+            "completeness",
         )
 
     def test(self, duties: str) -> Message:
-        return Message(
-            f"{self.prefix}: TEST of notifications",
+        return self._message(
+            "TEST of notifications",
             f"This is a test. There is no alert, and nothing to decide.\nYour part: {duties}.\n"
-            f"Check that you can sign in: {self._link('')}",
+            "Check that you can sign in:",
+            "",
         )
 
-    def _link(self, path: str) -> str:
-        return f"{self.console_url.rstrip('/')}/{path}"
+    def _message(self, title: str, text: str, path: str) -> Message:
+        link = f"{self.console_url.rstrip('/')}/{path}" if self.console_url else ""
+        return Message(f"{self.prefix}: {title}", text, link)

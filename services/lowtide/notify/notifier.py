@@ -169,12 +169,8 @@ class Notifier:
                 self._state.set_failing(sender.recipient.name, sender.problem)
 
     def _report_stream(self, poller: StatusPoller) -> None:
-        if trouble := poller.stream_trouble():
-            text = f"{trouble} Alerts, urgent ones too, may be missing until this is mended."
-            message = self._messages.about_system("the study's data is not being read", text)
-        else:
-            text = "Alerts are being raised again."
-            message = self._messages.about_system("the study's data is being read again", text)
+        trouble = poller.stream_trouble()
+        message = self._messages.about_stream(trouble)
         is_present = True if trouble else False if poller.is_flowing() else None
         with suppress(RedisError):
             self._record_health(self._notices.report(is_present, message))

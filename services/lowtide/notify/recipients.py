@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import html
 import logging
 import os
 import re
 import threading
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
+from functools import partial
 from time import monotonic
 
-from apprise import Apprise, AppriseAsset, NotifyFormat, NotifyType
+from apprise import Apprise, AppriseAsset, NotifyBase, NotifyFormat, NotifyType, OverflowMode
 
 from lowtide.config.notifications import FROM_VARIABLE
 from lowtide.monitoring.logs import describe
@@ -21,6 +23,7 @@ from .schedule import backoff_ms
 logger = logging.getLogger(__name__)
 
 _TIMEOUT_S = 45
+_SOCKET_TIMEOUT_S = _TIMEOUT_S + 5  # It only ends the thread of a try that has timed out.
 
 
 class Recipient:
@@ -34,13 +37,20 @@ class Recipient:
         self.name, self._address = name, address
         self.fault: str | None = None
         # A redirect, such as to a sign-in page, ends in a 200 that has delivered nothing.
-        self._apprise = Apprise(asset=AppriseAsset(http_redirects=False, async_mode=False))
+        # Apprise's own time limit is off, since it needs a small pool of threads that recipients
+        # who hang could fill, and that the process would wait for before it exits.
+        asset = AppriseAsset(http_redirects=False, async_mode=False, service_timeout=0)
+        self._services = Apprise(asset=asset)
         variable = address.removeprefix(FROM_VARIABLE)
         url = address if variable == address else os.environ.get(variable, "").strip()
         if not url:
             self.fault = f"the variable {variable} is not set"
-        elif not self._apprise.add(url):
+        elif not self._services.add(url):
             self.fault = "Apprise does not understand its URL"
+        for service in self._services:
+            service.socket_connect_timeout = service.socket_read_timeout = _SOCKET_TIMEOUT_S
+            if service.overflow_mode == OverflowMode.TRUNCATE:  # That would cut the link.
+                service.overflow_mode = OverflowMode.SPLIT
 
     def has_address(self, address: str) -> bool:
         return address == self._address
@@ -50,19 +60,42 @@ class Recipient:
         if self.fault:
             return self.fault
         try:
-            with self._apprise.notify(
-                message.body,
-                message.title,
-                NotifyType.WARNING,
-                NotifyFormat.TEXT,
-                timeout=_TIMEOUT_S,
-            ) as result:
-                if result.timeout_count:
-                    return f"no answer in {_TIMEOUT_S} s"
-                return None if result else _cause(" ".join(e.message for e in result.logs()))
+            return _in_thread(partial(self._notify, message)).result(_TIMEOUT_S)
+        except TimeoutError:
+            return f"no answer in {_TIMEOUT_S} s"
+
+    def _notify(self, message: Message) -> str | None:
+        try:
+            problems = [_notify(service, message) for service in self._services]
         except Exception as error:  # One service's plugin must not end the notifier.
             logger.warning("Apprise failed: %s", describe(error))
             return "an error in Apprise"
+        return next(filter(None, problems), None)
+
+
+def _notify(service: NotifyBase, message: Message) -> str | None:
+    markup = service.resolve_format(NotifyFormat.TEXT)
+    body = _body(message, markup)
+    with Apprise(service).notify(body, message.title, NotifyType.WARNING, markup) as result:
+        return None if result else _cause(" ".join(entry.message for entry in result.logs()))
+
+
+def _body(message: Message, markup: NotifyFormat) -> str:
+    """Write the text and link in a service's markup. Apprise would escape the link as text."""
+    lines, link = message.text.splitlines(), message.link
+    if markup == NotifyFormat.HTML:
+        anchor = link and '<a href="{0}">{0}</a>'.format(html.escape(link))
+        return "<br>\n".join(filter(None, [*map(html.escape, lines), anchor]))
+    if markup == NotifyFormat.MARKDOWN:
+        return "\n\n".join(filter(None, [*lines, link and f"[Open the console]({link})"]))
+    return "\n".join(filter(None, [*lines, link]))
+
+
+def _in_thread(send: Callable[[], str | None]) -> Future[str | None]:
+    """Call `send`, which must not raise, from a thread that the process does not wait for."""
+    outcome: Future[str | None] = Future()
+    threading.Thread(target=lambda: outcome.set_result(send()), daemon=True).start()
+    return outcome
 
 
 def _cause(log: str) -> str:
@@ -100,14 +133,8 @@ class Sender:
         return (monotonic() - self._ended) * 1000 < backoff_ms(self.failures)
 
     def start(self, message: Message) -> None:
-        recipient = self.recipient
-        outcome = self._try = Future()
-
-        def send() -> None:
-            outcome.set_result(recipient.send(message))
-            self._on_done()
-
-        threading.Thread(target=send, daemon=True).start()
+        self._try = _in_thread(partial(self.recipient.send, message))
+        self._try.add_done_callback(lambda _: self._on_done())
 
     def finish(self) -> bool:
         """Return True, once, if a try has ended. `problem` then says how."""

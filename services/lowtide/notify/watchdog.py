@@ -58,13 +58,9 @@ class Watchdog:
         if not settings.is_on:
             return
         messages = messages_for(self._connections, settings, required=False)
-        if is_down:
-            text = "Nobody is told of alerts, urgent ones too. Watch the inbox until it is back."
-            message = messages.about_system("the notifier is down", text)
-        else:
-            text = "It sends what it had missed, of the alerts that are still undecided."
-            message = messages.about_system("the notifier is running again", text)
-        self._notices.report(is_down if is_known else None, message)
+        self._notices.report(
+            is_down if is_known else None, messages.about_notifier(is_down=is_down)
+        )
 
     def _run(self) -> None:
         while not self._stop.is_set():

@@ -8,6 +8,7 @@ import threading
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import closing, suppress
+from enum import StrEnum
 from time import monotonic
 from typing import Self
 
@@ -27,6 +28,13 @@ from .logs import describe
 logger = logging.getLogger(__name__)
 
 _EVERY_S, _REST_S, _COUNTING_S = 10, 0.2, 2
+
+
+class StreamTrouble(StrEnum):
+    UNREACHABLE = "Kafka or Redis is out of reach."
+    STOPPED = "Work has stopped on some of the input."
+    NO_WORKER = "A worker is stopped, frozen or failing."
+    STALLED = "Input is waiting, and none of it is being applied."
 
 
 class StatusPoller:
@@ -80,15 +88,15 @@ class StatusPoller:
         has_stopped = bool(status and any(counts.stopped for counts in status.topics.values()))
         return has_stopped or monotonic() - min(self._moving_at.values()) > FRESH_S
 
-    def stream_trouble(self) -> str | None:
+    def stream_trouble(self) -> StreamTrouble | None:
         """Say why events may not be turning into alerts, if they may not."""
         if (status := self.latest()) is None:
-            return "Kafka or Redis is out of reach." if self._logged or self.is_stalled() else None
+            return StreamTrouble.UNREACHABLE if self._logged or self.is_stalled() else None
         if any(counts.stopped for counts in status.topics.values()):
-            return "Work has stopped on some of the input."
+            return StreamTrouble.STOPPED
         if status.lacks_worker:
-            return "A worker is stopped, frozen or failing."
-        return "Input is waiting, and none of it is being applied." if self.is_stalled() else None
+            return StreamTrouble.NO_WORKER
+        return StreamTrouble.STALLED if self.is_stalled() else None
 
     def is_flowing(self) -> bool:
         """Tell whether the last look found no trouble, and no input that had begun to stall."""
