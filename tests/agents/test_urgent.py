@@ -3,20 +3,26 @@
 import pytest
 from msgspec.structs import replace
 
+from lowtide.admin.backups import back_up, restore
 from lowtide.admin.rebuild import request_rebuild
 from lowtide.admin.reviews import decide, version_of
 from lowtide.client import Label, Post, PostDeleted, Withdrawal
+from lowtide.client.subscriber import unique_alerts
 from lowtide.config import load_study
 from lowtide.config.study import UrgentSettings
 from lowtide.events import topics
 from lowtide.events.decoding import encode
+from lowtide.events.inputs import LabelRemoved
+from lowtide.results.safety_log import safety_log
 from lowtide.ss3.policies import TaskSettings
 from lowtide.store import Conflict
 from lowtide.store.inbox import alerts_of
-from lowtide.store.participant_state import LABELS
+from lowtide.store.participant_state import LABELS, TextState
 from lowtide.store.reviews import Decision
 from lowtide.web.views.alerts import Entry
+from lowtide.web.views.inbox import Filter, inbox, inbox_version, red_bar
 from lowtide.web.views.posts import marked_sentences
+from lowtide.web.views.study import StudyView
 from lowtide.wording.alerts import describe_alert
 from tests.samples import DAY, HOUR, LOW_POST, PLAIN_POST, at, posts
 
@@ -121,13 +127,141 @@ def test_events_within_a_day_join_until_staff_decide(folded, batch):
         ["u0", "u1"],
         ["u2"],
     ]
-    assert [len(alert.evidence.events) for alert in published(study)] == [1, 1]
+    assert [([e.id for e in a.evidence.events], a.joins) for a in published(study)] == [
+        (["u0"], None),
+        (["u1"], first.alert.id),
+        (["u2"], None),
+    ]
     study.send([phq9(score=27)])
     with pytest.raises(Conflict):  # The reviewer has not seen the questionnaire.
-        seen = {second.alert.id: version_of(*second)}
+        seen = {second.alert.id: version_of(*second, TextState())}
         decide(study.store, second.alert, Decision("dismissed", "ray", "", NOW), 0, seen)
     dismiss(study, second)
-    assert len(published(study.send([post(2), post(3)]))) == 3
+    assert len(stored(study.send([post(2), post(3)]))) == 3
+
+
+def logged(study):
+    return [(each.event, each.detail) for each in safety_log(study.lease.partition, "p")]
+
+
+def test_a_post_that_joins_a_questionnaires_alert_shows_is_logged_and_reaches_subscribers(folded):
+    study = folded().send([phq9(score=22)])
+    view = StudyView(study.store, study.study)
+    before = inbox_version(view)
+    study.send([post(text="I took all my pills just now.")])
+    ((alert, review),) = stored(study)
+    assert inbox_version(view) != before and len(review.added_risks) == 1
+    found = inbox(view, Filter("open", task="self_harm"), 1)
+    assert (alert.task, found.count_with(), found.count_with(task="")) == ("self_harm", 1, 1)
+    assert logged(study) == [("raised", ""), ("joined", "post; adds risk")]
+    heard = list(unique_alerts(study.published("alerts.urgent") * 2))
+    assert [(each.task, each.joins) for each in heard] == [
+        ("depression", None),
+        ("self_harm", alert.id),
+    ]
+    assert "all my pills" in describe_alert(heard[1])
+
+
+def test_an_edit_that_says_more_is_news_on_an_open_alert(folded):
+    study = folded().send([post(), post(text=f"Sorry. {SAID}", revised_at=NOW - 9)])
+    assert logged(study) == [("raised", "")]
+    study.send([post(text="I took all my pills just now.", revised_at=NOW - 8)])
+    assert logged(study)[1:] == [("edited", "post; adds risk")] and len(published(study)) == 2
+
+
+@pytest.mark.parametrize(
+    ("verdict", "action", "status"),
+    [
+        ("escalated", None, "open"),
+        ("escalated", "referred", "open"),
+        ("acknowledged", None, "open"),
+        ("acknowledged", "not_reached", "open"),
+        ("dismissed", "not_reached", "open"),
+        ("acknowledged", "reached", "acknowledged"),
+        ("acknowledged", "referred", "acknowledged"),
+        ("dismissed", None, "dismissed"),
+    ],
+)
+def test_an_urgent_alert_is_open_until_it_has_an_outcome(folded, verdict, action, status):
+    study = folded().send([post()])
+    view, (alert,) = StudyView(study.store, study.study), published(study)
+    decide(study.store, alert, Decision(verdict, "ray", "", NOW, action), 0)
+    assert +inbox(view, Filter(), 1).by_status == {status: 1}
+    assert bool(red_bar(view)) == (status == "open")
+    decide(study.store, alert, Decision("reopened", "ada", "", NOW + 1), 1)
+    assert +inbox(view, Filter(), 1).by_status == {"open": 1}
+
+
+def test_an_alert_after_a_restore_takes_no_earlier_alerts_id(folded, tmp_path):
+    study = folded().send([post(9, text=PLAIN_POST)])
+    back_up(study.store, tmp_path / "backup")
+    ids = []
+    for events in ([post(0)], [post(1)], [post(0)], posts("p", [LOW_POST] * 8, first=20)):
+        ids.append({alert.id for alert in study.send(events).alerts()}.difference(*ids))
+        study.store.redis.delete(*study.store.redis.keys(f"{study.store.prefix}:*"))
+        restore(study.store, tmp_path / "backup", set())
+        del study.log[topics.POSTS][1:]  # Kafka went with the disk.
+        study.restart(study.study)
+    later = study.send(posts("p", [LOW_POST] * 8, first=40)).alerts()
+    ids.append({alert.id for alert in later}.difference(*ids))
+    assert [len(each) for each in ids] == [1, 1, 0, 2, 2]
+
+
+def item_9(answer, first=0, **fields):
+    return replace(phq9([first] + [0] * 7 + [answer]), **fields)
+
+
+@pytest.mark.parametrize("batch", [1, 10])
+@pytest.mark.parametrize("moved", [{}, {"time": NOW - 2 * DAY, "corrects": NOW - HOUR}])
+@pytest.mark.parametrize(
+    ("corrected", "pages"),
+    [(item_9(0), False), (item_9(1), False), (item_9(2, first=3), False), (item_9(3), True)],
+)
+def test_a_correction_shows_and_pages_only_if_it_adds_risk(folded, corrected, pages, moved, batch):
+    corrected = replace(corrected, **moved)
+    removal = [LabelRemoved("p", "depression", NOW - HOUR, "PHQ-9")] if moved else []
+    study = folded().send([item_9(2), corrected, *removal, corrected], batch)
+    if moved:
+        study.send([item_9(2)])  # The file that had the mistake is read again.
+    ((alert, review),) = stored(study)
+    (event,) = alert.evidence.events
+    assert (event.items, [each.items[8] for each in event.earlier]) == (corrected.items, [2])
+    assert logged(study)[1:] == [("corrected", f"PHQ-9; adds {'' if pages else 'no '}risk")]
+    assert len(published(study)) == 1 + pages and "as corrected" in describe_alert(alert)
+    assert (review.status, review.is_corrected) == ("open", corrected.items[8] == 0)
+
+
+def test_risk_that_comes_back_after_an_outcome_raises_another_alert(folded):
+    study = folded().send([item_9(2), item_9(0)])
+    dismiss(study, *stored(study))
+    first, second = stored(study.send([item_9(2)]))
+    assert (first.review.status, second.review.status) == ("dismissed", "open")
+    assert first.alert.evidence == second.alert.evidence
+
+
+def test_a_mistyped_year_that_is_corrected_pages(folded):
+    wrong = NOW - 365 * DAY
+    study = folded().send([item_9(2, time=wrong), item_9(2, corrects=wrong)])
+    assert [alert.past for alert in published(study)] == [True, False]
+
+
+@pytest.mark.parametrize(
+    "event",
+    [
+        phq9(score=2),
+        phq9(score=5),
+        phq9([0] * 8),
+        LabelRemoved("p", "depression", NOW - HOUR, "phq9"),
+    ],
+)
+def test_a_bare_total_an_unusable_label_or_a_removal_takes_no_answer_back(folded, event):
+    ((alert, review),) = stored(folded().send([item_9(2), event]))
+    assert "answered 2" in describe_alert(alert) and not review.is_corrected
+
+
+def test_two_undated_questionnaires_are_two(folded):
+    study = folded().send([item_9(2, time=0), item_9(1, time=0), item_9(2, time=0)])
+    assert logged(study) == [("raised", ""), ("joined", "PHQ-9; adds risk")]
 
 
 def test_an_old_event_is_marked_as_past(folded):
@@ -136,6 +270,7 @@ def test_an_old_event_is_marked_as_past(folded):
         (True, True),
         (False, False),
     ]
+    assert red_bar(StudyView(study.store, study.study)) == "1 open urgent alert, latest 1 Jun 00:00"
 
 
 def test_an_edit_alerts_if_it_says_something_new(folded):
@@ -172,7 +307,7 @@ def test_a_rebuild_raises_nothing_again(folded, forward_again):
 def test_distress_alone_is_not_urgent_and_a_withdrawal_erases_what_is(folded):
     assert not published(folded().send([post(text=LOW_POST)]))
     study = folded().send([post(), phq9(score=27)])
-    (alert,) = published(study)
+    alert, _ = published(study)
     request_rebuild(study.store, 1)
     held = study.restart(study.study).send([Withdrawal("p")]).dump(outbox=False)
     assert alert.id.encode() not in held and b"kill" not in held

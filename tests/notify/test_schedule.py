@@ -6,7 +6,7 @@ from lowtide.config.notifications import NotifySettings
 from lowtide.notify.messages import Messages
 from lowtide.notify.schedule import backoff_ms, plan
 from lowtide.store.notifications import Delivery
-from lowtide.store.reviews import AlertReview, Decision, Worsening
+from lowtide.store.reviews import AlertReview, Decision, Update, Worsening
 
 MINUTE = 60_000
 PEOPLE = {name: f"env:{name}" for name in ("ann", "bo", "cy", "desk")}
@@ -19,18 +19,19 @@ SETTINGS = NotifySettings(
 URGENT, TEXT = AlertReview("urgent", "self_harm", 0), AlertReview("text", "depression", 0)
 
 
-def sent(review, minutes, deliveries=None, dead=(), on_since=0):
+def sent(review, minutes, deliveries=None, dead=(), on_since=0, settings=SETTINGS):
     """The (minute, recipient, reason) of each message, if all but the dead take theirs at once."""
     deliveries, log = [] if deliveries is None else deliveries, []
     for minute in minutes:
         now = minute * MINUTE
-        for owed in plan(review, deliveries, SETTINGS, on_since, now).owed:
+        for owed in plan(review, deliveries, settings, on_since, now).owed:
             if not owed.tried:
                 log.append((minute, owed.recipient, owed.reason))
                 delivery = Delivery(
                     reason=owed.reason,
                     recipient=owed.recipient,
                     sequence=owed.sequence,
+                    added_risks=owed.added_risks,
                     first_tried=now,
                     last_tried=now,
                     delivered_at=None if owed.recipient in dead else now,
@@ -39,9 +40,14 @@ def sent(review, minutes, deliveries=None, dead=(), on_since=0):
     return log
 
 
-def decided(review, verdict, minute):
-    decision = Decision(verdict, "rev", "", minute * MINUTE)
+def decided(review, verdict, minute, **fields):
+    decision = Decision(verdict, "rev", "", minute * MINUTE, **fields)
     return replace(review, decisions=(*review.decisions, decision))
+
+
+def joined(review, minute, adds_risk=True):
+    update = Update(minute * MINUTE, "joined", "post", adds_risk)
+    return replace(review, updates=(*review.updates, update))
 
 
 def test_each_in_the_chain_is_told_and_reminded_and_then_all_at_growing_intervals():
@@ -77,6 +83,62 @@ def test_after_an_outage_each_gets_one_message():
 @pytest.mark.parametrize("review", [decided(URGENT, "dismissed", 1), replace(URGENT, is_past=True)])
 def test_a_decided_or_past_alert_pages_nobody(review):
     assert plan(review, [], SETTINGS, 0, 99 * MINUTE) == ([], None)
+
+
+def test_the_chain_goes_on_past_an_escalation_that_is_not_delivered():
+    review, deliveries = decided(URGENT, "escalated", 1, is_interim=True), []
+    sent(URGENT, [0], deliveries)
+    assert sent(review, range(1, 21), deliveries, dead={"cy"}) == [
+        (1, "cy", "escalated"),
+        (10, "ann", "reminder"),
+        (20, "bo", "next in line"),
+    ]
+    review = decided(review, "acknowledged", 21, action="not_reached", is_interim=True)
+    (owed,) = plan(review, deliveries, SETTINGS, 0, 22 * MINUTE).owed
+    assert (owed.recipient, owed.reason) == ("cy", "escalated")
+    review = decided(review, "acknowledged", 23, action="reached")
+    assert plan(review, deliveries, SETTINGS, 0, 99 * MINUTE) == ([], None)
+
+
+def test_joining_events_page_at_once_and_then_every_five_minutes_and_delay_no_turn():
+    review, deliveries = URGENT, []
+    log = sent(review, [0], deliveries)
+    for minute in range(1, 21):
+        review = joined(review, minute)
+        log += sent(review, [minute], deliveries)
+    assert log == [
+        (0, "ann", "raised"),
+        *((minute, "ann", "joined") for minute in (1, 6, 10, 15, 20)),  # 10 is the reminder's turn.
+        (20, "bo", "next in line"),
+    ]
+    assert plan(joined(review, 21), deliveries, SETTINGS, 0, 21 * MINUTE).next_step == 25 * MINUTE
+
+
+def test_a_late_event_starts_the_reminders_again_and_reaches_whom_it_was_escalated_to():
+    settings, deliveries = replace(SETTINGS, chain=("ann",)), []
+    review = decided(URGENT, "escalated", 1, is_interim=True)
+    sent(review, range(600), deliveries, settings=settings)
+    assert sent(joined(review, 600), range(600, 611), deliveries, settings=settings) == [
+        (600, "ann", "joined"),
+        (600, "cy", "joined"),
+        (610, "ann", "reminder"),
+    ]
+
+
+def test_an_alert_that_is_corrected_to_nothing_is_told_once():
+    review = replace(joined(URGENT, 0, adds_risk=False), is_corrected=True)
+    assert sent(review, range(99)) == [(0, "ann", "raised")]
+
+
+def test_a_reopened_alert_starts_its_chain_again():
+    deliveries = []
+    sent(URGENT, range(25), deliveries)
+    review = decided(decided(URGENT, "dismissed", 25), "reopened", 100)
+    assert sent(review, range(100, 121), deliveries) == [
+        (100, "ann", "reopened"),
+        (110, "ann", "reminder"),
+        (120, "bo", "next in line"),
+    ]
 
 
 def test_other_kinds_are_sent_once_and_again_for_each_worsening_and_escalation():

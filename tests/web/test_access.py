@@ -24,7 +24,7 @@ PUBLIC = {
 # Any route that is not named here or above must be refused to a reviewer.
 FOR_REVIEWERS = {
     *(("GET", path) for path in ("/", "/inbox-version", "/participants", "/participant")),
-    *(("GET", path) for path in ("/completeness", "/models", "/system")),
+    *(("GET", path) for path in ("/completeness", "/models", "/system", "/red-bar")),
     *((method, path) for method in ("GET", "POST") for path in ("/alerts/{alert_id}", "/password")),
     ("POST", "/sign-out"),
 }

@@ -98,7 +98,7 @@ def test_a_phones_first_screen_says_what_changed_since_when_and_how_far_to_trust
         assert "%" not in page.locator(".alert").inner_text()
         page.locator(".alert a").click()
 
-        expect(page.get_by_role("link", name="an urgent alert")).to_be_in_viewport()
+        expect(page.get_by_role("link", name="an urgent alert", exact=True)).to_be_in_viewport()
         opening = page.locator(".opening")
         expect(opening).to_be_in_viewport(ratio=1)
         expect(opening.get_by_role("listitem")).to_have_count(5)
@@ -193,7 +193,7 @@ def test_a_new_alert_waits_to_be_shown_and_an_urgent_one_passes_any_filter(conso
         keep(console.store, change_alert("later"))
         console.send([Post("at-risk", "1", console.store.now_ms(), "I am going to kill myself.")])
     assert refresh.value.headers["x-lowtide-refresh"] == "1"
-    expect(page.get_by_role("link", name="A new urgent alert")).to_be_in_viewport(ratio=1)
+    expect(page.get_by_role("link", name="open urgent alert")).to_be_in_viewport(ratio=1)
     expect(page).to_have_title(re.compile("^Urgent"))
     assert row.bounding_box() == place
     page.get_by_role("button", name="Show 1 new alert").click()

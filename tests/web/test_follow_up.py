@@ -100,7 +100,43 @@ def test_one_decision_settles_the_alerts_on_the_same_posts_and_can_be_overturned
     )
 
 
-def test_a_subscriber_gets_urgent_alerts_only_if_it_asks(console):
+def test_a_decision_is_refused_over_posts_that_came_while_the_page_was_open(console):
+    console.send(posts("meanwhile", [LOW_POST] * 4))
+    (link,) = console.reviewer.alert_links(participant="meanwhile", task="depression")
+    form = console.reviewer.form(link, link) | {"decision": "dismissed"}
+    console.send(posts("meanwhile", [f"{LOW_POST} And again."], first=4))
+    refused = console.reviewer.http.post(link, data=form)
+    assert refused.status_code == 409 and "again" in refused.text
+    form = console.reviewer.form(link, link) | {"decision": "dismissed"}
+    assert console.reviewer.http.post(link, data=form).status_code == 303
+
+
+def test_a_questionnaire_corrected_in_the_console_shows_on_its_alert(console):
+    console.send(posts("typo", [PLAIN_POST]))
+    for last in (3, 0):
+        form = {"participant": "typo", "task": "depression", "answer": "PHQ-9"}
+        console.admin.post("/participant/label", **form, items=f"1 0 0 0 0 0 0 0 {last}")
+        console.study.tracker.settle()
+    (link,) = console.reviewer.alert_links(participant="typo")
+    page = console.reviewer.words(link)
+    assert "in order: 1, 0, 0, 0, 0, 0, 0, 0, 0." in page and "no reminders are sent" in page
+    assert "answered 3" not in page and "total 4, answers 1, 0, 0, 0, 0, 0, 0, 0, 3." in page
+
+
+def test_every_page_has_the_red_bar_and_a_joining_message_leads_to_its_alert(console):
+    now = console.store.now_ms()
+    console.send([Post("bar", "1", now, SAID), Post("bar", "2", now, "I want to die.")])
+    (link,) = console.reviewer.alert_links(participant="bar")
+    for path in ("/", "/participants", "/completeness", "/models", "/system", "/password", link):
+        assert "open urgent alert" in console.reviewer.words(path), path
+    connections = console.study.connections
+    with Subscriber(connections.kafka, prefix=connections.prefix, follow=False) as alerts:
+        _, joining = (alert for alert in alerts if alert.participant == "bar")
+    assert "I want to die." in console.reviewer.words(f"/alerts/{joining.id}")
+    assert console.study.run("alerts").stdout.count("  bar  ") == 1
+
+
+def test_a_subscriber_gets_every_kind_unless_it_names_some(console):
     console.send([*posts("asks", [LOW_POST] * 4), Post("asks", "u", console.store.now_ms(), SAID)])
     connections = console.study.connections
 
@@ -110,7 +146,7 @@ def test_a_subscriber_gets_urgent_alerts_only_if_it_asks(console):
         ) as alerts:
             return {alert.kind for alert in alerts}
 
-    assert (kinds(), kinds(kinds=["urgent"])) == ({"text"}, {"urgent"})
+    assert (kinds(), kinds(kinds=["urgent"])) == ({"text", "urgent"}, {"urgent"})
     assert '"kind": "urgent"' in console.study.run("alerts", "--json").stdout
     with pytest.raises(ValueError, match="text, behavior, urgent"):
         kinds(kinds=["urgnet"])

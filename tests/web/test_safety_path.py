@@ -1,14 +1,15 @@
-"""An urgent alert on `up --data`, from the post to the safety log, through a crash."""
+"""An urgent alert on `up --data`, from the event to the safety log, through failures."""
 
 import io
 import re
 import time
+from contextlib import chdir
 from zipfile import ZipFile
 
 import pandas as pd
 from playwright.sync_api import expect
 
-from lowtide.client import Post, Producer
+from lowtide.client import Label, Post, Producer
 from tests.mailbox import mailbox
 from tests.studies import lowtide
 from tests.up import eventually, running_up
@@ -65,3 +66,69 @@ def test_the_second_in_line_is_told_after_a_crash_and_the_log_shows_it(apache_ka
         ("notified", "doctor", "next in line"),
     }
     assert rows[-2:] == [("opened", "dr", ""), ("acknowledged", "dr", "reached")]
+
+
+def test_someone_is_paged_past_a_failed_escalation_until_there_is_an_outcome(
+    apache_kafka, tmp_path
+):
+    graver = "I took all my pills just now."
+    with mailbox() as mail, new_page() as page:
+        study = STUDY.format(mail.url("nurse"), mail.url("doctor")).replace(', "doctor"]', "]")
+        (tmp_path / "study.toml").write_text(f'{study}[notify.routes]\nescalated = "doctor"\n')
+        mail.refusing.add("doctor")
+
+        def wait_for_nurse(words):
+            had = len(mail.of("nurse"))
+            return lambda: eventually(
+                lambda: [each for each in mail.of("nurse")[had:] if words in each.subject]
+            )
+
+        def choose(button, action="Nothing yet"):
+            page.get_by_label("What was done").select_option(label=action)
+            page.get_by_role("button", name=button).click()
+
+        with running_up(tmp_path, "--study", "study.toml") as up, chdir(tmp_path):
+            added = lowtide("users", "add", "dr", "--role", "administrator", cwd=tmp_path)
+            sign_in(page, f"{up.console}/participants", "dr", added.stdout.split()[-1])
+            expect(page.get_by_role("heading", name="Participants")).to_be_visible()
+            raised = wait_for_nurse("an urgent alert")
+            with Producer() as producer:
+                now = time.time_ns() // 10**6
+                producer.send(Label("p7", "depression", now, instrument="PHQ-9", score=22))
+            raised()
+            page.get_by_role("link", name="1 open urgent alert").click()
+            page.get_by_role("link", name="p7: depression").click()
+            aside = page.get_by_role("complementary")
+            choose("Escalate")
+            expect(aside).to_contain_text("It is still open")
+
+            joined = wait_for_nurse("new evidence")
+            with Producer() as producer:
+                producer.send(Post("p7", "1", time.time_ns() // 10**6, graver))
+            joined()
+            choose("Dismiss")
+            expect(aside).to_contain_text("new evidence has come in")
+            expect(page.locator("mark").last).to_have_text(graver)
+            choose("Acknowledge", "Not reached")
+            expect(aside).to_contain_text("by dr (not reached)")
+            wait_for_nurse("still open")()
+            choose("Acknowledge", "Reached")
+            expect(page.get_by_role("button", name="Reopen")).to_be_visible()
+            expect(page.locator("#red-bar a")).to_have_count(0)
+            page.goto(f"{up.console}/?status=")
+            assert "overturned" not in page.get_by_role("main").inner_text()
+            assert lowtide("export", cwd=tmp_path).returncode == 0
+
+    log = pd.read_csv(tmp_path / "lowtide-export/safety_log.csv", keep_default_na=False)
+    rows = iter(zip(log.event, log.who, log.detail.str.partition(";")[0], strict=True))
+    for row in (
+        ("raised", "", ""),
+        ("escalated", "dr", ""),
+        ("joined", "", "post"),
+        ("notified", "nurse", "joined"),
+        ("acknowledged", "dr", "not reached"),
+        ("notified", "nurse", "reminder"),
+        ("acknowledged", "dr", "reached"),
+    ):
+        assert row in rows, log  # Each is found after the one before.
+    assert set(log[log.who == "doctor"].event) == {"not delivered"} and not mail.of("doctor")

@@ -90,11 +90,13 @@ COLUMNS = {
         "decision": "What was decided.",
         "note": "The reviewer's note, with its line breaks.",
         "action": "What was done.",
+        "leaves_open": "Whether it reopened the alert, or recorded no outcome on an urgent one.",
     },
     "safety_log.csv": {
         **_ALERT,
         "time": "When it happened, in UTC.",
-        "event": "raised, notified, not delivered, opened, worse, or a decision.",
+        "event": "raised, joined, edited, corrected, removed, notified, not delivered, opened, "
+        "worse, or a decision.",
         "who": "The recipient's name, or the reviewer's account.",
         "detail": "The reason, failure or action.",
     },

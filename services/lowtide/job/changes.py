@@ -164,7 +164,7 @@ class _Run:
         usual = change.baseline_since, change.baseline_until
         findings = change_findings(cohort, change.participant, change.since, change.date, *usual)
         return ChangeAlert(
-            id=alert_id(change.participant, TASK, MODEL, episode),
+            id=alert_id(change.participant, TASK, MODEL, episode, change.date),
             participant=change.participant,
             task=TASK,
             time=end_of(change.date, self.study.timezone),

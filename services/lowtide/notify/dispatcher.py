@@ -113,6 +113,7 @@ def _after_try(owed: Owed, began: int, ended: int, problem: str | None) -> Deliv
         reason=owed.reason,
         recipient=owed.recipient,
         sequence=owed.sequence,
+        added_risks=owed.added_risks,
         first_tried=before.first_tried if before else began,
         last_tried=ended,
         delivered_at=None if problem else ended,

@@ -17,9 +17,11 @@ from lowtide.wording import counted, task_name
 
 _TITLES: dict[Reason, str] = {
     "raised": "{alert}",
-    "reminder": "{alert} is still undecided",
-    "next in line": "{alert} is undecided: you are next",
+    "reminder": "{alert} is still open",
+    "next in line": "{alert} is open: you are next",
+    "joined": "{alert} has new evidence",
     "worse": "{alert} has got worse",
+    "reopened": "{alert} has been reopened",
     "escalated": "{alert} has been escalated",
 }
 
@@ -65,7 +67,7 @@ class Messages(NamedTuple):
         if is_down:
             text = "Nobody is told of alerts, urgent ones too. Watch the inbox until it is back."
             return self._message("the notifier is down", text, "system")
-        text = "It sends what it missed, for alerts that are still undecided."
+        text = "It sends what it missed, for alerts that are still open."
         return self._message("the notifier is running again", text, "system")
 
     def digest(self, day: date, counts: QuietCounts) -> Message:

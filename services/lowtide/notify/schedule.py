@@ -5,7 +5,7 @@ Times are Unix milliseconds.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import count
 from typing import NamedTuple
 
@@ -15,6 +15,8 @@ from lowtide.store.reviews import AlertReview
 
 LONGEST_RETRY_MS = 60_000
 LONGEST_SILENCE_MS = 4 * 3_600_000
+JOINED_EVERY_MS = 5 * 60_000
+"""The least time between one recipient's messages on the events that join one alert."""
 
 
 class Owed(NamedTuple):
@@ -25,6 +27,7 @@ class Owed(NamedTuple):
     sequence: int = 0
     tried: Delivery | None = None
     """The tries so far, which have all failed."""
+    added_risks: int = 0
 
     @property
     def not_before(self) -> int:
@@ -34,7 +37,7 @@ class Owed(NamedTuple):
 class Plan(NamedTuple):
     owed: list[Owed]
     next_step: int | None
-    """When the chain goes on, if the alert is still undecided then."""
+    """When the chain goes on, if the alert is still open then."""
 
 
 def backoff_ms(failures: int) -> int:
@@ -53,60 +56,82 @@ def plan(
 
     However many steps of the chain a recipient has missed, they are owed one message.
     """
-    owed = list(_escalation(review, deliveries, settings, on_since))
-    # A past alert that has got worse has done so today.
-    if review.status != "open" or (review.is_past and not review.worsenings):
+    risks = len(review.added_risks)
+    escalation = _escalation(review, deliveries, settings, on_since)
+    owed = [
+        each._replace(added_risks=risks)
+        for each in escalation
+        if each.tried is None or each.tried.delivered_at is None
+    ]
+    if review.status != "open" or review.is_past:
         return Plan(owed, None)
-    sequence = len(review.worsenings)
-    opening: Reason = "worse" if sequence else "raised"
-    began = review.worsenings[-1].time if sequence else review.raised_at
+    sequence = len(review.returns)
+    opening: Reason
+    began, opening = review.returns[-1] if sequence else (review.raised_at, "raised")
     first = settings.recipients_of(review.kind)
     # What begins is owed at once, even if the clock that stamped it runs ahead.
-    last_due, next_step = dict.fromkeys(first, 0), None
-    if review.kind == URGENT:
-        for delay, recipients in _steps(settings):
-            if (next_step := began + delay) > now:
-                break
-            last_due |= dict.fromkeys(recipients, next_step)
+    last_due = dict.fromkeys(first, 0)
+    later: list[int] = []
     since = [each for each in deliveries if each.reason != ESCALATED and each.sequence == sequence]
+    if review.kind == URGENT:
+        # Whoever it was escalated to hears of the events that join it too.
+        last_due |= {each.recipient: 0 for each in escalation}
+        since += (each.tried for each in escalation if each.tried)
+        # New risk starts a second run of the chain, so that it puts off nobody's turn in the first.
+        for start in () if review.is_corrected else {began, max(began, review.listed_at)}:
+            for delay, recipients in _steps(settings):
+                if (step := start + delay) > now:
+                    later.append(step)
+                    break
+                last_due |= {each: max(step, last_due.get(each, 0)) for each in recipients}
+        for each in owed:
+            del last_due[each.recipient]
+    gap = min(JOINED_EVERY_MS, _wait(settings))
     for recipient, due in last_due.items():
-        theirs = [each for each in since if each.recipient == recipient]
-        if not theirs:
-            owed.append(
-                Owed(recipient, opening if recipient in first else "next in line", sequence)
+        theirs = sorted((d for d in since if d.recipient == recipient), key=lambda d: d.first_tried)
+        message = Owed(recipient, opening if recipient in first else "next in line", sequence)
+        if theirs and (last := theirs[-1]).delivered_at is None:
+            message = message._replace(reason=last.reason, tried=last)
+        elif theirs:
+            is_behind, is_due = last.added_risks < risks, last.last_tried < due
+            message = message._replace(reason="joined" if is_behind else "reminder")
+            quiet_until = max(
+                (d.last_tried + gap for d in theirs if d.reason == "joined"), default=0
             )
-        elif (last := theirs[-1]).delivered_at is None:
-            owed.append(Owed(recipient, last.reason, sequence, last))
-        elif last.delivered_at < due:
-            owed.append(Owed(recipient, "reminder", sequence))
-    return Plan(owed, next_step)
+            if not (is_due or (is_behind and quiet_until <= now)):
+                later += [quiet_until] if is_behind else []
+                continue
+        owed.append(message._replace(added_risks=risks))
+    return Plan(owed, min(later, default=None))
 
 
-def owed_once(
-    recipients: Iterable[str], reason: Reason, sequence: int, deliveries: Sequence[Delivery]
-) -> Iterator[Owed]:
-    """Yield one message for each of the recipients who has not had it."""
-    tried = {d.recipient: d for d in deliveries if (d.reason, d.sequence) == (reason, sequence)}
-    for recipient in recipients:
-        if (last := tried.get(recipient)) is None or last.delivered_at is None:
-            yield Owed(recipient, reason, sequence, last)
+def _wait(settings: NotifySettings) -> int:
+    return max(round(settings.after_minutes * 60_000), 1)
 
 
 def _escalation(
     review: AlertReview, deliveries: Sequence[Delivery], settings: NotifySettings, on_since: int
-) -> Iterator[Owed]:
-    if not review.decisions or (last := review.decisions[-1]).verdict != ESCALATED:
-        return
-    sequence = len(review.decisions)
-    # A restore forgets `on_since`, but not that an escalation was being sent.
-    has_begun = any((d.reason, d.sequence) == (ESCALATED, sequence) for d in deliveries)
-    if has_begun or last.time >= on_since:
-        yield from owed_once(settings.recipients_of(ESCALATED), "escalated", sequence, deliveries)
+) -> list[Owed]:
+    """Return a message for each recipient of the escalation that stands, delivered or not."""
+    for sequence in range(len(review.decisions), 0, -1):
+        decision = review.decisions[sequence - 1]
+        if decision.verdict == ESCALATED:
+            tried = {
+                d.recipient: d
+                for d in deliveries
+                if (d.reason, d.sequence) == (ESCALATED, sequence)
+            }
+            # A restore forgets `on_since`, but not that an escalation was being sent.
+            names = settings.recipients_of(ESCALATED) if tried or decision.time >= on_since else ()
+            return [Owed(name, "escalated", sequence, tried.get(name)) for name in names]
+        if decision.verdict == "reopened" or not decision.is_interim:
+            break
+    return []
 
 
 def _steps(settings: NotifySettings) -> Iterator[tuple[int, Sequence[str]]]:
     """Yield for ever how long after an urgent alert each later step comes, and whom it tells."""
-    wait = max(round(settings.after_minutes * 60_000), 1)
+    wait = _wait(settings)
     first = settings.recipients_of(URGENT)
     yield (delay := wait), first
     for recipient in settings.chain[1:]:

@@ -233,11 +233,14 @@ def _daily_life_lines(alert: BehaviorAlert | ChangeAlert) -> Iterator[str]:
 def _urgent_headline(alert: UrgentAlert) -> str:
     events = alert.evidence.events
     posts = sum(isinstance(event, UrgentPost) for event in events)
-    forms = len(events) - posts
+    forms = sum(not isinstance(event, UrgentPost) and bool(event.reasons) for event in events)
+    corrected = len(events) - posts - forms
     found = [
         posts
         and f"The writer may speak of dying or of hurting themselves in {counted(posts, 'post')}.",
         forms and f"Answers call for a look in {counted(forms, 'questionnaire')}.",
+        corrected
+        and f"Corrections have left nothing urgent in {counted(corrected, 'questionnaire')}.",
         alert.past and f"This is past: it dates from {alert.time:%Y-%m-%d}, and paged nobody.",
     ]
     return " ".join(sentence for sentence in found if isinstance(sentence, str))
@@ -248,7 +251,8 @@ def _urgent_lines(alert: UrgentAlert) -> Iterator[str]:
     yield headline(alert)
     for event in alert.evidence.events:
         if not isinstance(event, UrgentPost):
-            yield f"- {event.instrument}: {' '.join(event.reasons)}"
+            name = event.instrument + (", as corrected" if event.earlier else "")
+            yield f"- {name}: {' '.join(event.reasons) or 'Nothing in it is urgent.'}"
         elif event.sentences:
             yield from (f'- "{sentence.text}"' for sentence in event.sentences)
         else:

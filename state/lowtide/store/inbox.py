@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from .keys import PersonKey
@@ -54,28 +54,30 @@ class Inbox:
 
     def alerted(self, kind: str, task: str) -> set[str]:
         """Return the participants who have had an alert of this kind and task, of any status."""
-        people: set[bytes | None] = set()
-        for partition, index in self._indexes:
-            redis, keys = partition.redis, partition.keys
-            if index[1:] == (kind, task) and (ids := redis.zrange(keys.index(index), 0, -1)):
-                people.update(redis.hmget(keys.alert_owners, ids))
-        return {person.decode() for person in people if person}
+        return {
+            person
+            for partition, index in self._indexes
+            if index[1:] == (kind, task)
+            for person, _, _ in _members(partition, index)
+        }
 
     def outline(self) -> list[object]:
-        """Return each index's size and newest alert id, by which a caller can notice a change."""
+        """Return a value that changes when an alert comes, goes or changes its status."""
         pipeline = self._store.redis.pipeline(transaction=False)
         for partition, index in self._indexes:
             pipeline.zcard(partition.keys.index(index))
-            pipeline.zrevrange(partition.keys.index(index), 0, 0)
-        return list(pipeline.execute())
+            pipeline.zrevrange(partition.keys.index(index), 0, 0, withscores=True)
+        return [*pipeline.execute(), self.open_urgent()]
 
-    def newest(self, is_wanted: Callable[[AlertIndex], bool]) -> int:
-        """Return when an alert last came to one of the wanted indexes, or 0 if they are empty."""
-        pipeline = self._store.redis.pipeline(transaction=False)
+    def open_urgent(self) -> dict[str, AlertReview]:
+        """Return the review of each open urgent alert, by id."""
+        found: dict[str, AlertReview] = {}
         for partition, index in self._indexes:
-            if is_wanted(index):
-                pipeline.zrevrange(partition.keys.index(index), 0, 0, withscores=True)
-        return max((int(time) for found in pipeline.execute() for _, time in found), default=0)
+            if index[:2] == ("open", "urgent"):
+                pairs = [(person, alert_id) for person, alert_id, _ in _members(partition, index)]
+                reviews = zip(pairs, partition.fetch_pairs(PersonKey.REVIEWS, pairs), strict=True)
+                found |= {alert_id: decode_review(raw) for (_, alert_id), raw in reviews if raw}
+        return found
 
     def by_participant(self, is_wanted: Callable[[AlertIndex], bool]) -> list[Listed]:
         """Return each participant who has alerts in the wanted indexes, in the inbox's order.
@@ -83,21 +85,13 @@ class Inbox:
         An open urgent alert comes before all others, and one that is past after those that are
         not. Otherwise the newest is first. A participant stands where their first alert does.
         """
-        found = []
-        for partition, index in self._indexes:
-            redis, keys = partition.redis, partition.keys
-            if not is_wanted(index) or not (
-                times := redis.zrange(keys.index(index), 0, -1, withscores=True)
-            ):
-                continue
-            owners = redis.hmget(keys.alert_owners, [alert_id for alert_id, _ in times])
-            owned = [
-                (o.decode(), a.decode(), t) for o, (a, t) in zip(owners, times, strict=True) if o
-            ]
-            past = _past(partition, owned) if (is_urgent := index[:2] == ("open", "urgent")) else ()
-            for person, alert_id, time in owned:
-                urgency = 0 if not is_urgent else 1 if alert_id in past else 2
-                found.append((urgency, time, alert_id, person, partition.number))
+        urgency = {id_: 1 if review.is_past else 2 for id_, review in self.open_urgent().items()}
+        found = [
+            (urgency.get(alert_id, 0), time, alert_id, person, partition.number)
+            for partition, index in self._indexes
+            if is_wanted(index)
+            for person, alert_id, time in _members(partition, index)
+        ]
         people: dict[str, Listed] = {}
         for _, _, alert_id, person, number in sorted(found, reverse=True):
             if person not in people:
@@ -138,11 +132,9 @@ def _read(partition: Partition, participant: str, ids: Sequence[str]) -> list[St
     ]
 
 
-def _past(partition: Partition, alerts: Iterable[tuple[str, str, float]]) -> set[str]:
-    pairs = [(participant, alert_id) for participant, alert_id, _ in alerts]
-    reviews = partition.fetch_pairs(PersonKey.REVIEWS, pairs)
-    return {
-        alert_id
-        for (_, alert_id), review in zip(pairs, reviews, strict=True)
-        if review and decode_review(review).is_past
-    }
+def _members(partition: Partition, index: AlertIndex) -> list[tuple[str, str, float]]:
+    """Return the participant, id and `listed_at` of each alert in an index."""
+    redis, keys = partition.redis, partition.keys
+    times = redis.zrange(keys.index(index), 0, -1, withscores=True)
+    owners = redis.hmget(keys.alert_owners, [alert_id for alert_id, _ in times]) if times else []
+    return [(o.decode(), a.decode(), t) for o, (a, t) in zip(owners, times, strict=True) if o]

@@ -17,7 +17,7 @@ from .keys import PersonKey
 from .partition import Partition
 from .reviews import AlertReview, decode_review
 
-Reason = Literal["raised", "reminder", "next in line", "worse", "escalated"]
+Reason = Literal["raised", "reminder", "next in line", "joined", "worse", "escalated", "reopened"]
 
 
 class Delivery(Struct, frozen=True, kw_only=True):
@@ -33,7 +33,9 @@ class Delivery(Struct, frozen=True, kw_only=True):
     problem: str | None = None
     """Why the last failed try failed. It stays after a later try has succeeded."""
     sequence: int = 0
-    """How many decisions the alert had, if it is about an escalation, or else worsenings."""
+    """How many decisions the alert had, if it is about an escalation, or else returns."""
+    added_risks: int = 0
+    """How many `added_risks` the alert had at the last try."""
 
 
 class DueAlert(NamedTuple):

@@ -10,11 +10,12 @@ from msgspec import Struct
 from .commit import Commit
 from .keys import PartitionKeys, PersonKey
 
-DecisionValue = Literal["acknowledged", "escalated", "dismissed"]
-Status = Literal["open", DecisionValue]
+DecisionValue = Literal["acknowledged", "escalated", "dismissed", "reopened"]
+Status = Literal["open", "acknowledged", "escalated", "dismissed"]
 STATUSES: tuple[Status, ...] = get_args(Status)
 Action = Literal["reached", "not_reached", "referred"]
 ACTIONS: tuple[Action, ...] = get_args(Action)
+Change = Literal["joined", "edited", "corrected", "removed"]
 
 
 class Decision(Struct, frozen=True):
@@ -26,6 +27,20 @@ class Decision(Struct, frozen=True):
     time: int
     action: Action | None = None
     """What was done about the participant, if the reviewer said."""
+    is_interim: bool = False
+    """Whether it was taken on an urgent alert without `has_outcome`, which leaves that open."""
+
+    @property
+    def has_outcome(self) -> bool:
+        """Whether someone has reached or referred the person, or has found a false alarm."""
+        if self.verdict == "dismissed":
+            return self.action != "not_reached"
+        return self.verdict == "acknowledged" and self.action in ("reached", "referred")
+
+    @property
+    def status(self) -> Status:
+        """The status in which it leaves the alert."""
+        return "open" if self.is_interim or self.verdict == "reopened" else self.verdict
 
 
 class Worsening(Struct, frozen=True):
@@ -36,6 +51,16 @@ class Worsening(Struct, frozen=True):
     """How many decisions the alert had then."""
     decided_on: float
     passed: float
+
+
+class Update(Struct, frozen=True):
+    """An urgent alert's evidence changed after it was raised."""
+
+    time: int
+    change: Change
+    event: str
+    """`post`, or the questionnaire's instrument."""
+    adds_risk: bool
 
 
 class AlertReview(Struct, frozen=True):
@@ -53,6 +78,32 @@ class AlertReview(Struct, frozen=True):
     worsenings: tuple[Worsening, ...] = ()
     is_past: bool = False
     """Whether its event was weeks old when it arrived, so that it pages nobody."""
+    updates: tuple[Update, ...] = ()
+    is_corrected: bool = False
+    """Whether corrections have left nothing urgent in it, so that nobody is reminded of it."""
+
+    @property
+    def added_risks(self) -> list[Update]:
+        """The updates of which staff must be told, oldest first."""
+        return [update for update in self.updates if update.adds_risk]
+
+    @property
+    def returns(self) -> list[tuple[int, Literal["worse", "reopened"]]]:
+        """When and why it came back to the inbox after a decision, oldest first."""
+        reopenings = (each for each in self.decisions if each.verdict == "reopened")
+        return sorted(
+            [
+                *((each.time, "worse") for each in self.worsenings),
+                *((each.time, "reopened") for each in reopenings),
+            ]
+        )
+
+    @property
+    def overturned(self) -> Decision | None:
+        """The latest decision that the last one contradicts on whether the concern is real."""
+        judged = [each for each in self.decisions if each.verdict != "reopened"]
+        is_dismissed = bool(judged) and judged[-1].verdict == "dismissed"
+        return next((d for d in judged[::-1] if (d.verdict == "dismissed") != is_dismissed), None)
 
     @property
     def is_worse(self) -> bool:
@@ -61,12 +112,13 @@ class AlertReview(Struct, frozen=True):
 
     @property
     def listed_at(self) -> int:
-        """When it last came to the inbox."""
-        return self.worsenings[-1].time if self.worsenings else self.raised_at
+        """When it last came to the inbox, or gained risk."""
+        times = [time for time, _ in self.returns] + [each.time for each in self.added_risks]
+        return max(times, default=self.raised_at)
 
     @property
     def status(self) -> Status:
-        return self.decisions[-1].verdict if self.decisions and not self.is_worse else "open"
+        return self.decisions[-1].status if self.decisions and not self.is_worse else "open"
 
     @property
     def index(self) -> AlertIndex:

@@ -10,6 +10,7 @@ from lowtide.config import Study
 from lowtide.config.study import TASKS
 from lowtide.events.inputs import (
     Label,
+    LabelRemoved,
     Withdrawal,
 )
 from lowtide.results.messages import feature_tombstones, tombstones
@@ -46,8 +47,13 @@ class ParticipantsAgent(Agent):
             partial(ParticipantAlerts, batch.partition, batch.commit, prefix=self._prefix)
         )
         for event, record in zip(intake.events, intake.records, strict=True):
-            if isinstance(event, Label) and not (batch.is_rebuild or event.participant in leaving):
-                self._urgent.check_label(alerts_of(event.participant), event, batch.arrival(record))
+            if batch.is_rebuild or event.participant in leaving:
+                continue
+            alerts, arrived = alerts_of(event.participant), batch.arrival(record)
+            if isinstance(event, Label):
+                self._urgent.check_label(alerts, event, arrived)
+            elif isinstance(event, LabelRemoved):
+                self._urgent.check_removal(alerts, event, arrived)
         refuse_unreadable_labels(batch, intake, self._labels, leaving)
         staying = [event for event in intake.events if event.participant not in leaving]
         apply_enrolments_and_zones(

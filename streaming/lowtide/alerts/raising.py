@@ -16,11 +16,13 @@ def raise_alert(
     `partition` must be the participant's. The caller must not raise the same id twice, since that
     would reopen the alert. Returns its review, which has no decision yet.
     """
-    value = encode(alert)
-    topic = ALERT_KINDS[alert.kind].topic
-    headers = tuple(cloud_event_headers(alert, prefix))
     is_past = isinstance(alert, UrgentAlert) and alert.past
     review = AlertReview(alert.kind, alert.task, raised_at, is_past=is_past)
-    partition.keep_alert(commit, alert.participant, alert.id, value, review)
-    commit.publish(Outgoing(topic, alert.participant, value, headers))
+    partition.keep_alert(commit, alert.participant, alert.id, encode(alert), review)
+    commit.publish(alert_message(alert, prefix))
     return review
+
+
+def alert_message(alert: Alert, prefix: str) -> Outgoing:
+    headers = tuple(cloud_event_headers(alert, prefix))
+    return Outgoing(ALERT_KINDS[alert.kind].topic, alert.participant, encode(alert), headers)

@@ -10,9 +10,9 @@ from lowtide.events.alerts import Alert, BaseAlert, decode_alert
 from lowtide.events.decoding import encode
 from lowtide.store import Commit, Partition
 from lowtide.store.keys import PersonKey
-from lowtide.store.reviews import AlertReview, decode_review, save_review
+from lowtide.store.reviews import AlertReview, decode_review, remove_from_indexes, save_review
 
-from .raising import raise_alert
+from .raising import alert_message, raise_alert
 
 Kind = TypeVar("Kind", bound=BaseAlert)
 
@@ -45,6 +45,10 @@ class ParticipantAlerts:
         review = raise_alert(self._partition, self._commit, alert, self._prefix, raised_at)
         self._reviews[alert.id] = review
 
+    def publish(self, alert: Alert) -> None:
+        """Send subscribers a message that adds to a stored alert."""
+        self._commit.publish(alert_message(alert, self._prefix))
+
     def revise(self, alert: Alert) -> None:
         """Replace the stored copy of an alert. It is not published again."""
         if self._alerts[alert.id] != alert:
@@ -63,5 +67,8 @@ class ParticipantAlerts:
 
     def save_review(self, alert_id: str, review: AlertReview) -> None:
         """Replace a review that `review` has read."""
+        keys = self._partition.keys
+        if (before := self._reviews[alert_id]).task != review.task:
+            remove_from_indexes(self._commit, keys, alert_id, before)
         self._reviews[alert_id] = review
-        save_review(self._commit, self._partition.keys, self.participant, alert_id, review)
+        save_review(self._commit, keys, self.participant, alert_id, review)

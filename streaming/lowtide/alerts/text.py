@@ -41,7 +41,7 @@ def text_alert(
     model = detector.model
     posts = [post_evidence(model, post, texts.get(post.id)) for post in reading.strongest]
     return TextAlert(
-        id=alert_id(participant, task, model_and_policy(detector), reading.episodes),
+        id=alert_id(participant, task, model_and_policy(detector), reading.episodes, time),
         participant=participant,
         task=task,
         time=moment(time),

@@ -1,14 +1,17 @@
-"""Raises an urgent alert on one post or questionnaire, or adds it to one that is undecided."""
+"""Raises an urgent alert on one post or questionnaire, or adds it to one that is open."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from math import inf
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from lowtide.config.instruments import plain_name
 from lowtide.config.study import LabelSettings, UrgentSettings
 from lowtide.events.alerts import (
+    Answers,
     Excerpt,
     UrgentAlert,
     UrgentEvent,
@@ -16,9 +19,20 @@ from lowtide.events.alerts import (
     UrgentPost,
     UrgentQuestionnaire,
     alert_id,
+    joining_id,
 )
-from lowtide.events.inputs import DAY_MS, Label, Post, PostEvent, Task, milliseconds, moment
+from lowtide.events.inputs import (
+    DAY_MS,
+    Label,
+    LabelRemoved,
+    Post,
+    PostEvent,
+    Task,
+    milliseconds,
+    moment,
+)
 from lowtide.events.revisions import revision
+from lowtide.store.reviews import Change, Update
 from lowtide.urgent import Statement, StatementFinder
 
 from .stored import ParticipantAlerts
@@ -26,6 +40,18 @@ from .text import MOST_CHARACTERS
 
 MODEL = "rules"
 _MOST_EVENTS = 50
+_MOST_VERSIONS = 10
+
+
+class _Risk(NamedTuple):
+    """An event that staff must be told of."""
+
+    event: UrgentEvent
+    task: Task
+    time: int
+    is_past: bool
+    cause: tuple[object, ...]
+    """What tells it from every other, for the alert's id."""
 
 
 class UrgentRules:
@@ -53,39 +79,90 @@ class UrgentRules:
         """Act on a new post, an edit or a deletion.
 
         Alerts that quote an earlier version get the new one. An edit alerts again only if it says
-        something new and staff have decided on the earlier version.
+        something new.
         """
         is_urgent = self._reads_posts and bool(statements)
         if not (is_urgent or revision(event)):
             return
-        found = _evidence(event, statements) if isinstance(event, Post) else None
-        if self._revise(alerts, event, found):
-            return
-        if found and is_urgent:
-            written = max(milliseconds(found.time), int(revision(event)))
-            self._raise_or_join(alerts, found, "self_harm", min(written, arrived), arrived)
+        new = _evidence(event, statements) if isinstance(event, Post) else None
+        risk = None
+        if new and is_urgent:
+            written = max(milliseconds(new.time), int(revision(event)))
+            risk = self._risk(new, "self_harm", written, arrived, new.id, new.revised_at)
+        is_news, holders = True, []
+        for alert, at, old in _events(alerts):
+            if isinstance(old, UrgentPost) and old.id == event.id:
+                revised = _revised_post(old, new)
+                said = {each.text for each in old.sentences}
+                is_news &= old.change != "erased" and not said >= {
+                    s.text for s in revised.sentences
+                }
+                holders.append(_with_event(alerts, alert, at, revised))
+        if risk and is_news and not _add_to_any(alerts, holders, risk, "edited", arrived):
+            _raise_or_join(alerts, risk, arrived)
 
     def check_label(self, alerts: ParticipantAlerts, label: Label, arrived: int) -> None:
-        """Act on a questionnaire, even one whose other answers make it unusable as a label."""
-        if not (self._settings.enabled and self._settings.questionnaires and label.instrument):
+        """Act on a questionnaire, even one whose other answers make it unusable as a label.
+
+        Alerts that show an earlier version get the new one. A correction alerts again only if it
+        adds risk.
+        """
+        if not (name := label.instrument):
             return
-        on_items = self._urgent_items(label.instrument, label.items or [])
-        score = self._labels.total(label.instrument, label.score, label.items)
-        reasons = [*on_items, *self._urgent_total(label.instrument, score, label.items or [])]
-        if not reasons:
+        time = moment(milliseconds(label.time))
+        score = self._labels.total(name, label.score, label.items)
+        answers = Answers(time=time, score=score, items=label.items)
+        held = _versions_held(alerts, name, label, score)
+        old = held[-1][2] if held else None
+        if old and _is_repeat(answers, old):
             return
-        time = milliseconds(label.time)
-        event = UrgentQuestionnaire(
-            time=moment(time),
-            instrument=label.instrument,
-            score=score,
-            items=label.items,
-            reasons=reasons,
+        if old and not label.items and self._urgent_items(name, old):
+            answers.items = old.items  # A total alone does not take an answer back.
+        found = self._findings(name, answers)
+        is_usable = answers.score is not None and not self._labels.impossibility(
+            name, label.score, label.items
         )
-        if not any(event in alert.evidence.events for alert in alerts.of_kind(UrgentAlert)):
-            task = "self_harm" if on_items else self._task_of(label)
-            # One with no date may well be today's.
-            self._raise_or_join(alerts, event, task, min(time or arrived, arrived), arrived)
+        if not (found or (old and is_usable)):
+            return
+        new = UrgentQuestionnaire(
+            time=time,
+            instrument=name,
+            score=answers.score,
+            items=answers.items,
+            reasons=[reason for _, reason in found.values()],
+            earlier=_versions(old) if old else [],
+        )
+        task = "self_harm" if self._urgent_items(name, new) else self._task_of(label)
+        # The same answers can come back after a correction, and must then get another id.
+        corrected = [(alert.id, len(alerts.review(alert.id).updates)) for alert, _, _ in held]
+        # One with no date may well be today's.
+        dated = milliseconds(time) or arrived
+        risk = self._risk(new, task, dated, arrived, plain_name(name), answers, corrected)
+        before = self._findings(name, old) if old else {}
+        holders = [_with_event(alerts, alert, at, new) for alert, at, _ in held]
+        is_news = any(value > before.get(key, (-inf,))[0] for key, (value, _) in found.items()) or (
+            bool(found) and not risk.is_past and all(alert.past for alert in holders)
+        )
+        is_news &= self._settings.enabled and self._settings.questionnaires
+        told = _add_to_any(alerts, holders, risk, "corrected", arrived) if is_news else None
+        for alert in holders:
+            if alert is not told:
+                _record(alerts, alert, Update(arrived, "corrected", name, adds_risk=False))
+        if is_news and not told:
+            _raise_or_join(alerts, risk, arrived)
+
+    def check_removal(self, alerts: ParticipantAlerts, event: LabelRemoved, arrived: int) -> None:
+        """Show that a questionnaire is no longer a label. Its answers were given all the same."""
+        for alert, at, old in _questionnaires(alerts, event.instrument or ""):
+            if milliseconds(old.time) == milliseconds(event.time) and not old.removed:
+                alert = _with_event(alerts, alert, at, replace(old, removed=True))
+                _record(alerts, alert, Update(arrived, "removed", old.instrument, adds_risk=False))
+
+    def _risk(
+        self, event: UrgentEvent, task: Task, time: int, arrived: int, *cause: object
+    ) -> _Risk:
+        is_past = arrived - time > self._settings.past_after_days * DAY_MS
+        return _Risk(event, task, min(time, arrived), is_past, cause)
 
     def _task_of(self, label: Label) -> Task:
         if label.task in self._labels.all_tasks:
@@ -93,76 +170,164 @@ class UrgentRules:
         known = self._labels.instrument(label.instrument)
         return known.task if known else "self_harm"
 
-    def _urgent_items(self, name: str, items: list[int | None]) -> list[str]:
-        known, answers = self._labels.instrument(name), dict(enumerate(items, 1))
+    def _findings(self, name: str, answers: Answers) -> dict[str, tuple[float, str]]:
+        """Return the value of each urgent item and total, and why it is urgent."""
+        return self._urgent_items(name, answers) | self._urgent_total(name, answers)
+
+    def _urgent_items(self, name: str, answers: Answers) -> dict[str, tuple[float, str]]:
+        known, given = self._labels.instrument(name), dict(enumerate(answers.items or (), 1))
         greatest = known.greatest_answer if known else inf
         subjects = {known.risk_item: ", on thoughts of death or self-harm,"} if known else {}
-        return [
-            f"Item {number}{subjects.get(number, '')} was answered {answer}, which is above 0."
+        return {
+            f"item {number}": (
+                answer,
+                f"Item {number}{subjects.get(number, '')} was answered {answer}, which is above 0.",
+            )
             for number in self._settings.urgent_items(name, known.risk_item if known else None)
-            if 0 < (answer := answers.get(number) or 0) <= greatest
-        ]
+            if 0 < (answer := given.get(number) or 0) <= greatest
+        }
 
-    def _urgent_total(self, name: str, score: float | None, items: list[int | None]) -> list[str]:
+    def _urgent_total(self, name: str, answers: Answers) -> dict[str, tuple[float, str]]:
         known, least = self._labels.instrument(name), self._settings.urgent_total(name)
+        score, items = answers.score, answers.items or []
         # Skipped items and codes for them can only hide a higher total.
         answered = sum(known.points(items) if known else filter(None, items))
         if score is None or score < answered or (known and score > known.greatest_total):
             score = answered
         if least is None or score < least:
-            return []
-        return [f"The total is {score:g}, and {least:g} or more calls for a look."]
+            return {}
+        return {
+            "total": (score, f"The total is {score:g}, and {least:g} or more calls for a look.")
+        }
 
-    def _revise(self, alerts: ParticipantAlerts, event: PostEvent, new: UrgentPost | None) -> bool:
-        """Bring the alerts that quote this post up to date, and tell whether one covers it."""
-        is_covered = False
-        for alert in alerts.of_kind(UrgentAlert):
-            events = [*alert.evidence.events]
-            for at, old in enumerate(events):
-                if not isinstance(old, UrgentPost) or old.id != event.id:
-                    continue
-                if new is None:
-                    events[at] = replace(
-                        old, sentences=[], context=None, length=0, change="deleted"
-                    )
-                elif old.change == "erased":  # A wider enrolment has brought it back.
-                    events[at], is_covered = new, True
-                elif revision(event) > milliseconds(old.revised_at or 0) and old.context:
-                    is_same = (old.context, old.sentences) == (new.context, new.sentences)
-                    events[at] = replace(new, change=old.change if is_same else "edited")
-                    said = {each.text for each in old.sentences}
-                    is_news = any(each.text not in said for each in new.sentences)
-                    is_covered |= not (is_news and alerts.review(alert.id).decisions)
-                else:
-                    is_covered = True
-            alerts.revise(replace(alert, evidence=UrgentEvidence(events=events)))
-        return is_covered
 
-    def _raise_or_join(
-        self, alerts: ParticipantAlerts, event: UrgentEvent, task: Task, time: int, arrived: int
-    ) -> None:
-        is_past = arrived - time > self._settings.past_after_days * DAY_MS
-        earlier = list(alerts.of_kind(UrgentAlert))
-        for alert in earlier:
-            is_near = abs(milliseconds(alert.time) - time) <= DAY_MS and alert.past == is_past
-            has_room = len(alert.evidence.events) < _MOST_EVENTS
-            if is_near and has_room and not alerts.review(alert.id).decisions:
-                joined = UrgentEvidence(events=[*alert.evidence.events, event])
-                alerts.revise(replace(alert, evidence=joined))
-                return
-        number = 1 + sum(alert.task == task for alert in earlier)
-        raised = UrgentAlert(
-            id=alert_id(alerts.participant, task, MODEL, number),
-            participant=alerts.participant,
-            task=task,
-            time=moment(time),
-            score=1.0,
-            model=MODEL,
-            episode=number,
-            past=is_past,
-            evidence=UrgentEvidence(events=[event]),
-        )
-        alerts.add(raised, arrived)
+def _raise_or_join(alerts: ParticipantAlerts, risk: _Risk, arrived: int) -> None:
+    for alert in alerts.of_kind(UrgentAlert):
+        events = alert.evidence.events
+        is_near = abs(milliseconds(alert.time) - risk.time) <= DAY_MS and alert.past == risk.is_past
+        if is_near and len(events) < _MOST_EVENTS and alerts.review(alert.id).status == "open":
+            joined = _with_event(alerts, alert, len(events), risk.event)
+            _add_to_any(alerts, [joined], risk, "joined", arrived)
+            return
+    number = 1 + sum(alert.task == risk.task for alert in alerts.of_kind(UrgentAlert))
+    alerts.add(_alert(alerts.participant, risk, number), arrived)
+
+
+def _add_to_any(
+    alerts: ParticipantAlerts,
+    holders: Sequence[UrgentAlert],
+    risk: _Risk,
+    change: Change,
+    arrived: int,
+) -> UrgentAlert | None:
+    """Tell staff and subscribers of a risk through an open alert that holds its event.
+
+    Returns that alert, or None if none of `holders` can.
+    """
+    for alert in holders:
+        if alerts.review(alert.id).status == "open" and (risk.is_past or not alert.past):
+            own = _alert(alerts.participant, risk, alert.episode)
+            alerts.publish(
+                replace(own, id=joining_id(alert.id, own.id), past=alert.past, joins=alert.id)
+            )
+            name = "post" if isinstance(risk.event, UrgentPost) else risk.event.instrument
+            graver = replace(alert, task="self_harm") if risk.task == "self_harm" else alert
+            alerts.revise(graver)
+            _record(alerts, graver, Update(arrived, change, name, adds_risk=True))
+            return alert
+    return None
+
+
+def _record(alerts: ParticipantAlerts, alert: UrgentAlert, update: Update) -> None:
+    """Bring an alert's review up to date with its evidence."""
+    review = alerts.review(alert.id)
+    is_corrected = not any(isinstance(e, UrgentPost) or e.reasons for e in alert.evidence.events)
+    updates = (*review.updates, update)
+    alerts.save_review(
+        alert.id, replace(review, task=alert.task, updates=updates, is_corrected=is_corrected)
+    )
+
+
+def _alert(participant: str, risk: _Risk, number: int) -> UrgentAlert:
+    return UrgentAlert(
+        id=alert_id(participant, risk.task, MODEL, *risk.cause),
+        participant=participant,
+        task=risk.task,
+        time=moment(risk.time),
+        score=1.0,
+        model=MODEL,
+        episode=number,
+        past=risk.is_past,
+        evidence=UrgentEvidence(events=[risk.event]),
+    )
+
+
+def _events(alerts: ParticipantAlerts) -> Iterator[tuple[UrgentAlert, int, UrgentEvent]]:
+    for alert in alerts.of_kind(UrgentAlert):
+        for at, event in enumerate(alert.evidence.events):
+            yield alert, at, event
+
+
+def _with_event(
+    alerts: ParticipantAlerts, alert: UrgentAlert, at: int, event: UrgentEvent
+) -> UrgentAlert:
+    """Store an alert with an event put at a position, and return it."""
+    events = alert.evidence.events
+    revised = replace(
+        alert, evidence=UrgentEvidence(events=[*events[:at], event, *events[at + 1 :]])
+    )
+    alerts.revise(revised)
+    return revised
+
+
+def _questionnaires(
+    alerts: ParticipantAlerts, instrument: str
+) -> Iterator[tuple[UrgentAlert, int, UrgentQuestionnaire]]:
+    name = plain_name(instrument)
+    for alert, at, event in _events(alerts):
+        if isinstance(event, UrgentQuestionnaire) and plain_name(event.instrument) == name:
+            yield alert, at, event
+
+
+def _versions_held(
+    alerts: ParticipantAlerts, instrument: str, label: Label, score: float | None
+) -> list[tuple[UrgentAlert, int, UrgentQuestionnaire]]:
+    """Return, for each alert that has one, the questionnaire that a label repeats or corrects."""
+    found = _questionnaires(alerts, instrument)
+    return [*{each[0].id: each for each in found if _is_version(label, each[2], score)}.values()]
+
+
+def _is_version(label: Label, old: UrgentQuestionnaire, score: float | None) -> bool:
+    times = {milliseconds(each.time) for each in (old, *old.earlier)}
+    if label.corrects is not None and milliseconds(label.corrects) in times:
+        return True
+    # Two without a date may be weeks apart, so only the same answers make them one.
+    is_told_apart = milliseconds(label.time) or (label.items, score) == (old.items, old.score)
+    return milliseconds(label.time) in times and bool(is_told_apart)
+
+
+def _is_repeat(new: Answers, old: UrgentQuestionnaire) -> bool:
+    """A file that is read again brings back a version that was corrected under another time."""
+    *earlier, current = _versions(old)
+    is_same_total = (new.time, new.score, new.items) == (old.time, old.score, None)
+    return new == current or is_same_total or (new in earlier and new.time != old.time)
+
+
+def _versions(old: UrgentQuestionnaire) -> list[Answers]:
+    first, *later = [*old.earlier, Answers(time=old.time, score=old.score, items=old.items)]
+    return [first, *later[1 - _MOST_VERSIONS :]]
+
+
+def _revised_post(old: UrgentPost, new: UrgentPost | None) -> UrgentPost:
+    """Return what an alert shows of a post after an edit, or with None after its deletion."""
+    if new is None:
+        return replace(old, sentences=[], context=None, length=0, change="deleted")
+    if old.change == "erased":  # A wider enrolment has brought it back.
+        return new
+    if not old.context or milliseconds(new.revised_at or 0) <= milliseconds(old.revised_at or 0):
+        return old
+    is_same = (old.context, old.sentences) == (new.context, new.sentences)
+    return replace(new, change=old.change if is_same else "edited")
 
 
 def _evidence(post: Post, statements: list[Statement]) -> UrgentPost:

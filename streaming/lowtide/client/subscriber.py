@@ -16,9 +16,9 @@ _IDS_REMEMBERED = 100_000
 class Subscriber:
     """Iterates over alerts, from the oldest that Kafka still holds.
 
-    `kinds` names the kinds to read, of `text`, `behavior`, `urgent` and `change`. Without it they
-    are the first two, so that a program never meets a kind that it was not written for. An unknown
-    name raises ValueError.
+    It yields every kind, unless `kinds` names some of `urgent`, `text`, `change` and `behavior`.
+    An unknown name raises ValueError. An event that joins an open urgent alert comes as a further
+    urgent alert, with an id of its own and the first one's in `joins`.
 
     `kafka` is the brokers' addresses and `prefix` the study's prefix. What is not given is found as
     the commands find it.
@@ -40,7 +40,7 @@ class Subscriber:
         prefix: str | None = None,
         group: str | None = None,
         follow: bool = True,
-        kinds: Iterable[str] = ("text", "behavior"),
+        kinds: Iterable[str] = tuple(ALERT_KINDS),
     ) -> None:
         wanted = {kinds} if isinstance(kinds, str) else set(kinds)
         if not wanted or wanted - ALERT_KINDS.keys():

@@ -24,7 +24,7 @@ class NotifySettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     routes: dict[str, tuple[str, ...] | str] = {}
     """A kind of alert, `escalated`, `system` or `digest` to the names of its recipients."""
     chain: tuple[str, ...] = ()
-    """Who is told of an urgent alert, one after another, while it is undecided."""
+    """Who is told of an urgent alert, one after another, while it is open."""
     after_minutes: Annotated[float, Meta(gt=0, le=1440)] = 15
     digest_hour: Annotated[int, Meta(ge=0, le=23)] = 9
     """The hour, in the study's zone, from which each day's digest is sent."""

@@ -164,21 +164,33 @@ class UrgentPost(Struct, tag_field="type", tag="post", kw_only=True):
     change: PostChange = None
 
 
-class UrgentQuestionnaire(Struct, tag_field="type", tag="questionnaire", kw_only=True):
-    """A questionnaire with an answer or a total that cannot wait."""
+class Answers(Struct, kw_only=True):
+    """One version of a questionnaire."""
 
     time: datetime
-    instrument: str
     score: float | None
     items: list[int | None] | None
-    reasons: Annotated[list[str], Meta(description="In plain words.")]
+
+
+class UrgentQuestionnaire(Answers, tag_field="type", tag="questionnaire", kw_only=True):
+    """A questionnaire with an answer or a total that cannot wait."""
+
+    instrument: str
+    reasons: Annotated[
+        list[str], Meta(description="In plain words. Empty if a correction has left none.")
+    ]
+    earlier: Annotated[
+        list[Answers],
+        Meta(description="What it said before corrections: the first and the latest nine."),
+    ] = []
+    removed: Annotated[bool, Meta(description="It has since been removed as a label.")] = False
 
 
 UrgentEvent = UrgentPost | UrgentQuestionnaire
 
 
 class UrgentEvidence(Struct, kw_only=True):
-    """On Kafka it has the event that raised the alert. The stored alert gains those that join."""
+    """A message has one event. The stored alert gains those that join it."""
 
     events: Annotated[list[UrgentEvent], Meta(description="In order of arrival; 50 at most.")]
 
@@ -188,6 +200,9 @@ class UrgentAlert(BaseAlert, tag="urgent", kw_only=True):
 
     past: Annotated[bool, Meta(description="The event was weeks old on arrival: page nobody.")]
     evidence: UrgentEvidence
+    joins: Annotated[
+        str | None, Meta(description="The id of the open alert to which this one adds its event.")
+    ] = None
 
 
 @dataclass(frozen=True)
@@ -222,8 +237,23 @@ ALERT_KINDS = {
 }
 
 
-def alert_id(participant: str, task: str, model: str, episode: int) -> str:
-    return stable_id(participant, task, model, episode)
+def alert_id(participant: str, task: str, model: str, *cause: object) -> str:
+    """Return the id of the alert that `cause` raises.
+
+    A count alone is no cause: a restore puts counts back, and the next alert would take an id that
+    subscribers have already seen.
+    """
+    return stable_id(participant, task, model, *cause)
+
+
+def joining_id(open_id: str, own_id: str) -> str:
+    """Return the id of a message that joins an alert, from which `stored_id` finds that alert."""
+    return f"{open_id}_{own_id}"
+
+
+def stored_id(message_id: str) -> str:
+    """Return the id under which the alert of any message is stored."""
+    return message_id.partition("_")[0]
 
 
 def cloud_event_headers(alert: Alert, prefix: str) -> Headers:

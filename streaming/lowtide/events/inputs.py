@@ -297,6 +297,10 @@ class Label(_Versioned, tag="label"):
         ]
         | None
     ) = None
+    corrects: Annotated[
+        Time | None,
+        Meta(description="The time of the answer that this replaces, if it has another time."),
+    ] = None
 
 
 class LabelRemoved(_Versioned, tag="label_removed"):

@@ -27,7 +27,7 @@ class Review(Output, kw_only=True):
     participant: str
     task: str
     number: Annotated[int, Meta(description="1 for an alert's first. The greatest counts.")]
-    decision: Literal["acknowledged", "escalated", "dismissed"]
+    decision: Literal["acknowledged", "escalated", "dismissed", "reopened"]
     note: str
     reviewer: str
     time: datetime
@@ -35,6 +35,9 @@ class Review(Output, kw_only=True):
         Literal["reached", "not_reached", "referred"] | None,
         Meta(description="What was done about the participant, if the reviewer said."),
     ] = None
+    leaves_open: Annotated[
+        bool, Meta(description="It reopens the alert, or records no outcome on an urgent one.")
+    ] = False
 
 
 class DayFeatures(Output, kw_only=True):

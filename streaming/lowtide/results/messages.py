@@ -91,6 +91,7 @@ def reviews(participant: str, alert_id: str, review: AlertReview) -> list[Review
             reviewer=decision.reviewer,
             time=moment(decision.time),
             action=decision.action,
+            leaves_open=decision.status == "open",
         )
         for number, decision in enumerate(review.decisions, 1)
     ]

@@ -6,7 +6,9 @@ from collections.abc import Iterable, Iterator
 from operator import itemgetter
 from typing import TYPE_CHECKING
 
-from lowtide.events.alerts import Alert, decode_alert
+from msgspec.structs import replace
+
+from lowtide.events.alerts import Alert, decode_alert, stored_id
 from lowtide.events.outputs import BehaviorScore, Review, TextScore
 from lowtide.events.topics import partition_of
 from lowtide.features.catalog import Catalog
@@ -91,12 +93,12 @@ def is_known(store: Store, participant: str) -> bool:
 def current_version(store: Store, alert: Alert) -> Alert | None:
     """Return an alert from Kafka as it is now stored, or None if its participant has withdrawn.
 
-    The stored one lacks any text that its writer has since deleted.
+    The stored one has the events that have joined it, and lacks any text that its writer has since
+    deleted. For a message that joins an alert, it is that whole alert under the message's id.
     """
-    partition = partition_for(store, alert.participant)
-    (stored,) = partition.fetch(PersonKey.ALERTS, {alert.participant: [alert.id]})[
-        alert.participant
-    ]
-    if stored:
-        return decode_alert(stored)
-    return None if has_withdrawn(store, alert.participant) else alert
+    person = alert.participant
+    pair = person, stored_id(alert.id)
+    if stored := next(partition_for(store, person).fetch_pairs(PersonKey.ALERTS, [pair])):
+        whole = decode_alert(stored)
+        return whole if whole.id == alert.id else replace(whole, id=alert.id, joins=whole.id)
+    return None if has_withdrawn(store, person) else alert

@@ -25,7 +25,7 @@ class SafetyEntry(NamedTuple):
     task: str
     time: datetime
     event: str
-    """`raised`, `notified`, `not delivered`, `opened`, `worse`, or a decision."""
+    """`raised`, `notified`, `not delivered`, `opened`, `worse`, an update or a decision."""
     who: str
     """The recipient's name, or the reviewer's account."""
     detail: str
@@ -56,6 +56,9 @@ def safety_log(partition: Partition, participant: str) -> list[SafetyEntry]:
 def _since(
     review: AlertReview, deliveries: Sequence[Delivery], openings: Sequence[Opening]
 ) -> Iterator[_Step]:
+    for update in review.updates:
+        risk = "adds risk" if update.adds_risk else "adds no risk"
+        yield update.time, update.change, "", f"{update.event}; {risk}"
     for sent in deliveries:
         if sent.failures:
             failed = f"{sent.reason}; failed tries: {sent.failures}; {sent.problem}"

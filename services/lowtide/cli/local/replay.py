@@ -11,7 +11,7 @@ from tempfile import TemporaryDirectory
 
 from lowtide.config import Study
 from lowtide.events import topics
-from lowtide.events.alerts import Alert, decode_alert
+from lowtide.events.alerts import Alert, decode_alert, stored_id
 from lowtide.events.decoding import encode
 from lowtide.events.outputs import decode_dead_letter
 from lowtide.export.files import write_results
@@ -75,7 +75,7 @@ def replay_into(
         withdrawn = cache(partial(has_withdrawn, stack.store))
         write_results(draft, stack.store, study, read_lag(stack.connections, stack.store))
         current = (current_version(stack.store, decode_alert(value)) for value in alerts)
-        listed = {alert.id: alert for alert in current if alert}
+        listed = {alert.id: alert for alert in current if alert and alert.id == stored_id(alert.id)}
         ordered = sorted(listed.values(), key=lambda alert: (alert.time, alert.id))
         write_lines(draft.path / "alerts.jsonl", map(encode, ordered))
         letters.seek(0)

@@ -26,13 +26,13 @@ def alerts(
     from lowtide.admin.accounts import COMMAND_LINE
     from lowtide.client import Subscriber
     from lowtide.config import Connections
-    from lowtide.events.alerts import ALERT_KINDS
+    from lowtide.events.alerts import stored_id
     from lowtide.results.reader import current_version
     from lowtide.store.audit import AuditLog
     from lowtide.wording.alerts import describe_alert
 
     store = Connections().open_store()
-    with Subscriber(follow=follow, group=group, kinds=ALERT_KINDS) as subscriber:
+    with Subscriber(follow=follow, group=group) as subscriber:
         if not as_json:
             print(f"{NOTICE}\n", flush=True)
         shown = 0
@@ -43,7 +43,11 @@ def alerts(
             else [sorted(subscriber, key=lambda a: a.time)]
         )
         for batch in batches:
-            current = [alert for sent in batch if (alert := current_version(store, sent))]
+            firsts = {stored_id(sent.id): sent for sent in reversed(batch)}
+            found = (
+                current_version(store, sent) for sent in batch if sent is firsts[stored_id(sent.id)]
+            )
+            current = [alert for alert in found if alert]
             if people := {alert.participant for alert in current}:
                 AuditLog(store).record(COMMAND_LINE, "printed the alerts", people=people)
             for alert in current:

@@ -87,7 +87,8 @@ class Changes:
             # An undated label stays at 0, or its urgent alert would count as long past.
             time = int(written) and int(written) + old.removals
             new.is_stored = any(_is_usable(each, settings) for each in answers)
-            self.events += (replace(each, time=time) for each in answers)
+            corrects = int(written) if old.removals else None
+            self.events += (replace(each, time=time, corrects=corrects) for each in answers)
             if old.is_stored and not new.is_stored:
                 removals.append(LabelRemoved(self._participant, task, time, instrument))
                 new.removals += 1

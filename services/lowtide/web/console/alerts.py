@@ -11,7 +11,7 @@ from fastapi import Form, HTTPException, Query, Response
 from fastapi.responses import PlainTextResponse
 
 from lowtide.admin.reviews import decide
-from lowtide.events.alerts import ALERT_KINDS
+from lowtide.events.alerts import ALERT_KINDS, stored_id
 from lowtide.events.inputs import TASK_PATTERN
 from lowtide.results.reader import is_known, partition_for
 from lowtide.store import Conflict
@@ -21,7 +21,7 @@ from lowtide.store.reviews import Action, Decision, DecisionValue, Status
 
 from ..views.alerts import Entry, evidence
 from ..views.follow_up import follow_up
-from ..views.inbox import Filter, inbox, inbox_version
+from ..views.inbox import Filter, inbox, inbox_version, red_bar
 from .fields import PageNumber
 from .requests import FORM, Reviewer, UserRequest, redirect
 from .routing import page_router
@@ -67,6 +67,12 @@ def version(user_request: Reviewer) -> str:
     return f"{inbox_version(user_request.view)}-{poller.is_stalled():d}{poller.has_problems():d}"
 
 
+@router.get("/red-bar", response_class=PlainTextResponse)
+def red_bar_text(user_request: Reviewer) -> str:
+    """What every page says of the open urgent alerts, if anything. It names nobody."""
+    return red_bar(user_request.view)
+
+
 @router.get("/alerts/{alert_id}")
 def alert_page(user_request: Reviewer, alert_id: str) -> Response:
     return _show(user_request, _find(user_request, alert_id))
@@ -87,7 +93,10 @@ def post_decision(
 ) -> Response:
     entry, store = _find(user_request, alert_id), user_request.view.store
     note = note.replace("\r\n", "\n").strip()
+    alert_id = entry.alert.id
     versions = dict(each.partition(":")[::2] for each in seen or ())
+    if decision == "reopened":  # The others on the form are open already.
+        versions = {id_: version for id_, version in versions.items() if id_ == alert_id}
     if len(note) > MAX_NOTE_CHARACTERS:
         problem = f"Nothing was saved: a note may have {MAX_NOTE_CHARACTERS:,} characters."
         return _show(user_request, entry, 422, problem, note, action, versions)
@@ -118,7 +127,7 @@ def _way_back(user_request: UserRequest) -> dict[str, str]:
 
 
 def _find(user_request: UserRequest, alert_id: str) -> Entry:
-    if not (stored_alert := find_alert(user_request.view.store, alert_id)):
+    if not (stored_alert := find_alert(user_request.view.store, stored_id(alert_id))):
         raise HTTPException(404, "There is no such alert. Its participant may have withdrawn.")
     return Entry.of(stored_alert)
 

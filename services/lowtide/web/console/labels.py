@@ -58,6 +58,7 @@ def add_label(
         new = replace(new, time=new.time + 1)
     answers = list(new.items) if new.items else None
     label = Label(participant, task, new.time, new.positive, new.instrument, new.score, answers)
+    label = replace(label, corrects=wrong[0].time if wrong else None)
     removals = [LabelRemoved(participant, task, old.time, old.instrument) for old in {*wrong}]
     values = ", in place of ".join(_describe(view, each) for each in dict.fromkeys([new, *wrong]))
     return _send(

@@ -18,6 +18,7 @@ from lowtide.store.accounts import Account, AccountStore
 from lowtide.store.audit import Attempt, AuditLog, keep_details
 
 from ..pages import render
+from ..views.inbox import red_bar
 from ..views.study import StudyView
 from .context import ConsoleContext
 from .sign_in_limits import client_address
@@ -94,6 +95,7 @@ class UserRequest:
             "csrf": csrf_token(self.token),
             "simulated": self.view.store.is_simulated(),
             "linked": True,
+            "red_bar": red_bar(self.view),
         }
         return HTMLResponse(render(f"console/{template}", **shared, **values), status)
 

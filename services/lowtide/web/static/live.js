@@ -1,15 +1,15 @@
-// Keeps the inbox current without moving a row that someone may be about to press.
+// Keeps every page's red bar current, and the inbox too, without moving a row that someone may be about to press.
 const EVERY_MS = 2000;
 const state = document.getElementById("live");
 const shown = () => document.getElementById("inbox");
 let latest = document;
+let title = document.title;
 const latestInbox = () => latest.getElementById("inbox");
-const urgentSeen = Number(shown().dataset.newestUrgent);
 
 async function read(url) {
   // The header tells the audit log that no person asked.
-  const response = await fetch(url, { headers: { "X-Lowtide-Refresh": "1" }, signal: AbortSignal.timeout(10000) });
-  if (response.redirected) throw new RangeError("signed out");
+  const response = await fetch(url, { headers: { "X-Lowtide-Refresh": "1" }, redirect: "manual", signal: AbortSignal.timeout(10000) });
+  if (response.type === "opaqueredirect") throw new RangeError("signed out");
   if (!response.ok) throw new Error(response.statusText);
   return response.text();
 }
@@ -36,7 +36,7 @@ function offer(inbox) {
   announce("news", text, "button", { className: "main", onclick: () => location.assign(location.pathname + location.search) });
 }
 
-async function refresh() {
+async function refreshInbox() {
   if ((await read("/inbox-version")) === latestInbox().dataset.version) return;
   latest = new DOMParser().parseFromString(await read(location.href), "text/html");
   if (!isInUse()) {
@@ -46,20 +46,25 @@ async function refresh() {
     document.querySelectorAll("option").forEach((option, at) => (option.text = options[at].text));
   }
   offer(latestInbox());
-  const isUrgent = latestInbox().dataset.newestUrgent > urgentSeen;
-  announce("urgent-news", isUrgent ? "A new urgent alert: see it now" : "", "a", { href: "/?kind=urgent" });
-  document.title = (isUrgent ? "Urgent! " : "") + latest.title;
+  title = latest.title;
+}
+
+async function refreshRedBar() {
+  const text = await read("/red-bar");
+  announce("red-bar", text, "a", { href: "/?kind=urgent" });
+  document.title = (text ? "Urgent! " : "") + title;
 }
 
 function say(text, className) {
   // A screen reader announces every write, even of the same words.
-  if (state.textContent !== text) Object.assign(state, { textContent: text, className });
+  if (state && state.textContent !== text) Object.assign(state, { textContent: text, className });
 }
 
 async function watch() {
   try {
-    await refresh();
-    say(`Live: ${latestInbox().dataset.summary}`, "quiet");
+    if (state) await refreshInbox();
+    await refreshRedBar();
+    say(`Live: ${latestInbox()?.dataset.summary}`, "quiet");
   } catch (error) {
     const cause = error instanceof RangeError ? "You are signed out: reload." : "No connection.";
     say(`${cause} This list may be out of date.`, "warning");

@@ -65,14 +65,14 @@ def follow_up(view: StudyView, entry: Entry) -> FollowUp:
         each for each in map(Entry.of, alerts_of(partition, person)) if each.alert.id != alert.id
     ]
     return FollowUp(
-        version_of(*entry),
+        version_of(*entry, text_state),
         [shown_post(post) for post in later],
         strongest_weight([word for post in later for word in post.words]),
         statistic,
         worse_from,
         others,
         [
-            Companion(each, version_of(*each))
+            Companion(each, version_of(*each, text_state))
             for each in others
             if (each.review.status, each.alert.kind, alert.kind) == ("open", "text", "text")
             and _post_ids(each) & _post_ids(entry)

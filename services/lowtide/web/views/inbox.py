@@ -10,6 +10,7 @@ from lowtide.events.outputs import stable_id
 from lowtide.results.reader import partition_for
 from lowtide.store.inbox import Inbox
 from lowtide.store.reviews import AlertIndex
+from lowtide.wording import counted
 
 from .alerts import Entry
 from .study import PAGE_SIZE, Page, StudyView, locate
@@ -45,8 +46,6 @@ class InboxView:
     """Of the whole study, whatever the filter."""
     urgent: int
     """How many open alerts of the whole study are urgent."""
-    newest_urgent: int
-    """When the newest of those came, in Unix milliseconds, or 0."""
     wanted: Filter
     counts: Counter[AlertIndex]
     """Of the filter's participant, or of everyone."""
@@ -76,11 +75,19 @@ def inbox(view: StudyView, wanted: Filter, page: int) -> InboxView:
     for index, count in everyones.items():
         by_status[index.status] += count
     urgent = sum(count for index, count in everyones.items() if index[:2] == ("open", "urgent"))
-    newest_urgent = study_inbox.newest(Filter("open", "urgent").admits)
     shown = Page(entries, number, len(people))
-    return InboxView(shown, by_status, urgent, newest_urgent, wanted, counts)
+    return InboxView(shown, by_status, urgent, wanted, counts)
 
 
 def inbox_version(view: StudyView) -> str:
     """Return what changes when an alert comes, goes or changes its status."""
     return stable_id(Inbox(view.store).outline())
+
+
+def red_bar(view: StudyView) -> str:
+    """Say how many urgent alerts are open and not past, or return "" if there is none."""
+    reviews = Inbox(view.store).open_urgent().values()
+    if not (times := [review.listed_at for review in reviews if not review.is_past]):
+        return ""
+    latest = view.local(max(times))
+    return f"{counted(len(times), 'open urgent alert')}, latest {latest.day} {latest:%b %H:%M}"
