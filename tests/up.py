@@ -1,14 +1,17 @@
 """Runs `lowtide up --data` as its user would, and kills it as a crash would."""
 
 import re
+import shlex
 import subprocess
 import time
-from contextlib import contextmanager, suppress
+from contextlib import chdir, contextmanager, suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 import psutil
 
 from lowtide.client import Producer, Subscriber
+from lowtide.config.stack_file import STACK_FILE
 from tests.samples import LOW_POST, posts
 from tests.studies import LOWTIDE, clean_environment
 
@@ -17,13 +20,15 @@ from tests.studies import LOWTIDE, clean_environment
 class Up:
     process: subprocess.Popen
     printed: str
+    folder: Path
 
     def __getitem__(self, name):
-        return re.search(rf"LOWTIDE_{name}=(\S+)", self.printed)[1]
+        return self.variables[f"LOWTIDE_{name}"]
 
     @property
-    def addresses(self):
-        return re.findall(r"LOWTIDE_\w+=\S+|http://\S+", self.printed)
+    def variables(self):
+        words = shlex.split((self.folder / STACK_FILE).read_text())
+        return dict(word.split("=", 1) for word in words if word != "export")
 
     @property
     def console(self):
@@ -60,15 +65,19 @@ def read_until(process, words):
 
 @contextmanager
 def running_up(folder, *options):
-    with subprocess.Popen(
-        [*LOWTIDE, "up", "--data", "my study", *options],
-        cwd=folder,
-        env=clean_environment(),
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-    ) as process:
-        up = Up(process, "")
+    """Yield the running study. Meanwhile this process is in `folder`, where clients find it."""
+    with (
+        chdir(folder),
+        subprocess.Popen(
+            [*LOWTIDE, "up", "--data", "my study", *options],
+            cwd=folder,
+            env=clean_environment(),
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        ) as process,
+    ):
+        up = Up(process, "", folder)
         try:
             up.printed = read_until(process, "Sign in")
             yield up

@@ -24,6 +24,24 @@ def test_it_serves_on_loopback_never_evicts_and_leaves_only_a_log(tmp_path):
         os.kill(pid, 0)
 
 
+def test_with_a_password_it_reads_its_transactions_back_and_answers_nobody_else(tmp_path):
+    with LocalRedis(tmp_path, durable=True, appendfsync="always", password="s3cret") as server:
+        with redis.from_url(server.url) as client:
+            client.pipeline().set("a", 1).set("b", 2).execute()
+        server.kill()
+        server.start()
+        with redis.from_url(server.url) as client:
+            assert client.mget("a", "b") == [b"1", b"2"]
+        for stranger in ("", ":s3cret@", "lowtide:wrong@"):
+            with pytest.raises(redis.AuthenticationError):
+                redis.from_url(server.url.replace("lowtide:s3cret@", stranger)).get("a")
+
+
+def test_a_redis_with_no_password_refuses_a_studys_user(tmp_path):
+    with LocalRedis(tmp_path) as server, pytest.raises(redis.AuthenticationError):
+        redis.from_url(server.url.replace("//", "//lowtide:s3cret@")).get("a")
+
+
 def test_valkey_is_used_where_redis_is_missing(tmp_path, monkeypatch):
     installed = shutil.which("redis-server") or shutil.which("valkey-server")
     program(tmp_path, "valkey-server", f'exec "{installed}" "$@"')

@@ -18,10 +18,11 @@ from pathlib import Path
 from typing import Self
 
 from .children import Child, free_ports
-from .disk import move_into_place
+from .disk import move_into_place, write_private
 
 _START_TIMEOUT_S = 180.0
 _STOP_GRACE_S = 30.0
+LISTENERS = ("CLIENTS", "CONTROLLER")
 _READY = b"Kafka Server started"
 # A small heap, and no optimising compiler, which would take a core for the first minutes.
 _JAVA_OPTIONS = ("-Xmx512m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData")
@@ -77,7 +78,7 @@ class KafkaBroker:
     """One node that is broker and controller, at `address`, for the length of a `with` block.
 
     `directory` holds its records, settings and log, and a later broker there has the same records.
-    `settings` override the properties of a single node, or stand alone if `defaults` is False.
+    `settings` override the properties of a single node.
     `ports` are the clients' and the controller's, and free ones by default. `cluster_id` and
     `format_options` count only when the directory is new. Entering blocks until clients can
     connect, and raises OSError if Kafka is not installed or does not start.
@@ -93,14 +94,13 @@ class KafkaBroker:
         ports: Sequence[int] | None = None,
         cluster_id: str | None = None,
         format_options: Sequence[str] = (),
-        defaults: bool = True,
         start_timeout_s: float = _START_TIMEOUT_S,
     ) -> None:
         self._install, self._directory = find_kafka(), directory.resolve()
         port, controller_port = ports or free_ports(2)
         self.address = f"127.0.0.1:{port}"
-        self._settings = _single_node(self._directory, port, controller_port) if defaults else {}
-        self._settings.update(settings or {})
+        self.settings = _single_node(self._directory, port, controller_port)
+        self.settings.update(settings or {})
         self._start_timeout_s = start_timeout_s
         if "," in str(self._directory):  # Kafka would take it for a list of folders.
             raise OSError(f"Apache Kafka cannot use {self._directory}, whose path has a comma.")
@@ -132,9 +132,9 @@ class KafkaBroker:
             self._directory / "server.properties",
             self._directory / "log4j2.properties",
         )
-        _write_properties(properties, self._settings)
+        write_private(properties, as_properties(self.settings))
         logging.write_text(_LOGGING, encoding="ascii")
-        data = Path(str(self._settings["log.dirs"]))
+        data = Path(str(self.settings["log.dirs"]))
         if not (data / "meta.properties").exists():
             self._format(data)
         log_path = self._directory / "kafka.log"
@@ -164,7 +164,7 @@ class KafkaBroker:
         draft = data.with_name(f"{data.name}.draft")
         shutil.rmtree(draft, ignore_errors=True)
         properties, log_path = self._directory / "format.properties", self._directory / "format.log"
-        _write_properties(properties, self._settings | {"log.dirs": draft})
+        write_private(properties, as_properties(self.settings | {"log.dirs": draft}))
         log_path.unlink(missing_ok=True)
         command = self._install.command(
             "kafka.tools.StorageTool", "format", "--config", str(properties), *self._format_options
@@ -186,10 +186,10 @@ def _java_release(java: str) -> int:
     return int(found[1]) if found else 0
 
 
-def _write_properties(path: Path, settings: Mapping[str, object]) -> None:
-    # Java reads properties as Latin-1 with escapes, whatever the folder's name is written in.
-    lines = (f"{name}={_escaped(str(value))}\n" for name, value in settings.items())
-    path.write_text("".join(lines), encoding="ascii")
+def as_properties(settings: Mapping[str, object]) -> str:
+    """Return the text of a Java properties file."""
+    # Java reads it as Latin-1 with escapes, whatever the folder's name is written in.
+    return "".join(f"{name}={_escaped(str(value))}\n" for name, value in settings.items())
 
 
 def _single_node(directory: Path, port: int, controller_port: int) -> dict[str, object]:

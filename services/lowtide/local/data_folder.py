@@ -12,7 +12,8 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct, field
 
-from .disk import holding, move_into_place, sync
+from .disk import holding, sync, write_private
+from .passwords import generate_password
 
 _SETTINGS, _DRAFT, _LOCK = "lowtide.json", "lowtide.draft", "lowtide.lock"
 _IN_A_NEW_FOLDER = {_DRAFT, _LOCK, ".lowtide", "lost+found", ".DS_Store"}
@@ -35,6 +36,8 @@ class Settings(Struct, kw_only=True):
     gateway_token: str = field(default_factory=lambda: secrets.token_hex(16))
     aware_key: str = field(default_factory=lambda: secrets.token_hex(16))
     token_key: str = field(default_factory=lambda: secrets.token_hex(32))
+    kafka_password: str = field(default_factory=generate_password)
+    redis_password: str = field(default_factory=generate_password)
     console_port: int = 0
     kafka_port: int = 0
     controller_port: int = 0
@@ -76,10 +79,8 @@ class DataFolder:
         return settings
 
     def write(self, settings: Settings) -> None:
-        draft = self.path / _DRAFT
-        draft.touch(mode=0o600)
-        draft.write_bytes(msgspec.json.format(msgspec.json.encode(settings)) + b"\n")
-        move_into_place(draft, self.path / _SETTINGS)
+        text = msgspec.json.format(msgspec.json.encode(settings).decode())
+        write_private(self.path / _SETTINGS, f"{text}\n")
 
 
 @contextmanager

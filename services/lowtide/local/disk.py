@@ -13,6 +13,16 @@ from pathlib import Path
 _LOCK_PATIENCE_S = 2.0
 
 
+def write_private(path: Path, text: str, mode: int = 0o600) -> None:
+    """Replace a file with one that has `mode`, and at no moment lets anyone else read it."""
+    draft = path.with_suffix(".draft")
+    draft.unlink(missing_ok=True)
+    draft.touch(mode=0o600, exist_ok=False)
+    draft.write_text(text, encoding="utf-8")
+    draft.chmod(mode)
+    move_into_place(draft, path)
+
+
 def move_into_place(draft: Path, path: Path) -> None:
     """Rename a file or a folder, and return once its contents and its new name are on the disk."""
     for each in (*draft.rglob("*"), draft):
@@ -33,7 +43,7 @@ def sync(path: Path) -> None:
 @contextmanager
 def holding(lock_file: Path, refusal: str) -> Iterator[int]:
     """Lock a file and yield its descriptor, or raise OSError with `refusal` if another has it."""
-    with lock_file.open("w") as lock:
+    with lock_file.open("a") as lock:
         deadline = time.monotonic() + _LOCK_PATIENCE_S
         while True:
             try:

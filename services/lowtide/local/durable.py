@@ -10,9 +10,10 @@ from pydantic import SecretStr
 
 from lowtide.config import Connections, Study
 
-from .apache_kafka import KafkaBroker
+from .apache_kafka import LISTENERS, KafkaBroker
 from .data_folder import DataFolder, Settings
 from .disk import sync
+from .passwords import broker_properties, kafka_access
 from .redis_server import LocalRedis
 from .stack import LocalStack
 
@@ -22,6 +23,26 @@ _KAFKA_SETTINGS = {
     # By default a notifier that is off for a week loses its place, and sends every alert again.
     "offsets.retention.minutes": 10 * 365 * 24 * 60,
 }
+
+
+def servers(folder: DataFolder, settings: Settings) -> tuple[KafkaBroker, LocalRedis]:
+    """Return the folder's servers, not yet started. A test holds compose to the same settings."""
+    kafka = KafkaBroker(
+        folder.path / "kafka",
+        _KAFKA_SETTINGS | broker_properties(LISTENERS, settings.kafka_password),
+        ports=(settings.kafka_port, settings.controller_port),
+        start_timeout_s=math.inf,  # After a crash it checks its logs, however long they are.
+    )
+    redis = LocalRedis(
+        folder.path / "redis",
+        durable=True,
+        appendfsync="always",
+        port=settings.redis_port,
+        password=settings.redis_password,
+        # Redis has no lock of its own, and two on one append-only file would ruin it.
+        keep_open=[folder.lock],
+    )
+    return kafka, redis
 
 
 class DurableStack(LocalStack):
@@ -42,20 +63,7 @@ class DurableStack(LocalStack):
 
     def _start_servers(self) -> Connections:
         settings = self._settings
-        kafka = KafkaBroker(
-            self._directory / "kafka",
-            _KAFKA_SETTINGS,
-            ports=(settings.kafka_port, settings.controller_port),
-            start_timeout_s=math.inf,  # After a crash it checks its logs, however long they are.
-        )
-        redis = LocalRedis(
-            self._directory / "redis",
-            durable=True,
-            appendfsync="always",
-            port=settings.redis_port,
-            # Redis has no lock of its own, and two on one append-only file would ruin it.
-            keep_open=[self._folder.lock],
-        )
+        kafka, redis = servers(self._folder, settings)
         self.services["Apache Kafka"] = self._running.enter_context(kafka)
         self.services["Redis"] = self._running.enter_context(redis)
         for folder in (self._directory / "redis", self._directory):
@@ -66,6 +74,7 @@ class DurableStack(LocalStack):
             prefix=settings.prefix,
             study=self._study_file,
             timezone=self._study.timezone,
+            **kafka_access(settings.kafka_password),
         )
 
     def _create_topics(self) -> int:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Literal, Self
 
 from .children import Child, free_ports
+from .passwords import redis_url, redis_users
 
 _START_TIMEOUT_S = 20.0
 _READY = "ready to accept connections"
@@ -27,7 +28,8 @@ class LocalRedis:
 
     It never evicts. `directory` gets its log and, only if it is `durable`, an append-only file.
     Entering blocks until it has read that file, however long it takes, and raises OSError if Redis
-    is not installed or does not start. `keep_open` is as for `Child`.
+    is not installed or does not start. `keep_open` is as for `Child`. With a `password`, which
+    `url` then holds, it answers nobody else.
     """
 
     url: str
@@ -40,14 +42,15 @@ class LocalRedis:
         durable: bool = False,
         appendfsync: Literal["always", "everysec"] = "everysec",
         port: int | None = None,
+        password: str | None = None,
         keep_open: Sequence[int] = (),
     ) -> None:
         self._directory, self._durable, self._appendfsync = directory, durable, appendfsync
-        self._port, self._keep_open = port, keep_open
+        self._port, self._password, self._keep_open = port, password, keep_open
 
     def __enter__(self) -> Self:
         self._port = self._port or free_ports(1)[0]
-        self.url = f"redis://127.0.0.1:{self._port}"
+        self.url = redis_url(self._port, self._password)
         self.start()
         return self
 
@@ -75,6 +78,8 @@ class LocalRedis:
             *("--appendonly", "yes" if self._durable else "no"),
             *("--appendfsync", self._appendfsync),
         ]
+        for rules in redis_users(self._password) if self._password else ():
+            argv += ["--user", *rules]
         # Redis refuses to start under a locale that is named but not installed.
         environment = {**os.environ, "LC_ALL": "C"}
         with ExitStack() as on_failure:

@@ -15,13 +15,14 @@ from typing import Self
 from pydantic import SecretStr
 
 from lowtide.config import Connections, Study
-from lowtide.config.sources import OF_OUTSIDE_SERVICES, without_deployment
+from lowtide.config.sources import ACCESS, OF_OUTSIDE_SERVICES, without_deployment
 from lowtide.events import topics
 from lowtide.kafka.admin import Cluster
 from lowtide.results.progress import ProgressTracker
 
 from .broker import LocalBroker
 from .children import Child
+from .passwords import generate_password
 from .redis_server import LocalRedis
 from .supervisor import Service
 
@@ -54,7 +55,7 @@ class LocalStack:
     def __enter__(self) -> Self:
         with ExitStack() as self._running:
             self.connections = self._start_servers()
-            self.environment = self.connections.as_environment()
+            self.environment = self.connections.as_environment(*ACCESS["kafka"])
             self.cluster = self._running.enter_context(Cluster(self.connections))
             self.store = self.connections.open_store()
             self._prepare_store(self._create_topics())
@@ -102,7 +103,8 @@ class LocalStack:
 
     def _start_servers(self) -> Connections:
         self._broker = self._running.enter_context(LocalBroker())
-        self._redis = self._running.enter_context(LocalRedis(self._directory))
+        redis = LocalRedis(self._directory, password=generate_password())
+        self._redis = self._running.enter_context(redis)
         return Connections.local(
             kafka=self._broker.address,
             redis=SecretStr(self._redis.url),

@@ -16,15 +16,12 @@ from pydantic_settings import (
 
 from lowtide.events.topics import TopicNames
 
-from .sources import DEPLOYMENT
-from .stack_file import merge_if_running
+from .sources import DEPLOYMENT, merge
+from .stack_file import read_stack
 from .tls import Tls
 
 if TYPE_CHECKING:
     from lowtide.store import Store
-
-STACK_FILE = Path(".lowtide/stack.env")
-"""Written by `lowtide up`, so that other commands in its folder find it. Variables outrank it."""
 
 # At DEBUG level these print their settings or their requests, with the password.
 _INDISCREET_LOGGERS = (
@@ -33,12 +30,13 @@ _INDISCREET_LOGGERS = (
     "kafka.protocol.parser",
     "aiokafka.conn",
 )
+# These warn of PLAIN without TLS at every connection, but TLS is off only where that was asked for.
+_NAGGING_LOGGERS = ("kafka.net.sasl.plain", "aiokafka.conn")
 
 
 class Connections(BaseSettings):
     model_config = SettingsConfigDict(
         env_prefix="LOWTIDE_",
-        env_file=STACK_FILE,
         env_ignore_empty=True,
         extra="ignore",
         hide_input_in_errors=True,
@@ -83,6 +81,8 @@ class Connections(BaseSettings):
     google_client_secret: SecretStr | None = None
     redcap_token: SecretStr | None = None
     aware_database_password: SecretStr | None = None
+    refusals: dict[str, str] = {}
+    """Not a setting: why `kafka` or `redis` must not be used, as when their study is stopped."""
 
     @classmethod
     def settings_customise_sources(
@@ -93,7 +93,7 @@ class Connections(BaseSettings):
         dotenv_settings: PydanticBaseSettingsSource,
         file_secret_settings: PydanticBaseSettingsSource,
     ) -> tuple[PydanticBaseSettingsSource, ...]:
-        merged = merge_if_running(init_settings(), env_settings(), dotenv_settings(), STACK_FILE)
+        merged = merge(init_settings(), env_settings(), read_stack())
         return (InitSettingsSource(settings_cls, merged),)
 
     @classmethod
@@ -121,7 +121,9 @@ class Connections(BaseSettings):
         """Return what any kafka-python or aiokafka client needs to reach the brokers.
 
         The two name their certificate options differently, but both take an `ssl_context`.
+        Raises ConnectionError if they are those of this folder's study, and it is stopped.
         """
+        self._require("kafka")
         options: dict[str, Any] = {
             "bootstrap_servers": [server.strip() for server in self.kafka.split(",")]
         }
@@ -138,6 +140,8 @@ class Connections(BaseSettings):
         if self.kafka_password:
             for name in _INDISCREET_LOGGERS:
                 logging.getLogger(name).addFilter(_above_debug)
+            for name in _NAGGING_LOGGERS:
+                logging.getLogger(name).addFilter(_not_about_tls)
             options |= {
                 "security_protocol": "SASL_SSL" if encrypted else "SASL_PLAINTEXT",
                 "sasl_mechanism": self.kafka_mechanism,
@@ -147,9 +151,11 @@ class Connections(BaseSettings):
         return options
 
     def open_store(self) -> Store:
+        """Raises ConnectionError if Redis is that of this folder's study, and it is stopped."""
         from lowtide.store import Store
         from lowtide.store.connection import RedisServer
 
+        self._require("redis")
         url = self.redis.get_secret_value()
         options = {"username": self.redis_user, "password": _revealed(self.redis_password)}
         tls = Tls(
@@ -161,21 +167,33 @@ class Connections(BaseSettings):
             raise ValueError("Redis has certificates, so LOWTIDE_REDIS must start with rediss://.")
         return Store(RedisServer(url, options), self.prefix, _revealed(self.hash_key))
 
-    def as_environment(self) -> dict[str, str]:
-        """Return the variables that lead another process to the same study, less credentials."""
-        study = {"LOWTIDE_STUDY": str(self.study.resolve())} if self.study else {}
-        zone = {"LOWTIDE_TIMEZONE": self.timezone} if self.timezone else {}
+    def as_environment(self, *credentials: str) -> dict[str, str]:
+        """Return the variables that lead another process to the same study.
+
+        Of the other settings, it has only those that `credentials` names.
+        """
+        values = {name: getattr(self, name) for name in ("kafka", "redis", *credentials)}
+        study = self.study and self.study.resolve()
+        values |= {"prefix": self.prefix, "study": study, "timezone": self.timezone}
         return {
-            **zone,
-            "LOWTIDE_KAFKA": self.kafka,
-            "LOWTIDE_REDIS": self.redis.get_secret_value(),
-            "LOWTIDE_PREFIX": self.prefix,
-            **study,
+            f"LOWTIDE_{name.upper()}": (
+                value.get_secret_value() if isinstance(value, SecretStr) else str(value)
+            )
+            for name, value in values.items()
+            if value is not None
         }
+
+    def _require(self, server: str) -> None:
+        if server in self.refusals:
+            raise ConnectionError(self.refusals[server])
 
 
 def _revealed(secret: SecretStr | None) -> str | None:
     return secret.get_secret_value() if secret else None
+
+
+def _not_about_tls(record: logging.LogRecord) -> bool:
+    return record.msg != "Sending username and password in the clear"
 
 
 def _above_debug(record: logging.LogRecord) -> bool:

@@ -7,6 +7,8 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from .stack_file import Stack
+
 _TLS = ("ca", "cert", "key", "key_password")
 ACCESS = {
     "kafka": tuple(f"kafka_{name}" for name in ("tls", "mechanism", "user", "password", *_TLS)),
@@ -34,21 +36,29 @@ DEPLOYMENT = frozenset({*ACCESS, *ACCESS["kafka"], *ACCESS["redis"], *SECRETS})
 """The settings that a local stack does not take from its user."""
 
 
-def merge(
-    given: Mapping[str, Any], variables: Mapping[str, Any], stack: Mapping[str, Any]
-) -> dict[str, Any]:
-    """Rank arguments over variables and secret files, and those over what `lowtide up` wrote."""
+def merge(given: Mapping[str, Any], variables: Mapping[str, Any], stack: Stack) -> dict[str, Any]:
+    """Rank arguments over variables and secret files, and those over the folder's study.
+
+    A server is the study's unless another address is named. Its credentials go to no other server,
+    and it gets no others. If the study cannot be reached, `refusals` says so for its servers.
+    """
     files = {name: path for name in SECRETS if (path := os.environ.get(_file_variable(name)))}
-    unused = set(given)
+    named = {**files, **variables, **given}
+    from_stack = {} if stack.refusal else dict(stack.settings)
+    unused, refusals = set(given), {}
     for server, access in ACCESS.items():
-        if server in stack and server not in {*given, *variables, *files}:
+        if server in named and named[server] != stack.settings.get(server):
+            from_stack = {name: value for name, value in from_stack.items() if name not in access}
+        elif stack.refusal:
+            from_stack[server], refusals[server] = "", stack.refusal  # Never the default address.
+        elif server in stack.settings:
             unused.update(access)
     values = {name: value for name, value in variables.items() if name not in unused}
     for name in files.keys() - unused:
         if name in values:
             raise ValueError(f"Set {_variable(name)} or {_file_variable(name)}, not both.")
         values[name] = _read_secret(_file_variable(name), Path(files[name]))
-    return {**stack, **values, **given}
+    return {**from_stack, **values, **given, "refusals": refusals}
 
 
 def without_deployment(environment: Mapping[str, str], keep: Iterable[str] = ()) -> dict[str, str]:

@@ -1,33 +1,59 @@
-"""Tells the file of a running `lowtide up` from one that a killed `lowtide up` left."""
+"""Reads the files by which commands in a folder find the study that was last started there."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import shlex
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
-from .sources import ACCESS, merge
+STACK_FILE = Path(".lowtide/stack.env")
+"""A shell script that exports the study's variables. `lowtide up` and compose write it."""
+LOCK_FILE = Path(".lowtide/stack.lock")
+"""Locked while `lowtide up` runs. It stays afterwards, and holds the command that starts it."""
 
-
-def merge_if_running(
-    given: Mapping[str, Any], variables: Mapping[str, Any], stack: Mapping[str, Any], path: Path
-) -> dict[str, Any]:
-    """Merge the sources. Raises ConnectionError if they lead to a stack that has been killed."""
-    merged = merge(given, variables, stack)
-    if all(name in stack and name not in {*given, *variables} for name in ACCESS) and _left(path):
-        raise ConnectionError(
-            f"The `lowtide up` that wrote {path} is no longer running. Start it again as before, "
-            "or delete that file to use other servers."
-        )
-    return merged
+_PREFIX = "LOWTIDE_"
 
 
-def _left(path: Path) -> bool:
-    import fcntl  # Not on Windows, where the client works but no stack runs.
+@dataclass(frozen=True)
+class Stack:
+    settings: dict[str, str] = field(default_factory=dict, repr=False)
+    refusal: str | None = None
+    """Why the folder's study cannot be reached, if it has one that cannot."""
 
+
+def read_stack() -> Stack:
+    """Return what the current folder says of its study, which is nothing if it has none."""
     try:
-        with path.with_suffix(".lock").open() as lock:
+        settings = _read_settings()
+        return Stack(settings, _refusal(bool(settings)))
+    except PermissionError:
+        return Stack(refusal=f"This folder's study is another user's: {STACK_FILE} cannot be read.")
+
+
+def _read_settings() -> dict[str, str]:
+    try:
+        words = shlex.split(STACK_FILE.read_text(encoding="utf-8"))
+    except FileNotFoundError:
+        return {}
+    pairs = (
+        word.removeprefix(_PREFIX).partition("=") for word in words if word.startswith(_PREFIX)
+    )
+    return {name.lower(): value for name, _, value in pairs}
+
+
+def _refusal(is_announced: bool) -> str | None:
+    if not LOCK_FILE.exists():
+        return None
+
+    import fcntl  # Not on Windows, where the client works but `lowtide up` does not.
+
+    with LOCK_FILE.open(encoding="utf-8") as lock:
+        try:
             fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except OSError:  # It is held, or `lowtide up` did not write the file.
-        return False
-    return True
+        except BlockingIOError:
+            return None if is_announced else "This folder's study is still starting."
+        command = lock.read() or "lowtide up --data DIR"
+    return (
+        f"This folder's study is stopped. Start it with `{command}`. To use other servers here, "
+        "set LOWTIDE_KAFKA and LOWTIDE_REDIS."
+    )

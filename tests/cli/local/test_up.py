@@ -6,8 +6,11 @@ from contextlib import contextmanager
 
 import pandas as pd
 import psutil
+import pytest
+import redis
 from kafka import KafkaConsumer, KafkaProducer
 
+from lowtide.config import Connections
 from lowtide.events.decoding import encode
 from tests.samples import LOW_POST, posts
 from tests.studies import LOWTIDE, clean_environment, lowtide
@@ -43,7 +46,11 @@ def is_running(pid):
     return True
 
 
-def test_a_day_in_the_life_of_a_local_stack(tmp_path):
+def test_a_day_in_the_life_of_a_local_stack(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in os.environ.keys() - clean_environment().keys():
+        monkeypatch.delenv(name)
+
     def run(*arguments):
         result = lowtide(*arguments, cwd=tmp_path)
         assert result.returncode == 0, result.stderr
@@ -80,9 +87,14 @@ def test_a_day_in_the_life_of_a_local_stack(tmp_path):
         run("withdraw", "p1")
         assert "There are no alerts" in run("alerts")
 
+        port = int(Connections().redis.get_secret_value().rpartition(":")[2])
+        with pytest.raises(redis.AuthenticationError):
+            redis.Redis("127.0.0.1", port).dbsize()
+
         children = children_of(up.pid)
         assert len(children) == 6
         up.send_signal(signal.SIGINT)
         assert up.wait(30) == 130
         assert not any(map(is_running, children))
-        assert not (tmp_path / ".lowtide/stack.env").exists()
+    with pytest.raises(ConnectionError, match=r"is stopped\. Start it with `lowtide up`"):
+        Connections().open_store()

@@ -2,10 +2,12 @@
 
 import json
 import os
+import re
+import shutil
 import signal
 import socket
 import stat
-from contextlib import ExitStack
+from contextlib import ExitStack, chdir
 
 import pytest
 import redis
@@ -13,12 +15,26 @@ import redis
 from lowtide.admin.backups import back_up
 from lowtide.admin.reviews import decide
 from lowtide.cli.local.up import settle_settings
+from lowtide.client import Subscriber, read_features
 from lowtide.config import Connections
+from lowtide.events.decoding import encode
+from lowtide.local.apache_kafka import KafkaBroker
+from lowtide.local.children import free_ports
 from lowtide.local.data_folder import Settings, opened
+from lowtide.local.redis_server import LocalRedis
+from lowtide.results.reader import ResultReader
 from lowtide.store.reviews import Decision
-from tests.studies import clean_environment, lowtide
+from tests.docs.test_manual import blocks, run
+from tests.samples import LOW_POST, posts
+from tests.security.closed import (
+    answers_strangers,
+    assert_closed,
+    assert_kept_secret,
+    listening_ports,
+)
+from tests.studies import Live, clean_environment, lowtide
 from tests.up import eventually, read_until, running_up
-from tests.web.staff import logged, quick_account
+from tests.web.staff import Staffer, logged, quick_account
 from tests.web.tls_proxy import tls_proxy
 
 
@@ -38,6 +54,12 @@ def to_the_end():
 def listens(address):
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", int(address.rpartition(":")[2]))) == 0
+
+
+def assert_stopped(command):
+    for use in (Connections().kafka_options, Connections().open_store):
+        with pytest.raises(ConnectionError, match=f"is stopped. Start it with `{command}`"):
+            use()
 
 
 def guess_until_blocked(guesser, store):
@@ -90,13 +112,13 @@ def test_a_study_survives_the_death_of_every_process(apache_kafka, tmp_path, to_
         with redis.from_url(first["REDIS"]) as client:
             assert client.config_get("appendfsync") == {"appendfsync": "always"}
         assert f"already running on {data}" in lowtide("up", "--data", data, cwd=elsewhere).stderr
+        variables = first.variables
         first.kill()
-    with pytest.raises(ConnectionError, match="no longer running"):
-        Connections()
+    assert_stopped("lowtide up --data 'my study'")
 
     with running_up(tmp_path, "--restore", "backup") as second:
-        assert second.addresses == first.addresses
-        assert "password" not in second.printed
+        assert second.variables == variables
+        assert "with the password" not in second.printed
         connections = Connections()
         assert (connections.timezone, connections.study) == ("Asia/Tokyo", tmp_path / "study.toml")
         store = connections.open_store()
@@ -131,6 +153,68 @@ def test_a_study_survives_the_death_of_every_process(apache_kafka, tmp_path, to_
         second.process.send_signal(signal.SIGTERM)
         assert second.process.wait(90) == 128 + signal.SIGTERM
         assert not any(child.is_running() for child in children)
+    assert_stopped("lowtide up --data 'my study'")
+    with chdir(data):
+        assert_stopped("lowtide up --data .")
+
+
+def test_a_folder_with_no_passwords_gains_them_and_loses_nothing(apache_kafka, tmp_path):
+    data = tmp_path / "my study"
+    data.mkdir()
+    (tmp_path / "study.toml").write_text("[topics]\npartitions = 1\n")
+    before = {"version": 1, "prefix": "lowtide", "timezone": "UTC", "study_timezone": "UTC"}
+    before |= {"study": str(tmp_path / "study.toml"), "token_key": "k" * 64}
+    (data / "lowtide.json").write_text(json.dumps(before))
+    open_ports = free_ports(2)
+    with (
+        KafkaBroker(data / "kafka", ports=open_ports) as kafka,
+        LocalRedis(data / "redis", durable=True) as server,
+    ):
+        assert all(map(answers_strangers, open_ports))
+        connections = Connections(kafka=kafka.address, redis=server.url, study=before["study"])
+        with ExitStack() as stack:
+            study = Live(connections, None, tmp_path, stack)
+            study.start("worker")
+            study.send(posts("p1", [LOW_POST] * 5))
+            study.tracker.settle()
+            quick_account(study.store, "ada")
+            stored = sorted(ResultReader(study.store).alerts())
+        with Subscriber(kafka.address, group="clinic", follow=False) as subscriber:
+            alerts = list(subscriber)
+    assert len(stored) == len(alerts) > 0
+
+    with running_up(tmp_path) as up:
+        assert up["TOKEN_KEY"] == before["token_key"]
+        assert sorted(ResultReader(Connections().open_store()).alerts()) == stored
+        assert Staffer(up.console).sign_in("ada").status_code == 303
+        assert sorted(map(encode, up.alerts())) == sorted(map(encode, alerts))
+        assert up.alerts("clinic") == []
+
+        settings = json.loads((data / "lowtide.json").read_text())
+        ports = {name: port for name, port in settings.items() if name.endswith("_port")}
+        assert listening_ports(up.children()) == set(ports.values())
+        assert_closed(ports["redis_port"], ports["kafka_port"], ports["controller_port"])
+        names = ("kafka_password", "redis_password", "gateway_token", "aware_key", "token_key")
+        assert_kept_secret([settings[name] for name in names], tmp_path, up.children(), up.printed)
+
+        if shutil.which("kcat"):
+            (example,) = (code for _, code in blocks("README.md") if "kcat -P" in code)
+            assert alerts[0].id in run("sh", example, tmp_path)
+            eventually(lambda: "p3" in read_features().participant.values)
+        sourced = run("sh", ". .lowtide/stack.env; cd /; lowtide alerts --json", tmp_path)
+        assert alerts[0].id in sourced
+        assert not re.search(r"sasl|aiokafka\.conn", (data / "worker.log").read_text())
+
+
+def test_a_shell_that_sourced_one_study_starts_no_other(tmp_path, monkeypatch):
+    one, other = (settle_settings(None, False, None, zone)[0] for zone in ("Asia/Tokyo", "UTC"))
+    monkeypatch.setenv("KCAT_CONFIG", str(tmp_path / ".lowtide/kcat.conf"))
+    monkeypatch.setenv("LOWTIDE_TOKEN_KEY", one.token_key)
+    monkeypatch.setenv("LOWTIDE_TIMEZONE", one.timezone)
+    assert settle_settings(one, False, None, None)[0] == one
+    for last in (other, None):
+        with pytest.raises(ValueError, match="from a new shell"):
+            settle_settings(last, False, None, None)
 
 
 def test_without_kafka_it_says_how_to_get_it_and_makes_no_folder(tmp_path):

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import os
+import shlex
 import sys
 import threading
 import time
-from contextlib import suppress
+from collections.abc import Iterable
+from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
 
@@ -15,9 +18,9 @@ from msgspec.structs import replace
 from lowtide.admin import backups
 from lowtide.admin.accounts import COMMAND_LINE, new_password, set_account
 from lowtide.config import Connections, Study, load_study
-from lowtide.config.connections import STACK_FILE
+from lowtide.config.stack_file import STACK_FILE
 from lowtide.local.data_folder import Settings, opened
-from lowtide.local.folder import announcing, locked
+from lowtide.local.folder import CLIENT_FILE, announce, claimed
 from lowtide.local.stack import LocalStack
 from lowtide.local.supervisor import Supervisor
 from lowtide.notify.recipients import Recipient
@@ -32,7 +35,8 @@ from .demo import fill, keep_posting
 
 def up_in_memory(with_demo: bool, port: int, study_file: Path | None, timezone: str | None) -> None:
     """Run a stack that keeps nothing, until a signal ends it."""
-    with locked(STACK_FILE):
+    here = Path.cwd()
+    with claimed(here, "lowtide up"):
         timezone = timezone or (ZONE if with_demo else None)
         connections, study = configure(study_file, timezone, local=True)
         with LocalStack(STACK_FILE.parent, study, connections.study) as stack:
@@ -41,7 +45,7 @@ def up_in_memory(with_demo: bool, port: int, study_file: Path | None, timezone: 
             stack.tracker.settle()
             if with_demo:
                 fill(stack.connections, study)
-            _stay_up(stack, "in memory, so export before you stop it", posting=with_demo)
+            _stay_up(stack, [here], "in memory, so export before you stop it", posting=with_demo)
 
 
 def up_on_disk(
@@ -57,7 +61,10 @@ def up_on_disk(
     from lowtide.local.durable import DurableStack
 
     version = find_kafka().version
-    with opened(data) as folder, locked(STACK_FILE):
+    with opened(data) as folder, ExitStack() as claims:
+        places = sorted({Path.cwd(), folder.path})
+        for place in places:
+            claims.enter_context(claimed(place, _start_command(folder.path, place)))
         settings, study = settle_settings(folder.read(), with_demo, study_file, timezone)
         study.detectors()  # A bad model is better named now than in the worker's log.
         settings.console_port = port or settings.console_port
@@ -74,7 +81,7 @@ def up_on_disk(
                 fill(stack.connections, study)
                 folder.write(replace(settings, demo_filled=True))
             kept = f"in {folder.path}, and its days end at midnight in {study.timezone}"
-            _stay_up(stack, kept, posting=filling)
+            _stay_up(stack, places, kept, posting=filling)
 
 
 def settle_settings(
@@ -82,9 +89,15 @@ def settle_settings(
 ) -> tuple[Settings, Study]:
     """Lay this start's options and variables over the last start's settings.
 
-    Raises ValueError where they would hide the study, add simulated people to a real one, or
-    change its zone without `--timezone`.
+    Raises ValueError where they would hide the study, add simulated people to a real one, give
+    it another study's settings, or change its zone without `--timezone`.
     """
+    is_sourced = os.environ.get("KCAT_CONFIG", "").endswith(str(CLIENT_FILE))
+    if is_sourced and not (last and last.token_key == os.environ.get("LOWTIDE_TOKEN_KEY")):
+        raise ValueError(
+            "This shell has sourced another study's stack.env, whose zone and study file would "
+            "replace this one's. Start this study from a new shell."
+        )
     given = Connections.local(study=study_file) if study_file else Connections.local()
     timezone = timezone or given.timezone
     study_file = given.study or (Path(last.study) if last and last.study else None)
@@ -119,6 +132,12 @@ def settle_settings(
     return settings, study
 
 
+def _start_command(data: Path, place: Path) -> str:
+    # A relative path stays right when the whole folder is moved.
+    path = data.relative_to(place) if data.is_relative_to(place) else data
+    return shlex.join(["lowtide", "up", "--data", str(path)])
+
+
 def _restore(backup: Path, connections: Connections) -> None:
     withdrawn = backups.read_withdrawals(connections)
     people = backups.restore(connections.open_store(), backup, withdrawn, replace=True)
@@ -133,29 +152,30 @@ def _start_notifier(stack: LocalStack, study: Study) -> None:
             _say(recipient_problem(name, fault))
 
 
-def _stay_up(stack: LocalStack, kept: str, *, posting: bool) -> None:
+def _stay_up(stack: LocalStack, places: Iterable[Path], kept: str, *, posting: bool) -> None:
     stack.start("classify")
     stack.start("connect")
-    with announcing(STACK_FILE, stack.environment):
-        sign_in = "Sign in as before. `lowtide users` manages the accounts."
-        if not AccountStore(stack.store).accounts():
-            password = new_password()
-            set_account(stack.store, "admin", "administrator", password, COMMAND_LINE)
-            sign_in = f"Sign in as admin, with the password {password}"
-        print(f"Lowtide is up. It keeps everything {kept}.")
-        for name in ("KAFKA", "REDIS", "GATEWAY_TOKEN", "AWARE_KEY"):
-            print(f"  LOWTIDE_{name}={stack.environment[f'LOWTIDE_{name}']}")
-        print("In this folder, try `lowtide send FILE` and `lowtide alerts --follow`.")
-        print(f"\nThe console and the gateway are at {stack.environment['LOWTIDE_CONSOLE_URL']}")
-        print(sign_in, flush=True)
-        if posting:
-            # On a thread, so that a post that waits for Kafka does not hold up Kafka's restart.
-            threading.Thread(target=_post, args=[stack.connections], daemon=True).start()
-        supervisor = Supervisor(stack.services, _say)
-        while True:
-            stack.check_servers()
-            supervisor.poll()
-            time.sleep(0.25)
+    for place in places:
+        announce(place, stack.connections, stack.environment)
+    sign_in = "Sign in as before. `lowtide users` manages the accounts."
+    if not AccountStore(stack.store).accounts():
+        password = new_password()
+        set_account(stack.store, "admin", "administrator", password, COMMAND_LINE)
+        sign_in = f"Sign in as admin, with the password {password}"
+    print(f"Lowtide is up. It keeps everything {kept}.")
+    print(f"  LOWTIDE_KAFKA={stack.connections.kafka}")
+    print(f"  The passwords, the gateway's token and the AWARE key are in {STACK_FILE}.")
+    print("In this folder, try `lowtide send FILE` and `lowtide alerts --follow`.")
+    print(f"\nThe console and the gateway are at {stack.environment['LOWTIDE_CONSOLE_URL']}")
+    print(sign_in, flush=True)
+    if posting:
+        # On a thread, so that a post that waits for Kafka does not hold up Kafka's restart.
+        threading.Thread(target=_post, args=[stack.connections], daemon=True).start()
+    supervisor = Supervisor(stack.services, _say)
+    while True:
+        stack.check_servers()
+        supervisor.poll()
+        time.sleep(0.25)
 
 
 def _post(connections: Connections) -> None:
