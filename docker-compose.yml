@@ -1,5 +1,5 @@
 # Lowtide on one host. See docs/deployment.md.
-# Kafka and Redis have no passwords here, so their ports must stay on loopback.
+# Kafka and Redis have passwords but no encryption here, so their ports must stay on loopback.
 name: lowtide
 
 x-logging: &logging
@@ -12,16 +12,31 @@ x-lowtide: &lowtide
   init: true
   environment: &environment
     LOWTIDE_KAFKA: kafka:19092
+    LOWTIDE_KAFKA_TLS: "false"
+    LOWTIDE_KAFKA_MECHANISM: PLAIN
+    LOWTIDE_KAFKA_USER: lowtide
+    LOWTIDE_KAFKA_PASSWORD_FILE: /passwords/kafka
     LOWTIDE_REDIS: redis://redis:6379
-    LOWTIDE_PREFIX: ${LOWTIDE_PREFIX:-lowtide}
+    LOWTIDE_REDIS_USER: lowtide
+    LOWTIDE_REDIS_PASSWORD_FILE: /passwords/redis
+    LOWTIDE_PREFIX: &prefix ${LOWTIDE_PREFIX:-lowtide}
+    LOWTIDE_HASH_KEY: &hash_key ${LOWTIDE_HASH_KEY:-}
     LOWTIDE_STUDY: /study/study.toml
     LOWTIDE_METRICS_HOST: 0.0.0.0 # For Prometheus. The port is not published.
     LOWTIDE_METRICS_PORT: 9100
+    REQUESTS_CA_BUNDLE: ${REQUESTS_CA_BUNDLE:+/ca-bundle.pem}
   volumes:
-    - type: bind
+    - &study
+      type: bind
       source: ${LOWTIDE_STUDY_DIR:-./deploy/study}
       target: /study
       read_only: true
+    - &authorities
+      type: bind
+      source: ${REQUESTS_CA_BUNDLE:-/dev/null}
+      target: /ca-bundle.pem
+      read_only: true
+    - &passwords passwords:/passwords:ro
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]
   logging: *logging
@@ -40,20 +55,45 @@ x-service: &service
     start_period: 60s
 
 services:
+  # Makes the passwords once, and gives .lowtide/ and lowtide-files/ to the owner of this file.
+  setup:
+    <<: *lowtide
+    entrypoint: ["python", "-m", "lowtide.local.compose"]
+    command: ["/passwords"]
+    restart: "no"
+    user: "0:10001"
+    cap_add: [CHOWN, DAC_OVERRIDE, FOWNER]
+    network_mode: none
+    working_dir: /host
+    volumes:
+      - passwords:/passwords
+      - ./docker-compose.yml:/host/docker-compose.yml:ro
+      - ./.lowtide:/host/.lowtide
+      - ./lowtide-files:/host/lowtide-files
+    environment:
+      LOWTIDE_PREFIX: *prefix
+      LOWTIDE_HASH_KEY: *hash_key
+      LOWTIDE_TOKEN_KEY: &token_key ${LOWTIDE_TOKEN_KEY:-}
+
   kafka:
     image: apache/kafka:4.3.1
     restart: unless-stopped
     stop_grace_period: 60s
     ports: ["127.0.0.1:9092:9092"]
-    # The image gives this folder to its own user, and a new volume inherits that.
-    volumes: ["kafka:/var/lib/kafka/data"]
+    depends_on: &after_setup
+      setup: { condition: service_completed_successfully }
+    group_add: ["10001"] # To read the passwords.
+    volumes:
+      # The image gives this folder to its own user, and a new volume inherits that.
+      - kafka:/var/lib/kafka/data
+      # The image begins with the server.properties there, which puts SASL on every listener.
+      - passwords:/mnt/shared/config:ro
     # Setting any property discards the image's defaults, so all of KRaft's are here.
     environment:
       KAFKA_NODE_ID: 1
       KAFKA_PROCESS_ROLES: broker,controller
       KAFKA_LISTENERS: HOST://:9092,INTERNAL://:19092,CONTROLLER://:9093
       KAFKA_ADVERTISED_LISTENERS: HOST://127.0.0.1:9092,INTERNAL://kafka:19092
-      KAFKA_LISTENER_SECURITY_PROTOCOL_MAP: HOST:PLAINTEXT,INTERNAL:PLAINTEXT,CONTROLLER:PLAINTEXT
       KAFKA_INTER_BROKER_LISTENER_NAME: INTERNAL
       KAFKA_CONTROLLER_LISTENER_NAMES: CONTROLLER
       KAFKA_CONTROLLER_QUORUM_VOTERS: 1@localhost:9093
@@ -62,8 +102,20 @@ services:
       KAFKA_OFFSETS_TOPIC_REPLICATION_FACTOR: 1
       KAFKA_TRANSACTION_STATE_LOG_REPLICATION_FACTOR: 1
       KAFKA_TRANSACTION_STATE_LOG_MIN_ISR: 1
+      # With no replica, only the disk can keep an acknowledged record through a power cut.
+      KAFKA_LOG_FLUSH_INTERVAL_MESSAGES: 1
+      # Ten years. By default a subscriber that is off for a week loses its place.
+      KAFKA_OFFSETS_RETENTION_MINUTES: 5256000
+      # Any value takes the place of the image's own, which starts JMX with no password.
+      KAFKA_JMX_OPTS: -XX:+DisableAttachMechanism
     healthcheck:
-      test: ["CMD", "/opt/kafka/bin/kafka-topics.sh", "--bootstrap-server", "kafka:19092", "--list"]
+      test:
+        - CMD
+        - /opt/kafka/bin/kafka-topics.sh
+        - --bootstrap-server=kafka:19092
+        - --command-config
+        - /mnt/shared/config/client.properties
+        - --list
       interval: 15s
       timeout: 15s
       retries: 5
@@ -73,12 +125,17 @@ services:
   redis:
     image: redis:8.2
     restart: unless-stopped
-    command: ["redis-server", "--appendonly", "yes", "--maxmemory-policy", "noeviction"]
+    depends_on: *after_setup
+    command: >-
+      redis-server /passwords/redis.conf
+      --appendonly yes --appendfsync always --save "" --maxmemory-policy noeviction
     ports: ["127.0.0.1:6379:6379"]
-    volumes: ["redis:/data"]
+    volumes: ["redis:/data", *passwords]
     healthcheck:
       # It answers LOADING, not PONG, until it has read its log back.
-      test: ["CMD-SHELL", "redis-cli ping | grep -q PONG"]
+      test:
+        - CMD-SHELL
+        - REDISCLI_AUTH=$$(cat /passwords/redis) redis-cli --user lowtide ping | grep -q PONG
       interval: 5s
       timeout: 5s
       retries: 5
@@ -96,6 +153,9 @@ services:
   worker:
     <<: *service
     command: ["worker"]
+    # So that what `run --rm worker backup FILE` or `export` writes outlasts the container.
+    working_dir: /files
+    volumes: [*study, *authorities, *passwords, "./lowtide-files:/files"]
 
   classify:
     <<: *service
@@ -113,7 +173,7 @@ services:
       test: [CMD, python, -c, *get, "http://127.0.0.1:8000/healthz"]
     environment:
       <<: *environment
-      LOWTIDE_TOKEN_KEY: &token_key ${LOWTIDE_TOKEN_KEY:-}
+      LOWTIDE_TOKEN_KEY: *token_key
       LOWTIDE_GOOGLE_CLIENT_SECRET: &google ${LOWTIDE_GOOGLE_CLIENT_SECRET:-}
       LOWTIDE_GATEWAY_TOKEN: ${LOWTIDE_GATEWAY_TOKEN:-}
       LOWTIDE_AWARE_KEY: ${LOWTIDE_AWARE_KEY:-}
@@ -139,16 +199,6 @@ services:
       LOWTIDE_REDCAP_TOKEN: ${LOWTIDE_REDCAP_TOKEN:-}
       LOWTIDE_AWARE_DATABASE_PASSWORD: ${LOWTIDE_AWARE_DATABASE_PASSWORD:-}
       LOWTIDE_DEVICES: *devices
-
-  # Passes every alert on to the URLs in LOWTIDE_NOTIFY, with no routes and no chain.
-  notify:
-    <<: *service
-    profiles: [notify]
-    command: ["alerts", "--follow", "--notify", "env"]
-    environment:
-      <<: *environment
-      LOWTIDE_NOTIFY: ${LOWTIDE_NOTIFY:-}
-      LOWTIDE_CONSOLE_URL: *console
 
   demo:
     <<: *lowtide
@@ -185,5 +235,6 @@ services:
 volumes:
   kafka:
   redis:
+  passwords:
   prometheus:
   grafana:

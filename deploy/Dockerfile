@@ -8,7 +8,7 @@ RUN --mount=type=cache,target=/root/.cache/pip \
     /opt/lowtide/bin/pip install -c /source/deploy/constraints.txt /source
 
 FROM python:3.11-slim-bookworm
-RUN useradd --uid 10001 --create-home lowtide
+RUN groupadd --gid 10001 lowtide && useradd --uid 10001 --gid 10001 --create-home lowtide
 COPY --from=build /opt/lowtide /opt/lowtide
 ENV PATH=/opt/lowtide/bin:$PATH PYTHONUNBUFFERED=1
 # Numba keeps compiled code beside the source by default, where this user cannot write.

@@ -8,35 +8,43 @@ import subprocess
 import sys
 import time
 import tomllib
-from contextlib import ExitStack
+from contextlib import ExitStack, chdir
 from pathlib import Path
 
+import psutil
 import pytest
+import redis
 from prometheus_client import REGISTRY
 
-from lowtide.local.apache_kafka import KafkaBroker
+from lowtide.client import Subscriber
+from lowtide.config import Connections
+from lowtide.local.apache_kafka import as_properties
 from lowtide.local.children import Child, free_ports
+from lowtide.local.data_folder import Settings, opened
+from lowtide.local.durable import servers
+from lowtide.local.folder import claimed
 from lowtide.monitoring.endpoint import answering
 from lowtide.monitoring.health import Health
+from tests.security.closed import assert_closed, assert_kept_secret, listening_ports
 from tests.servers import KAFKA_IMAGE, REDIS_IMAGE
-from tests.studies import LOWTIDE, clean_environment
-from tests.webhook import webhook
+from tests.studies import LOWTIDE, clean_environment, lowtide
 
 ROOT = Path(__file__).parents[2]
 
 
 @pytest.fixture(scope="module")
 def config():
-    environment = {k: v for k, v in os.environ.items() if not k.startswith("LOWTIDE_")}
+    environment = clean_environment() | {"REQUESTS_CA_BUNDLE": ""}
 
-    def run(*argv):
-        return subprocess.run(argv, cwd=ROOT, env=environment, capture_output=True, text=True)
+    def run(*argv, **variables):
+        options = {"cwd": ROOT, "env": environment | variables}
+        return subprocess.run(argv, capture_output=True, text=True, **options)
 
     for compose in (["docker", "compose"], ["docker-compose"]):
         if shutil.which(compose[0]) and run(*compose, "version").returncode == 0:
             options = ["--env-file", os.devnull, "--profile", "*"]
-            return lambda *flags, compose=compose, options=options: run(
-                *compose, *options, "config", *flags
+            return lambda *flags, compose=compose, options=options, **variables: run(
+                *compose, *options, "config", *flags, **variables
             )
     pytest.skip("neither `docker compose` nor `docker-compose` is installed")
 
@@ -54,15 +62,37 @@ def test_compose_accepts_the_file_without_a_warning(config):
 def test_every_published_port_is_on_loopback(services):
     ports = {(p["host_ip"], p["published"]) for s in services.values() for p in s.get("ports", [])}
     assert ports == {("127.0.0.1", port) for port in ("9092", "6379", "8000", "9090", "3000")}
-    assert not any("network_mode" in service for service in services.values())
+    assert {service.get("network_mode", "none") for service in services.values()} == {"none"}
 
 
 def test_kafka_and_redis_keep_their_data_on_volumes(services):
     kafka, redis = services["kafka"], services["redis"]
-    assert [(v["type"], v["target"]) for v in kafka["volumes"] + redis["volumes"]] == [
-        ("volume", kafka["environment"]["KAFKA_LOG_DIRS"]),
-        ("volume", "/data"),
+    mounts = kafka["volumes"] + redis["volumes"]
+    # Under another name, a deployment would start again with empty ones.
+    assert [(v["type"], v["source"], v["target"]) for v in mounts if not v.get("read_only")] == [
+        ("volume", "kafka", kafka["environment"]["KAFKA_LOG_DIRS"]),
+        ("volume", "redis", "/data"),
     ]
+
+
+def test_the_hash_key_and_the_authorities_reach_every_command(config, services):
+    given = {"LOWTIDE_HASH_KEY": "k" * 16, "REQUESTS_CA_BUNDLE": "/etc/hospital/ca.pem"}
+    for name, service in json.loads(config("--format", "json", **given).stdout)["services"].items():
+        if "build" in service:
+            assert service["environment"]["LOWTIDE_HASH_KEY"] == "k" * 16
+        if "build" in service and name != "setup":
+            sources = {mount["target"]: mount["source"] for mount in service["volumes"]}
+            assert sources[service["environment"]["REQUESTS_CA_BUNDLE"]] == "/etc/hospital/ca.pem"
+            assert not services[name]["environment"]["REQUESTS_CA_BUNDLE"]
+
+
+def test_whoever_reads_a_password_is_in_the_group_that_setup_gives_it(services):
+    user, group = services["setup"]["user"].split(":")
+    assert (user, services["kafka"]["group_add"]) == ("0", [group])
+    assert f"--uid 10001 --gid {group} " in (ROOT / "deploy/Dockerfile").read_text()
+    for server in ("kafka", "redis"):
+        after = services[server]["depends_on"]["setup"]
+        assert after["condition"] == "service_completed_successfully"
 
 
 def test_tests_and_deployment_use_the_same_images(services):
@@ -74,7 +104,7 @@ def test_nothing_stops_workers_from_being_scaled(services):
 
 
 def test_the_study_file_is_where_the_services_look_for_it(services):
-    (mount,) = services["worker"]["volumes"]
+    mount = services["worker"]["volumes"][0]
     inside = Path(services["worker"]["environment"]["LOWTIDE_STUDY"])
     study = Path(mount["source"]) / inside.relative_to(mount["target"])
     assert mount["read_only"]
@@ -104,7 +134,10 @@ def test_grafana_does_not_start_without_a_password(services):
 
 
 class Loopback:
-    """Runs the file's services as plain processes. Only hosts, ports and paths are changed."""
+    """Runs the file's services as plain processes. Only hosts, ports and paths are changed.
+
+    `project` stands for the folder of docker-compose.yml.
+    """
 
     def __init__(self, services, folder, stack):
         self._services, self._folder, self._stack = services, folder, stack
@@ -112,34 +145,82 @@ class Loopback:
         shared = {port: str(next(free)) for port in ("9092", "19092", "9093", "6379", "8000")}
         # Each container has a metrics port to itself.
         self.ports = {name: shared | {"9100": str(next(free))} for name in services}
+        self.project = folder / "project"
+        shutil.copytree(ROOT / "deploy/study", self.project / "deploy/study")
+        (self.project / "docker-compose.yml").touch()
+        for name in ("setup", "kafka", "redis"):
+            for source in self._mounts(name).values():
+                if not source.exists():
+                    source.mkdir()
+
+    def _mounts(self, name):
+        return {
+            mount["target"]: self._folder / mount["source"].replace(str(ROOT), str(self.project))
+            for mount in self._services[name]["volumes"]
+        }
 
     def mapped(self, name, text):
         text = re.sub(
             r"\b(kafka|redis|localhost)(?=:\d)|0\.0\.0\.0|(?<=//)(?=:)", "127.0.0.1", text
         )
         text = re.sub(r"\b\d{4,5}\b", lambda port: self.ports[name].get(port[0], port[0]), text)
-        for volume in self._services[name].get("volumes", []):
-            if text.startswith(volume["target"]):
-                return str(self._folder / volume["source"]) + text.removeprefix(volume["target"])
-        return text
+        mounts = self._mounts(name)
+        targets = rf"(?<!\S)({'|'.join(mounts)})"
+        return re.sub(targets, lambda target: str(mounts[target[0]]), text).replace("$$", "$")
 
     def environment(self, name):
         given = self._services[name].get("environment", {})
-        return {variable: self.mapped(name, value) for variable, value in given.items()}
+        mapped = {variable: self.mapped(name, value) for variable, value in given.items()}
+        return clean_environment() | {"LC_ALL": "C"} | mapped
 
-    def start(self, name, program, *options, **variables):
-        command = [self.mapped(name, word) for word in self._services[name]["command"]]
-        environment = clean_environment() | self.environment(name) | variables
-        child = Child([*program, *command, *options], environment, self._folder / f"{name}.log")
-        return self._stack.enter_context(child)
+    def start(self, name, program, *options):
+        command = [self.mapped(name, word) for word in self._services[name].get("command") or []]
+        with chdir(self.mapped(name, self._services[name].get("working_dir", str(self._folder)))):
+            argv, log = [*program, *command, *options], self._folder / f"{name}.log"
+            return self._stack.enter_context(Child(argv, self.environment(name), log))
 
     def run(self, name):
         child = self.start(name, LOWTIDE)
         assert child.wait() == 0, child.log_path.read_text()
 
+    def run_in_worker(self, *arguments):
+        """What `docker compose run --rm worker` does."""
+        folder = self.mapped("worker", self._services["worker"]["working_dir"])
+        return lowtide(*arguments, cwd=folder, env=self.environment("worker"))
+
+    def set_up(self):
+        """Run `setup`, and lead what it tells the host to the ports that stand in here."""
+        setup = self._services["setup"]
+        for target, source in self._mounts("setup").items():
+            if target.startswith(setup["working_dir"]):
+                assert source == self.project / Path(target).relative_to(setup["working_dir"])
+        argv = [sys.executable, *setup["entrypoint"][1:], self.mapped("setup", *setup["command"])]
+        subprocess.run(argv, cwd=self.project, env=self.environment("setup"), check=True)
+        for path in (self.project / ".lowtide").iterdir():
+            path.write_text(self.mapped("setup", path.read_text()))
+
+    def configure_kafka(self, install):
+        """Write the broker's properties and format its folder, as the image's `launch` does."""
+        defaults, final = self._folder / "defaults", self._folder / "config"
+        for folder in (defaults, final):
+            folder.mkdir(exist_ok=True)
+        command = install.command(
+            *("kafka.docker.KafkaDockerWrapper", "setup"),
+            *("--default-configs-dir", str(defaults)),
+            *("--mounted-configs-dir", self.mapped("kafka", "/mnt/shared/config")),
+            *("--final-configs-dir", str(final)),
+        )
+        given = self.environment("kafka")
+        ours = {name: given[name] for name in self._services["kafka"]["environment"]}
+        image = {"CLUSTER_ID": "5L6g3nShT-eMCtK--X86sw"}
+        done = subprocess.run(command, env=image | ours, capture_output=True, text=True)
+        printed = done.stdout + done.stderr
+        assert done.returncode == 0 or "already formatted" in printed, printed
+        return final / "server.properties"
+
     def health_check(self, name):
-        """The arguments of the check's program."""
-        return [self.mapped(name, word) for word in self._services[name]["healthcheck"]["test"][2:]]
+        """The check's program and its arguments."""
+        return [self.mapped(name, word) for word in self._services[name]["healthcheck"]["test"][1:]]
 
 
 def wait_until(child, condition):
@@ -153,49 +234,117 @@ def wait_until_healthy(child, *check):
     wait_until(child, lambda: subprocess.run(check, capture_output=True).returncode == 0)
 
 
-def test_every_service_runs_with_its_command_and_environment(
-    services, apache_kafka, tmp_path, monkeypatch
-):
-    if not (shutil.which("redis-server") and shutil.which("redis-cli")):
-        pytest.skip("the file's commands need redis-server and redis-cli")
-    monkeypatch.chdir(tmp_path)
+@pytest.fixture
+def host(services, tmp_path, monkeypatch):
     with ExitStack() as stack:
         host = Loopback(services, tmp_path, stack)
-        ports = host.ports["serve"]
+        monkeypatch.chdir(host.project)
+        for name in os.environ.keys() - clean_environment().keys():
+            monkeypatch.delenv(name)
+        yield host
 
-        # The image's own rule for turning a variable into a property.
-        settings = {
-            variable.removeprefix("KAFKA_").lower().replace("_", "."): value
-            for variable, value in host.environment("kafka").items()
-        }
-        kafka = stack.enter_context(KafkaBroker(tmp_path / "broker", settings, defaults=False))
-        assert services["kafka"]["healthcheck"]["test"][1].endswith("/kafka-topics.sh")
-        topics = apache_kafka.command("org.apache.kafka.tools.TopicCommand")
-        wait_until_healthy(kafka.process, *topics, *host.health_check("kafka"))
 
-        place = ("--bind", "127.0.0.1", "--port", ports["6379"], "--dir", str(tmp_path))
-        redis = host.start("redis", [], *place, LC_ALL="C")
-        kind, check = services["redis"]["healthcheck"]["test"]
-        assert kind == "CMD-SHELL"
-        check = check.replace("redis-cli", f"redis-cli -p {ports['6379']}")
-        wait_until_healthy(redis, "sh", "-c", check)
+@pytest.fixture
+def with_redis():
+    if not (shutil.which("redis-server") and shutil.which("redis-cli")):
+        pytest.skip("the file's commands need redis-server and redis-cli")
 
-        host.run("init")
-        (_, hook, *_), notifications = stack.enter_context(webhook())
-        running = {
-            "worker": host.start("worker", LOWTIDE),
-            "classify": host.start("classify", LOWTIDE),
-            "serve": host.start("serve", LOWTIDE, "--port", ports["8000"]),
-            "notifier": host.start("notifier", LOWTIDE),
-            "connect": host.start("connect", LOWTIDE),
-            "notify": host.start("notify", LOWTIDE, LOWTIDE_NOTIFY=hook),
-        }
-        built = {name for name, service in services.items() if "build" in service}
-        assert built == {"init", "demo", *running}
-        for name, child in running.items():
-            if not services[name]["healthcheck"].get("disable"):
-                wait_until_healthy(child, sys.executable, *host.health_check(name))
 
-        host.run("demo")
-        wait_until(running["notify"], lambda: notifications)
-        assert f"http://127.0.0.1:{ports['8000']}/alerts/" in notifications[0]
+def start_kafka(host, install):
+    properties = host.configure_kafka(install)
+    java, *rest = install.command("kafka.Kafka", str(properties))
+    kafka = host.start("kafka", [java, host.environment("kafka")["KAFKA_JMX_OPTS"], *rest])
+    program, *arguments = host.health_check("kafka")
+    assert program.endswith("/kafka-topics.sh")
+    wait_until_healthy(kafka, *install.command("org.apache.kafka.tools.TopicCommand", *arguments))
+    return kafka
+
+
+def start_redis(host):
+    port = host.ports["redis"]["6379"]
+    place = ("--bind", "127.0.0.1", "--port", port, "--dir", host.mapped("redis", "/data"))
+    server = host.start("redis", [], *place)
+    (check,) = host.health_check("redis")
+    wait_until_healthy(server, "sh", "-c", check.replace("redis-cli", f"redis-cli -p {port}"))
+    return server
+
+
+def read_properties(text):
+    return dict(line.split("=", 1) for line in text.splitlines() if line)
+
+
+def test_setup_keeps_its_passwords_and_leaves_a_running_stack_alone(host):
+    with claimed(host.project, "lowtide up"):
+        host.set_up()
+        assert "still starting" in Connections().refusals["kafka"]
+    password = Path(host.mapped("setup", "/passwords/kafka")).read_text()
+    host.set_up()
+    assert len(password) == 64
+    assert Connections().kafka_options()["sasl_plain_password"] == password
+
+
+def test_compose_and_up_give_their_servers_the_same_settings(
+    host, apache_kafka, with_redis, tmp_path
+):
+    host.set_up()
+    password = Connections().kafka_password.get_secret_value()
+    settings = Settings(prefix="a", timezone="UTC", study_timezone="UTC", kafka_password=password)
+    settings.choose_ports()
+    start_redis(host)
+    with opened(tmp_path / "study") as folder:
+        broker, server = servers(folder, settings)
+        with server, redis.from_url(server.url) as client:
+            names = ("append*", "aof-*", "save", "maxmemory*", "no-appendfsync-on-rewrite")
+            assert Connections().open_store().redis.config_get(*names) == client.config_get(*names)
+
+    ups = read_properties(as_properties(broker.settings))
+    composes = read_properties(host.configure_kafka(apache_kafka).read_text())
+    for listener in ("host", "internal"):  # Compose has two where `up` has one.
+        login = composes.pop(f"listener.name.{listener}.plain.sasl.jaas.config")
+        assert login == composes.setdefault("listener.name.clients.plain.sasl.jaas.config", login)
+    assert {name for name, _ in ups.items() ^ composes.items()} == {
+        # Where things are.
+        "listeners",
+        "advertised.listeners",
+        "listener.security.protocol.map",
+        "inter.broker.listener.name",
+        "log.dirs",
+        "controller.quorum.voters",
+        # What lets `up` start quickly in a small heap.
+        "group.initial.rebalance.delay.ms",
+        "offsets.topic.num.partitions",
+        "transaction.state.log.num.partitions",
+        "log.cleaner.dedupe.buffer.size",
+    }
+
+
+def test_every_service_runs_with_its_command_and_environment(
+    services, host, apache_kafka, with_redis, tmp_path
+):
+    host.set_up()
+    running = {"kafka": start_kafka(host, apache_kafka), "redis": start_redis(host)}
+    ports = [int(host.ports["serve"][port]) for port in ("6379", "9092", "19092", "9093")]
+    assert listening_ports(psutil.Process(child.pid) for child in running.values()) == set(ports)
+    assert_closed(*ports)
+
+    host.run("init")
+    commands = {
+        "worker": host.start("worker", LOWTIDE),
+        "classify": host.start("classify", LOWTIDE),
+        "serve": host.start("serve", LOWTIDE, "--port", host.ports["serve"]["8000"]),
+        "notifier": host.start("notifier", LOWTIDE),
+        "connect": host.start("connect", LOWTIDE),
+    }
+    built = {name for name, service in services.items() if "build" in service}
+    assert built == {"setup", "init", "demo", *commands}
+    for name, child in commands.items():
+        wait_until_healthy(child, sys.executable, *host.health_check(name)[1:])
+
+    host.run("demo")
+    with Subscriber(follow=False) as on_the_host:
+        assert list(on_the_host)
+    assert host.run_in_worker("backup", "study.backup").returncode == 0
+    assert [path.name for path in (host.project / "lowtide-files").iterdir()] == ["study.backup"]
+    passwords = [(tmp_path / "passwords" / name).read_text() for name in running]
+    processes = [psutil.Process(child.pid) for child in (running | commands).values()]
+    assert_kept_secret(passwords, tmp_path, processes, json.dumps(services), allowed=0o640)
