@@ -14,6 +14,7 @@ from lowtide.results.problems import Position, rebuild_problem
 from lowtide.results.status import read_status
 from lowtide.store import UnusableState
 from lowtide.store.keys import heartbeats_key
+from lowtide.store.notifier import NotifierStore
 from tests.samples import at
 
 STEPS = [Steps("p", [StepsSample(at("2026-03-02T12:00"), 1)])]
@@ -58,6 +59,17 @@ def test_a_partition_without_a_heartbeat_is_a_problem(live):
     study.store.redis.hset(heartbeats_key(study.store.prefix), mapping={0: long_ago, 2: long_ago})
     status = study.run("status")
     assert (status.returncode, "keeping 2 of 3 partitions" in status.stdout) == (1, True)
+
+
+def test_recipients_page_nobody_until_a_notifier_has_read_them(live):
+    def warnings(given):
+        return " ".join(read_status(study.cluster, study.store, study=given).warnings)
+
+    study = live('[notify.recipients]\nann = "env:ANN"', partitions=1)
+    assert "pages nobody, because the study has no recipients" in warnings(None)
+    assert "pages nobody, because no notifier has read" in warnings(study.study)
+    NotifierStore(study.store).turn_on()
+    assert "pages nobody" not in warnings(None) + warnings(study.study)
 
 
 def test_a_rebuild_is_due_from_a_change_of_settings_until_it_is_done(folded):

@@ -18,6 +18,8 @@ from lowtide.events.decoding import InvalidRecord
 from lowtide.job.run import run_once
 from lowtide.kafka.writer import SharedWriter
 from lowtide.results.status import read_status
+from lowtide.store.notifier import NotifierStore
+from tests.mailbox import mailbox
 from tests.samples import at, posts
 from tests.web.browser import new_page, sign_in
 from tests.web.phones import BEARER, STUDY, android
@@ -25,7 +27,7 @@ from tests.web.staff import PASSWORD
 
 pytestmark = pytest.mark.xdist_group("system")
 
-CLEAR = "No problem is known"
+CLEAR, NOBODY = "No problem is known", "An urgent alert pages nobody"
 
 
 def shows(console, words):
@@ -137,6 +139,7 @@ def test_a_process_that_is_silent_or_never_started_is_no_all_clear(live):
         status = read_status(study.cluster, store)
         return " ".join(status.problems), " ".join(status.warnings)
 
+    NotifierStore(store).turn_on()
     assert "No worker has started" in look()[1]
     store.beat(0)
     assert look() == ("", "")  # The job may still be starting.
@@ -151,9 +154,29 @@ def test_a_process_that_is_silent_or_never_started_is_no_all_clear(live):
     assert "job" not in " ".join(look())
 
 
-def test_an_open_tab_follows_the_study_and_says_when_it_cannot(console):
+def test_a_study_that_pages_nobody_says_so_and_is_healthy(console):
+    page = shows(console, NOBODY)
+    assert "[notify.recipients]" in page and CLEAR not in page
+    assert NOBODY in console.reviewer.words("/")
+    status = console.study.run("status")
+    assert status.returncode == 0 and f"WARNING: {NOBODY}" in status.stdout
+    assert httpx.get(f"{console.address}/healthz", trust_env=False).is_success
+
+
+@pytest.fixture
+def paged(console):
+    with mailbox() as mail:
+        console.study.connections.study.write_text(
+            f'[notify]\nconsole_url = "{console.address}"\nrecipients.ann = "{mail.url("ann")}"'
+        )
+        console.study.start("notify")
+        yield
+
+
+def test_an_open_tab_follows_the_study_and_says_when_it_cannot(console, paged):
     console.study.start("classify")
-    shows(console, "Periodic job Running")
+    shows(console, CLEAR)
+    assert NOBODY not in console.reviewer.words("/") + console.study.run("status").stdout
     with new_page() as page:
         page.clock.install()
         sign_in(page, f"{console.address}/system", "ada", PASSWORD)

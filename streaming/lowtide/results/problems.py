@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from lowtide.config import Study
 from lowtide.events import topics
 from lowtide.kafka.admin import Cluster, listed
 from lowtide.store import Store, UnusableState
@@ -17,6 +18,11 @@ from lowtide.store.progress import Progress, loss_between
 from .progress import TopicPartition, progress_by_partition
 
 HEARTBEAT_LIMIT_S = 45
+NO_RECIPIENTS = (
+    "An urgent alert pages nobody, because the study has no recipients. Name them under "
+    "[notify.recipients] in the file given with --study, as docs/notifications.md shows, then "
+    "run `lowtide notify test`."
+)
 _FAILURES_TO_REPORT = 3
 
 
@@ -106,6 +112,21 @@ def notifier_problems(state: NotifierState | None, now: int) -> list[str]:
             "its log."
         ]
     return [*state.problems, *(recipient_problem(*each) for each in state.failing.items())]
+
+
+def paging_warning(state: NotifierState | None, study: Study) -> str | None:
+    """Say so if no notifier has recipients. It is no problem, since a study may want none.
+
+    The notifier's `state` decides, since `study` need not be the file that the notifier reads.
+    """
+    if state is not None:
+        return None
+    if study.notify.is_on:
+        return (
+            "An urgent alert pages nobody, because no notifier has read the study file's "
+            "recipients. Start `lowtide notify` with that file."
+        )
+    return NO_RECIPIENTS
 
 
 def recipient_problem(recipient: str, cause: str) -> str:

@@ -25,6 +25,7 @@ from .problems import (
     is_notifier_down,
     is_poller_down,
     notifier_problems,
+    paging_warning,
     partition_problem,
     poller_problems,
     positions,
@@ -120,6 +121,7 @@ def read_status(
     every participant's record. `study` gives the zone in which their dates are read. Refusals are
     counted only with a `ledger`, which reads for at most `patience_s`.
     """
+    study = study or Study()
     counts = {topic: TopicStatus() for topic in topics.INPUTS}
     repartitioned = partition_problem(cluster, store)
     problems = [repartitioned] if repartitioned else []
@@ -144,7 +146,8 @@ def read_status(
     problems += poller_problems(poller, now)
     processes = Processes(store, notifier, poller)
     problems += processes.problems()
-    warnings, refusals = processes.warnings(study or Study()), Refusals()
+    warnings, refusals = processes.warnings(study), Refusals()
+    warnings += filter(None, [paging_warning(notifier, study)])
     if ledger:
         try:
             refusals = ledger.update(cluster, store, patience_s).counts
@@ -153,7 +156,7 @@ def read_status(
             warnings.append(f"Refused input cannot be counted. {error}")
     warnings += map(_rejection_warning, read_rejections(store))
     links = list(all_links(store)) if poller else []
-    census = None if silent_after is None else Census(store, study or Study(), silent_after)
+    census = None if silent_after is None else Census(store, study, silent_after)
     ran_at = store.job_ran_at()
     return Status(
         participants=sum(partition.participant_count() for partition in store),

@@ -85,6 +85,7 @@ def test_a_study_survives_the_death_of_every_process(apache_kafka, tmp_path, to_
     (data / "kafka/data.draft/meta.properties").write_text("version=")
 
     with running_up(tmp_path, "--study", "study.toml") as first:
+        assert "An urgent alert pages nobody" in first.printed
         password = first.printed.split()[-1]
         first.send("p1")
         (alert,) = eventually(first.alerts)

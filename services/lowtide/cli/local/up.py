@@ -24,7 +24,7 @@ from lowtide.local.folder import CLIENT_FILE, announce, claimed
 from lowtide.local.stack import LocalStack
 from lowtide.local.supervisor import Supervisor
 from lowtide.notify.recipients import Recipient
-from lowtide.results.problems import recipient_problem
+from lowtide.results.problems import NO_RECIPIENTS, recipient_problem
 from lowtide.simulate import ZONE
 from lowtide.store.accounts import AccountStore
 from lowtide.wording import counted, printable
@@ -147,6 +147,8 @@ def _restore(backup: Path, connections: Connections) -> None:
 def _start_notifier(stack: LocalStack, study: Study) -> None:
     """Call it after `serve`, whose address the links need."""
     stack.start("notify")
+    if not study.notify.is_on:
+        _say(NO_RECIPIENTS)
     for name, address in study.notify.recipients.items():
         if fault := Recipient(name, address).fault:
             _say(recipient_problem(name, fault))

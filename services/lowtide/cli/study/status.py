@@ -69,9 +69,7 @@ def describe_status(status: Status, connections: Connections) -> str:
         f"The behaviour job last ran: {_when(status.job_ran_at)}",
         "Processes: "
         + ", ".join(f"{name} {each.state}" for name, each in status.processes.items()),
-        "Nobody is notified of alerts: no notifier has run with recipients from the study file."
-        if status.notifier == "off"
-        else f"The notifier is {status.notifier}.",
+        *([] if status.notifier == "off" else [f"The notifier is {status.notifier}."]),
         *_describe_polling(status),
         *(
             f"Uploaded but not used or stored: {counted(rows, 'row')} of {table}"

@@ -14,7 +14,9 @@ from lowtide.events.alerts import Validation
 from lowtide.events.inputs import moment
 from lowtide.features.catalog import Catalog
 from lowtide.results.completeness import Census
+from lowtide.results.problems import paging_warning
 from lowtide.store import Store
+from lowtide.store.notifier import NotifierStore
 from lowtide.wording import SILENT_HOURS
 
 PAGE_SIZE = 50
@@ -46,6 +48,9 @@ class StudyView:
 
     def census(self) -> Census:
         return Census(self.store, self.study, timedelta(hours=SILENT_HOURS))
+
+    def paging_warning(self) -> str | None:
+        return paging_warning(NotifierStore(self.store).read(), self.study)
 
     def today(self) -> date:
         return self.local(self.store.now_ms()).date()
