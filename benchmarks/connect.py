@@ -14,13 +14,14 @@ from tempfile import TemporaryDirectory
 import psutil
 
 from lowtide.config import Connections
-from lowtide.connectors.linking import all_links, link
+from lowtide.connectors.linking import link
 from lowtide.events import topics
 from lowtide.events.inputs import DAY_MS, moment
 from lowtide.kafka.admin import Cluster
 from lowtide.local.broker import LocalBroker
 from lowtide.local.children import Child
 from lowtide.local.redis_server import LocalRedis
+from lowtide.results.links import all_links
 from lowtide.results.reader import partition_for
 from lowtide.store.participant_state import ENROLMENT, StoredEnrolment
 from tests.connectors.stand_ins.google_health import GoogleHealthStandIn

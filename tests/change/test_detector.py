@@ -10,11 +10,11 @@ import pytest
 from benchmarks.changes import FAULTS, break_device, plant
 from lowtide.change.detector import (
     HISTORY_DAYS,
-    MEASURES,
     ChangeSettings,
     find_changes,
     watched_days,
 )
+from lowtide.change.measures import MEASURES
 from lowtide.relevance import Cohort
 
 FIRST = date(2026, 3, 2)  # A Monday.

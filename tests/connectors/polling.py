@@ -14,11 +14,12 @@ from lowtide.config.connectors import ConnectSettings
 from lowtide.config.connectors.redcap import RedcapSettings
 from lowtide.config.connectors.social import MastodonSettings
 from lowtide.connectors.connector import Account, Page
-from lowtide.connectors.linking import link, links_of
+from lowtide.connectors.linking import link
 from lowtide.connectors.poller import Poller
 from lowtide.events import topics
 from lowtide.events.decoding import decode
 from lowtide.monitoring.health import Health
+from lowtide.results.links import links_of
 from lowtide.results.reader import partition_for
 from lowtide.store.links import LinkStore
 from lowtide.store.participant_state import ENROLMENT, StoredEnrolment

@@ -16,7 +16,7 @@ from lowtide.config import Study
 from lowtide.connectors import poller as poller_module
 from lowtide.connectors import turns
 from lowtide.connectors.connector import Account, NeedsAttention, Page, RateLimited, ServiceDown
-from lowtide.connectors.linking import all_links, link, links_of, service_statuses, unlink
+from lowtide.connectors.linking import link, unlink
 from lowtide.connectors.pacing import backoff_s
 from lowtide.connectors.poller import Poller
 from lowtide.connectors.schedule import THREADS_PER_HOST
@@ -27,6 +27,7 @@ from lowtide.export.participant_export import stored_details
 from lowtide.kafka.writer import SharedWriter
 from lowtide.monitoring.health import Health
 from lowtide.monitoring.metrics import StudyCollector
+from lowtide.results.links import all_links, links_of, service_statuses
 from lowtide.results.reader import is_known
 from lowtide.results.status import read_status
 from lowtide.store import Conflict

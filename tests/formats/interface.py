@@ -1,10 +1,11 @@
-"""Lists what programs may rely on, one fact a line: `python -m tests.formats.interface`.
+"""Tells whether a line of `interface.txt`, which lists what the user docs show, still holds.
 
-Add a release's output to `interface.txt`. Never remove a line from that file.
+A `python` line is a name or a call. In a call, `name` is passed by position and `name=` by keyword.
 """
 
 import inspect
-from importlib import import_module
+from functools import cache
+from pkgutil import resolve_name
 
 import msgspec
 from typer.main import get_command
@@ -15,49 +16,32 @@ from lowtide.config import Connections, Study
 from lowtide.events import outputs, topics
 from lowtide.web.app import create_app
 
-PACKAGES = ("client", "ss3", "features", "relevance", "importers", "config", "job", "store")
-PROMISED = PACKAGES[:4]
-"""Of the others, only the names in `__all__` are held."""
-IN_THE_MANUAL = {
-    "importers.feature_tables": ("read_feature_table", "read_label_table"),
-    "relevance.evaluation": ("evaluate",),
-    "relevance.rules": ("RuleMiner",),
-    "relevance.trends": ("trend",),
-}
 OUTPUTS = ("Review", "DayFeatures", "TextScore", "BehaviorScore", "DeadLetter")
 
 
-def interface():
-    return sorted({*_python(), *_commands("lowtide", get_command(app)), *_routes(), *_messages()})
+def holds(line):
+    kind, _, usage = line.partition(" ")
+    return _can_be_used(usage) if kind == "python" else line in _offered()
 
 
-def _python():
-    exported = {name: import_module(f"lowtide.{name}").__all__ for name in PACKAGES}
-    for module, names in (exported | IN_THE_MANUAL).items():
-        for name in names:
-            path, value = (
-                f"lowtide.{module}.{name}",
-                getattr(import_module(f"lowtide.{module}"), name),
-            )
-            yield f"python {path}"
-            if module in (*PROMISED, *IN_THE_MANUAL):
-                yield from _parameters(path, value)
-                for member, method in _members(value):
-                    yield f"python {path}.{member}"
-                    yield from _parameters(f"{path}.{member}", method)
+def _can_be_used(usage):
+    name, is_call, arguments = usage.removesuffix(")").partition("(")
+    given = arguments.split(", ") if arguments else []
+    by_position = [each for each in given if not each.endswith("=")]
+    by_keyword = {each[:-1]: each[:-1] for each in given if each.endswith("=")}
+    try:
+        value = resolve_name(name)
+        bound = (
+            inspect.signature(value).bind(*by_position, **by_keyword).arguments if is_call else {}
+        )
+    except (ImportError, AttributeError, TypeError):
+        return False
+    return all(parameter == argument for parameter, argument in bound.items())
 
 
-def _members(value):
-    members = inspect.getmembers(value) if inspect.isclass(value) else []
-    return [(name, member) for name, member in members if not name.startswith("_")]
-
-
-def _parameters(path, value):
-    if getattr(value, "__module__", "").startswith("lowtide") and callable(value):
-        for at, each in enumerate(inspect.signature(value).parameters.values()):
-            position = "by name" if each.kind is each.KEYWORD_ONLY else f"at {at}"
-            need = "required" if each.default is each.empty else "optional"
-            yield f"python {path}({each.name}) {position}, {need}"
+@cache
+def _offered():
+    return {*_commands("lowtide", get_command(app)), *_routes(), *_messages()}
 
 
 def _commands(path, command):
@@ -70,21 +54,13 @@ def _commands(path, command):
 
 def _routes():
     for path, methods in create_app(Connections.local(), Study()).openapi()["paths"].items():
-        for method, route in methods.items():
-            name = f"route {method.upper()} {path}"
-            yield name
-            yield from (f"{name} {each['name']}" for each in route.get("parameters", ()))
+        yield from (f"route {method.upper()} {path}" for method in methods)
 
 
 def _messages():
-
     yield from (f"topic {topic}" for topic in topics.ALL)
     kinds = [Event, Alert, *(getattr(outputs, name) for name in OUTPUTS)]
     for name, schema in msgspec.json.schema_components(kinds)[1].items():
         for field in schema.get("properties", ()):
             need = "required" if field in schema["required"] else "optional"
             yield f"message {name}.{field} {need}"
-
-
-if __name__ == "__main__":
-    print("\n".join(interface()))

@@ -1,7 +1,7 @@
 import pandas as pd
 import pytest
 
-from lowtide.importers.study.feature_tables import read_feature_table, read_label_table
+from lowtide.importers.feature_tables import read_feature_table, read_label_table
 
 HEADER = "participant,date,epoch,a,b\n"
 CLEAN = HEADER + "'=x,2026-03-14,day,1.5,\n007,2026-03-02,day,2,3\n007,2026-03-02,night,0,1\n"

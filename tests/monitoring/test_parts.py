@@ -12,7 +12,8 @@ from lowtide.events.inputs import moment
 from lowtide.monitoring import status_poller
 from lowtide.monitoring.health import Health
 from lowtide.monitoring.metrics import StudyCollector
-from lowtide.results.status import Silence, Status, TopicStatus, silent_devices
+from lowtide.results.completeness import Census
+from lowtide.results.status import Silence, Status, TopicStatus, silences
 from tests.samples import HOUR
 
 INDISCREET = """
@@ -58,8 +59,10 @@ def test_each_silent_device_is_listed(folded):
     study.log_time = now = study.store.now_ms()
     old = now - 50 * HOUR
     study.send([Screen("a", [ScreenSample(now, "on")]), Steps("a", [StepsSample(old, 1)])])
-    assert silent_devices(study.store, timedelta(hours=48)) == [Silence("a", "fitbit", moment(old))]
-    assert silent_devices(study.store, timedelta(hours=51)) == []
+    assert silences(Census(study.store, study.study, timedelta(hours=48))) == [
+        Silence("a", "fitbit", moment(old))
+    ]
+    assert silences(Census(study.store, study.study, timedelta(hours=51))) == []
 
 
 def test_a_silent_id_stays_text():

@@ -11,7 +11,8 @@ from lowtide.events.inputs import Call, CallSample, Enrolment, Location, Locatio
 from lowtide.features.timeline import date_of
 from lowtide.notify.digest import Digest
 from lowtide.notify.messages import Messages
-from lowtide.results.status import silent_devices
+from lowtide.results.completeness import Census
+from lowtide.results.status import silences
 from lowtide.store.notifier import NotifierStore
 from lowtide.store.reviews import Decision
 from lowtide.web.report import write_report
@@ -81,7 +82,7 @@ def test_each_source_is_judged_alone_on_enrolled_days(running):
 
 
 def test_status_names_a_dead_sensor_and_nobody_who_has_finished(running):
-    found = silent_devices(running.store, timedelta(hours=48))
+    found = silences(Census(running.store, running.study, timedelta(hours=48)))
     assert [(each.participant, each.device, each.sensor) for each in found] == [
         ("phone", "phone", "location"),
         ("phone", "fitbit", None),

@@ -11,9 +11,9 @@ import pytest
 from msgspec.structs import replace
 
 from lowtide.config import Connections
-from lowtide.connectors.linking import links_of
 from lowtide.connectors.registry import open_connector
 from lowtide.events.inputs import Enrolment, Withdrawal
+from lowtide.results.links import links_of
 from lowtide.store.consent_links import ConsentLinks
 from lowtide.store.links import LinkStore, PollState
 from lowtide.store.poller import PollerStore

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from lowtide.relevance import Cohort
 
-from .measures import MEASURES, PHONE, towards_withdrawal
+from .measures import PHONE, towards_withdrawal
 from .scores import (
     BASELINE_DAYS,
     FEWEST_BASELINE_DAYS,
@@ -20,8 +20,6 @@ from .scores import (
     LONGEST_RUN_DAYS,
     score_runs,
 )
-
-__all__ = ["HISTORY_DAYS", "MEASURES", "Change", "ChangeSettings", "find_changes", "watched_days"]
 
 _EPISODE_BREAK_DAYS = 7
 _NEAR_DAYS = 8

@@ -21,8 +21,7 @@ from lowtide.store import Store
 from lowtide.store.accounts import Account, AccountConflict, AccountStore, Role
 from lowtide.store.audit import AuditLog
 
-from .user_names import account_name as account_name
-from .user_names import check_name
+from .user_names import account_name, check_name
 
 COMMAND_LINE = "(command line)"
 """Who acted, in the audit log, when it was a command. No account can have this name."""

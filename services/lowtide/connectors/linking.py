@@ -3,11 +3,6 @@
 from __future__ import annotations
 
 from lowtide.config import Connections
-from lowtide.results.links import LinkStatus as LinkStatus
-from lowtide.results.links import ServiceStatus as ServiceStatus
-from lowtide.results.links import all_links as all_links
-from lowtide.results.links import links_of as links_of
-from lowtide.results.links import service_statuses as service_statuses
 from lowtide.results.reader import partition_for
 from lowtide.store import Store
 from lowtide.store.keys import linking_lock_key

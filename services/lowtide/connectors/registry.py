@@ -7,8 +7,6 @@ from typing import Any
 
 from lowtide.config import Connections, Study
 
-from .connector import AccountConnector, StudyConnector
-
 # A service's name is also that of its module and of its table under `[connect]`.
 ACCOUNT_SERVICES = {"google_health": "GoogleHealth", "mastodon": "Mastodon", "bluesky": "Bluesky"}
 STUDY_SERVICES = {"redcap": "Redcap", "aware": "Aware"}
@@ -28,15 +26,3 @@ def configured(study: Study) -> list[str]:
 def open_connector(name: str, study: Study, connections: Connections) -> Any:
     """Return a configured service's connector. Raises ValueError for settings that cannot work."""
     return getattr(import_module(f"{__package__}.{name}"), _CLASSES[name])(study, connections)
-
-
-def account_connectors(study: Study, connections: Connections) -> dict[str, AccountConnector]:
-    """Return the configured services that people link to. It raises as `open_connector` does."""
-    names = (name for name in configured(study) if name in ACCOUNT_SERVICES)
-    return {name: open_connector(name, study, connections) for name in names}
-
-
-def study_connectors(study: Study, connections: Connections) -> dict[str, StudyConnector]:
-    """Return the study's own configured services. It raises as `open_connector` does."""
-    names = (name for name in configured(study) if name in STUDY_SERVICES)
-    return {name: open_connector(name, study, connections) for name in names}

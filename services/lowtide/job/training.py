@@ -12,7 +12,7 @@ import numpy as np
 from lowtide.config import Study
 from lowtide.config.study import ReferenceSettings
 from lowtide.events.inputs import Task
-from lowtide.importers.study.cohorts import load_labelled
+from lowtide.importers.cohorts import load_labelled
 from lowtide.relevance import Cohort
 from lowtide.relevance.tables import aligned_cohort
 from lowtide.store import Partition

@@ -11,7 +11,7 @@ from zoneinfo import ZoneInfo
 import numpy as np
 from numpy.typing import NDArray
 
-from lowtide.change.detector import MEASURES
+from lowtide.change.measures import MEASURES
 from lowtide.config import Study
 from lowtide.features.catalog import Catalog, is_coverage
 from lowtide.features.timeline import EPOCHS, WHOLE_DAY, date_of, day_of

@@ -178,7 +178,7 @@ def read_status(
         polled=by_service([*links, *services]),
         failing_links=[link for link in links if link.problem],
         failing_services=[service for service in services if service.problem],
-        silent=_silences(census) if census else [],
+        silent=silences(census) if census else [],
         missing=_missing(census) if census else [],
     )
 
@@ -201,12 +201,8 @@ def _rejection_warning(found: Rejections) -> str:
     )
 
 
-def silent_devices(store: Store, after: timedelta, study: Study | None = None) -> list[Silence]:
+def silences(census: Census) -> list[Silence]:
     """Return the silent devices and sensors of active participants, the longest silence first."""
-    return _silences(Census(store, study or Study(), after))
-
-
-def _silences(census: Census) -> list[Silence]:
     found = {
         _silence(census, person, sensor)
         for person in census.people

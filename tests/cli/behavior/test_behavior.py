@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 
 from lowtide.cli import app
 from lowtide.config import Study
-from lowtide.importers.study.cohorts import load_labelled
+from lowtide.importers.cohorts import load_labelled
 from lowtide.relevance.baselines import BASELINES
 from tests.studies import lowtide
 

@@ -39,7 +39,7 @@ Align = Annotated[
 def load_tables(
     features: Path, labels: Path, task: str, study_file: Path | None
 ) -> tuple[pd.DataFrame, dict[str, bool], dict[str, date]]:
-    from lowtide.importers.study.cohorts import load_labelled
+    from lowtide.importers.cohorts import load_labelled
 
     _, study = configure(study_file)
     return load_labelled(

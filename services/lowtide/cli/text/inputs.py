@@ -18,8 +18,8 @@ from lowtide.importers.erisk.truth import read_verdicts
 from lowtide.importers.files import InputFile, UnreadableFile
 from lowtide.importers.folders import describe_skipped
 from lowtide.importers.study import labels
-from lowtide.importers.study.documents import label_key
 from lowtide.ss3.histories import Post, in_reading_order
+from lowtide.ss3.labels import label_key
 from lowtide.ss3.model import Model
 from lowtide.wording import counted, printable
 

@@ -1,1 +1,1 @@
-"""Reads a study's own files: labels, texts to train on, and finished features."""
+"""Reads a study's own files: labels, texts to train on, and the cells of feature tables."""

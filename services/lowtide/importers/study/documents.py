@@ -6,15 +6,13 @@ from pathlib import Path
 
 import msgspec
 
-from lowtide.ss3.labels import Document, label_key, label_name, respell
+from lowtide.ss3.labels import Document, label_name, respell
 
 from ..files import InputFile, UnreadableFile
 from ..folders import files_in, holds_files
 from ..tabular.cells import Ambiguous, plain
 from ..tabular.delimited import Header, possible_headers, whole_rows
 from ..workbooks import only_sheet
-
-__all__ = ["label_key", "read_documents", "read_texts", "read_unlabelled"]
 
 _TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl")
 _TEXT_COLUMNS = ("text", "document", "post", "body", "content")

@@ -9,7 +9,8 @@ from typing import Annotated
 from fastapi import Cookie, Depends, Form, HTTPException, Query, Request, Response
 from fastapi.responses import HTMLResponse
 
-from lowtide.admin.accounts import account_name, find_account, has_password
+from lowtide.admin.accounts import find_account, has_password
+from lowtide.admin.user_names import account_name
 from lowtide.store.accounts import Account, AccountStore
 from lowtide.store.audit import AuditLog
 

@@ -13,9 +13,9 @@ from lowtide.features.valid_days import ValidDays, only_valid_rows
 from lowtide.relevance.tables import days_with_data
 from lowtide.store.participant_state import StoredLabel
 
-from ..tabular.cells import quoted
 from .feature_tables import read_feature_table, read_label_table
-from .labels import latest as latest_labels
+from .study.labels import latest as latest_labels
+from .tabular.cells import quoted
 
 
 def load_labelled(

@@ -7,13 +7,14 @@ from pathlib import Path
 
 import numpy as np
 
-from lowtide.change.detector import HISTORY_DAYS, MEASURES
+from lowtide.change.detector import HISTORY_DAYS
+from lowtide.change.measures import MEASURES
 from lowtide.features.valid_days import ValidDays, only_valid_rows
 from lowtide.relevance import Cohort
 from lowtide.relevance.tables import calendar_cohort
 
 from .feature_tables import KEYS, read_feature_table
-from .globem import STAND_INS
+from .study.globem import STAND_INS
 
 
 def load_measures(paths: Sequence[Path], valid_days: ValidDays) -> list[Cohort]:
