@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator
 
 from lowtide.events import topics
-from lowtide.events.decoding import InvalidRecord, decode, encode
+from lowtide.events.decoding import InvalidRecord, decode, encode, encode_input
 from lowtide.events.inputs import Event
-from lowtide.events.outputs import DeadLetter, Origin
+from lowtide.events.outputs import Origin
+from lowtide.kafka.refusals import refusal_records
 from lowtide.kafka.writer import ProducerRecord, SharedWriter
 from lowtide.monitoring.metrics import POLLED_EVENTS, POLLER_REFUSALS
 
@@ -35,22 +36,18 @@ def send_page(
                 else:
                     records.append(checked)
     origin = Origin(file=service)
-    letters = [DeadLetter.of(each, origin) for each in refused if each.participant not in without]
-    dead = [ProducerRecord(topics.DEAD_LETTERS, each.participant, encode(each)) for each in letters]
+    refused = [each for each in refused if each.participant not in without]
+    dead = [record for each in refused for record in refusal_records(each, origin)]
     try:
         writer.write([*records, *dead])
     except OSError:
         raise KafkaDown from None
     POLLED_EVENTS.labels(service).inc(len(records))
-    POLLER_REFUSALS.labels(service).inc(len(dead))
+    POLLER_REFUSALS.labels(service).inc(len(refused))
 
 
 def _checked(event: Event, now: int) -> Iterator[ProducerRecord | InvalidRecord]:
-    try:
-        value = encode(event)
-    except UnicodeEncodeError:  # JSON can spell half of a surrogate pair, and UTF-8 cannot.
-        yield InvalidRecord("not_json", "The service gave text that is not valid Unicode.", b"")
-        return
+    value = encode_input(event)
     usable, invalid = decode(value, now)
     yield from invalid
     if usable:

@@ -10,7 +10,7 @@ import numpy as np
 
 from lowtide.config import Connections
 from lowtide.events import topics
-from lowtide.events.decoding import decode
+from lowtide.events.decoding import decode, whole_characters
 from lowtide.features.catalog import SENSORS
 from lowtide.features.timeline import Rows
 from lowtide.kafka.reader import RecordReader
@@ -68,9 +68,11 @@ def sent_messages(connections: Connections, store: Store, participant: str) -> I
         connections, topics.INPUTS, only=partition_for(store, participant).number
     ) as reader:
         for record in reader.read(follow=False):
-            event, _ = decode(record.value, record.timestamp)
+            event, refusals = decode(record.value, record.timestamp)
             if event and event.participant == participant:
-                yield msgspec.json.format(record.value, indent=-1)
+                yield msgspec.json.format(whole_characters(record.value), indent=-1)
+            legible = (each for refusal in refusals for each in refusal.legible)
+            yield from (msgspec.json.encode(e) for e in legible if e.participant == participant)
 
 
 def _link(link: Link) -> dict[str, Any]:

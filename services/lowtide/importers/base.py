@@ -6,11 +6,12 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import tzinfo
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, Self
 from zoneinfo import available_timezones
 
 from lowtide.events.decoding import InvalidRecord
 from lowtide.events.inputs import Event, Timezone
+from lowtide.events.legible import legible
 
 from .devices import DeviceMap
 from .files import InputFile
@@ -52,6 +53,11 @@ class RefusedRow(NamedTuple):
 
     line: int
     refusal: InvalidRecord
+
+    def holding(self, **fields: object) -> Self:
+        """Add what can be read of a post or questionnaire in it, as the fields of a message."""
+        found = (*self.refusal.legible, *legible(fields))
+        return self._replace(refusal=self.refusal._replace(legible=found))
 
 
 @dataclass(frozen=True)

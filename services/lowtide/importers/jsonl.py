@@ -7,8 +7,9 @@ from functools import partial
 
 import msgspec
 
-from lowtide.events.decoding import decode
+from lowtide.events.decoding import decode, whole_characters
 from lowtide.events.inputs import Event, Timezone
+from lowtide.events.legible import legible_in
 
 from .base import ImportOptions, RefusedRow, Source
 from .files import InputFile, original_bytes
@@ -29,9 +30,9 @@ def recognise(file: InputFile, options: ImportOptions) -> Source | None:
 
 def _has(keys: set[str], line: str) -> bool:
     try:
-        fields = _decode_fields(original_bytes(line))
+        fields = _decode_fields(whole_characters(original_bytes(line)))
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
-        return False
+        return bool(legible_in(original_bytes(line)))
     return keys <= fields.keys() and "features" not in fields  # GeoJSON has a `type` too.
 
 

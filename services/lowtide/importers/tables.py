@@ -170,20 +170,33 @@ class RowReader:
         for line, cells, original in rows:
             row = Parsed(line, self._defaults.copy(), original)
             if isinstance(original, CutOff):
-                with suppress(BadCell, Ambiguous):  # Only to learn whose row it is.
-                    self._fill(row.fields, cells)
-                yield row.refused(f"The row {CUT_OFF}.")
+                yield self._refused(row, cells, f"The row {CUT_OFF}.")
                 continue
             try:
                 self._fill(row.fields, cells)
             except BadCell as error:
-                yield row.refused(str(error), error.code)
+                yield self._refused(row, cells, str(error), error.code)
             except Ambiguous as error:
                 if not self._refuse_ambiguous:
                     raise Ambiguous(f"on line {line}, {error}") from None
-                yield row.refused(f"The row cannot be read: {error}.")
+                yield self._refused(row, cells, f"The row cannot be read: {error}.")
             else:
                 yield row
+
+    def _refused(
+        self, row: Parsed, cells: list[str], reason: str, code: str = "invalid_row"
+    ) -> RefusedRow:
+        """Refuse a row, with whose it is and any questionnaire that its sound cells answer."""
+        for field, index, read in self._plan:
+            with suppress(BadCell, Ambiguous):
+                row.fields[field] = read("".join(cells[index : index + 1]))
+        refused = row.refused(reason, code)
+        if self._table.event_type == "label" and "participant" in row.fields:
+            combine = self._table.combine or iter
+            for item in combine(iter([row._replace(fields={"time": None, **row.fields})])):
+                if isinstance(item, Parsed):
+                    refused = refused.holding(**item.fields)
+        return refused
 
     def _fill(self, fields: Fields, cells: list[str]) -> None:
         if len(cells) < self._width:

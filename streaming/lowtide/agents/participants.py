@@ -13,6 +13,7 @@ from lowtide.events.inputs import (
     LabelRemoved,
     Withdrawal,
 )
+from lowtide.events.legible import RefusedLabel
 from lowtide.results.messages import feature_tombstones, tombstones
 from lowtide.store import Commit, Partition
 from lowtide.store.keys import PersonKey
@@ -54,6 +55,7 @@ class ParticipantsAgent(Agent):
                 self._urgent.check_label(alerts, event, arrived)
             elif isinstance(event, LabelRemoved):
                 self._urgent.check_removal(alerts, event, arrived)
+        intake.keep_where(lambda event, _: not isinstance(event, RefusedLabel))
         refuse_unreadable_labels(batch, intake, self._labels, leaving)
         staying = [event for event in intake.events if event.participant not in leaving]
         apply_enrolments_and_zones(

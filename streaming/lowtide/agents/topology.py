@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
+from zoneinfo import ZoneInfo
 
 from lowtide.alerts.urgent import UrgentRules
 from lowtide.config import Study
@@ -44,4 +45,5 @@ def build_pipeline(study: Study, store: Store, clock: Callable[[], int] | None =
         republish, feature_names=catalog.names, behavior_model=study.behavior.models[0]
     )
     admission = Admission(study.timezone, required=study.enrolment.required)
-    return Pipeline(store, agents, admission.admit, republisher, clock or store.now_ms)
+    zone = ZoneInfo(study.timezone)
+    return Pipeline(store, agents, admission.admit, republisher, clock or store.now_ms, zone)

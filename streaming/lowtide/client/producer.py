@@ -5,10 +5,11 @@ from __future__ import annotations
 import time
 from typing import Self
 
-from lowtide.events.decoding import decode, encode
+from lowtide.events.decoding import decode, encode_input
 from lowtide.events.inputs import Event
 from lowtide.events.topics import TOPIC_OF
 from lowtide.kafka.connect import resolve
+from lowtide.kafka.refusals import copy_records
 from lowtide.kafka.writer import RecordWriter
 
 
@@ -37,14 +38,19 @@ class Producer:
         Only `flush` or `close` confirms that Kafka has it. When much is queued, this call flushes
         too, so it may block and raise as `flush` does.
 
-        Raises ValueError, and sends none of the event, if any part of it is invalid. Raises
-        PermissionError if Kafka's ACLs hide its topic, and OSError if the topic does not exist.
+        Raises ValueError if any part of the event is invalid. None of it is stored then, but a
+        post or questionnaire is still sent to be read for urgency. Raises PermissionError
+        if Kafka's ACLs hide its topic, and OSError if the topic does not exist.
         """
-        value = encode(event)
-        _, invalid = decode(value, time.time_ns() // 1_000_000)
-        if invalid:
-            raise ValueError(invalid[0].reason)
-        self._writer.write(TOPIC_OF[type(event)], event.participant, value)
+        value = encode_input(event)
+        valid, invalid = decode(value, time.time_ns() // 1_000_000)
+        if valid and not invalid:
+            self._writer.write(TOPIC_OF[type(valid)], valid.participant, value)
+            return
+        for record in copy_records(invalid[0].legible):
+            self._writer.write(*record)
+            self.flush()  # The error may end the program.
+        raise ValueError(invalid[0].reason)
 
     def flush(self) -> None:
         """Wait until Kafka has every queued event.

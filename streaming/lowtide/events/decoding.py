@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import json
+import re
 from collections.abc import Iterable
 from functools import cache
 from typing import Any, NamedTuple, get_args, get_type_hints
@@ -32,6 +34,7 @@ from .inputs import (
     milliseconds,
     moment,
 )
+from .legible import Legible, legible_in
 
 _MAX_REASON_CHARACTERS = 300
 _IN_SECONDS = (
@@ -50,6 +53,12 @@ SAFE_AGE_MS = _ROLLOVER_MS - _YEAR_MS
 _FIRST_ROLLED_OVER_MS = 1_546_300_800_000 - _ROLLOVER_MS  # 2019-01-01, as such a receiver has it.
 # 2011-01-01. Phones' real fixes exist from then on, so a date alone never condemns a later one.
 _REAL_FIXES_FROM_MS = 1_293_840_000_000
+_HALF_A_CHARACTER = re.compile(
+    rb"(\\\\|\\u[dD][89abAB][\da-fA-F]{2}\\u[dD][c-fC-F][\da-fA-F]{2})"  # These are whole.
+    rb"|\\u[dD][89a-fA-F][\da-fA-F]{2}"  # A lone surrogate, escaped
+    rb"|\xed[\xa0-\xbf][\x80-\xbf]"  # or as bytes.
+    rb'|[\xf0-\xf4][\x80-\xbf]{1,2}(?=")'  # A string that was cut inside an emoji's bytes.
+)
 
 
 class InvalidRecord(NamedTuple):
@@ -59,6 +68,8 @@ class InvalidRecord(NamedTuple):
     reason: str
     original: bytes
     participant: str | None = None
+    legible: tuple[Legible, ...] = ()
+    """The posts and questionnaires in it, which must still be read for urgency."""
 
 
 class _Envelope(msgspec.Struct):
@@ -80,6 +91,19 @@ _known_zones = cache(available_timezones)
 encode = msgspec.json.Encoder().encode
 
 
+def encode_input(message: object) -> bytes:
+    """Encode what `decode` is to judge. Unlike `encode`, it takes text with half a character."""
+    try:
+        return encode(message)
+    except UnicodeEncodeError:
+        return whole_characters(json.dumps(msgspec.to_builtins(message)).encode())
+
+
+def whole_characters(document: bytes) -> bytes:
+    """Put U+FFFD for each half of a character in JSON, as a text that was cut short may end."""
+    return _HALF_A_CHARACTER.sub(lambda found: found[1] or rb"\ufffd", document)
+
+
 def decode(value: bytes | None, now_ms: int) -> tuple[Event | None, list[InvalidRecord]]:
     """Return the usable event in `value`, if any, and what was refused. Never raises.
 
@@ -90,15 +114,17 @@ def decode(value: bytes | None, now_ms: int) -> tuple[Event | None, list[Invalid
         return None, [InvalidRecord("empty", "The message is empty.", b"")]
     if len(value) > MAX_MESSAGE_BYTES:
         reason = f"The message has {len(value):,} bytes; split it to {MAX_MESSAGE_BYTES:,} at most."
-        return None, [InvalidRecord("too_large", reason, value)]
+        return None, [_refusal("too_large", reason, value)]
     refusals: list[InvalidRecord] = []
     event: Event | None
     try:
         event = _decode_event(value)
-    except msgspec.ValidationError as error:
-        event, refusals = _salvage(value, error)
     except _MALFORMED as error:
-        return None, [_not_json(value, error)]
+        if (mended := whole_characters(value)) != value:
+            return decode(mended, now_ms)
+        if not isinstance(error, msgspec.ValidationError):
+            return None, [_not_json(value, error)]
+        event, refusals = _salvage(value, error)
     return check(event, value, now_ms, refusals) if event else (None, refusals)
 
 
@@ -121,7 +147,7 @@ def check(
     """Finish `decode` for the event in `value`, which has lost the samples in `earlier`."""
     latest, refusals = min(now_ms + DAY_MS, LATEST_TIME_MS), list(earlier)
     if problem := _message_problem(event, latest):
-        return None, [InvalidRecord(*problem, value, event.participant)]
+        return None, [_refusal(*problem, value, event.participant)]
     if isinstance(event, SensorEvent):
         refusals += _drop_untimely_samples(event, latest)
         if refusals and not event.samples:
@@ -134,9 +160,13 @@ def only_sample(event: SensorEvent, index: int) -> bytes:
     return encode(msgspec.structs.replace(event, samples=[event.samples[index]]))
 
 
+def _refusal(code: str, reason: str, value: bytes, participant: str | None = None) -> InvalidRecord:
+    return InvalidRecord(code, reason, value, participant, legible_in(value))
+
+
 def _not_json(value: bytes, error: Exception) -> InvalidRecord:
     cause = "it nests too deeply" if isinstance(error, RecursionError) else _brief(error)
-    return InvalidRecord("not_json", f"The message is not JSON in UTF-8: {cause}.", value)
+    return _refusal("not_json", f"The message is not JSON in UTF-8: {cause}.", value)
 
 
 def _brief(error: Exception) -> str:
@@ -164,7 +194,7 @@ def _salvage(value: bytes, error: Exception) -> tuple[Event | None, list[Invalid
     except _MALFORMED as malformed:
         return None, [_not_json(value, malformed)]
     reason = f"The message does not fit its format: {_brief(error)}."
-    return None, [InvalidRecord("invalid_message", reason, value, participant)]
+    return None, [_refusal("invalid_message", reason, value, participant)]
 
 
 def _add_good_samples(

@@ -11,6 +11,9 @@ FORMAT_VERSION = 1
 MAX_MESSAGE_BYTES = 1_000_000
 MAX_SAMPLES = 10_000
 MAX_POST_CHARACTERS = 100_000
+MAX_IDENTIFIER_CHARACTERS = 256
+MAX_ITEMS = 200
+MAX_ANSWER = 1000
 DAY_MS = 86_400_000
 EARLIEST_TIME_MS = 946_684_800_000  # 2000-01-01
 LATEST_TIME_MS = 4_102_444_800_000  # 2100-01-01
@@ -22,7 +25,7 @@ Time = Annotated[
     int | float | Annotated[datetime, Meta(tz=True)],
     Meta(description="RFC 3339 with an offset, or Unix milliseconds."),
 ]
-Identifier = Annotated[str, Meta(min_length=1, max_length=256)]
+Identifier = Annotated[str, Meta(min_length=1, max_length=MAX_IDENTIFIER_CHARACTERS)]
 TASK_PATTERN = "^[a-z][a-z0-9_]{0,39}$"  # A task's name is a part of keys in Redis and in Kafka.
 Task = Annotated[
     str,
@@ -290,9 +293,11 @@ class Label(_Versioned, tag="label"):
     score: Annotated[float, Meta(ge=0, description="The instrument's total.")] | None = None
     items: (
         Annotated[
-            list[Annotated[int, Meta(ge=0, le=1000)] | None],
+            list[Annotated[int, Meta(ge=0, le=MAX_ANSWER)] | None],
             Meta(
-                min_length=1, max_length=200, description="The answers in order; null if skipped."
+                min_length=1,
+                max_length=MAX_ITEMS,
+                description="The answers in order; null if skipped.",
             ),
         ]
         | None

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from math import inf
 
 from .inputs import Post, PostEvent, milliseconds
+from .legible import RefusedPost
 
 PostKey = tuple[str, str]
 """A participant and the id of one of their posts."""
@@ -19,12 +20,16 @@ def revision(event: PostEvent) -> float:
 def newer_versions(
     events: Iterable[PostEvent], known: Mapping[PostKey, float]
 ) -> Iterator[PostEvent]:
-    """Yield, in order, the events that outrank the `known` revision and all earlier events."""
+    """Yield, in order, the events that outrank the `known` revision and all earlier events.
+
+    A refused post outranks nothing that follows, so that its mended version counts.
+    """
     seen = dict(known)
     for event in events:
         key = event.participant, event.id
         if (number := revision(event)) > seen.get(key, -inf):
-            seen[key] = number
+            if type(event) is not RefusedPost:
+                seen[key] = number
             yield event
 
 

@@ -22,10 +22,11 @@ from lowtide.config import Connections
 from lowtide.events import topics
 from lowtide.events.decoding import encode
 from lowtide.events.inputs import Event, SensorEvent, type_of
-from lowtide.events.outputs import DeadLetter, Origin
+from lowtide.events.outputs import Origin
 from lowtide.importers import RefusedRow, Source
 from lowtide.importers.study.roster import KIND as ROSTER
 from lowtide.kafka.admin import Cluster
+from lowtide.kafka.refusals import refusal_records
 from lowtide.kafka.writer import RecordWriter
 from lowtide.local.quirks import PacedWriter, is_local
 from lowtide.results.progress import ProgressTracker
@@ -127,11 +128,11 @@ def send_items(writer: Writer, name: str, items: Iterable[Event | RefusedRow]) -
     tally = Tally()
     for item in items:
         if isinstance(item, RefusedRow):
-            letter = DeadLetter.of(item.refusal, Origin(file=name, line=item.line))
-            writer.write(topics.DEAD_LETTERS, letter.participant, encode(letter))
+            for record in refusal_records(item.refusal, Origin(file=name, line=item.line)):
+                writer.write(*record)
             tally.refused += 1
             if len(tally.examples) < _EXAMPLES_SHOWN:
-                tally.examples.setdefault(letter.reason, f"line {item.line:,}")
+                tally.examples.setdefault(item.refusal.reason, f"line {item.line:,}")
             continue
         writer.write(topics.TOPIC_OF[type(item)], item.participant, encode(item))
         tally.recipients.add((topics.TOPIC_OF[type(item)], item.participant))

@@ -121,7 +121,7 @@ class Changes:
 
     def compare_refusals(self, refusals: list[InvalidRecord]) -> None:
         """Take all that is wrong with the person's records, and report each fault once."""
-        found = {digest(each): each for each in refusals}
+        found = {digest((r.code, r.reason, r.original, r.participant)): r for r in refusals}
         known = self._before.get(_REFUSALS, b"").decode().split()
         self.refused += (each for name, each in found.items() if name not in known)
         if sorted(found) != known:

@@ -17,6 +17,8 @@ from dateutil.parser import parse as parse_date
 from requests.adapters import HTTPAdapter
 from urllib3.exceptions import HTTPError
 
+from lowtide.events.decoding import whole_characters
+
 from ..connector import NeedsAttention, RateLimited, ServiceDown
 from .addresses import connect
 
@@ -66,7 +68,7 @@ def odd_reply() -> ServiceDown:
 def decoded(content: bytes, kind: type[T]) -> T:
     """Return a reply's JSON as `kind`. Raises ServiceDown if it is anything else."""
     try:
-        return msgspec.json.decode(content, type=kind)
+        return msgspec.json.decode(whole_characters(content), type=kind)
     except (ValueError, RecursionError, msgspec.MsgspecError):
         raise odd_reply() from None
 

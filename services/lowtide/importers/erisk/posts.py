@@ -64,7 +64,8 @@ def _read(file: InputFile, options: ImportOptions, *, track: bool) -> Iterator[E
             raise UnreadableFile(file.name, f"line {line}: {error}.") from None
         except BadCell as error:
             original = encode({**message, "time": date})
-            yield RefusedRow(line, InvalidRecord("bad_time", f"`DATE` {error}.", original, subject))
+            refusal = InvalidRecord("bad_time", f"`DATE` {error}.", original, subject)
+            yield RefusedRow(line, refusal).holding(**message)
             continue
         event, refusals = decode(encode(message), options.now_ms)
         if event is not None:

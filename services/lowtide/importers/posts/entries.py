@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from lowtide.events.decoding import InvalidRecord, decode, encode
+from lowtide.events.decoding import InvalidRecord, decode, encode_input
 from lowtide.events.inputs import Event
 
 from ..base import ImportOptions, RefusedRow, Source
@@ -20,7 +20,6 @@ MALFORMED = (LookupError, TypeError, AttributeError, ValueError, ArithmeticError
 Items = Iterator[Event | RefusedRow]
 
 _BETWEEN_ENTRIES = re.compile(r"[\s,]*")
-_HALF_A_CHARACTER = re.compile("[\ud800-\udfff]")
 
 
 def owner(file: InputFile, options: ImportOptions, service: str) -> str:
@@ -66,17 +65,13 @@ def json_entries(file: InputFile, opening: re.Pattern[str]) -> Iterator[tuple[in
 
 def post(line: int, options: ImportOptions, text: str, **fields: object) -> Items:
     """Yield the post or its refusal, or nothing if it has no words."""
-    if text := _HALF_A_CHARACTER.sub("\ufffd", text).strip():  # X cuts emoji in two.
+    if text := text.strip():
         yield from validated(line, options, {"type": "post", **fields, "text": text})
 
 
 def validated(line: int, options: ImportOptions, message: dict[str, object]) -> Items:
     """Pass a message through the agents' own decoder, so that the limits are stated once."""
-    try:
-        event, refusals = decode(encode(message), options.now_ms)
-    except UnicodeEncodeError:
-        yield uncopied(line, "The id is not valid Unicode.")
-        return
+    event, refusals = decode(encode_input(message), options.now_ms)
     if event is not None:
         yield event
     for refusal in refusals:

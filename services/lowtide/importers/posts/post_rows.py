@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
-from ..files import InputFile
+from ..files import InputFile, original_bytes
 from ..tabular.cells import Ambiguous, BadCell, Spelling, text
 from ..tabular.delimited import CUT_OFF, CutOff, Header, rows
 from ..tabular.times import calendar_date, day, instant, is_day_first, time_unit
@@ -15,6 +15,7 @@ from ..workbooks import LINE_BREAK
 
 _BREAKS = re.compile(f"(?:_x000D_|\r*)[\n{LINE_BREAK}]|\r")  # Excel writes a CR as _x000D_.
 _CLOCK = re.compile(r"\d\d?:\d\d[\d:.]*(?: ?[ap]\.?m\.?)?(?: ?(?:z|utc|[+-][\d:]+))?", re.I)
+_TOO_WIDE = "The row has more cells than the header; quote any that hold a separator."
 
 
 class PostRow(NamedTuple):
@@ -24,6 +25,8 @@ class PostRow(NamedTuple):
     cells: dict[str, str]
     original: str
     fault: str | None
+    is_aligned: bool
+    """Whether the cells are in the right fields all the same, and hold no other row's words."""
 
 
 def places(header: Header, fields: Mapping[str, Sequence[str]]) -> dict[str, int]:
@@ -44,11 +47,16 @@ def post_rows(file: InputFile, header: Header, columns: Mapping[str, int]) -> It
             field: _tidy("".join(cells[index : index + 1])) for field, index in columns.items()
         }
         fault = _fault(cells, original, header, max(columns.values()))
+        is_aligned = not fault
+        if fault == _TOO_WIDE and columns["text"] == max(columns.values()):
+            parts = cells[columns["text"] :][: len(cells) - header.width + 1]
+            chosen["text"], is_aligned = _tidy(header.separator.join(parts)), True
         try:
             text("".join(chosen.values()), Spelling(ZoneInfo("UTC")))
         except BadCell as error:
-            chosen, fault = dict.fromkeys(chosen, ""), f"The row {error}."
-        yield PostRow(line, chosen, original, fault)
+            chosen = {f: original_bytes(c).decode(errors="replace") for f, c in chosen.items()}
+            fault = f"The row {error}."
+        yield PostRow(line, chosen, original, fault, is_aligned)
 
 
 def _tidy(cell: str) -> str:
@@ -62,7 +70,7 @@ def _fault(cells: list[str], original: str, header: Header, last_read: int) -> s
     if quote and original.count('"') % 2 and before.rstrip(" ")[-1:] in ("", header.separator):
         return "The row opens a quotation mark that it never closes."
     if "".join(cells[header.width :]).strip():
-        return "The row has more cells than the header; quote any that hold a separator."
+        return _TOO_WIDE
     if len(cells) <= last_read and len(cells) < header.width:
         return "The row has fewer cells than the header; quote any that hold a line break."
     return None

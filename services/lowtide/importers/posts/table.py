@@ -98,9 +98,10 @@ def _read(file: InputFile, header: Header, options: ImportOptions) -> Items:
         for row in post_rows(file, header, columns):
             cells = row.cells
             participant = cells.get("participant", options.participant)
-            text = "\n".join(filter(None, (cells.get("title"), cells["text"])))
+            text = _text(row)
             if row.fault or not participant:
-                yield uncopied(row.line, row.fault or "The row names no participant.")
+                refused = uncopied(row.line, row.fault or "The row names no participant.")
+                yield _holding(refused, row, participant, clock) if row.is_aligned else refused
                 continue
             if not text:
                 continue
@@ -109,13 +110,13 @@ def _read(file: InputFile, header: Header, options: ImportOptions) -> Items:
                 edited = _given(row, "revised_at")
                 revised_at = instant(edited, clock.spelling) if edited else None
             except BadCell as error:
-                yield _refused(row, participant, time_fault(error))
+                yield _refused(row, participant, time_fault(error), clock)
                 continue
             except Ambiguous as error:
                 raise ambiguous(row, error) from None
             name = _given(row, "id") or digest
             if _ROUNDED.fullmatch(name):
-                yield _refused(row, participant, "A spreadsheet has rounded the row's id.")
+                yield _refused(row, participant, "A spreadsheet has rounded the row's id.", clock)
                 continue
             line, first = seen.setdefault((participant, name, revised_at), (row.line, digest))
             if first != digest:
@@ -157,6 +158,27 @@ def _digest(minute: int, text: str) -> str:
     return hashlib.sha256(f"{minute}\n{words}".encode()).hexdigest()[:20]
 
 
-def _refused(row: PostRow, participant: str, reason: str) -> RefusedRow:
-    original = original_bytes(row.original)
-    return RefusedRow(row.line, InvalidRecord("invalid_row", reason, original, participant))
+def _text(row: PostRow) -> str:
+    return "\n".join(filter(None, (row.cells.get("title"), row.cells["text"])))
+
+
+def _refused(row: PostRow, participant: str, reason: str, clock: Clock) -> RefusedRow:
+    refusal = InvalidRecord("invalid_row", reason, original_bytes(row.original), participant)
+    return _holding(RefusedRow(row.line, refusal), row, participant, clock)
+
+
+def _holding(
+    refused: RefusedRow, row: PostRow, participant: str | None, clock: Clock
+) -> RefusedRow:
+    """Add the row's post, where possible under the id that it will have once it is mended."""
+    text, time = _text(row), None
+    name = "" if _ROUNDED.fullmatch(_given(row, "id")) else _given(row, "id")
+    try:
+        time, name = clock.read(row.cells), name or _digest(clock.minute(row.cells), text)
+    except (BadCell, Ambiguous):
+        if row.fault:  # It may be the rest of the row above, with words where the id should be.
+            return refused
+    edited = _given(row, "revised_at")
+    return refused.holding(
+        participant=participant, id=name, time=time, text=text, revised_at=edited
+    )

@@ -154,4 +154,5 @@ def _label(row: Parsed, name: str | None, columns: Questionnaire | None) -> Item
     if fields["task"]:
         yield row._replace(fields=fields)
     else:
-        yield row.refused("`task` is empty, and the row answers no built-in questionnaire.")
+        reason = "`task` is empty, and the row answers no built-in questionnaire."
+        yield row.refused(reason).holding(**fields)

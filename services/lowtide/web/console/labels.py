@@ -4,15 +4,20 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from datetime import date, datetime
 from typing import Annotated
 
 from fastapi import Form, HTTPException, Response
 from msgspec.structs import replace
 
+from lowtide.alerts.stored import ParticipantAlerts
+from lowtide.alerts.urgent import UrgentRules
 from lowtide.config.instruments import plain_name
 from lowtide.config.study import LabelSettings
+from lowtide.events.alerts import UrgentAlert, UrgentQuestionnaire
 from lowtide.events.inputs import EARLIEST_TIME_MS, Label, LabelRemoved, milliseconds, moment
+from lowtide.events.legible import RefusedLabel, legible
 from lowtide.results.reader import partition_for
 from lowtide.store.participant_state import LABELS, Labels, StoredLabel
 from lowtide.wording import task_name
@@ -46,8 +51,15 @@ def add_label(
     day = day or view.today()
     try:
         new = _typed(view.study.labels, task, answer, score, items.strip())
-        new = replace(new, time=_time_on(view, day))
+        new = replace(new, time=_time_of(view, participant, stored, answer, day))
     except ValueError as error:
+        time = view.store.now_ms()
+        with suppress(ValueError):
+            time = _time_of(view, participant, stored, answer, day)
+        fields = {"task": task, "time": time, "instrument": answer, "score": score, "items": items}
+        for refused in legible({"participant": participant, **fields}):
+            if isinstance(refused, RefusedLabel) and (done := _raise_alert(user_request, refused)):
+                raise HTTPException(422, f"The label was not saved. {error} {done}") from None
         raise HTTPException(422, f"Nothing was saved. {error}") from None
     for other in stored.answers.get(task, []):
         if view.local(other.time).date() == day:
@@ -100,9 +112,72 @@ def _typed(
         raise ValueError(f"{answer} measures {task_name(known.task)}.")
     if impossible := settings.impossibility(answer, score, items):
         raise ValueError(impossible)
-    if (total := settings.total(answer, score, items)) is None or settings.cutoff(answer) is None:
+    if (total := settings.total(answer, score, items)) is None and None in (items or ()):
+        raise ValueError("An item was skipped, so give the score too.")
+    if total is None or settings.cutoff(answer) is None:
         raise ValueError("Choose a questionnaire and give its score.")
     return StoredLabel(0, None, answer, total, items)
+
+
+def _raise_alert(user_request: UserRequest, refused: RefusedLabel) -> str | None:
+    """Send answers that make no label, if they are urgent, and say what came of it."""
+    view, participant = user_request.view, refused.participant
+
+    def is_in(alerts: ParticipantAlerts) -> bool:
+        return any(
+            milliseconds(each.time) == refused.time and refused.items in (None, each.items)
+            for each in _urgent_answers(alerts, refused.instrument or "")
+        )
+
+    trial = _alerts(view, participant)
+    rules = UrgentRules(view.study.urgent, view.study.labels)
+    rules.check_label(trial, refused, view.store.now_ms())
+    if not is_in(trial):
+        return None
+    typed = StoredLabel(
+        milliseconds(refused.time),
+        None,
+        refused.instrument,
+        refused.score,
+        (*(refused.items or ()),),
+    )
+    outcome = send(
+        user_request,
+        "entered urgent answers that make no label",
+        [refused],
+        lambda: is_in(_alerts(view, participant)),
+        _describe(view, typed),
+    )
+    if outcome == "waiting":
+        return (
+            "These answers are urgent, so act on them now. They are recorded, but nobody is "
+            "alerted until the study's data is being read: see System."
+        )
+    return "These answers are urgent, so they are saved in an urgent alert: see the inbox."
+
+
+def _alerts(view: StudyView, participant: str) -> ParticipantAlerts:
+    """Return their alerts under a commit that is never run, since only a worker raises one."""
+    partition = partition_for(view.store, participant)
+    return ParticipantAlerts(partition, partition.begin(), participant, view.store.prefix)
+
+
+def _urgent_answers(alerts: ParticipantAlerts, instrument: str) -> list[UrgentQuestionnaire]:
+    events = (event for alert in alerts.of_kind(UrgentAlert) for event in alert.evidence.events)
+    name = plain_name(instrument)
+    return [
+        e for e in events if isinstance(e, UrgentQuestionnaire) and plain_name(e.instrument) == name
+    ]
+
+
+def _time_of(view: StudyView, participant: str, stored: Labels, instrument: str, day: date) -> int:
+    """Answers that mend those of an urgent alert keep their time, so that they count as one."""
+    time = _time_on(view, day)
+    alerted = {
+        milliseconds(e.time) for e in _urgent_answers(_alerts(view, participant), instrument)
+    }
+    alerted -= {label.time for labels in stored.answers.values() for label in labels}
+    return max((each for each in alerted if view.local(each).date() == day), default=time)
 
 
 def _time_on(view: StudyView, day: date) -> int:

@@ -13,8 +13,9 @@ from redis import RedisError
 from lowtide.events import topics
 from lowtide.events.decoding import encode
 from lowtide.events.inputs import Event, SensorEvent
-from lowtide.events.outputs import DeadLetter, Origin
+from lowtide.events.outputs import Origin
 from lowtide.importers import RefusedRow
+from lowtide.kafka.refusals import refusal_records
 from lowtide.kafka.writer import ProducerRecord, SharedWriter
 from lowtide.monitoring.metrics import GATEWAY_REFUSALS
 from lowtide.store.study import UnusableState
@@ -46,16 +47,17 @@ class Receipt:
 
 def deliver(writer: SharedWriter, source: str, items: Iterable[Event | RefusedRow]) -> Receipt:
     """Return once Kafka has every event and dead letter. `source` must hold no secret."""
-    receipt, records, codes = Receipt(), [], []
+    receipt, codes = Receipt(), []
+    records: list[ProducerRecord] = []
     for item in items:
         if isinstance(item, RefusedRow):
-            letter = DeadLetter.of(item.refusal, Origin(file=source, line=item.line))
-            records.append(ProducerRecord(topics.DEAD_LETTERS, letter.participant, encode(letter)))
-            codes.append(letter.code)
+            refusal = item.refusal
+            records += refusal_records(refusal, Origin(file=source, line=item.line))
+            codes.append(refusal.code)
             receipt.refused += 1
             check_count(receipt.refused, "refused samples")
             if receipt.refused <= _REFUSALS_SHOWN:
-                receipt.refusals.append(Refused(item.line, letter.code, letter.reason))
+                receipt.refusals.append(Refused(item.line, refusal.code, refusal.reason))
         else:
             records.append(
                 ProducerRecord(topics.TOPIC_OF[type(item)], item.participant, encode(item))

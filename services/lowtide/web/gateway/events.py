@@ -13,7 +13,7 @@ from fastapi.concurrency import run_in_threadpool
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from pydantic import SecretStr
 
-from lowtide.events.decoding import decode
+from lowtide.events.decoding import decode, whole_characters
 from lowtide.events.inputs import Event
 from lowtide.importers import RefusedRow
 from lowtide.kafka.writer import SharedWriter
@@ -50,7 +50,7 @@ def events_router(token: SecretStr | None, writer: SharedWriter) -> APIRouter:
 
 
 def _read(body: bytes) -> Iterator[Event | RefusedRow]:
-    messages = _split(body.removeprefix(BOM_UTF8))
+    messages = _split(whole_characters(body.removeprefix(BOM_UTF8)))
     check_count(len(messages), "events or lines")
     now_ms = time.time_ns() // 1_000_000
     for number, message in enumerate(messages, 1):
@@ -71,5 +71,6 @@ def _split(body: bytes) -> list[bytes] | list[msgspec.Raw]:
             return msgspec.json.decode(body, type=list[msgspec.Raw])
         return [msgspec.json.decode(body, type=msgspec.Raw)]
     except (msgspec.DecodeError, RecursionError):
-        # A broken array stays whole, so that its dead letter can be mended and sent again.
-        return [body] if is_array else body.splitlines()
+        # What is not JSON Lines stays whole, so that its dead letter can be mended and sent again.
+        lines = body.splitlines()
+        return [body] if is_array or lines[0].strip() == b"{" else lines

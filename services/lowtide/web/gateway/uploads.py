@@ -12,6 +12,7 @@ import msgspec
 from fastapi import HTTPException
 
 from lowtide.config import Connections, Study
+from lowtide.events.decoding import whole_characters
 from lowtide.importers.aware.questionnaires import ESMS
 from lowtide.importers.aware.records import Join, Record, RecordReader, cells_in
 from lowtide.importers.aware.tables import CALLS
@@ -45,7 +46,7 @@ class Uploads:
     def take(self, name: str, device: str, data: str, platform: str | None) -> Receipt:
         """Return once nothing is lost if the phone forgets `data`, a JSON array of rows."""
         try:
-            rows = msgspec.json.decode(data, type=list[msgspec.Raw])
+            rows = msgspec.json.decode(whole_characters(data.encode()), type=list[msgspec.Raw])
         except (msgspec.DecodeError, RecursionError):
             raise HTTPException(400, "`data` must be a JSON array of rows.") from None
         check_count(len(rows), "rows")

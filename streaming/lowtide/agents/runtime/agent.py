@@ -31,8 +31,8 @@ class Agent:
     def apply(self, batch: Batch, intake: Intake) -> None:
         """Add the effect of a batch's events to `batch.commit`, and write nowhere else.
 
-        The events are valid, in log order, and from participants of this partition who have not
-        withdrawn. After an exception it is called again with each half of the batch.
+        The events are valid or `Legible`, in log order, and from participants of this partition who
+        have not withdrawn. After an exception it is called again with each half of the batch.
         """
         raise NotImplementedError
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from datetime import tzinfo
 from itertools import compress
 from typing import Any
 
@@ -12,7 +13,10 @@ import numpy as np
 from lowtide.events.columns import Columns, decode_all
 from lowtide.events.decoding import InvalidRecord
 from lowtide.events.inputs import Event, type_of
+from lowtide.events.legible import Legible, dated, is_copy
 from lowtide.events.topics import TOPIC_OF, partition_of
+from lowtide.kafka.refusals import copy_records, topic_of
+from lowtide.store import Outgoing
 
 from .batch import Batch, ConsumerRecord
 from .forwarding import forward, is_repeat
@@ -23,7 +27,10 @@ class Intake:
     """A batch's decoded events, and counts of the records that gave none."""
 
     events: list[Any] = field(default_factory=list)
-    """Valid events of the topic's types, in the order of the log."""
+    """Valid events of the topic's types, in the order of the log.
+
+    Among them is what is `Legible` in refused records, which only the urgent rules may use.
+    """
     records: list[ConsumerRecord] = field(default_factory=list)
     """The record behind each event."""
     refused: int = 0
@@ -53,7 +60,7 @@ class Intake:
     def keep_where(
         self, is_kept: Callable[[Any, ConsumerRecord], bool], among: Iterable[int] | None = None
     ) -> int:
-        """Remove the events that fail a test, and return how many those were.
+        """Remove the events that fail a test, and return how many of those were valid.
 
         With `among`, only the events at those positions are tested, in the order of the log.
         """
@@ -61,10 +68,12 @@ class Intake:
         kept = [True] * len(events)
         for at in range(len(events)) if among is None else sorted(among):
             kept[at], self._columns = is_kept(events[at], records[at]), None
-        if not all(kept):
-            self.events, self.records = list(compress(events, kept)), list(compress(records, kept))
-            self.participants = {event.participant for event in self.events}
-        return len(events) - len(self.events)
+        if all(kept):
+            return 0
+        self.events, self.records = list(compress(events, kept)), list(compress(records, kept))
+        self.participants = {event.participant for event in self.events}
+        # A refused record has been counted already.
+        return sum(not (k or isinstance(e, Legible)) for e, k in zip(events, kept, strict=True))
 
     def refuse_where(self, batch: Batch, fault: Callable[[Any], tuple[str, str] | None]) -> None:
         """Move the events for which `fault` gives a code and a reason to the dead letters."""
@@ -78,13 +87,18 @@ class Intake:
 
 
 def take_in(
-    batch: Batch, topic: str, records: Sequence[ConsumerRecord], partitions: int, now: int
+    batch: Batch,
+    topic: str,
+    records: Sequence[ConsumerRecord],
+    partitions: int,
+    now: int,
+    zone: tzinfo,
 ) -> Intake:
     """Decode records, and return the events that this partition's agent should apply.
 
     Invalid records become dead letters, and those of another partition's participants are
     forwarded, both through the batch's commit. Records of withdrawn participants are dropped.
-    `now` caps the timestamps against which events' times are checked.
+    `now` caps the timestamps against which events' times are checked. `zone` is the study's.
     """
     fresh = [record for record in records if not (record.headers and is_repeat(batch, record))]
     timestamps = np.fromiter([record.timestamp for record in fresh], np.int64, len(fresh))
@@ -106,7 +120,8 @@ def take_in(
         intake.participants, intake._columns = named, columns
         return intake
 
-    kept, letters = [], []
+    kept: list[tuple[Any, ConsumerRecord]] = []
+    letters = []
     for at, (name, event) in enumerate(zip(names, events, strict=True)):
         if name in elsewhere:
             if not batch.is_reread:
@@ -115,19 +130,36 @@ def take_in(
         elif (name or keys[at]) in withdrawn:
             intake.dropped += 1
         elif type(event) in misplaced:  # None is among them.
-            letters.append((at, [_wrong_topic(fresh[at], event)] if event else refusals[at]))
+            faults = [_wrong_topic(fresh[at], event)] if event else refusals[at]
+            legible = [each for each in faults[0].legible if topic_of(each) == topic]
+            if not (legible and is_copy(fresh[at].value)):
+                letters.append((at, faults))
+            arrived = min(fresh[at].timestamp, now) if fresh[at].timestamp > 0 else batch.log_time
+            kept += [(dated(e, arrived, zone), fresh[at]) for e in _own(batch, legible, partitions)]
             intake.refused += 1
         else:
-            kept.append(at)
+            kept.append((event, fresh[at]))
             if at in refusals:
                 letters.append((at, refusals[at]))
     # These faults lie in the bytes, so a second reading has nothing new to say of them.
     for at, faults in () if batch.is_reread else letters:
         for fault in faults:
             batch.refuse(fresh[at], fault._replace(participant=names[at] or keys[at]))
-    intake.events, intake.records = [events[at] for at in kept], [fresh[at] for at in kept]
+    intake.events, intake.records = [event for event, _ in kept], [record for _, record in kept]
     intake.participants = {event.participant for event in intake.events}
     return intake
+
+
+def _own(batch: Batch, legible: list[Legible], partitions: int) -> list[Legible]:
+    """Return those of this partition's people who have not withdrawn, and pass the others' on."""
+    own = []
+    for event in legible:
+        if partition_of(event.participant, partitions) == batch.partition.number:
+            own += [] if batch.partition.withdrawn({event.participant}) else [event]
+        elif not batch.is_reread:
+            for record in copy_records([event]):
+                batch.commit.publish(Outgoing(*record))
+    return own
 
 
 def key_as_text(record: ConsumerRecord) -> str | None:

@@ -6,6 +6,7 @@ import logging
 import traceback
 from bisect import bisect_left
 from collections.abc import Callable, Mapping, Sequence
+from datetime import tzinfo
 from functools import cache
 from itertools import pairwise
 from operator import attrgetter
@@ -53,14 +54,15 @@ class Pipeline:
         admit: Callable[[Batch, str, Intake], None],
         republish: Callable[[Lease], None],
         clock: Callable[[], int],
+        zone: tzinfo,
     ) -> None:
         """`agents` are by input topic.
 
         `admit` takes out of a topic's intake what the study may not keep. `republish` serves the
-        partition's requests to republish.
+        partition's requests to republish. `zone` is the study's.
         """
         self._store, self._agents, self._clock = store, agents, clock
-        self._admit, self._republish = admit, republish
+        self._admit, self._republish, self._zone = admit, republish, zone
         self.settings_ids = {topic: agent.settings_id for topic, agent in agents.items()}
 
     def claim(self, number: int, read_logs: Callable[[], Mapping[str, LogRange]]) -> Lease:
@@ -187,7 +189,8 @@ class Pipeline:
     def _take_in(
         self, lease: Lease, batch: Batch, topic: str, records: Records, now: int
     ) -> Intake:
-        intake = take_in(batch, topic, records, self._store.partitions, now + _CLOCK_SKEW)
+        partitions = self._store.partitions
+        intake = take_in(batch, topic, records, partitions, now + _CLOCK_SKEW, self._zone)
         if batch.backfilled_at is not None:
             wanted, marker = set(lease.progress[topic].backfill_for), cache(batch.partition.marker)
             intake.keep_where(lambda event, _: marker(event.participant) in wanted)

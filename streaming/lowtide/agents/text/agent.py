@@ -17,6 +17,7 @@ from lowtide.events import topics
 from lowtide.events.alerts import TextAlert
 from lowtide.events.decoding import encode
 from lowtide.events.inputs import PostDeleted, PostEvent, Task, milliseconds
+from lowtide.events.legible import RefusedPost
 from lowtide.events.outputs import score_key
 from lowtide.events.revisions import PostKey, newer_versions, revision, surviving_posts
 from lowtide.results.messages import text_scores
@@ -62,12 +63,15 @@ class TextAgent(Agent):
         for event, statements in zip(checked, self._urgent.statements(checked), strict=True):
             if isinstance(event, PostDeleted):
                 post_store.mark_deleted(commit, event.participant, event.id)
+            is_refused = type(event) is RefusedPost
+            if is_refused and not statements:  # It may raise an alert, but takes nothing back.
+                continue
             alerts = alerts_of(event.participant)
             self._urgent.check_post(alerts, event, statements, batch.arrival(records[id(event)]))
-            if revision(event) or batch.is_reread:
+            if (revision(event) or batch.is_reread) and not is_refused:
                 self._revise_evidence(batch, alerts, event)
 
-        changed = self._changes(events, known)
+        changed = self._changes([e for e in events if type(e) is not RefusedPost], known)
         text_states, read = {participant: loaded[participant] for participant in changed}, {}
         for participant, changes in changed.items():
             text_state = text_states[participant]
