@@ -123,4 +123,4 @@ class Polled:
 
     def posts(self):
         events = (decode(r.value, POSTED)[0] for r in self.live.records(topics.POSTS))
-        return sorted((post.participant, post.text) for post in events)
+        return sorted((post.participant, post.text) for post in events if post)

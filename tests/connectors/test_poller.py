@@ -59,7 +59,7 @@ def test_a_long_history_comes_once_in_turns_and_a_bad_event_is_a_dead_letter(pol
     assert is_known(polled.store, "ann")
     polled.until(lambda: polled.status("ann").succeeded_at)
     assert [poll.cursor for poll in polled.diary.polls[:2]] == [None, b"20"]
-    assert polled.posts() == [("ann", text) for text in ["\ufffd", *texts]]
+    assert polled.posts() == [("ann", text) for text in [*texts, "\ufffd"]]
     letters = [(each.participant, each.code) for each in read_dead_letters(polled.connections)]
     assert letters == [("ann", "invalid_message")]
     assert polled.diary.polls[0].sent.get(["0", "99"]) == [b"seen", None]

@@ -48,17 +48,19 @@ def _read(file: InputFile, header: Header, options: ImportOptions, participant: 
                 continue
             if cells["body"].lower() == "[deleted]":
                 continue
-            try:
-                time = clock.read(cells)
-            except BadCell as error:
-                yield uncopied(row.line, time_fault(error), participant)
-                continue
-            except Ambiguous as error:
-                raise ambiguous(row, error) from None
             title, body = (
                 "" if _GONE.fullmatch(cell) else cell
                 for cell in (cells.get("title", ""), cells["body"])
             )
             text = f"{unescape(title)}\n{markdown_text(body)}"
-            name = kind + cells["id"].removeprefix(kind)
-            yield from post(row.line, options, text, participant=participant, id=name, time=time)
+            fields = {"participant": participant, "id": kind + cells["id"].removeprefix(kind)}
+            try:
+                time = clock.read(cells)
+            except BadCell as error:
+                yield uncopied(row.line, time_fault(error), participant).holding(
+                    text=text, **fields
+                )
+            except Ambiguous as error:
+                raise ambiguous(row, error) from None
+            else:
+                yield from post(row.line, options, text, time=time, **fields)
