@@ -29,7 +29,9 @@ def test_a_skipped_item_with_no_total_alerts_and_says_what_was_saved(console):
     assert "saved in an urgent alert" in visible(refused.text)
 
     assert enter("1 - 0 0 0 0 0 0 3", score=4).status_code == 303
+    console.study.tracker.settle()
     (alert,) = (Entry.of(each).alert for each in alerts_of(partition, "p"))
     assert (alert.task, alert.past) == ("self_harm", False)
     assert [(each.score, each.items) for each in answers()] == [(4, (1, None, *[0] * 6, 3))]
-    assert len({each.time for each in alert.evidence.events}) == 1
+    assert len(alert.evidence.events) == 1
+    assert len(console.study.records("alerts.urgent")) == 1

@@ -166,7 +166,9 @@ def _urgent_answers(alerts: ParticipantAlerts, instrument: str) -> list[UrgentQu
     events = (event for alert in alerts.of_kind(UrgentAlert) for event in alert.evidence.events)
     name = plain_name(instrument)
     return [
-        e for e in events if isinstance(e, UrgentQuestionnaire) and plain_name(e.instrument) == name
+        e
+        for e in events
+        if isinstance(e, UrgentQuestionnaire) and plain_name(e.instrument) == name and not e.removed
     ]
 
 
