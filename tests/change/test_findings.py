@@ -177,5 +177,5 @@ def test_trust_is_told_in_people_even_for_a_validation_without_counts():
     new = msgspec.structs.replace(old, tested=18, right=14, flagged=9, flagged_positive=6)
     assert validation_sentence(new) == (
         "Of 18 people with questionnaires it was right for 14. Of those it flagged, 6 of 9 were "
-        "positive. That is no better than guessing, so give its alerts little weight."
+        "positive. Luck has not been ruled out, so give its alerts little weight."
     )

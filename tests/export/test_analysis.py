@@ -8,7 +8,7 @@ from pandas.testing import assert_frame_equal
 
 from lowtide.client import Label, Post, Steps, StepsSample, Withdrawal
 from lowtide.config.notifications import NotifySettings
-from lowtide.config.study import BehaviorSettings, ExportSettings
+from lowtide.config.study import ExportSettings
 from lowtide.events.inputs import Enrolment, Timezone
 from lowtide.export.files import write_results
 from lowtide.export.folder import new_export
@@ -159,7 +159,7 @@ def test_text_history_ends_at_the_live_score_and_gives_the_unread_no_number(fold
 
 
 def test_behaviour_scores_are_kept_once_a_day_until_withdrawal(folded, tmp_path):
-    study = folded(behavior=BehaviorSettings(permutations=0))
+    study = folded()
     for group, pattern in zip((LOW, WELL), PATTERNS, strict=True):
         study.send([walk(person, pattern) for person in group])
         study.send([Label(person, "depression", 0, group is LOW) for person in group])

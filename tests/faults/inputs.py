@@ -37,7 +37,7 @@ from tests.samples import (
 
 PARTITIONS = 2
 AS_OF = "2026-03-29"
-STUDY = f"[topics]\npartitions = {PARTITIONS}\n[behavior]\npermutations = 0\n"
+STUDY = f"[topics]\npartitions = {PARTITIONS}\n"
 ZONES = ("America/New_York", "Asia/Kolkata", "Europe/Oslo", "Pacific/Auckland")
 CORRECTIONS = 30
 
@@ -66,7 +66,8 @@ def draw(seed):
     """Return each stage's records, in the order of sending. A rebuild and the job follow them."""
     rng = Random(f"input {seed}")
     names = [f"p{number}" for number in rng.sample(range(1000), 13)]
-    cohort = {name: number < 3 for number, name in enumerate(names[5:11])}
+    labelled = [*names[5:11], *(f"q{number}" for number in range(10))]  # Enough to beat chance.
+    cohort = {name: number % 2 == 0 for number, name in enumerate(labelled)}
     people = _People(*names[:3], *names[11:], writers=names[2:5], cohort=cohort)
     stages = {
         "first": (_first_days, _MARCH + 12 * DAY),
@@ -125,8 +126,8 @@ def _after_a_silence(rng, people):
         times = [_MARCH + day * DAY + rng.randrange(9 * 60, 10 * 60) * MINUTE for day in days]
         return Screen(person, [ScreenSample(time, rng.choice(["on", "off"])) for time in times])
 
-    def steps(person, days, least=1000):
-        counts = {day: rng.randrange(least, least + 5000) for day in days}
+    def steps(person, days, period=1):
+        counts = {day: rng.randrange(1000, 1500) + 2000 * (day % period) for day in days}
         return Steps(
             person, [StepsSample(_MARCH + d * DAY + 9 * HOUR, n) for d, n in counts.items()]
         )
@@ -137,7 +138,7 @@ def _after_a_silence(rng, people):
     events += [Label(people.leaver, "depression", 1, False), screen(people.enrolled, [5, 28])]
     for person, is_low in people.cohort.items():
         events += [Label(person, "depression", 0, is_low)]
-        events += [steps(person, range(day, day + 5), 4000 - 3000 * is_low) for day in (15, 20, 25)]
+        events += [steps(person, range(day, day + 5), 3 + is_low) for day in (15, 20, 25)]
     # Four weeks of walking, and then nine days of a third as much, make a change alert.
     walked = [
         StepsSample(_MARCH + d * DAY + 9 * HOUR, 9000 if d < 21 else 3000) for d in range(-7, 30)

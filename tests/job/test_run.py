@@ -2,6 +2,7 @@ import json
 from concurrent.futures import ThreadPoolExecutor
 from datetime import date
 
+import msgspec
 import numpy as np
 import pytest
 from msgspec.structs import replace
@@ -13,14 +14,18 @@ from lowtide.events.decoding import encode
 from lowtide.export.files import write_tables
 from lowtide.features.catalog import Catalog
 from lowtide.job import last_busy_day, run_once, validation
+from lowtide.job.run import describe_run
 from lowtide.relevance import RelevanceClassifier, classifier
+from lowtide.relevance.spending import Spending
 from lowtide.results.reader import ResultReader
+from lowtide.store.keys import study_key
+from lowtide.web.report import write_report
 from lowtide.wording.alerts import describe_alert
 from tests.samples import DAY, at
 
 AS_OF = date(2026, 3, 29)
 PATTERNS = np.random.default_rng(0).integers(1000, 9000, size=(2, 28))
-LOW, WELL = [f"low{n}" for n in range(4)], [f"well{n}" for n in range(4)]
+LOW, WELL = [f"low{n}" for n in range(7)], [f"well{n}" for n in range(7)]
 
 
 def walk(person, pattern, days=28, later_days=0):
@@ -42,6 +47,10 @@ def run(study, as_of=AS_OF):
     return run_once(study.store, study.study, as_of)
 
 
+def spent(study):
+    return msgspec.json.decode(study.store.spending(), type=Spending)
+
+
 def alerted(study):
     return sorted(alert.participant for alert in study.alerts())
 
@@ -49,7 +58,7 @@ def alerted(study):
 def test_those_whose_days_follow_the_positive_group_alert(study):
     run(study)
     assert alerted(study) == [*LOW, "new"]
-    assert {alert.validation.cohort_size for alert in study.alerts()} == {8}
+    assert {alert.validation.cohort_size for alert in study.alerts()} == {14}
     brief = study.behavior_scores()["brief"]
     assert (brief.score, brief.positive) == (None, None)
     assert "13" in brief.reason
@@ -63,7 +72,8 @@ def test_a_persons_own_label_does_not_decide_their_prediction(study):
 
 def test_neither_a_second_copy_nor_an_unchanged_prediction_alerts_again(study):
     with ThreadPoolExecutor(4) as copies:
-        assert sum(summary.alerts for summary in copies.map(run, [study] * 4)) == 5
+        assert sum(summary.alerts for summary in copies.map(run, [study] * 4)) == 8
+    assert spent(study).rounds == 1
     run(study, date(2026, 9, 1))  # Nobody has data then.
     assert run(study).alerts == 0
     assert alerted(study) == [*LOW, "new"]
@@ -108,26 +118,70 @@ def with_behavior(study, **settings):
 def test_an_alert_carries_its_validation_and_the_persons_own_days_but_no_other_name(study):
     run(study)
     (alert,) = (alert for alert in study.alerts() if alert.participant == "new")
-    # Only a shuffle that leaves the two groups whole scores as well: 2 of the 70 splits.
+    # Only a shuffle that leaves the two groups whole scores as well: 2 of the 3,432 splits.
     assert alert.validation.balanced_accuracy == 1
-    assert alert.validation.p_value == pytest.approx(2 / 70, abs=0.03)
+    assert alert.validation.p_value == 1 / 200
     assert alert.validation.interval[0] < 1
     assert alert.evidence.trends[0].column == alert.evidence.votes[0].column
     assert all(trend.earlier_median != trend.later_median for trend in alert.evidence.trends)
-    trusted = "Of 8 people with questionnaires it was right for 8. Of those it flagged, 4 of 4 were"
+    trusted = "Of 14 people with questionnaires it was right for 14. Of those it flagged, 7 of 7"
     assert trusted in describe_alert(alert)
     assert not any(name.encode() in encode(alert) for name in LOW + WELL)
 
 
-def test_an_unproven_model_says_so_and_can_be_held_back_until_it_is_proven(study):
-    summary = run(with_behavior(study, permutations=9, hold_back_unproven=True))
-    assert "does not beat chance" in summary.validations["depression/relevance"].summary
-    assert (summary.held_back, study.alerts()) == (5, [])
-    assert study.behavior_scores()["new"].positive
+def test_alerts_are_held_until_the_model_is_shown_to_work_and_then_reach_the_flagged(folded):
+    study = folded().send([walk("new", PATTERNS[0]), walk("recovered", PATTERNS[0])])
+    study.send([walk(person, PATTERNS[int(person in WELL)]) for person in LOW + WELL])
+    study.send([Label(person, "depression", 0, person in LOW) for person in LOW[:4] + WELL[:4]])
+    summary = run(study)
+    assert (summary.held_back, study.alerts(), spent(study).rounds) == (9, [], 0)
+    assert "9 flagged with alerts held" in describe_run(summary)
+    assert "4 positive and 4 negative, are too few" in describe_run(summary)
+    score = study.behavior_scores()["new"]
+    assert score.positive and not score.beats_chance and study.published(topics.SCORES)
 
-    run(with_behavior(study, permutations=9))
+    study.send([Label(person, "depression", 0, person in LOW) for person in LOW + WELL])
+    run(study.send([walk("recovered", PATTERNS[1])]))
     assert alerted(study) == [*LOW, "new"]
-    assert all("no better than guessing" in describe_alert(alert) for alert in study.alerts())
+
+
+def mixed_labels(time):
+    return [Label(p, "depression", time, n % 2 == 0) for n, p in enumerate(LOW + WELL)]
+
+
+def test_a_model_that_stops_working_stops_alerting(study):
+    run(study)
+    summary = run(study.send([*mixed_labels(1), walk("fine", PATTERNS[0])]))
+    assert summary.held_back and not summary.alerts
+    assert "luck could explain" in describe_run(summary)
+    run(study.send([Label(person, "depression", 2, person in LOW) for person in LOW + WELL]))
+    assert alerted(study) == ["fine", *LOW, "new"]
+
+
+def test_running_again_or_on_earlier_days_gives_a_failed_model_no_second_test(study):
+    assert "next is on the days up to 2026-04-12" in describe_run(run(study.send(mixed_labels(1))))
+    study.send([Label(person, "depression", 2, person in LOW) for person in LOW + WELL])
+    for as_of in (AS_OF, date(2026, 3, 28), date(2026, 4, 11)):
+        assert run(study, as_of).alerts == 0
+    study.send([walk(p, PATTERNS[int(p in WELL)], later_days=28) for p in LOW + WELL])
+    assert run(study, date(2026, 4, 12)).alerts >= len(LOW)
+    assert spent(study).rounds == 2
+
+
+def test_a_pass_under_the_rule_of_an_earlier_release_opens_and_releases_nothing(study, tmp_path):
+    old = {
+        "cohort_size": 14,
+        "reference_size": 0,
+        "balanced_accuracy": 0.82,
+        "interval": [0.6, 0.9],
+    }
+    old |= {"p_value": 0.03, "beats_chance": True, "summary": "", "tested": 14, "right": 12}
+    key = study_key(study.store.prefix)
+    study.store.redis.hset(key, "validation:depression/relevance", json.dumps(old))
+    write_report(study.store, study.study, tmp_path / "report.html")
+    report = (tmp_path / "report.html").read_text()
+    assert "did not allow for repeated testing" in report and "beats chance" not in report
+    assert run(study.send(mixed_labels(1))).alerts == 0
 
 
 def test_the_model_is_evaluated_again_only_when_its_training_data_changes(study, monkeypatch):
@@ -141,11 +195,11 @@ def test_the_model_is_evaluated_again_only_when_its_training_data_changes(study,
     run(study)
     run(study)
     run(study.send([Label("fine", "depression", 0, False)]))
-    assert sizes == [8, 9]
+    assert sizes == [14, 15]
     run(study.send([walk("new", PATTERNS[1])]))  # They have no label.
-    assert sizes == [8, 9]
+    assert sizes == [14, 15]
     run(study.send([walk("low0", PATTERNS[1])]))
-    assert sizes == [8, 9, 9]
+    assert sizes == [14, 15, 15]
 
 
 def test_a_run_selects_once_for_each_labelled_person_and_once_for_all_others(study, monkeypatch):
@@ -159,7 +213,7 @@ def test_a_run_selects_once_for_each_labelled_person_and_once_for_all_others(stu
     monkeypatch.setattr(classifier, "select", counting)
     monkeypatch.setattr("lowtide.job.run._PEOPLE_AT_ONCE", 1)
     run(study)
-    assert sorted(left_out) == [[], *([row] for row in range(8))]
+    assert sorted(left_out) == [[], *([row] for row in range(14))]
 
 
 def test_levels_alerts_on_a_shift_that_relevance_cannot_see(folded):
@@ -172,6 +226,7 @@ def test_levels_alerts_on_a_shift_that_relevance_cannot_see(folded):
     alerts = {alert.participant: alert for alert in study.alerts() if alert.model == "levels"}
     assert set(alerts) == {person for person, low in levels.items() if low}
     assert alerts["new"].validation.beats_chance
+    assert spent(study).rounds == 1  # Each of the two models took half a round.
     assert alerts["new"].evidence.contributions[0].measure == "level"
     assert {json.loads(m.value)["model"] for m in study.published(topics.SCORES)} == {"levels"}
 
@@ -187,10 +242,15 @@ def test_a_new_study_learns_from_an_earlier_one_aligned_by_weekday(study, folded
         features=str(tmp_path / "features.csv"), labels=str(tmp_path / "labels.csv")
     )
     new = with_behavior(folded().send(later), reference=reference)
-    run(new, date(2026, 5, 31))
-    (alert,) = new.alerts()
-    assert (alert.participant, alert.validation.reference_size) == ("well0", 8)
-    assert "earlier study" in alert.validation.summary
+    assert run(new, date(2026, 5, 31)).held_back == 1  # The earlier study proves nothing here.
+    assert new.behavior_scores()["well0"].positive and new.alerts() == []
+
+    own = {f"own{n}": n % 2 for n in range(14)}
+    new.send([walk(person, PATTERNS[n], later_days=63) for person, n in own.items()])
+    run(new.send([Label(p, "depression", 0, not n) for p, n in own.items()]), date(2026, 5, 31))
+    (alert,) = (alert for alert in new.alerts() if alert.participant == "well0")
+    assert (alert.validation.reference_size, alert.validation.tested) == (14, 14)
+    assert "earlier study" in describe_alert(alert)
 
 
 @pytest.mark.parametrize(

@@ -188,17 +188,34 @@ def test_ranks_and_the_models_counts(folded):
 
 @pytest.mark.parametrize("model", ["relevance", "levels"])
 def test_the_report_gives_a_behaviour_alerts_accuracy_and_reasons(folded, tmp_path, model):
-    study = folded(behavior=BehaviorSettings(models=(model,), permutations=9))
+    study = folded(
+        behavior=BehaviorSettings(
+            models=(model,),
+        )
+    )
     for group, pattern in ((LOW, PATTERNS[0] // 2), (WELL, PATTERNS[1])):
         study.send([walk(name, pattern + n) for n, name in enumerate(group)])
         study.send([Label(name, "depression", 0, group is LOW) for name in group])
     run_once(study.store, study.study, AS_OF)
     write_report(study.store, study.study, tmp_path / "report.html")
     report, alert = visible((tmp_path / "report.html").read_text()), study.alerts()[0]
-    assert alert.validation.summary in report and "has not beaten chance" in report
+    assert alert.validation.summary in report and "That beats chance" in report
+    assert "being held" not in report
     assert alert.evidence.trends[0].sentence in report
     assert all(rule.sentence in report for rule in alert.evidence.rules)
     assert "Simulated" not in report
+
+
+def test_the_report_says_that_alerts_are_held_and_why(folded, tmp_path):
+    study = folded()
+    for group, pattern in zip((LOW[:4], WELL[:4]), PATTERNS, strict=True):
+        study.send([walk(name, pattern) for name in group])
+        study.send([Label(name, "depression", 0, name in LOW) for name in group])
+    run_once(study.store, study.study, AS_OF)
+    write_report(study.store, study.study, tmp_path / "report.html")
+    report = visible((tmp_path / "report.html").read_text())
+    assert "Alerts are being held" in report and "4 positive and 4 negative, are too few" in report
+    assert report.count("alerts are held, as its model has not beaten chance") == 4
 
 
 def test_the_report_shows_alerts_that_are_old_erased_or_without_findings(folded, tmp_path):

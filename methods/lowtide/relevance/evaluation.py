@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import pairwise
 
 import numpy as np
 from msgspec import Struct, structs
 
-from lowtide.relevance.arrays import TOLERANCE, Floats
+from lowtide.relevance.arrays import TOLERANCE, Floats, Rows
 from lowtide.relevance.base import FOLDS, MOST_LEFT_OUT_SINGLY, Classifier, Flags, Prediction
 from lowtide.relevance.cohort import Cohort
 from lowtide.relevance.models import MODELS
@@ -18,6 +18,7 @@ from lowtide.relevance.models import MODELS
 _Z = 1.959964  # 95% of a normal distribution lies within this many standard deviations.
 # Leave-one-out takes time in people cubed, too long to repeat for each shuffle of a large cohort.
 _MOST_SHUFFLED_SINGLY = 50
+_MOST_WORK_SINGLY = 400 * _MOST_SHUFFLED_SINGLY**3  # Shuffles times people cubed.
 _FIRST_BATCH, _BATCH = 31, 200
 
 SIGNIFICANCE = 0.05
@@ -49,10 +50,10 @@ class Evaluation(Struct, frozen=True):
     permutations: int = 0
     reason: str | None = None
 
-    @property
-    def beats_chance(self) -> bool:
-        is_significant = self.p_value is not None and self.p_value < SIGNIFICANCE
-        return is_significant and (self.balanced_accuracy or 0) > 0.5
+    def is_significant(self, level: float = SIGNIFICANCE) -> bool:
+        """Tell whether this one test finds the model better than guessing."""
+        is_rare = self.p_value is not None and self.p_value <= level + TOLERANCE
+        return is_rare and (self.balanced_accuracy or 0) > 0.5
 
 
 def held_out(model: str, cohort: Cohort, labels: Mapping[str, bool]) -> list[Prediction]:
@@ -91,8 +92,15 @@ def evaluate_trained(
     *,
     permutations: int,
     seed: int = 0,
+    level: float = SIGNIFICANCE,
+    beat: Callable[[], None] = lambda: None,
 ) -> Evaluation:
-    """`evaluate` a classifier made from `cohort` and `labels`, sharing its held-out predictions."""
+    """`evaluate` a classifier that was trained on `cohort`, sharing its held-out predictions.
+
+    Only the people in `labels` are tested. Its other training people are learnt from in every
+    fold of the test, with their true labels. The test stops early once it cannot reach `level`,
+    and calls `beat` now and then.
+    """
     if permutations < 0:
         raise ValueError(f"The number of permutations must be 0 or more, not {permutations}.")
     predictions = _held_out(classifier, cohort, labels)
@@ -104,7 +112,10 @@ def evaluate_trained(
         return structs.replace(result, reason=" ".join([result.reason, *dict(causes)]))
     if permutations == 0:
         return result
-    p_value, run = _permutation_test(classifier, permutations, np.random.default_rng(seed))
+    tested = np.flatnonzero([person in labels for person in classifier.members.participants])
+    shuffles = _retrained if classifier.cohort_size <= MOST_LEFT_OUT_SINGLY else _within_folds
+    batches = shuffles(classifier, tested, permutations, np.random.default_rng(seed))
+    p_value, run = _permutation_test(batches, permutations, level, beat)
     return structs.replace(result, p_value=p_value, permutations=run)
 
 
@@ -174,15 +185,17 @@ def _mean(a: tuple[float, ...], b: tuple[float, ...]) -> tuple[float, ...]:
     return mean, mean - below, mean + above
 
 
-def _permutation_test(model: Classifier, limit: int, rng: np.random.Generator) -> tuple[float, int]:
+def _permutation_test(
+    batches: Iterator[Floats], limit: int, level: float, beat: Callable[[], None]
+) -> tuple[float, int]:
     """Return Besag and Clifford's sequential p-value, and the number of shuffles it took.
 
-    It stops once so many shuffles have matched the true labels that p must exceed 0.05.
+    It stops once so many shuffles have matched the true labels that p must exceed `level`.
     """
-    shuffles = _retrained if model.cohort_size <= MOST_LEFT_OUT_SINGLY else _within_folds
-    enough = max(10, math.ceil((limit + 1) / 20))
+    enough = max(10, math.ceil((limit + 1) * level))
     matched = run = 0
-    for observed, *shuffled in shuffles(model, limit, rng):
+    for observed, *shuffled in batches:
+        beat()
         for accuracy in shuffled:
             run += 1
             matched += bool(accuracy >= observed - TOLERANCE)
@@ -191,27 +204,35 @@ def _permutation_test(model: Classifier, limit: int, rng: np.random.Generator) -
     return (matched + 1) / (run + 1), run
 
 
-def _retrained(model: Classifier, limit: int, rng: np.random.Generator) -> Iterator[Floats]:
+def _retrained(
+    model: Classifier, tested: Rows, limit: int, rng: np.random.Generator
+) -> Iterator[Floats]:
     """Yield batches of balanced accuracies: the true labels' and then those of shuffles.
 
     Every shuffle is trained on, in the same folds, which depend on no label, so the test is exact.
     """
     people = model.cohort_size
-    count = people if people <= _MOST_SHUFFLED_SINGLY else FOLDS
-    folds = np.array_split(rng.permutation(people), count)
+    is_quick = people <= _MOST_SHUFFLED_SINGLY and limit * people**3 <= _MOST_WORK_SINGLY
+    count = people if is_quick else FOLDS
+    folds = np.array_split(rng.permutation(tested), min(count, len(tested)))
     for size in _batches(limit):
-        labellings = np.array([model.positive, *map(rng.permutation, [model.positive] * size)])
+        labellings = np.tile(model.positive, (1 + size, 1))
+        labellings[1:, tested] = [rng.permutation(model.positive[tested]) for _ in range(size)]
         yield _balanced(labellings, model.cross_validate(labellings, folds))
 
 
-def _within_folds(model: Classifier, limit: int, rng: np.random.Generator) -> Iterator[Floats]:
+def _within_folds(
+    model: Classifier, tested: Rows, limit: int, rng: np.random.Generator
+) -> Iterator[Floats]:
     """Do as `_retrained` does, but train only once a fold, on the folds before it.
 
     Under chance, a fold's labels are then in random order whatever happened in the earlier folds,
     so they can be shuffled against fixed predictions. That would not hold if folds trained on each
     other, as they do in cross-validation.
     """
-    folds = np.array_split(rng.permutation(model.cohort_size), FOLDS)
+    untested = np.delete(np.arange(model.cohort_size), tested)
+    parts = untested, *np.array_split(rng.permutation(tested), FOLDS)
+    folds = [part for part in parts if len(part)]
     ids, labels, scores = model.members.participants, dict[str, bool](), []
     for earlier, fold in pairwise(folds):
         labels |= {ids[row]: bool(model.positive[row]) for row in earlier}
@@ -225,8 +246,10 @@ def _within_folds(model: Classifier, limit: int, rng: np.random.Generator) -> It
 
 def _batches(limit: int) -> Iterator[int]:
     """Split `limit` shuffles, with few at first, since a useless model needs no more."""
-    edges = [0, *range(_FIRST_BATCH, limit, _BATCH), limit]
-    return (end - start for start, end in pairwise(edges))
+    run = 0
+    while run < limit:
+        yield (size := min(max(run, _FIRST_BATCH), _BATCH, limit - run))
+        run += size
 
 
 def _balanced(truth: Flags, scores: Floats) -> Floats:

@@ -21,7 +21,7 @@ _ALERT = {
 }
 _STATISTIC = "What the text policy compares with its threshold."
 _UNREAD = "True if the text model cannot read this person, so a low score says nothing."
-_CHANCE = "Whether the behaviour model beat chance on the labelled people in that run."
+_CHANCE = "Whether the behaviour model beat chance in that run. If not, its alerts were held."
 
 COLUMNS = {
     "participants.csv": {

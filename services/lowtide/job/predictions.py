@@ -1,4 +1,4 @@
-"""Stores predictions, and alerts when one turns positive."""
+"""Stores predictions, and alerts when one is positive by a model that beats chance."""
 
 from __future__ import annotations
 
@@ -37,10 +37,6 @@ class PredictionRecorder:
     validation: Validation
     explainer: Explainer
     started: int
-
-    @property
-    def holds_back(self) -> bool:
-        return self.study.behavior.hold_back_unproven and not self.validation.beats_chance
 
     def record(
         self, partition: Partition, cohort: Cohort, predictions: Sequence[Prediction]
@@ -83,8 +79,8 @@ class PredictionRecorder:
         # A slower copy, or a look at the past, must not reopen an episode or close one.
         is_latest = not predicted or predicted <= (self.as_of, self.started)
         if prediction.positive is not None and is_latest:
-            # A held-back person opens no episode, so they alert once the model has proved itself.
-            is_flagged = prediction.positive and (in_episode or not self.holds_back)
+            # No episode opens while alerts are held, so it alerts once the model beats chance.
+            is_flagged = prediction.positive and (in_episode or self.validation.beats_chance)
             episodes += is_flagged and not in_episode
             in_episode, predicted = is_flagged, (self.as_of, self.started)
         return BehaviorResult(

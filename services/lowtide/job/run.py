@@ -34,6 +34,7 @@ class Summary:
     unscored: int = 0
     alerts: int = 0
     held_back: int = 0
+    """How many predictions are positive by a model that may not alert."""
     validations: dict[str, Validation] = field(default_factory=dict)
     """By `task/model`."""
     changes: int = 0
@@ -84,12 +85,14 @@ def _score_everyone(
     beat: Callable[[], None],
 ) -> None:
     rosters = {partition: partition.roster() for partition in store}
-    models = []
-    for training in gather(rosters, study, window):
+    models, names = [], dict.fromkeys(study.behavior.models)
+    trainings = gather(rosters, study, window)
+    tested = len(names) * max(sum(bool(each.own_labels) for each in trainings), 1)
+    for training in trainings:
         explainer = Explainer(training)
-        for model in dict.fromkeys(study.behavior.models):
+        for model in names:
             classifier = MODELS[model](training.cohort, training.labels)
-            validation = validate(store, model, training, classifier, study.behavior)
+            validation = validate(store, model, training, classifier, study.behavior, tested, beat)
             summary.validations[name := f"{training.task}/{model}"] = validation
             record_test(store, name, training.own_labels, window.last_date)
             recorder = PredictionRecorder(
@@ -112,13 +115,13 @@ def _score_everyone(
                 summary.alerts += recorder.record(partition, cohort, predictions)
                 summary.scored += sum(each.score is not None for each in predictions)
                 summary.unscored += sum(each.score is None for each in predictions)
-                if recorder.holds_back:
+                if not recorder.validation.beats_chance:
                     summary.held_back += sum(bool(each.positive) for each in predictions)
                 beat()
 
 
 def describe_run(summary: Summary) -> str:
-    held = f", {summary.held_back:,} held back" if summary.held_back else ""
+    held = f", {summary.held_back:,} flagged with alerts held" if summary.held_back else ""
     lines = [
         f"Behaviour up to {summary.as_of}: {counted(summary.scored, 'score')}, "
         f"{summary.unscored:,} left with a reason, {counted(summary.alerts, 'new alert')}{held}."

@@ -1,7 +1,8 @@
-"""Evaluates a model on its labelled participants, and describes the result in plain words."""
+"""Judges a model on the study's labelled participants, and keeps the verdict in plain words."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from hashlib import sha256
 
 import msgspec
@@ -14,15 +15,24 @@ from lowtide.events.outputs import stable_id
 from lowtide.relevance import Cohort
 from lowtide.relevance.base import Classifier
 from lowtide.relevance.evaluation import Evaluation, evaluate_trained
+from lowtide.relevance.spending import Spending, Verdict, judge
 from lowtide.store import Store
 
 from .training import Training
 
+_HELD = "Alerts are being held, because this model has not been shown to beat chance."
+
 
 def validate(
-    store: Store, model: str, training: Training, classifier: Classifier, settings: BehaviorSettings
+    store: Store,
+    model: str,
+    training: Training,
+    classifier: Classifier,
+    settings: BehaviorSettings,
+    models: int,
+    beat: Callable[[], None],
 ) -> Validation:
-    """Evaluate the model, unless that has been done for these labels and these features."""
+    """Judge one of the study's `models`, unless that has been done on these labels and features."""
     cohort, name = training.cohort, f"{training.task}/{model}"
     basis = stable_id(
         sorted(training.labels.items()),
@@ -31,34 +41,54 @@ def validate(
         _digest(cohort),
         classifier.cohort_size,
         settings,
+        models,
     )
-    if stored := store.validation(name, basis):
-        kept = msgspec.json.decode(stored, type=Validation)
-        if kept.tested is not None:  # An earlier release did not count people.
-            return kept
-    found = evaluate_trained(
-        classifier, cohort, training.labels, permutations=settings.permutations
-    )
+    while True:
+        before = store.spending()
+        if stored := store.validation(name, basis):
+            return msgspec.json.decode(stored, type=Validation)
+        verdict = judge(
+            msgspec.json.decode(before, type=Spending) if before else Spending(),
+            name,
+            classifier,
+            models=models,
+            permutations=settings.permutations,
+            reference=training.labels.keys() - training.own_labels.keys(),
+            beat=beat,
+        )
+        validation = _described(verdict, name, training, classifier)
+        # If another copy of the job has spent since, this test had a level that was not its own.
+        after = msgspec.json.encode(verdict.spending)
+        if store.keep_validation(name, basis, encode(validation), before, after):
+            return validation
+
+
+def _described(
+    verdict: Verdict, name: str, training: Training, classifier: Classifier
+) -> Validation:
+    labels = training.own_labels
+    found = evaluate_trained(classifier, training.cohort, labels, permutations=0)
     scored = [
-        (training.labels[each.participant], each.positive)
-        for each in classifier.predict(cohort)
-        if each.positive is not None
+        (labels[each.participant], each.positive)
+        for each in classifier.predict(training.cohort)
+        if each.positive is not None and each.participant in labels
     ]
-    validation = Validation(
+    held = verdict.held and f"{_HELD} {verdict.held}"
+    return Validation(
         cohort_size=classifier.cohort_size,
         reference_size=training.reference_size,
         balanced_accuracy=found.balanced_accuracy,
         interval=found.intervals.get("balanced_accuracy"),
-        p_value=found.p_value,
-        beats_chance=found.beats_chance,
-        summary=_summary(found, training),
+        p_value=verdict.p_value,
+        beats_chance=not held,
+        summary=_summary(found, verdict.p_value, held),
         tested=len(scored),
         right=sum(label == flagged for label, flagged in scored),
         flagged=sum(flagged for _, flagged in scored),
         flagged_positive=sum(label and flagged for label, flagged in scored),
+        shown_on=None if held else verdict.spending.looks[name].shown_on,
+        held=held,
     )
-    store.keep_validation(name, basis, encode(validation))
-    return validation
 
 
 def _digest(cohort: Cohort) -> str:
@@ -69,23 +99,14 @@ def _digest(cohort: Cohort) -> str:
     return digest.hexdigest()
 
 
-def _summary(found: Evaluation, training: Training) -> str:
+def _summary(found: Evaluation, p_value: float | None, held: str | None) -> str:
     if found.balanced_accuracy is None:
-        return (
-            f"This model has not been shown to beat chance: it could not be tested. {found.reason}"
-        )
+        return f"{held} {found.reason}"
     low, high = found.intervals["balanced_accuracy"]
     figures = (
-        f"balanced accuracy {found.balanced_accuracy:.2f}, 95% interval {low:.2f} to {high:.2f}"
+        f"On {found.people - found.unscored} labelled people of this study its balanced accuracy "
+        f"is {found.balanced_accuracy:.2f} (95% interval {low:.2f} to {high:.2f}"
     )
-    people = f"{found.people - found.unscored} labelled people"
-    if training.reference_size:
-        people += ", an earlier study's among them"
-    if found.p_value is None:
-        return f"This model has not been shown to beat chance on {people} ({figures}, not tested)."
-    figures += f", p = {found.p_value:.3f}"
-    if found.beats_chance:
-        return f"This model beats chance on {people} ({figures}). It can still be wrong."
-    return (
-        f"This model does not beat chance on {people} ({figures}). Give its alerts little weight."
-    )
+    if held:
+        return f"{held} {figures})."
+    return f"This model beats chance. {figures}, p = {p_value:.2g}). It can still be wrong."

@@ -98,19 +98,21 @@ def trust(alert: BaseAlert) -> str:
 
 
 def validation_sentence(validation: Validation) -> str:
-    """Say for how many people a behaviour model was right, and whether that beats guessing."""
+    """Say for how many people a behaviour model was right, and whether that beats chance."""
     if validation.balanced_accuracy is None:
-        return "The model could not be tested yet. Take it as no better than guessing."
-    if validation.beats_chance:
-        verdict = "That is better than guessing, but it can still be wrong."
-    elif validation.p_value is None and validation.balanced_accuracy > 0.5:
-        verdict = "Luck has not been ruled out, so take it as no better than guessing."
-    else:
-        verdict = "That is no better than guessing, so give its alerts little weight."
+        return (
+            validation.held or "The model could not be tested. Take it as no better than guessing."
+        )
+    if validation.shown_on:
+        verdict = "That beats chance, but it can still be wrong."
+    else:  # An earlier release alerted after one test, or none.
+        verdict = (
+            validation.held or "Luck has not been ruled out, so give its alerts little weight."
+        )
     tested = validation.cohort_size if validation.tested is None else validation.tested
     people = f"{tested:,} people with questionnaires"
     if validation.reference_size:
-        people += ", an earlier study's among them,"
+        verdict = f"It also learnt from an earlier study. {verdict}"
     if validation.right is None:
         share = f"{validation.balanced_accuracy * 10:.0f} times in 10"
         return f"On {people} it was right about {share}, weighing both groups alike. {verdict}"

@@ -30,6 +30,12 @@ from .partition import Partition
 
 logger = logging.getLogger(__name__)
 
+_KEEP_VALIDATION = """
+if (redis.call('HGET', KEYS[1], 'spending') or '') ~= ARGV[1] then return 0 end
+redis.call('HSET', KEYS[1], unpack(ARGV, 2))
+return 1
+"""
+
 
 class UnusableState(ValueError):
     """Raised when Redis holds no such study, or does not fit this release or these settings."""
@@ -235,11 +241,20 @@ class Store:
         found: bytes | None = self.redis.hget(self._key, f"validation:{name}")
         return found
 
-    def keep_validation(self, name: str, basis: str, validation: bytes) -> None:
-        """Replace the validation of a `task/model`. `basis` identifies its data and settings."""
-        self.redis.hset(
-            self._key, mapping={f"basis:{name}": basis, f"validation:{name}": validation}
-        )
+    def spending(self) -> bytes:
+        """Return the encoded record of the study's tests against chance, which may be empty."""
+        return self.redis.hget(self._key, "spending") or b""
+
+    def keep_validation(
+        self, name: str, basis: str, validation: bytes, spent_before: bytes, spent: bytes
+    ) -> bool:
+        """Replace the validation of a `task/model` and the `spending`, both or neither.
+
+        `basis` identifies its data and settings. It returns False, and changes nothing, unless the
+        spending is still `spent_before`.
+        """
+        fields = f"basis:{name}", basis, f"validation:{name}", validation, "spending", spent
+        return bool(self.redis.eval(_KEEP_VALIDATION, 1, self._key, spent_before, *fields))
 
     def keep_tested_on(self, name: str, tested_on: bytes) -> None:
         """Record when, and on what, the validation of a `task/model` was last found to hold."""

@@ -65,8 +65,7 @@ class BehaviorSettings(_Table, frozen=True):
         "relevance",
     )
     permutations: Annotated[int, Meta(ge=0, le=100_000)] = 199
-    hold_back_unproven: bool = False
-    """Whether a model that does not beat chance is kept from alerting."""
+    """The least number of shuffles in a test against chance. A strict test takes more."""
     reference: ReferenceSettings | None = None
     window_days: Annotated[int, Meta(ge=7, le=366)] = 28
     every_minutes: Annotated[float, Meta(gt=0)] = 60

@@ -97,13 +97,15 @@ class Validation(Struct, kw_only=True):
     reference_size: Annotated[int, Meta(description="Labelled people of an earlier study.")]
     balanced_accuracy: Annotated[float | None, Meta(description="On held-out people.")]
     interval: Annotated[tuple[float, float] | None, Meta(description="Its 95% interval.")]
-    p_value: Annotated[float | None, Meta(description="Of a test that shuffles the labels.")]
-    beats_chance: Annotated[bool, Meta(description="Whether that is under 0.05.")]
+    p_value: Annotated[float | None, Meta(description="Of this window's test, if it had one.")]
+    beats_chance: Annotated[bool, Meta(description="Whether it is shown to work, and may alert.")]
     summary: Annotated[str, Meta(description="The same in plain words. Show it with the alert.")]
     tested: Annotated[int | None, Meta(description="People who were left out and scored.")] = None
     right: Annotated[int | None, Meta(description="Those of them for whom it was right.")] = None
     flagged: Annotated[int | None, Meta(description="Those of them whom it flagged.")] = None
     flagged_positive: Annotated[int | None, Meta(description="Those who were positive.")] = None
+    shown_on: Annotated[date | None, Meta(description="Since when it beats chance.")] = None
+    held: Annotated[str | None, Meta(description="Why its alerts are held, if they are.")] = None
 
 
 class BaseAlert(Output, tag_field="kind", kw_only=True):

@@ -52,10 +52,11 @@ def test_stdout_is_the_json_alone(tmp_path):
     assert "14 days: 2026-03-02 to 2026-03-15" in done.stderr
 
 
-def test_the_table_says_which_model_beats_chance(tmp_path):
+def test_the_table_says_which_model_passes_its_test(tmp_path):
     text = run("evaluate", *write(tmp_path), "--permutations", 39)
-    assert "levels beats chance" in text
-    assert "relevance does not beat chance" in text
+    assert "levels passes this one test" in text
+    assert "relevance does not pass this test" in text
+    assert "chance" not in text  # Only the job says that a model beats it.
 
 
 def test_baselines_get_a_row_each(tmp_path):

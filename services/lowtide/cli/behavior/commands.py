@@ -53,7 +53,7 @@ def evaluate(
     study: StudyFile = None,
     as_json: Json = False,
 ) -> None:
-    """Predict each person from other people, and say whether each model beats chance."""
+    """Predict each person from other people, and test each model against shuffled labels."""
     from lowtide.relevance import evaluation
     from lowtide.relevance.models import MODELS
 
@@ -74,6 +74,7 @@ def evaluate(
     for name, result in results.items():
         if name in MODELS or result.reason:
             print(f"{name} {verdict(result)}")
+    print("To raise alerts, a model must pass stricter tests in the running study.")
 
 
 @app.command()

@@ -30,7 +30,7 @@ def evaluation_table(results: Mapping[str, Evaluation]) -> str:
 
 
 def verdict(result: Evaluation) -> str:
-    """Say whether a model beats chance, by the rule that its alerts would use."""
+    """Say whether a model passes one test against shuffled labels, at the 5% level."""
     from lowtide.relevance.evaluation import SIGNIFICANCE
 
     if result.balanced_accuracy is None:
@@ -38,11 +38,11 @@ def verdict(result: Evaluation) -> str:
     if result.p_value is None:
         return "was not tested against chance, since --permutations is 0."
     test = f"p = {result.p_value:.3f} from {result.permutations} shuffles of the labels"
-    if result.beats_chance:
-        return f"beats chance on these people ({test})."
-    if result.p_value == 1 / (result.permutations + 1) >= SIGNIFICANCE:
+    if result.is_significant():
+        return f"passes this one test ({test})."
+    if result.p_value == 1 / (result.permutations + 1) > SIGNIFICANCE:
         test += ", which are too few to tell"
-    return f"does not beat chance on these people ({test})."
+    return f"does not pass this test ({test})."
 
 
 def study_table(setting: str, points: Sequence[Point]) -> str:
