@@ -46,6 +46,7 @@ def test_every_message_about_an_alert_or_a_trouble_fits_one_sms():
         ),
         *map(MESSAGES.about_stream, [*StreamTrouble, None]),
         *(MESSAGES.about_notifier(is_down=is_down) for is_down in (True, False)),
+        *(MESSAGES.about_recipients(is_failing=is_failing) for is_failing in (True, False)),
     ]:
         sms = f"{message.title}\r\n{message.text}\n{message.link}"  # As Apprise joins them.
         assert len(sms) <= 160 and set(sms) <= GSM and CONSOLE in sms, sms

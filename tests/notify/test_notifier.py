@@ -102,7 +102,7 @@ def test_a_failing_or_hanging_recipient_delays_nobody_and_repeats_nothing(live, 
     assert b"s3cret" not in study.dump() and PERSON not in str([mail.emails, hooks.taken])
 
 
-def test_the_chain_goes_on_past_a_refusal_and_an_escalation_ends_it(live, mail):
+def test_the_chain_goes_on_past_a_refusal_and_a_closed_alert_ends_it(live, mail):
     settings = 'chain = ["ann", "bo", "cy"]\nafter_minutes = 10\nroutes.escalated = "pi"'
     study = live(table(settings, **{n: mail.url(n) for n in ("ann", "bo", "cy", "pi")}), 1)
     mail.refusing.add("ann")
@@ -173,6 +173,18 @@ def test_a_stopped_stream_is_told_and_so_is_its_end(live, mail, monkeypatch):
     poller._look()
     eventually(lambda: notifier._report_stream(poller) or len(mail.emails) == 2)
     assert "A worker is stopped" in mail.emails[0].text and "again" in mail.emails[1].subject
+
+
+def test_the_others_are_told_of_a_failing_recipient_and_of_its_return(live, mail, monkeypatch):
+    monkeypatch.setattr(notices, "STEADY_S", 0)
+    study = live(table(ann=mail.url("ann"), bo=mail.url("bo")), partitions=1)
+    notifier = notifier_of(study)
+    mail.refusing.add("ann")
+    keep(study, "a", "urgent")
+    run(notifier, lambda: len(mail.of("bo")) == 2)
+    assert "someone is not told of alerts" in mail.of("bo")[1].subject
+    mail.refusing.clear()
+    run(notifier, lambda: "everyone is told again" in mail.of("bo")[-1].subject)
 
 
 def test_a_notice_waits_for_a_lasting_trouble_and_needs_no_redis(mail, new_connections):

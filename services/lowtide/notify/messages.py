@@ -70,6 +70,12 @@ class Messages(NamedTuple):
         text = "It sends what it missed, for alerts that are still open."
         return self._message("the notifier is running again", text, "system")
 
+    def about_recipients(self, *, is_failing: bool) -> Message:
+        if is_failing:
+            text = "A recipient fails, or the study file cannot be used."
+            return self._message("someone is not told of alerts", text, "system")
+        return self._message("everyone is told again", "No recipient is failing.", "system")
+
     def digest(self, day: date, counts: QuietCounts) -> Message:
         lines = [
             f"{heading}: {', '.join(f'{source} {n}' for source, n in sorted(found.items()))}."

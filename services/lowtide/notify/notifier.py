@@ -50,6 +50,8 @@ class Notifier:
         self._watch = SettingsWatch(connections, study)
         self._dispatcher = Dispatcher(self._store)
         self._notices = Notices("stream", self._state)
+        self._own_notices = Notices("recipients", self._state)
+        self._has_problems = False
         self._digest = Digest(self._store, study)
         self._poller: StatusPoller | None = None
         self._token = uuid.uuid4().hex
@@ -86,6 +88,8 @@ class Notifier:
             if self._watch.settings.is_on and not self._is_standing_by:
                 self._send_what_is_owed()
                 self._record_health(self._digest.step(self._store.now_ms()))
+                message = self._messages.about_recipients(is_failing=self._has_problems)
+                self._record_health(self._own_notices.report(self._has_problems, message))
             self._failure = None
         except (RedisError, UnusableState) as error:
             if (failure := describe(error)) != self._failure:
@@ -98,6 +102,7 @@ class Notifier:
         self._messages = messages_for(self._connections, settings)
         self._replaced += self._dispatcher.set_recipients(settings.recipients)
         self._notices.set_recipients(settings)
+        self._own_notices.set_recipients(settings)
         self._digest.configure(settings, self._messages)
         self._has_seen_all, self._beat_at = False, -inf
         logger.info("The study has %d recipients.", len(settings.recipients))
@@ -130,7 +135,7 @@ class Notifier:
         if self._is_standing_by:  # What it had queued is the other's to send.
             self._dispatcher.set_recipients(settings.recipients)
             self._has_seen_all = False
-        self._beat_at = time.monotonic()
+        self._beat_at, self._has_problems = time.monotonic(), bool(problems)
         self._health.beat(problems)
 
     def _send_what_is_owed(self) -> None:
