@@ -103,3 +103,11 @@ def test_the_empty_lock_of_an_earlier_release_counts_as_a_stopped_study(study):
     Path(".lowtide/stack.lock").touch()
     with pytest.raises(ConnectionError, match=r"is stopped.*up --data"):
         Connections().kafka_options()
+
+
+def test_a_subfolder_belongs_to_the_study_too(study, monkeypatch, tmp_path):
+    with claimed(Path.cwd(), COMMAND):
+        (tmp_path / "files").mkdir()
+    monkeypatch.chdir(tmp_path / "files")
+    with pytest.raises(ConnectionError, match=f"`{COMMAND}` in {tmp_path}"):
+        Connections().kafka_options()

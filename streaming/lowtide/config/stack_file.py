@@ -22,17 +22,28 @@ class Stack:
 
 
 def read_stack() -> Stack:
-    """Return what the current folder says of its study, which is nothing if it has none."""
+    """Return what the current folder, or the nearest above it, says of its study, if any."""
     try:
-        settings = _read_settings()
-        return Stack(settings, _refusal(bool(settings)))
+        folder = _study_folder()
+        settings = _read_settings(folder)
+        return Stack(settings, _refusal(folder, bool(settings)))
     except PermissionError:
         return Stack(refusal=f"This folder's study is another user's: {STACK_FILE} cannot be read.")
 
 
-def _read_settings() -> dict[str, str]:
+def _study_folder() -> Path:
+    here = Path.cwd()
+    for folder in (here, *here.parents):
+        if (folder / STACK_FILE).parent.is_dir():
+            # Anyone could have put one in a shared folder such as /tmp.
+            is_ours = (folder / STACK_FILE).parent.stat().st_uid == here.stat().st_uid
+            return folder if is_ours else here
+    return here
+
+
+def _read_settings(folder: Path) -> dict[str, str]:
     try:
-        words = shlex.split(STACK_FILE.read_text(encoding="utf-8"))
+        words = shlex.split((folder / STACK_FILE).read_text(encoding="utf-8"))
     except FileNotFoundError:
         return {}
     pairs = (
@@ -41,19 +52,20 @@ def _read_settings() -> dict[str, str]:
     return {name.lower(): value for name, _, value in pairs}
 
 
-def _refusal(is_announced: bool) -> str | None:
-    if not LOCK_FILE.exists():
+def _refusal(folder: Path, is_announced: bool) -> str | None:
+    if not (folder / LOCK_FILE).exists():
         return None
 
     import fcntl  # Not on Windows, where the client works but `lowtide up` does not.
 
-    with LOCK_FILE.open(encoding="utf-8") as lock:
+    with (folder / LOCK_FILE).open(encoding="utf-8") as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
         except BlockingIOError:
             return None if is_announced else "This folder's study is still starting."
         command = lock.read() or "lowtide up --data DIR"
+    where = "" if folder == Path.cwd() else f" in {folder}"
     return (
-        f"This folder's study is stopped. Start it with `{command}`. To use other servers here, "
-        "set LOWTIDE_KAFKA and LOWTIDE_REDIS."
+        f"This folder's study is stopped. Start it with `{command}`{where}. To use other servers "
+        "here, set LOWTIDE_KAFKA and LOWTIDE_REDIS."
     )
