@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
+from lowtide.admin.backups import back_up, restore
 from lowtide.client import Label, Steps, StepsSample, Withdrawal
 from lowtide.config.study import BehaviorSettings, ReferenceSettings
 from lowtide.events import topics
@@ -271,3 +272,10 @@ def test_someone_whose_days_overlap_nobodys_gets_a_reason(study):
     run(study)
     assert study.behavior_scores()["late"].reason
     assert "late" not in alerted(study)
+
+
+def test_a_restored_study_has_spent_what_it_had(study, new_connections, tmp_path):
+    run(study.send(mixed_labels(1)))
+    back_up(study.store, tmp_path / "study.backup")
+    restore(restored := new_connections().open_store(), tmp_path / "study.backup", set())
+    assert restored.spending() == study.store.spending() != b""
