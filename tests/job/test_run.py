@@ -279,3 +279,8 @@ def test_a_restored_study_has_spent_what_it_had(study, new_connections, tmp_path
     back_up(study.store, tmp_path / "study.backup")
     restore(restored := new_connections().open_store(), tmp_path / "study.backup", set())
     assert restored.spending() == study.store.spending() != b""
+
+    study.send([walk(p, PATTERNS[int(p in WELL)], later_days=28) for p in LOW + WELL])
+    run(study, date(2026, 4, 12))
+    restore(study.store, tmp_path / "study.backup", set(), replace=True)
+    assert spent(study).rounds == 2

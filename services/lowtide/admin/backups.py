@@ -46,6 +46,7 @@ class _Header(msgspec.Struct, tag="study"):
     simulated: bool = False
     accounts: list[Account] = []
     resolutions: list[Resolution] = []
+    spending: bytes = b""
 
 
 class _AuditPage(msgspec.Struct, tag="audit"):
@@ -62,7 +63,7 @@ def back_up(store: Store, path: Path) -> int:
     header = _Header(
         STATE_VERSION, store.registration(), store.is_simulated(), AccountStore(store).accounts()
     )
-    header.resolutions = read_resolutions(store)
+    header.resolutions, header.spending = read_resolutions(store), store.spending()
     try:
         with (
             open(draft, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file,
@@ -138,15 +139,17 @@ def read_withdrawals(connections: Connections) -> set[str]:
 
 def _start_over(store: Store, header: _Header, withdrawn: set[str]) -> None:
     # The audit log outlasts a restore, so what its entries say of people must too.
-    hash_key, details = None, {}
+    hash_key, details, spending = None, {}, b""
     with suppress(UnusableState, ResponseError):  # The state may be missing or damaged.
-        hash_key = store.hash_key
+        hash_key, spending = store.hash_key, store.spending()
         details = {p: details_of(part, p) for part in store for p in part.roster()}
     store.start_over(header.registration)
     for person, texts in details.items():
         if texts and person not in withdrawn and hash_key == store.hash_key:
             keep_details(partition_for(store, person), person, texts)
     add_resolutions(store, header.resolutions)
+    # Tests against chance that were made since the backup stay spent.
+    store.restore_spending(spending if spending and hash_key == store.hash_key else header.spending)
     if header.simulated:
         store.mark_simulated()
     account_store = AccountStore(store)

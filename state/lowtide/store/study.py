@@ -245,6 +245,11 @@ class Store:
         """Return the encoded record of the study's tests against chance, which may be empty."""
         return self.redis.hget(self._key, "spending") or b""
 
+    def restore_spending(self, spending: bytes) -> None:
+        """Put back what `spending` returned."""
+        if spending:
+            self.redis.hset(self._key, "spending", spending)
+
     def keep_validation(
         self, name: str, basis: str, validation: bytes, spent_before: bytes, spent: bytes
     ) -> bool:
