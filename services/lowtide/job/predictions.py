@@ -96,7 +96,7 @@ class PredictionRecorder:
 
     def _alert(self, cohort: Cohort, prediction: Prediction, episode: int) -> BehaviorAlert:
         return BehaviorAlert(
-            id=alert_id(prediction.participant, self.task, self.model, episode),
+            id=alert_id(prediction.participant, self.task, self.model, episode, self.as_of),
             participant=prediction.participant,
             task=self.task,
             time=end_of(self.as_of, self.study.timezone),
