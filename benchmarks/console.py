@@ -13,11 +13,11 @@ from lowtide.events.alerts import decode_alert
 from lowtide.events.decoding import encode
 from lowtide.events.outputs import stable_id
 from lowtide.results.reader import ResultReader, partition_for
-from lowtide.store.audit import AuditLog
 from lowtide.store.keys import PersonKey
 from lowtide.store.posts import PostStore
 from lowtide.store.reviews import AlertReview
 from lowtide.store.snapshot import read_person, write_person
+from lowtide.store.study.audit import AuditLog
 from tests.web.staff import signed_in
 
 PEOPLE, ALERTS, AUDIT_ENTRIES, AUDIT_LISTS = 10_000, 50_000, 200_000, 20_000

@@ -32,7 +32,7 @@ from lowtide.results.reader import is_known
 from lowtide.results.status import read_status
 from lowtide.store import Conflict
 from lowtide.store.links import LinkStore, PollState, Scope
-from lowtide.store.poller import PollerStore
+from lowtide.store.study.poller import PollerStore
 from tests.connectors.polling import KEY, POSTED, SERVICE, START, Gate, Polled
 from tests.samples import at
 from tests.studies import Folded

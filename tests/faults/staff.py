@@ -3,12 +3,12 @@
 from lowtide.admin.reviews import decide
 from lowtide.events.alerts import decode_alert
 from lowtide.results.reader import ResultReader, partition_for
-from lowtide.store.audit import keep_details
 from lowtide.store.linked_accounts import LinkedAccount
 from lowtide.store.links import LinkStore, PollState
 from lowtide.store.notifications import Delivery, save_delivery
 from lowtide.store.openings import Opening, record_opening
 from lowtide.store.reviews import Decision
+from lowtide.store.study.audit import keep_details
 from tests.samples import at
 
 STAGE = "changes"

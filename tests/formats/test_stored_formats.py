@@ -11,10 +11,10 @@ from lowtide.events.inputs import Bluetooth, Call, CallSample, HeartRate, HeartR
 from lowtide.results.ranking import top_ranked
 from lowtide.results.reader import ResultReader
 from lowtide.ss3 import Model
-from lowtide.store.accounts import AccountStore
-from lowtide.store.audit import AuditLog
 from lowtide.store.inbox import Inbox
 from lowtide.store.reviews import Decision
+from lowtide.store.study.accounts import AccountStore
+from lowtide.store.study.audit import AuditLog
 from tests.formats.write_fixtures import FOLDER, OPEN_DAY, PASSWORD, SEALED_DAY, one_day, study_for
 from tests.samples import DAY, HOUR, posts
 from tests.studies import Folded

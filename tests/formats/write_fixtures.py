@@ -35,9 +35,9 @@ from lowtide.results.reader import ResultReader
 from lowtide.ss3 import Model
 from lowtide.ss3.contents import FORMAT_VERSION
 from lowtide.ss3.policies import TaskSettings
-from lowtide.store.audit import AuditLog
 from lowtide.store.keys import STATE_VERSION
 from lowtide.store.reviews import Decision
+from lowtide.store.study.audit import AuditLog
 from tests.samples import DAY, HOUR, MINUTE, at, posts
 from tests.studies import Folded
 

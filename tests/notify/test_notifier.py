@@ -16,8 +16,8 @@ from lowtide.notify.watchdog import Watchdog
 from lowtide.results.status import read_status
 from lowtide.store.keys import heartbeats_key, notifier_key
 from lowtide.store.notifications import deliveries_of
-from lowtide.store.notifier import NotifierStore
 from lowtide.store.reviews import AlertReview, Decision, save_review
+from lowtide.store.study.notifier import NotifierStore
 from tests.mailbox import mailbox
 from tests.monitoring.services import Service, eventually
 from tests.webhook import https_webhook

@@ -13,8 +13,8 @@ from lowtide.notify.digest import Digest
 from lowtide.notify.messages import Messages
 from lowtide.results.completeness import Census
 from lowtide.results.status import silences
-from lowtide.store.notifier import NotifierStore
 from lowtide.store.reviews import Decision
+from lowtide.store.study.notifier import NotifierStore
 from lowtide.web.report import write_report
 from lowtide.web.views.completeness import completeness
 from lowtide.web.views.study import StudyView

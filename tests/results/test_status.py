@@ -14,7 +14,7 @@ from lowtide.results.problems import Position, rebuild_problem
 from lowtide.results.status import read_status
 from lowtide.store import UnusableState
 from lowtide.store.keys import heartbeats_key
-from lowtide.store.notifier import NotifierStore
+from lowtide.store.study.notifier import NotifierStore
 from tests.samples import at
 
 STEPS = [Steps("p", [StepsSample(at("2026-03-02T12:00"), 1)])]

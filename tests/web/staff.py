@@ -7,8 +7,8 @@ import httpx
 from argon2 import PasswordHasher
 
 from lowtide.admin.accounts import COMMAND_LINE, set_account
-from lowtide.store.accounts import Account, AccountStore
-from lowtide.store.audit import AuditLog
+from lowtide.store.study.accounts import Account, AccountStore
+from lowtide.store.study.audit import AuditLog
 
 PASSWORD = "a password for the tests"
 HOSTILE = """<img src=x onerror="document.title='ran'"><script>document.title='ran'</script>"""

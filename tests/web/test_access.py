@@ -3,8 +3,8 @@ import re
 import pytest
 
 from lowtide.config import Study
-from lowtide.store.accounts import AccountStore
-from lowtide.store.audit import AuditLog
+from lowtide.store.study.accounts import AccountStore
+from lowtide.store.study.audit import AuditLog
 from lowtide.web.app import create_app
 from tests.samples import LOW_POST, posts
 from tests.studies import lowtide

@@ -11,7 +11,7 @@ import pytest
 from playwright.sync_api import expect
 
 from lowtide.admin.accounts import COMMAND_LINE, remove_account, set_account, set_role
-from lowtide.store.accounts import Account, AccountStore
+from lowtide.store.study.accounts import Account, AccountStore
 from tests.studies import lowtide
 from tests.web.browser import new_page, sign_in
 from tests.web.staff import PASSWORD, Staffer, logged, quick_account, visible

@@ -13,7 +13,7 @@ from lowtide.admin.audit import AuditFilter, AuditReader
 from lowtide.admin.backups import back_up, restore
 from lowtide.client import Label, Withdrawal
 from lowtide.config import Study
-from lowtide.store.audit import AuditEntry, AuditLog, keep_details
+from lowtide.store.study.audit import AuditEntry, AuditLog, keep_details
 from lowtide.web.console import participants, sending
 from lowtide.web.console.requests import UserRequest
 from lowtide.web.views.study import StudyView

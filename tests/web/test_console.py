@@ -9,8 +9,8 @@ from lowtide.client import Label, Steps, StepsSample
 from lowtide.events import topics
 from lowtide.events.inputs import moment
 from lowtide.results.reader import partition_for
-from lowtide.store.audit import AuditLog
 from lowtide.store.participant_state import LABELS
+from lowtide.store.study.audit import AuditLog
 from tests.samples import LOW_POST, at, posts
 from tests.web.phones import serving
 from tests.web.staff import Staffer, visible

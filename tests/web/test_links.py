@@ -14,9 +14,9 @@ from lowtide.config import Connections
 from lowtide.connectors.registry import open_connector
 from lowtide.events.inputs import Enrolment, Withdrawal
 from lowtide.results.links import links_of
-from lowtide.store.consent_links import ConsentLinks
 from lowtide.store.links import LinkStore, PollState
-from lowtide.store.poller import PollerStore
+from lowtide.store.study.consent_links import ConsentLinks
+from lowtide.store.study.poller import PollerStore
 from lowtide.web.views.links import SERVICES, person_links, study_links
 from lowtide.web.views.study import StudyView
 from tests.connectors.stand_ins.bluesky import BlueskyStandIn

@@ -18,7 +18,7 @@ from lowtide.events.decoding import InvalidRecord
 from lowtide.job.run import run_once
 from lowtide.kafka.writer import SharedWriter
 from lowtide.results.status import read_status
-from lowtide.store.notifier import NotifierStore
+from lowtide.store.study.notifier import NotifierStore
 from tests.mailbox import mailbox
 from tests.samples import at, posts
 from tests.web.browser import new_page, sign_in

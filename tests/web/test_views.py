@@ -9,9 +9,9 @@ from lowtide.admin.reviews import decide
 from lowtide.client import Label, Screen, ScreenSample, Steps, StepsSample, Withdrawal
 from lowtide.config.study import BehaviorSettings
 from lowtide.job import run_once
-from lowtide.store.accounts import AccountStore
-from lowtide.store.audit import AuditEntry, AuditLog
 from lowtide.store.reviews import Decision
+from lowtide.store.study.accounts import AccountStore
+from lowtide.store.study.audit import AuditEntry, AuditLog
 from lowtide.web.report import write_report
 from lowtide.web.views.alerts import evidence
 from lowtide.web.views.audit import audit

@@ -18,8 +18,8 @@ from argon2.exceptions import VerificationError
 from msgspec.structs import replace
 
 from lowtide.store import Store
-from lowtide.store.accounts import Account, AccountConflict, AccountStore, Role
-from lowtide.store.audit import AuditLog
+from lowtide.store.study.accounts import Account, AccountConflict, AccountStore, Role
+from lowtide.store.study.audit import AuditLog
 
 from .user_names import account_name, check_name
 

@@ -11,7 +11,7 @@ from zoneinfo import ZoneInfo
 from lowtide.config import Study
 from lowtide.results.reader import has_withdrawn, is_known, partition_for
 from lowtide.store import Store
-from lowtide.store.audit import UNKNOWN_PEOPLE, AuditEntry, AuditLog, details_of
+from lowtide.store.study.audit import UNKNOWN_PEOPLE, AuditEntry, AuditLog, details_of
 from lowtide.wording import counted, task_name
 
 from .user_names import account_name

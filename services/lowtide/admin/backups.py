@@ -22,12 +22,9 @@ from lowtide.kafka.reader import RecordReader
 from lowtide.results.messages import tombstones
 from lowtide.results.reader import partition_for
 from lowtide.store import Store, UnusableState
-from lowtide.store.accounts import Account, AccountStore
-from lowtide.store.audit import AuditEntry, AuditLog, details_of, keep_details
 from lowtide.store.keys import LINKED_ACCOUNTS_FIELD, STATE_VERSION, PersonKey
 from lowtide.store.linked_accounts import decode_accounts
 from lowtide.store.participant_state import scored_tasks
-from lowtide.store.refusals import Resolution, add_resolutions, read_resolutions
 from lowtide.store.snapshot import (
     PartitionEntry,
     PersonEntry,
@@ -35,6 +32,9 @@ from lowtide.store.snapshot import (
     write_partition,
     write_person,
 )
+from lowtide.store.study.accounts import Account, AccountStore
+from lowtide.store.study.audit import AuditEntry, AuditLog, details_of, keep_details
+from lowtide.store.study.refusals import Resolution, add_resolutions, read_resolutions
 
 _MAGIC = b"lowtide backup\n"
 _RECLAIM_S = 3  # A worker checks its leases every second.

@@ -15,7 +15,7 @@ from lowtide.kafka.reader import RecordReader
 from lowtide.results.reader import has_withdrawn
 from lowtide.results.refusals import Ledger, Refusal
 from lowtide.store import Store
-from lowtide.store.audit import AuditLog
+from lowtide.store.study.audit import AuditLog
 from lowtide.wording import counted
 
 

@@ -8,7 +8,7 @@ from lowtide.store import Store
 from lowtide.store.keys import linking_lock_key
 from lowtide.store.linked_accounts import LinkedAccount
 from lowtide.store.links import LinkStore
-from lowtide.store.poller import PollerStore
+from lowtide.store.study.poller import PollerStore
 
 from .connector import Account, NeedsAttention
 

@@ -19,7 +19,7 @@ from lowtide.monitoring.health import Health
 from lowtide.monitoring.logs import describe
 from lowtide.store import UnusableState
 from lowtide.store.links import Link, LinkStore
-from lowtide.store.poller import PollerStore
+from lowtide.store.study.poller import PollerStore
 
 from .checking import link_problems
 from .pacing import RequestLimit

@@ -20,7 +20,7 @@ from lowtide.results.reader import has_withdrawn, is_known, partition_for
 from lowtide.store import Conflict, Store
 from lowtide.store.linked_accounts import LinkedAccount
 from lowtide.store.links import Link, LinkStore, PollState, SentItems
-from lowtide.store.poller import PollerStore
+from lowtide.store.study.poller import PollerStore
 
 from .connector import (
     Account,

@@ -9,7 +9,7 @@ from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 
 from lowtide.admin.audit import AuditReader
-from lowtide.store.audit import AuditLog
+from lowtide.store.study.audit import AuditLog
 
 from .writing import inert
 

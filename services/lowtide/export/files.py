@@ -21,7 +21,7 @@ from lowtide.results.reader import ResultReader
 from lowtide.results.tables import Layout, column_names, feature_tables
 from lowtide.ss3.policies import Detector
 from lowtide.store import Store
-from lowtide.store.audit import AuditLog
+from lowtide.store.study.audit import AuditLog
 
 from .analysis import label_rows, participant_row, score_rows, window_rows
 from .dictionary import COLUMNS, dictionary_rows, item_columns

@@ -16,7 +16,6 @@ from lowtide.features.timeline import Rows
 from lowtide.kafka.reader import RecordReader
 from lowtide.results.reader import partition_for
 from lowtide.store import Store
-from lowtide.store.audit import details_of
 from lowtide.store.backfills import excluded_topics
 from lowtide.store.behavior_history import daily_scores
 from lowtide.store.day_summaries import DaySummaryStore
@@ -25,6 +24,7 @@ from lowtide.store.links import Link, LinkStore
 from lowtide.store.notifications import deliveries_of
 from lowtide.store.posts import PostStore
 from lowtide.store.samples import SampleStore
+from lowtide.store.study.audit import details_of
 
 
 def stored_details(store: Store, participant: str) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from lowtide.events.inputs import moment
 from lowtide.monitoring.logs import describe
 from lowtide.results.completeness import Census
 from lowtide.store import Store
-from lowtide.store.notifier import NotifierStore
+from lowtide.store.study.notifier import NotifierStore
 from lowtide.wording import SILENT_HOURS
 
 from .messages import Message, Messages, QuietCounts

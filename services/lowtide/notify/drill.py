@@ -11,7 +11,7 @@ from redis import RedisError
 from lowtide.config import Connections
 from lowtide.config.notifications import DIGEST, ESCALATED, SYSTEM, NotifySettings
 from lowtide.events.alerts import ALERT_KINDS
-from lowtide.store.notifier import NotifierStore
+from lowtide.store.study.notifier import NotifierStore
 
 from .recipients import Recipient
 from .settings import messages_for

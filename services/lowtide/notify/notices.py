@@ -9,7 +9,7 @@ from time import monotonic
 from redis import RedisError
 
 from lowtide.config.notifications import SYSTEM, NotifySettings
-from lowtide.store.notifier import NotifierStore
+from lowtide.store.study.notifier import NotifierStore
 
 from .messages import Message
 from .recipients import Sender, update_senders

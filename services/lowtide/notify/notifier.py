@@ -20,7 +20,7 @@ from lowtide.results.problems import recipient_problem
 from lowtide.simulate import is_simulated
 from lowtide.store import Partition, UnusableState
 from lowtide.store.notifications import DueAlert, due_alerts, look_again
-from lowtide.store.notifier import NotifierStore
+from lowtide.store.study.notifier import NotifierStore
 
 from .digest import Digest
 from .dispatcher import Dispatcher, Queued

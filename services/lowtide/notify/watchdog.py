@@ -9,7 +9,7 @@ from redis import RedisError
 
 from lowtide.config import Connections, Study
 from lowtide.results.problems import is_notifier_down
-from lowtide.store.notifier import NotifierStore
+from lowtide.store.study.notifier import NotifierStore
 
 from .notices import Notices
 from .settings import SettingsWatch, messages_for

@@ -20,7 +20,7 @@ from lowtide.kafka.admin import Cluster
 from lowtide.results.refusals import Ledger
 from lowtide.results.status import Status, TopicStatus, read_status
 from lowtide.store import Store
-from lowtide.store.refusals import count_rejections
+from lowtide.store.study.refusals import count_rejections
 
 from .health import FRESH_S, Health
 from .logs import describe

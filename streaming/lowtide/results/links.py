@@ -10,7 +10,7 @@ from msgspec import Struct
 from lowtide.events.inputs import moment
 from lowtide.store import Store
 from lowtide.store.links import Link, LinkStore
-from lowtide.store.poller import PollerStore
+from lowtide.store.study.poller import PollerStore
 
 from .reader import partition_for
 

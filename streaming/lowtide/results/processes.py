@@ -10,8 +10,8 @@ from msgspec import Struct
 from lowtide.config import Study
 from lowtide.events.inputs import moment
 from lowtide.store import Store
-from lowtide.store.notifier import NotifierState
-from lowtide.store.poller import PollerState
+from lowtide.store.study.notifier import NotifierState
+from lowtide.store.study.poller import PollerState
 
 from .problems import HEARTBEAT_LIMIT_S
 

@@ -23,7 +23,12 @@ from lowtide.events.outputs import Origin, decode_dead_letter
 from lowtide.kafka.admin import Cluster
 from lowtide.kafka.reader import RecordReader
 from lowtide.store import Store
-from lowtide.store.refusals import Resolution, add_resolutions, drop_resolutions, read_resolutions
+from lowtide.store.study.refusals import (
+    Resolution,
+    add_resolutions,
+    drop_resolutions,
+    read_resolutions,
+)
 
 EVENTS_PATH, AWARE_UPLOAD = "/v1/events", "AWARE upload/"
 """The origins of the gateway's letters. A table's name follows the second."""

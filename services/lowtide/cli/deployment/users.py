@@ -57,7 +57,7 @@ def change_role(
 def list_() -> None:
     """Print each account and its role."""
     from lowtide.config import Connections
-    from lowtide.store.accounts import AccountStore
+    from lowtide.store.study.accounts import AccountStore
 
     accounts = AccountStore(Connections().open_store()).accounts()
     lines = [f"{account.name}  {account.role}" for account in accounts]

@@ -26,7 +26,7 @@ from lowtide.local.supervisor import Supervisor
 from lowtide.notify.recipients import Recipient
 from lowtide.results.problems import NO_RECIPIENTS, recipient_problem
 from lowtide.simulate import ZONE
-from lowtide.store.accounts import AccountStore
+from lowtide.store.study.accounts import AccountStore
 from lowtide.wording import counted, printable
 
 from ..options import configure

@@ -28,7 +28,7 @@ def alerts(
     from lowtide.config import Connections
     from lowtide.events.alerts import stored_id
     from lowtide.results.reader import current_version
-    from lowtide.store.audit import AuditLog
+    from lowtide.store.study.audit import AuditLog
     from lowtide.wording.alerts import describe_alert
 
     store = Connections().open_store()

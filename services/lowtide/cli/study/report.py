@@ -20,7 +20,7 @@ def report(
     from lowtide.admin.audit import everyone
     from lowtide.kafka.admin import Cluster
     from lowtide.results.status import read_status
-    from lowtide.store.audit import AuditLog
+    from lowtide.store.study.audit import AuditLog
     from lowtide.web.report import write_report
 
     connections, study = configure(study_file)

@@ -24,7 +24,7 @@ def withdraw(
     from lowtide.client import Producer, Withdrawal
     from lowtide.config import Connections
     from lowtide.results.reader import has_withdrawn, is_known
-    from lowtide.store.audit import AuditLog
+    from lowtide.store.study.audit import AuditLog
 
     store = Connections().open_store()
     was_known = is_known(store, participant) or has_withdrawn(store, participant)

@@ -17,7 +17,7 @@ from lowtide.admin.accounts import (
     set_account,
     set_role,
 )
-from lowtide.store.accounts import AccountConflict, AccountStore, Role
+from lowtide.store.study.accounts import AccountConflict, AccountStore, Role
 
 from .requests import FORM, Administrator, Reviewer, UserRequest, redirect
 from .routing import page_router

@@ -17,8 +17,8 @@ from fastapi.responses import HTMLResponse, RedirectResponse
 from lowtide.connectors.connector import Account, PollError
 from lowtide.connectors.linking import link
 from lowtide.results.reader import has_withdrawn
-from lowtide.store.audit import AuditLog
-from lowtide.store.consent_links import ConsentLink, ConsentLinks
+from lowtide.store.study.audit import AuditLog
+from lowtide.store.study.consent_links import ConsentLink, ConsentLinks
 
 from ..pages import render
 from ..views.links import GOOGLE_HEALTH, enrolment_of, readable_sources, refusal

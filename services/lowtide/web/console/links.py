@@ -9,7 +9,7 @@ from fastapi import Form, HTTPException, Response
 
 from lowtide.connectors.connector import PollError
 from lowtide.connectors.linking import link, unlink
-from lowtide.store.consent_links import ConsentLinks
+from lowtide.store.study.consent_links import ConsentLinks
 
 from ..views.links import CONSENT_LINK_DAYS, GOOGLE_HEALTH, SERVICES
 from .connectors import connector_for, public_address

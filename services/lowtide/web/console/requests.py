@@ -14,8 +14,8 @@ from fastapi.security import APIKeyCookie
 from itsdangerous import URLSafeSerializer
 
 from lowtide.results.reader import has_withdrawn, is_known, partition_for
-from lowtide.store.accounts import Account, AccountStore
-from lowtide.store.audit import Attempt, AuditLog, keep_details
+from lowtide.store.study.accounts import Account, AccountStore
+from lowtide.store.study.audit import Attempt, AuditLog, keep_details
 
 from ..pages import render
 from ..views.inbox import red_bar

@@ -11,8 +11,8 @@ from fastapi.responses import HTMLResponse
 
 from lowtide.admin.accounts import find_account, has_password
 from lowtide.admin.user_names import account_name
-from lowtide.store.accounts import Account, AccountStore
-from lowtide.store.audit import AuditLog
+from lowtide.store.study.accounts import Account, AccountStore
+from lowtide.store.study.audit import AuditLog
 
 from ..pages import render
 from .requests import (

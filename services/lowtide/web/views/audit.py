@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from lowtide.admin.audit import AuditFilter, AuditReader, Line
-from lowtide.store.audit import AuditEntry
+from lowtide.store.study.audit import AuditEntry
 
 from .study import PAGE_SIZE, StudyView
 

@@ -13,9 +13,9 @@ from lowtide.results.links import LinkStatus, ServiceStatus, all_links, links_of
 from lowtide.results.problems import poller_problems
 from lowtide.results.reader import partition_for
 from lowtide.store import Store
-from lowtide.store.consent_links import ConsentLink, ConsentLinks
 from lowtide.store.participant_state import ENROLMENT, StoredEnrolment
-from lowtide.store.poller import PollerStore
+from lowtide.store.study.consent_links import ConsentLink, ConsentLinks
+from lowtide.store.study.poller import PollerStore
 
 from .study import Page, StudyView, locate
 

@@ -16,7 +16,7 @@ from lowtide.features.catalog import Catalog
 from lowtide.results.completeness import Census
 from lowtide.results.problems import paging_warning
 from lowtide.store import Store
-from lowtide.store.notifier import NotifierStore
+from lowtide.store.study.notifier import NotifierStore
 from lowtide.wording import SILENT_HOURS
 
 PAGE_SIZE = 50

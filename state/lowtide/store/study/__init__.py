@@ -13,9 +13,9 @@ import msgspec
 from redis import RedisCluster, ResponseError
 from redis.exceptions import NoPermissionError
 
-from .commit import SCRIPT
-from .connection import RedisServer, explain
-from .keys import (
+from ..commit import SCRIPT
+from ..connection import RedisServer, explain
+from ..keys import (
     STATE_VERSION,
     PartitionKeys,
     accounts_key,
@@ -26,7 +26,7 @@ from .keys import (
     resolutions_key,
     study_key,
 )
-from .partition import Partition
+from ..partition import Partition
 
 logger = logging.getLogger(__name__)
 

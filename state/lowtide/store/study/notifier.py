@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 import msgspec
 
-from .keys import notifier_key
+from ..keys import notifier_key
+from . import Store
 from .service_lease import ServiceLease
-from .study import Store
 
 _FAILING, _TOLD, _DIGEST = "failing:", "told:", "digest:"
 

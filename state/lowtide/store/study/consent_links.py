@@ -12,8 +12,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from hashlib import sha256
 
-from .keys import consent_link_key, consent_token_key
-from .study import Store
+from ..keys import consent_link_key, consent_token_key
+from . import Store
 
 _LOCK_S = 60
 

@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 import msgspec
 
-from .keys import poller_key
-from .links import PollState, decode_state
+from ..keys import poller_key
+from ..links import PollState, decode_state
+from . import Store
 from .service_lease import ServiceLease
-from .study import Store
 
 _STATE = "state:"
 

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import msgspec
 
-from .keys import rejections_key, resolutions_key
-from .study import Store
+from ..keys import rejections_key, resolutions_key
+from . import Store
 
 REJECTIONS_KEPT_S = 3600
 

@@ -17,10 +17,10 @@ from msgspec import Struct
 from msgspec.structs import replace
 from redis import RedisError
 
-from .commit import Conflict
-from .keys import PersonKey, audit_key, audit_lists_key, audit_shown_key
-from .partition import Partition
-from .study import Store, UnusableState
+from ..commit import Conflict
+from ..keys import PersonKey, audit_key, audit_lists_key, audit_shown_key
+from ..partition import Partition
+from . import Store, UnusableState
 
 Outcome = Literal["unfinished", "waiting", "failed", "done"]
 """In the order in which an entry may pass through them."""

@@ -8,8 +8,8 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
-from .keys import accounts_key, session_key
-from .study import Store
+from ..keys import accounts_key, session_key
+from . import Store
 
 Role = Literal["reviewer", "administrator"]
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import msgspec
 
-from .study import Store
+from . import Store
 
 LEASE_MS = 10_000
 
