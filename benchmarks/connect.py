@@ -21,8 +21,8 @@ from lowtide.kafka.admin import Cluster
 from lowtide.local.broker import LocalBroker
 from lowtide.local.children import Child
 from lowtide.local.redis_server import LocalRedis
-from lowtide.results.links import all_links
 from lowtide.results.reader import partition_for
+from lowtide.status.links import all_links
 from lowtide.store.participant_state import ENROLMENT, StoredEnrolment
 from tests.connectors.stand_ins.google_health import GoogleHealthStandIn
 from tests.studies import LOWTIDE, clean_environment

@@ -27,8 +27,8 @@ from lowtide.features.catalog import Catalog
 from lowtide.kafka.admin import Cluster
 from lowtide.kafka.reader import RecordReader
 from lowtide.local.children import Child
-from lowtide.results.progress import ProgressTracker
 from lowtide.results.reader import ResultReader
+from lowtide.status.progress import ProgressTracker
 from tests.samples import at, indexed
 
 LOWTIDE = [sys.executable, "-m", "lowtide.cli"]

@@ -19,8 +19,8 @@ from lowtide.connectors.poller import Poller
 from lowtide.events import topics
 from lowtide.events.decoding import decode
 from lowtide.monitoring.health import Health
-from lowtide.results.links import links_of
 from lowtide.results.reader import partition_for
+from lowtide.status.links import links_of
 from lowtide.store.links import LinkStore
 from lowtide.store.participant_state import ENROLMENT, StoredEnrolment
 from tests.samples import at

@@ -5,7 +5,7 @@ import time
 from lowtide.client import Enrolment, Withdrawal
 from lowtide.connectors.linking import link
 from lowtide.events.inputs import DAY_MS, moment
-from lowtide.results.links import links_of
+from lowtide.status.links import links_of
 from lowtide.store.keys import poller_key
 from tests.connectors.polling import KEY, Gate
 from tests.connectors.stand_ins.google_health import GoogleHealthStandIn

@@ -27,9 +27,9 @@ from lowtide.export.participant_export import stored_details
 from lowtide.kafka.writer import SharedWriter
 from lowtide.monitoring.health import Health
 from lowtide.monitoring.metrics import StudyCollector
-from lowtide.results.links import all_links, links_of, service_statuses
 from lowtide.results.reader import is_known
-from lowtide.results.status import read_status
+from lowtide.status.links import all_links, links_of, service_statuses
+from lowtide.status.summary import read_status
 from lowtide.store import Conflict
 from lowtide.store.links import LinkStore, PollState, Scope
 from lowtide.store.study.poller import PollerStore

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from lowtide.monitoring.metrics import GATEWAY, NOTIFIER, REFUSAL_CODES, WORKER, StudyCollector
-from lowtide.results.status import Status
+from lowtide.status.summary import Status
 
 ROOT = Path(__file__).parents[2]
 RULES = ROOT / "deploy/prometheus/alerts.yml"

@@ -9,7 +9,7 @@ from random import Random
 from lowtide.admin.rebuild import request_rebuild
 from lowtide.config import Connections
 from lowtide.local.redis_server import LocalRedis
-from lowtide.results.progress import progress_by_partition
+from lowtide.status.progress import progress_by_partition
 from tests.faults import staff
 from tests.faults.brokers import FORKING, PATIENCE_S
 from tests.faults.inputs import AS_OF, PARTITIONS, STUDY, draw

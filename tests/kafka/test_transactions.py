@@ -10,7 +10,7 @@ from lowtide.client import Withdrawal
 from lowtide.events import topics
 from lowtide.events.decoding import encode
 from lowtide.export.participant_export import sent_messages
-from lowtide.results.problems import positions
+from lowtide.status.problems import positions
 from tests.kafka.waiting import wait_until
 from tests.samples import PLAIN_POST, posts
 

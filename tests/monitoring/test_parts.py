@@ -12,8 +12,8 @@ from lowtide.events.inputs import moment
 from lowtide.monitoring import status_poller
 from lowtide.monitoring.health import Health
 from lowtide.monitoring.metrics import StudyCollector
-from lowtide.results.completeness import Census
-from lowtide.results.status import Silence, Status, TopicStatus, silences
+from lowtide.status.completeness import Census
+from lowtide.status.summary import Silence, Status, TopicStatus, silences
 from tests.samples import HOUR
 
 INDISCREET = """

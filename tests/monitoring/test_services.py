@@ -8,7 +8,7 @@ import pytest
 from kafka import KafkaAdminClient, KafkaProducer, TopicPartition
 
 from lowtide.events import topics
-from lowtide.results.status import read_status
+from lowtide.status.summary import read_status
 from lowtide.store.keys import study_key
 from tests.monitoring.services import Service, eventually
 from tests.samples import LOW_POST, posts

@@ -13,7 +13,7 @@ from lowtide.notify import notices
 from lowtide.notify.messages import Message
 from lowtide.notify.notifier import Notifier
 from lowtide.notify.watchdog import Watchdog
-from lowtide.results.status import read_status
+from lowtide.status.summary import read_status
 from lowtide.store.keys import heartbeats_key, notifier_key
 from lowtide.store.notifications import deliveries_of
 from lowtide.store.reviews import AlertReview, Decision, save_review

@@ -18,7 +18,7 @@ from lowtide.kafka.writer import ProducerRecord, SharedWriter
 from lowtide.local.children import Child
 from lowtide.local.redis_server import LocalRedis
 from lowtide.monitoring.status_poller import StatusPoller
-from lowtide.results.progress import ProgressTracker
+from lowtide.status.progress import ProgressTracker
 from tests.kafka.waiting import wait_until
 from tests.samples import LOW_POST, PLAIN_POST, posts
 from tests.security.secured import as_variables

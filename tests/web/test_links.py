@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from lowtide.config import Connections
 from lowtide.connectors.registry import open_connector
 from lowtide.events.inputs import Enrolment, Withdrawal
-from lowtide.results.links import links_of
+from lowtide.status.links import links_of
 from lowtide.store.links import LinkStore, PollState
 from lowtide.store.study.consent_links import ConsentLinks
 from lowtide.store.study.poller import PollerStore

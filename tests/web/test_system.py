@@ -17,7 +17,7 @@ from lowtide.connectors.sending import send_page
 from lowtide.events.decoding import InvalidRecord
 from lowtide.job.run import run_once
 from lowtide.kafka.writer import SharedWriter
-from lowtide.results.status import read_status
+from lowtide.status.summary import read_status
 from lowtide.store.study.notifier import NotifierStore
 from tests.mailbox import mailbox
 from tests.samples import at, posts

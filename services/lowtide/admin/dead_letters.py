@@ -13,7 +13,7 @@ from lowtide.events.inputs import Event
 from lowtide.events.outputs import DeadLetter, decode_dead_letter
 from lowtide.kafka.reader import RecordReader
 from lowtide.results.reader import has_withdrawn
-from lowtide.results.refusals import Ledger, Refusal
+from lowtide.status.refusals import Refusal, RefusalIndex
 from lowtide.store import Store
 from lowtide.store.study.audit import AuditLog
 from lowtide.wording import counted
@@ -43,10 +43,10 @@ def read_letters(connections: Connections, refusals: Iterable[Refusal]) -> Itera
                     yield decode_dead_letter(record.value)
 
 
-def resolve(store: Store, ledger: Ledger, ids: Collection[str], user: str, how: str) -> int:
+def resolve(store: Store, index: RefusalIndex, ids: Collection[str], user: str, how: str) -> int:
     """Resolve letters, write that to the audit log, and return how many they are."""
     if ids:
-        ledger.resolve(store, ids)
+        index.resolve(store, ids)
         AuditLog(store).record(user, f"resolved {counted(len(ids), 'refusal')} {how}")
     return len(ids)
 

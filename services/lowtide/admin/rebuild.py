@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from lowtide.events.topics import partition_of
-from lowtide.results.progress import TopicPartition, progress_by_partition
+from lowtide.status.progress import TopicPartition, progress_by_partition
 from lowtide.store import Store
 from lowtide.store.keys import PersonKey
 from lowtide.store.participant_state import forget_input

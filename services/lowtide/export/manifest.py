@@ -13,10 +13,10 @@ from kafka.errors import KafkaError
 from lowtide.config import Connections, Study
 from lowtide.events.inputs import moment
 from lowtide.kafka.admin import Cluster
-from lowtide.results.problems import Position, rebuild_problem
-from lowtide.results.progress import progress_by_partition, stoppages
 from lowtide.results.reader import ResultReader
-from lowtide.results.status import read_status
+from lowtide.status.problems import Position, rebuild_problem
+from lowtide.status.progress import progress_by_partition, stoppages
+from lowtide.status.summary import read_status
 from lowtide.store import Store
 from lowtide.wording import counted
 

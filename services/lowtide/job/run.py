@@ -10,7 +10,7 @@ from functools import partial
 from lowtide.config import Study
 from lowtide.events.alerts import Validation
 from lowtide.relevance.models import MODELS
-from lowtide.results.verdicts import record_test
+from lowtide.results.validation import record_test
 from lowtide.store import Store
 from lowtide.wording import counted
 

@@ -10,8 +10,8 @@ from lowtide.config import Connections, Study
 from lowtide.events import topics
 from lowtide.kafka.admin import Cluster
 from lowtide.kafka.connect import missing_topic
-from lowtide.results.problems import partition_problem, positions
-from lowtide.results.progress import (
+from lowtide.status.problems import partition_problem, positions
+from lowtide.status.progress import (
     progress_by_partition,
     stoppages,
     wait_until_published,

@@ -13,7 +13,7 @@ from lowtide.config import Connections
 from lowtide.events import topics
 from lowtide.kafka.admin import Cluster
 from lowtide.kafka.reader import RecordReader
-from lowtide.results.progress import TopicPartition
+from lowtide.status.progress import TopicPartition
 
 _TOPICS = (*topics.ALERTS, topics.DEAD_LETTERS)
 

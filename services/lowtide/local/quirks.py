@@ -13,7 +13,7 @@ from lowtide.agents.runtime.tuning import GroupTuning
 from lowtide.events.topics import partition_of
 from lowtide.kafka.admin import Cluster
 from lowtide.kafka.writer import RecordWriter
-from lowtide.results.progress import ProgressTracker, TopicPartition
+from lowtide.status.progress import ProgressTracker, TopicPartition
 
 # The broker keeps 5 MiB a partition: room for the stretch being sent and the one before it.
 _STRETCH_BYTES = 2_000_000

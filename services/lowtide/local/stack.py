@@ -18,7 +18,7 @@ from lowtide.config import Connections, Study
 from lowtide.config.sources import ACCESS, OF_OUTSIDE_SERVICES, without_deployment
 from lowtide.events import topics
 from lowtide.kafka.admin import Cluster
-from lowtide.results.progress import ProgressTracker
+from lowtide.status.progress import ProgressTracker
 
 from .broker import LocalBroker
 from .children import Child

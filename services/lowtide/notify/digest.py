@@ -14,7 +14,7 @@ from lowtide.config import Study
 from lowtide.config.notifications import DIGEST, NotifySettings
 from lowtide.events.inputs import moment
 from lowtide.monitoring.logs import describe
-from lowtide.results.completeness import Census
+from lowtide.status.completeness import Census
 from lowtide.store import Store
 from lowtide.store.study.notifier import NotifierStore
 from lowtide.wording import SILENT_HOURS

@@ -16,8 +16,8 @@ from lowtide.config.notifications import ESCALATED, URGENT
 from lowtide.monitoring.health import Health
 from lowtide.monitoring.logs import describe
 from lowtide.monitoring.status_poller import StatusPoller
-from lowtide.results.problems import recipient_problem
 from lowtide.simulate import is_simulated
+from lowtide.status.problems import recipient_problem
 from lowtide.store import Partition, UnusableState
 from lowtide.store.notifications import DueAlert, due_alerts, look_again
 from lowtide.store.study.notifier import NotifierStore

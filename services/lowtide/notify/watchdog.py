@@ -8,7 +8,7 @@ from typing import Self
 from redis import RedisError
 
 from lowtide.config import Connections, Study
-from lowtide.results.problems import is_notifier_down
+from lowtide.status.problems import is_notifier_down
 from lowtide.store.study.notifier import NotifierStore
 
 from .notices import Notices

@@ -12,7 +12,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 
 from lowtide.events import topics
 from lowtide.events.alerts import ALERT_KINDS
-from lowtide.results.status import Status
+from lowtide.status.summary import Status
 from lowtide.store import Outgoing
 
 WORKER = CollectorRegistry()

@@ -17,8 +17,8 @@ from redis import ResponseError
 from lowtide.config import Connections, Study
 from lowtide.events import topics
 from lowtide.kafka.admin import Cluster
-from lowtide.results.refusals import Ledger
-from lowtide.results.status import Status, TopicStatus, read_status
+from lowtide.status.refusals import RefusalIndex
+from lowtide.status.summary import Status, TopicStatus, read_status
 from lowtide.store import Store
 from lowtide.store.study.refusals import count_rejections
 
@@ -42,7 +42,7 @@ class StatusPoller:
 
     def __init__(self, connections: Connections, served: Study | None = None) -> None:
         """`serve` gives its study. Each look is then its heartbeat, and counts refusals too."""
-        self.health, self.ledger = Health(), Ledger(connections)
+        self.health, self.refusals = Health(), RefusalIndex(connections)
         self._served = served
         self._rejections: Counter[int] = Counter()
         self._asked, self._looks = threading.Event(), threading.Condition()
@@ -138,7 +138,7 @@ class StatusPoller:
                 count_rejections(store, rejections)
                 with self._looks:
                     self._rejections -= rejections
-        return read_status(cluster, store, None, self._served, self.ledger, _COUNTING_S)
+        return read_status(cluster, store, None, self._served, self.refusals, _COUNTING_S)
 
     def _look(self) -> Sequence[str]:
         try:

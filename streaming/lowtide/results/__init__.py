@@ -1,1 +1,1 @@
-"""Reads a study's results and status from Redis, for the commands, the console and exports."""
+"""What a study has found, read from Redis: features, scores, rankings, alerts and reviews."""

@@ -10,7 +10,7 @@ from pandas.testing import assert_frame_equal
 
 from lowtide.events import topics
 from lowtide.events.decoding import encode
-from lowtide.results.progress import progress_by_partition
+from lowtide.status.progress import progress_by_partition
 from tests.samples import LOW_POST, PLAIN_POST, offline, posts, random_events, scrambled
 
 PEOPLE = [f"p{number}" for number in range(9)]

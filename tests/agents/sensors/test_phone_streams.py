@@ -9,7 +9,7 @@ from pandas.testing import assert_frame_equal
 from lowtide.events import inputs
 from lowtide.features.sensors import activity, battery, screen
 from lowtide.features.timeline import date_of
-from lowtide.results.completeness import Census
+from lowtide.status.completeness import Census
 from tests.samples import DAY, MINUTE, at, offline, scrambled
 
 ZONE = "America/New_York"

@@ -21,7 +21,7 @@ def rebuild(
     from lowtide.config import Connections
     from lowtide.events import topics
     from lowtide.kafka.admin import Cluster
-    from lowtide.results.progress import ProgressTracker
+    from lowtide.status.progress import ProgressTracker
 
     connections = Connections()
     store = connections.open_store()

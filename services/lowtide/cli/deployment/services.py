@@ -73,7 +73,7 @@ def classify(
     from lowtide.job.run import describe_run
     from lowtide.job.schedule import Schedule
     from lowtide.monitoring.endpoint import answering
-    from lowtide.results.progress import wait_until_published
+    from lowtide.status.progress import wait_until_published
 
     schedule = Schedule(*configure(study_file), as_of.date() if as_of else None)
     if not once:
@@ -90,7 +90,7 @@ def accept_loss() -> None:
     """Let the workers go on where they have stopped at lost records or at internal errors."""
     from lowtide.config import Connections
     from lowtide.kafka.admin import Cluster
-    from lowtide.results.problems import accept_losses
+    from lowtide.status.problems import accept_losses
 
     connections = Connections()
     with Cluster(connections) as cluster:

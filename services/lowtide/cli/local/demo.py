@@ -11,8 +11,8 @@ from lowtide.config import Connections, Study
 from lowtide.job import run_once, yesterday
 from lowtide.job.run import describe_run
 from lowtide.kafka.admin import Cluster
-from lowtide.results.progress import ProgressTracker
 from lowtide.simulate import ZONE, is_simulated, later_posts, simulate_study
+from lowtide.status.progress import ProgressTracker
 
 from ..study.sending import Writer, open_writer, send_items
 

@@ -24,8 +24,8 @@ from lowtide.local.folder import CLIENT_FILE, announce, claimed
 from lowtide.local.stack import LocalStack
 from lowtide.local.supervisor import Supervisor
 from lowtide.notify.recipients import Recipient
-from lowtide.results.problems import NO_RECIPIENTS, recipient_problem
 from lowtide.simulate import ZONE
+from lowtide.status.problems import NO_RECIPIENTS, recipient_problem
 from lowtide.store.study.accounts import AccountStore
 from lowtide.wording import counted, printable
 

@@ -28,7 +28,7 @@ def send(
     sources = open_files(files, study.timezone, participant, devices, study)
 
     from lowtide.kafka.admin import Cluster
-    from lowtide.results.progress import ProgressTracker
+    from lowtide.status.progress import ProgressTracker
 
     from .sending import open_writer, send_sources
 

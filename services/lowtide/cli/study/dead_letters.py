@@ -13,7 +13,7 @@ from ..options import Json
 
 if TYPE_CHECKING:
     from lowtide.config import Connections
-    from lowtide.results.refusals import Ledger
+    from lowtide.status.refusals import RefusalIndex
 
 app = typer.Typer(
     help="List refused input, count it, send it again, and resolve it.", no_args_is_help=True
@@ -42,8 +42,8 @@ def list_(
 
     from lowtide.admin.dead_letters import read_letters
 
-    connections, ledger = _open_ledger()
-    chosen = ledger.select(code, participant, with_resolved=with_resolved)
+    connections, index = _read_refusals()
+    chosen = index.select(code, participant, with_resolved=with_resolved)
     for letter in read_letters(connections, chosen):
         if originals and sys.stdout.isatty():
             print(printable(letter.original_bytes.decode(errors="replace")))
@@ -68,7 +68,7 @@ def summary(
 
     counts: Counter[str] = Counter()
     examples: dict[str, str] = {}
-    for letter in _open_ledger()[1].select(None, participant, with_resolved=with_resolved):
+    for letter in _read_refusals()[1].select(None, participant, with_resolved=with_resolved):
         counts[letter.code] += 1
         examples.setdefault(letter.code, letter.reason)
     if as_json:
@@ -88,13 +88,13 @@ def resend(
     from lowtide.admin.accounts import COMMAND_LINE
     from lowtide.events.topics import TOPIC_OF
     from lowtide.kafka.admin import Cluster
-    from lowtide.results.progress import ProgressTracker
+    from lowtide.status.progress import ProgressTracker
 
     from .sending import open_writer
 
-    connections, ledger = _open_ledger()
+    connections, index = _read_refusals()
     store, sent, left = connections.open_store(), set(), 0
-    chosen = ledger.select(code, participant, with_resolved=with_resolved)
+    chosen = index.select(code, participant, with_resolved=with_resolved)
     with (
         Cluster(connections) as cluster,
         open_writer(connections, cluster, ProgressTracker(cluster, store)) as writer,
@@ -107,7 +107,7 @@ def resend(
             else:
                 left += 1
         writer.flush()
-    dead_letters.resolve(store, ledger, sent, COMMAND_LINE, "by a resend")
+    dead_letters.resolve(store, index, sent, COMMAND_LINE, "by a resend")
     print(f"Sent {counted(len(sent), 'letter')} again.")
     if left:
         print(
@@ -129,17 +129,17 @@ def resolve(
     from lowtide.admin import dead_letters
     from lowtide.admin.accounts import COMMAND_LINE
 
-    connections, ledger = _open_ledger()
-    ids = {each.id for each in ledger.select(code, participant, source)}
-    count = dead_letters.resolve(connections.open_store(), ledger, ids, COMMAND_LINE, "by hand")
+    connections, index = _read_refusals()
+    ids = {each.id for each in index.select(code, participant, source)}
+    count = dead_letters.resolve(connections.open_store(), index, ids, COMMAND_LINE, "by hand")
     print(f"Resolved {counted(count, 'letter')}.")
 
 
-def _open_ledger() -> tuple[Connections, Ledger]:
+def _read_refusals() -> tuple[Connections, RefusalIndex]:
     from lowtide.config import Connections
     from lowtide.kafka.admin import Cluster
-    from lowtide.results.refusals import Ledger
+    from lowtide.status.refusals import RefusalIndex
 
     connections = Connections()
     with Cluster(connections) as cluster:
-        return connections, Ledger(connections).update(cluster, connections.open_store())
+        return connections, RefusalIndex(connections).update(cluster, connections.open_store())

@@ -19,7 +19,7 @@ def report(
     from lowtide.admin.accounts import COMMAND_LINE
     from lowtide.admin.audit import everyone
     from lowtide.kafka.admin import Cluster
-    from lowtide.results.status import read_status
+    from lowtide.status.summary import read_status
     from lowtide.store.study.audit import AuditLog
     from lowtide.web.report import write_report
 

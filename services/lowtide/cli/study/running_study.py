@@ -29,15 +29,15 @@ from lowtide.importers import Source
 from lowtide.importers.zones import Report
 from lowtide.kafka.admin import Cluster
 from lowtide.kafka.reader import RecordReader
-from lowtide.results.problems import HEARTBEAT_LIMIT_S
-from lowtide.results.progress import (
+from lowtide.results.reader import partition_for
+from lowtide.status.problems import HEARTBEAT_LIMIT_S
+from lowtide.status.progress import (
     ProgressTracker,
     TopicPartition,
     progress_by_partition,
     stoppages,
 )
-from lowtide.results.reader import partition_for
-from lowtide.results.refusals import Ledger
+from lowtide.status.refusals import RefusalIndex
 from lowtide.store.participant_state import SENSOR_STATE
 
 Offsets = Mapping[TopicPartition, int]
@@ -108,11 +108,11 @@ class RunningStudy:
         before = {number: end for (_, number), end in self._letters_from.items()}
         if self._has_redis and any(before.values()):
             with suppress(*_OUT_OF_REACH):
-                ledger = Ledger(self._connections).update(self._cluster, self._store)
+                index = RefusalIndex(self._connections).update(self._cluster, self._store)
                 mended = mended_by(
-                    sources, read_letters(self._connections, ledger.select(before=before))
+                    sources, read_letters(self._connections, index.select(before=before))
                 )
-                return resolve(self._store, ledger, mended, COMMAND_LINE, "by sending mended input")
+                return resolve(self._store, index, mended, COMMAND_LINE, "by sending mended input")
         return 0
 
     def _brief(self, letter: DeadLetter) -> DeadLetter:

@@ -29,7 +29,7 @@ from lowtide.kafka.admin import Cluster
 from lowtide.kafka.refusals import refusal_records
 from lowtide.kafka.writer import RecordWriter
 from lowtide.local.quirks import PacedWriter, is_local
-from lowtide.results.progress import ProgressTracker
+from lowtide.status.progress import ProgressTracker
 from lowtide.wording import counted, printable
 
 from .running_study import Offsets, RunningStudy

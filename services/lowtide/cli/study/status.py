@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from datetime import datetime
 
     from lowtide.config import Connections
-    from lowtide.results.status import Status
+    from lowtide.status.summary import Status
 
 _COLUMNS = ("waiting", "applied", "refused", "forwarded", "dropped", "lost")
 _GROUPS_LISTED = 20
@@ -36,14 +36,14 @@ def status(
 
     from lowtide.config import Connections, load_study
     from lowtide.kafka.admin import Cluster
-    from lowtide.results.refusals import Ledger
-    from lowtide.results.status import read_status
+    from lowtide.status.refusals import RefusalIndex
+    from lowtide.status.summary import read_status
 
     connections = Connections()
     study, silent_after = load_study(connections.study), timedelta(hours=silent_hours)
     with Cluster(connections) as cluster:
         found = read_status(
-            cluster, connections.open_store(), silent_after, study, Ledger(connections)
+            cluster, connections.open_store(), silent_after, study, RefusalIndex(connections)
         )
     # ASCII only, so that no character of an id reaches the terminal as a command.
     print(

@@ -5,7 +5,7 @@ from __future__ import annotations
 from fastapi import HTTPException, Response
 
 from lowtide.events.consent import SOURCES
-from lowtide.results.completeness import SPARSE_DAYS
+from lowtide.status.completeness import SPARSE_DAYS
 
 from ..views.completeness import completeness
 from ..views.links import study_links

@@ -44,10 +44,10 @@ def resolve_refusals(
     except msgspec.DecodeError:
         raise HTTPException(422, "Nothing was resolved. Open the System page again.") from None
     poller = user_request.console.status_poller
-    if not poller.ledger.counts.is_whole:
+    if not poller.refusals.counts.is_whole:
         raise HTTPException(503, "Nothing was resolved: refusals are still being counted.")
-    if chosen := poller.ledger.select(code, None, source, before=before):
-        poller.ledger.resolve(user_request.view.store, {each.id for each in chosen})
+    if chosen := poller.refusals.select(code, None, source, before=before):
+        poller.refusals.resolve(user_request.view.store, {each.id for each in chosen})
         codes = ", ".join(sorted({each.code for each in chosen}))
         # A file's name may be a participant's id, so the source stays out of the log.
         user_request.record(f"resolved {counted(len(chosen), 'refusal')} by hand ({codes})")

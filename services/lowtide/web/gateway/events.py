@@ -17,7 +17,7 @@ from lowtide.events.decoding import decode, whole_characters
 from lowtide.events.inputs import Event
 from lowtide.importers import RefusedRow
 from lowtide.kafka.writer import SharedWriter
-from lowtide.results.refusals import EVENTS_PATH
+from lowtide.status.refusals import EVENTS_PATH
 
 from .delivery import Receipt, deliver, unavailable_as_503
 from .guards import check_count, is_secret, read_body

@@ -20,7 +20,7 @@ from lowtide.importers.devices import DeviceMap, Loan, load_devices
 from lowtide.importers.tables import Table
 from lowtide.importers.tabular.cells import quoted
 from lowtide.kafka.writer import SharedWriter
-from lowtide.results.refusals import AWARE_UPLOAD
+from lowtide.status.refusals import AWARE_UPLOAD
 from lowtide.store.gateway import OTHER_TABLES, count_unused
 
 from .delivery import Receipt, deliver

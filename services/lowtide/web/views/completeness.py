@@ -9,7 +9,7 @@ from statistics import median_high
 from typing import NamedTuple, get_args
 
 from lowtide.events.consent import SOURCES
-from lowtide.results.completeness import Census, History, Participant, State
+from lowtide.status.completeness import Census, History, Participant, State
 
 from .study import PAGE_SIZE, Page, StudyView, locate
 

@@ -9,9 +9,9 @@ from typing import Literal, NamedTuple
 from lowtide.config import Study
 from lowtide.connectors.registry import STUDY_SERVICES, configured
 from lowtide.events.consent import POSTS, consented
-from lowtide.results.links import LinkStatus, ServiceStatus, all_links, links_of, service_statuses
-from lowtide.results.problems import poller_problems
 from lowtide.results.reader import partition_for
+from lowtide.status.links import LinkStatus, ServiceStatus, all_links, links_of, service_statuses
+from lowtide.status.problems import poller_problems
 from lowtide.store import Store
 from lowtide.store.participant_state import ENROLMENT, StoredEnrolment
 from lowtide.store.study.consent_links import ConsentLink, ConsentLinks

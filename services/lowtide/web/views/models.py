@@ -9,7 +9,7 @@ from functools import lru_cache
 from lowtide.config.study import TASKS
 from lowtide.config.text_scorers import STARTER
 from lowtide.events.alerts import Validation
-from lowtide.results.verdicts import TestedOn, read_test, sensor_messages
+from lowtide.results.validation import TestedOn, read_test, sensor_messages
 from lowtide.ss3.policies import Detector
 from lowtide.ss3.scoring import TextModel
 from lowtide.store.inbox import Inbox

@@ -10,7 +10,7 @@ from typing import Self
 from redis import RedisError
 
 from lowtide.monitoring.logs import describe
-from lowtide.results.completeness import Census
+from lowtide.status.completeness import Census
 from lowtide.store import UnusableState
 
 from .study import StudyView

@@ -13,8 +13,8 @@ from lowtide.config import Study
 from lowtide.events.alerts import Validation
 from lowtide.events.inputs import moment
 from lowtide.features.catalog import Catalog
-from lowtide.results.completeness import Census
-from lowtide.results.problems import paging_warning
+from lowtide.status.completeness import Census
+from lowtide.status.problems import paging_warning
 from lowtide.store import Store
 from lowtide.store.study.notifier import NotifierStore
 from lowtide.wording import SILENT_HOURS

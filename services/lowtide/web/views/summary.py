@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from lowtide.events.alerts import ALERT_KINDS
 from lowtide.features.timeline import MINUTE
-from lowtide.results.completeness import Census, Participant
+from lowtide.status.completeness import Census, Participant
 from lowtide.store.reviews import AlertReview
 
 from .study import StudyView

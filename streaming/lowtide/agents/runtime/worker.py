@@ -24,7 +24,7 @@ from lowtide.kafka.connect import check_group
 from lowtide.monitoring import metrics
 from lowtide.monitoring.health import Health
 from lowtide.monitoring.logs import describe
-from lowtide.results.problems import partition_problem
+from lowtide.status.problems import partition_problem
 from lowtide.store import Conflict, Lease, Store, UnusableState
 
 from .claims import LogRange

@@ -8,11 +8,10 @@ from datetime import datetime
 from msgspec import Struct
 
 from lowtide.events.inputs import moment
+from lowtide.results.reader import partition_for
 from lowtide.store import Store
 from lowtide.store.links import Link, LinkStore
 from lowtide.store.study.poller import PollerStore
-
-from .reader import partition_for
 
 
 class LinkStatus(Struct, frozen=True):

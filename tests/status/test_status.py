@@ -10,8 +10,8 @@ from lowtide.events import topics
 from lowtide.features import FeatureSettings
 from lowtide.kafka.admin import Cluster, _corrections
 from lowtide.local.redis_server import LocalRedis
-from lowtide.results.problems import Position, rebuild_problem
-from lowtide.results.status import read_status
+from lowtide.status.problems import Position, rebuild_problem
+from lowtide.status.summary import read_status
 from lowtide.store import UnusableState
 from lowtide.store.keys import heartbeats_key
 from lowtide.store.study.notifier import NotifierStore

@@ -34,7 +34,7 @@ from .problems import (
     worker_problem,
 )
 from .processes import Process, Processes
-from .refusals import Ledger, Refusals
+from .refusals import RefusalIndex, Refusals
 
 _REJECTED_FOR = {
     400: "unreadable",
@@ -112,14 +112,14 @@ def read_status(
     store: Store,
     silent_after: timedelta | None = None,
     study: Study | None = None,
-    ledger: Ledger | None = None,
+    index: RefusalIndex | None = None,
     patience_s: float = math.inf,
 ) -> Status:
     """Return the study's counts and problems, from Kafka and Redis.
 
     Silent and missing sources are listed only if `silent_after` is given, since finding them reads
     every participant's record. `study` gives the zone in which their dates are read. Refusals are
-    counted only with a `ledger`, which reads for at most `patience_s`.
+    counted only with an `index`, which reads for at most `patience_s`.
     """
     study = study or Study()
     counts = {topic: TopicStatus() for topic in topics.INPUTS}
@@ -148,9 +148,9 @@ def read_status(
     problems += processes.problems()
     warnings, refusals = processes.warnings(study), Refusals()
     warnings += filter(None, [paging_warning(notifier, study)])
-    if ledger:
+    if index:
         try:
-            refusals = ledger.update(cluster, store, patience_s).counts
+            refusals = index.update(cluster, store, patience_s).counts
             warnings += _refusal_warnings(refusals)
         except (PermissionError, UnusableState) as error:
             warnings.append(f"Refused input cannot be counted. {error}")

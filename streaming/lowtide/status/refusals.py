@@ -73,7 +73,7 @@ class Refusals(Struct, frozen=True):
         return sum(group.count for group in self.groups)
 
 
-class Ledger:
+class RefusalIndex:
     """Follows the dead letters, reading each record once. Threads may share one.
 
     The letters of people who have withdrawn are left out. A letter that a sender has had refused

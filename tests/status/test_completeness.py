@@ -11,8 +11,8 @@ from lowtide.events.inputs import Call, CallSample, Enrolment, Location, Locatio
 from lowtide.features.timeline import date_of
 from lowtide.notify.digest import Digest
 from lowtide.notify.messages import Messages
-from lowtide.results.completeness import Census
-from lowtide.results.status import silences
+from lowtide.status.completeness import Census
+from lowtide.status.summary import silences
 from lowtide.store.reviews import Decision
 from lowtide.store.study.notifier import NotifierStore
 from lowtide.web.report import write_report

@@ -11,8 +11,6 @@ from lowtide.events import topics
 from lowtide.events.outputs import stable_id
 from lowtide.store import Store
 
-from .progress import progress_by_partition
-
 
 class TestedOn(msgspec.Struct, frozen=True):
     """When the job last found a validation to hold. A stored format, which names nobody."""
@@ -42,8 +40,9 @@ def read_test(store: Store, name: str) -> TestedOn | None:
 
 
 def sensor_messages(store: Store) -> int:
-    progress = progress_by_partition(store).items()
-    return sum(each.applied for (topic, _), each in progress if topic in topics.DEVICES)
+    """Return how many messages of the phone and Fitbit topics the study has applied."""
+    progress = (each for partition in store for each in partition.progress().items())
+    return sum(each.applied for topic, each in progress if topic in topics.DEVICES)
 
 
 def _digest(labels: Mapping[str, bool]) -> str:
