@@ -48,7 +48,7 @@ def wait_until_applied(folder):
     """A reader takes longer between two commands than the worker does."""
     code = """
 from lowtide.kafka.admin import Cluster
-from lowtide.results.progress import ProgressTracker
+from lowtide.status.progress import ProgressTracker
 from lowtide.config import Connections
 with Cluster(Connections()) as cluster:
     ProgressTracker(cluster, Connections().open_store()).settle()
