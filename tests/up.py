@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 
 from lowtide.client import Producer, Subscriber
-from lowtide.config.stack_file import STACK_FILE
+from lowtide.config.sources import STACK_FILE
 from tests.samples import LOW_POST, posts
 from tests.studies import LOWTIDE, clean_environment
 

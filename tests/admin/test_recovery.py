@@ -13,8 +13,8 @@ from lowtide.config import Study
 from lowtide.events import topics
 from lowtide.events.decoding import encode
 from lowtide.job import run_once
-from lowtide.results.ranking import top_ranked
 from lowtide.results.reader import ResultReader
+from lowtide.results.text_scores import top_ranked
 from lowtide.store import snapshot
 from tests.samples import DAY, LOW_POST, at, offline, posts, random_events, scrambled
 from tests.studies import Folded

@@ -19,8 +19,8 @@ from lowtide.importers import ImportOptions, open_sources
 from lowtide.store.inbox import alerts_of
 from lowtide.store.participant_state import LABELS
 from lowtide.store.posts import PostStore
-from lowtide.web.gateway.delivery import deliver
 from lowtide.web.gateway.events import _read
+from lowtide.web.gateway.requests import deliver
 from lowtide.web.views.alerts import Entry
 from tests.samples import DAY, HOUR, at
 

@@ -19,9 +19,8 @@ from lowtide.store import Conflict
 from lowtide.store.inbox import alerts_of
 from lowtide.store.participant_state import LABELS, TextState
 from lowtide.store.reviews import Decision
-from lowtide.web.views.alerts import Entry
+from lowtide.web.views.alerts import Entry, marked_sentences
 from lowtide.web.views.inbox import Filter, inbox, inbox_version, red_bar
-from lowtide.web.views.posts import marked_sentences
 from lowtide.web.views.study import StudyView
 from lowtide.wording.alerts import describe_alert
 from tests.samples import DAY, HOUR, LOW_POST, PLAIN_POST, at, posts

@@ -10,9 +10,7 @@ from pydantic import SecretStr
 
 from lowtide.client import Post
 from lowtide.config import Study
-from lowtide.config.connectors import ConnectSettings
-from lowtide.config.connectors.redcap import RedcapSettings
-from lowtide.config.connectors.social import MastodonSettings
+from lowtide.config.connectors import ConnectSettings, MastodonSettings, RedcapSettings
 from lowtide.connectors.connector import Account, Page
 from lowtide.connectors.linking import link
 from lowtide.connectors.poller import Poller

@@ -12,7 +12,7 @@ import pytest
 import requests
 
 from lowtide.config import Connections, Study
-from lowtide.config.connectors.google_health import GoogleHealthSettings
+from lowtide.config.connectors import GoogleHealthSettings
 from lowtide.connectors.connector import NeedsAttention, Poll, RateLimited, ServiceDown
 from lowtide.connectors.google_health import GoogleHealth, transport
 from lowtide.events.inputs import type_of

@@ -1,9 +1,8 @@
 from lowtide.config import Study
-from lowtide.config.connectors import ConnectSettings
-from lowtide.config.connectors.redcap import RedcapSettings
+from lowtide.config.connectors import ConnectSettings, RedcapSettings
 from lowtide.config.sources import OF_OUTSIDE_SERVICES, without_deployment
 from lowtide.connectors.registry import configured
-from lowtide.local.data_folder import Settings, opened
+from lowtide.local.durable import Settings, opened
 
 
 def test_a_local_stack_takes_the_services_secrets_and_not_a_deployments_key(tmp_path):

@@ -20,11 +20,9 @@ from lowtide.client import Subscriber
 from lowtide.config import Connections
 from lowtide.local.apache_kafka import as_properties
 from lowtide.local.children import Child, free_ports
-from lowtide.local.data_folder import Settings, opened
-from lowtide.local.durable import servers
+from lowtide.local.durable import Settings, opened, servers
 from lowtide.local.folder import claimed
-from lowtide.monitoring.endpoint import answering
-from lowtide.monitoring.health import Health
+from lowtide.monitoring.health import Health, answering
 from tests.security.closed import assert_closed, assert_kept_secret, listening_ports
 from tests.servers import KAFKA_IMAGE, REDIS_IMAGE
 from tests.studies import LOWTIDE, clean_environment, lowtide

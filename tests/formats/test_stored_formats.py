@@ -8,8 +8,8 @@ from lowtide.client import BluetoothSample, Sleep, SleepSample, Steps, StepsSamp
 from lowtide.events import topics
 from lowtide.events.alerts import decode_alert
 from lowtide.events.inputs import Bluetooth, Call, CallSample, HeartRate, HeartRateSample
-from lowtide.results.ranking import top_ranked
 from lowtide.results.reader import ResultReader
+from lowtide.results.text_scores import top_ranked
 from lowtide.ss3 import Model
 from lowtide.store.inbox import Inbox
 from lowtide.store.reviews import Decision

@@ -10,7 +10,7 @@ import pytest
 import redis
 
 from lowtide.config import Connections
-from lowtide.kafka.connection_errors import why_refused
+from lowtide.kafka.connect import why_refused
 from lowtide.local.passwords import kafka_access
 
 # Version 0 of two requests, from Kafka's protocol guide: API key, version, correlation id, a null

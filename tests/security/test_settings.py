@@ -1,8 +1,7 @@
 import pytest
 
 from lowtide.config import Connections
-from lowtide.config.sources import SECRETS
-from lowtide.config.stack_file import STACK_FILE
+from lowtide.config.sources import SECRETS, STACK_FILE
 from lowtide.events.decoding import encode
 from tests.samples import PLAIN_POST, posts
 from tests.security.secured import free_ports

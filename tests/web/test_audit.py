@@ -14,7 +14,7 @@ from lowtide.admin.backups import back_up, restore
 from lowtide.client import Label, Withdrawal
 from lowtide.config import Study
 from lowtide.store.study.audit import AuditEntry, AuditLog, keep_details
-from lowtide.web.console import participants, sending
+from lowtide.web.console import participants
 from lowtide.web.console.requests import UserRequest
 from lowtide.web.views.study import StudyView
 from tests.samples import LOW_POST, at, posts
@@ -143,7 +143,7 @@ def test_what_kafka_or_the_workers_did_not_do_is_not_done(folded, monkeypatch, e
         if error:
             raise error
 
-    monkeypatch.setattr(sending, "_PATIENCE_S", 0)
+    monkeypatch.setattr("lowtide.web.console.requests._PATIENCE_S", 0)
     asked = UserRequest(
         SimpleNamespace(client=None),
         SimpleNamespace(writer=SimpleNamespace(write=write)),

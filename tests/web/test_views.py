@@ -15,12 +15,11 @@ from lowtide.store.study.audit import AuditEntry, AuditLog
 from lowtide.web.report import write_report
 from lowtide.web.views.alerts import evidence
 from lowtide.web.views.audit import audit
-from lowtide.web.views.completeness import completeness
+from lowtide.web.views.completeness import RecentCensus, completeness
 from lowtide.web.views.inbox import Filter, inbox, inbox_version
 from lowtide.web.views.models import models
 from lowtide.web.views.person import person
 from lowtide.web.views.ranking import ranking
-from lowtide.web.views.recent_census import RecentCensus
 from lowtide.web.views.study import StudyView
 from tests.job.test_run import AS_OF, LOW, PATTERNS, WELL, walk
 from tests.samples import DAY, HOUR, LOW_POST, PLAIN_POST, at, posts

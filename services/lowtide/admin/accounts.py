@@ -8,8 +8,10 @@ administrator, and ValueError for bad input.
 
 from __future__ import annotations
 
+import re
 import secrets
 import threading
+import unicodedata
 from functools import cache, partial
 from typing import Protocol
 
@@ -21,14 +23,19 @@ from lowtide.store import Store
 from lowtide.store.study.accounts import Account, AccountConflict, AccountStore, Role
 from lowtide.store.study.audit import AuditLog
 
-from .user_names import account_name, check_name
-
 COMMAND_LINE = "(command line)"
 """Who acted, in the audit log, when it was a command. No account can have this name."""
 SHORTEST_PASSWORD, LONGEST_PASSWORD = 12, 256
 
 _argon2 = PasswordHasher()
 _hashing = threading.Semaphore(2)  # Each hash takes 64 MiB.
+LONGEST_NAME = 64
+
+# The letters and marks among Unicode's default ignorable code points, which show nothing.
+_INVISIBLE = re.compile(
+    r"[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u3164\ufe00-\ufe0f\uffa0\U000e0100-\U000e01ef]"
+)
+_MOST_MARKS = 6  # A Burmese syllable can have five. Many more would spill over other rows.
 
 
 class SignedIn(Protocol):
@@ -152,3 +159,27 @@ def _change(
 @cache
 def _nobodys_hash() -> str:
     return _argon2.hash(new_password())
+
+
+def account_name(typed: str) -> str:
+    """Return the one form of a name, whatever its letter case, width or encoding of accents."""
+    # Cut first, because normalising a long run of marks takes quadratic time.
+    name = unicodedata.normalize("NFKC", typed.strip()[: 8 * LONGEST_NAME])
+    return unicodedata.normalize("NFKC", name.casefold())
+
+
+def check_name(name: str) -> None:
+    """Raise ValueError unless a new account may have this name, which is in normal form."""
+    rule = f"A user name has 1 to {LONGEST_NAME} letters, digits and . @ + - _ with no spaces."
+    if not 1 <= len(name) <= LONGEST_NAME:
+        raise ValueError(rule)
+    marks_left = 0
+    for character in name:
+        if unicodedata.category(character) in ("Mn", "Mc"):
+            is_allowed, marks_left = marks_left > 0, marks_left - 1
+        else:
+            is_allowed = character.isalnum() or character in ".@+-_"
+            marks_left = _MOST_MARKS if character.isalpha() else 0
+        if not is_allowed or _INVISIBLE.match(character):
+            described = f"U+{ord(character):04X} {unicodedata.name(character, '').lower()}"
+            raise ValueError(f"{rule} This one has {described.strip()}.")

@@ -14,7 +14,7 @@ from lowtide.store import Store
 from lowtide.store.study.audit import UNKNOWN_PEOPLE, AuditEntry, AuditLog, details_of
 from lowtide.wording import counted, task_name
 
-from .user_names import account_name
+from .accounts import account_name
 
 WITHDREW, EXPORTED_STUDY = "withdrew a participant", "exported the study"
 

@@ -8,8 +8,7 @@ from lowtide.events import topics
 from lowtide.events.decoding import InvalidRecord, decode, encode, encode_input
 from lowtide.events.inputs import Event
 from lowtide.events.outputs import Origin
-from lowtide.kafka.refusals import refusal_records
-from lowtide.kafka.writer import ProducerRecord, SharedWriter
+from lowtide.kafka.writer import ProducerRecord, SharedWriter, refusal_records
 from lowtide.monitoring.metrics import POLLED_EVENTS, POLLER_REFUSALS
 
 from .connector import Page, PollError

@@ -12,7 +12,7 @@ from lowtide.config import Study
 from lowtide.features.catalog import SIGNIFICANT_DIGITS, Catalog
 from lowtide.features.timeline import EPOCHS
 from lowtide.features.valid_days import only_valid
-from lowtide.results.text_history import text_histories
+from lowtide.results.text_scores import text_histories
 from lowtide.ss3.policies import Detector
 from lowtide.store.behavior_history import daily_scores
 from lowtide.store.features import FeatureStore

@@ -13,7 +13,7 @@ from lowtide.alerts.raising import raise_alert
 from lowtide.alerts.text import text_alert
 from lowtide.config.text_scorers import fingerprint
 from lowtide.events.inputs import Task
-from lowtide.results.ranking import scored_with
+from lowtide.results.text_scores import scored_with
 from lowtide.ss3.cohort import cohort_threshold, stands_out
 from lowtide.ss3.policies import Detector
 from lowtide.store import Commit, Partition, Store

@@ -13,7 +13,7 @@ from typing import NoReturn
 from redis import RedisError
 
 from lowtide.config import Connections, Study
-from lowtide.config.study_watch import StudyWatch
+from lowtide.config.study import StudyWatch
 from lowtide.monitoring.health import Health
 from lowtide.monitoring.logs import describe
 

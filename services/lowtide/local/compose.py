@@ -14,8 +14,7 @@ from pathlib import Path
 from pydantic import SecretStr
 
 from lowtide.config import Connections
-from lowtide.config.sources import ACCESS
-from lowtide.config.stack_file import LOCK_FILE, STACK_FILE
+from lowtide.config.sources import ACCESS, LOCK_FILE, STACK_FILE
 
 from . import passwords
 from .apache_kafka import as_properties

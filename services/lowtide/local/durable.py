@@ -1,28 +1,131 @@
-"""The local stack on Apache Kafka and a Redis with an append-only file, which keeps a study."""
+"""The stack of `lowtide up --data`: its folder, its settings, Apache Kafka and a durable Redis."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+import random
+import secrets
+import socket
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
+import msgspec
+from msgspec import Struct, field
 from pydantic import SecretStr
 
 from lowtide.config import Connections, Study
 
 from .apache_kafka import LISTENERS, KafkaBroker
-from .data_folder import DataFolder, Settings
-from .disk import sync
-from .passwords import broker_properties, kafka_access
+from .disk import holding, sync, write_private
+from .passwords import broker_properties, generate_password, kafka_access
 from .redis_server import LocalRedis
 from .stack import LocalStack
 
+_SETTINGS, _DRAFT, _LOCK = "lowtide.json", "lowtide.draft", "lowtide.lock"
+_IN_A_NEW_FOLDER = {_DRAFT, _LOCK, ".lowtide", "lost+found", ".DS_Store"}
+# Below the ports that systems give to outgoing connections, one of which could take ours.
+_PORTS = range(20_000, 32_768)
 _KAFKA_SETTINGS = {
     # With no replica, only the disk can keep an acknowledged record through a power cut.
     "log.flush.interval.messages": 1,
     # By default a notifier that is off for a week loses its place, and sends every alert again.
     "offsets.retention.minutes": 10 * 365 * 24 * 60,
 }
+
+
+class Settings(Struct, kw_only=True):
+    """What must not change because a later start leaves an option out."""
+
+    version: int = 1
+    prefix: str
+    timezone: str
+    study_timezone: str
+    """The zone that the study file gave at the last start, which `timezone` may override."""
+    study: str | None = None
+    devices: str | None = None
+    demo: bool = False
+    demo_filled: bool = False
+    gateway_token: str = field(default_factory=lambda: secrets.token_hex(16))
+    aware_key: str = field(default_factory=lambda: secrets.token_hex(16))
+    token_key: str = field(default_factory=lambda: secrets.token_hex(32))
+    kafka_password: str = field(default_factory=generate_password)
+    redis_password: str = field(default_factory=generate_password)
+    console_port: int = 0
+    kafka_port: int = 0
+    controller_port: int = 0
+    redis_port: int = 0
+
+    def choose_ports(self) -> None:
+        """Fill in the ports, and move Kafka and Redis from any that another program has taken.
+
+        Raises OSError if the console's port is taken, since phones hold its address.
+        """
+        if self.console_port and not _is_free(self.console_port):
+            raise OSError(
+                f"Port {self.console_port}, where phones and staff reach this study, is in use. "
+                "End the program that has it, or move the study with --port."
+            )
+        chosen: list[int] = []
+        for port in (self.console_port, self.kafka_port, self.controller_port, self.redis_port):
+            chosen.append(_free_port(port, chosen))
+        self.console_port, self.kafka_port, self.controller_port, self.redis_port = chosen
+
+
+class DataFolder:
+    """A folder that `opened` has locked. `lock` is the descriptor that holds the lock."""
+
+    def __init__(self, path: Path, lock: int) -> None:
+        self.path, self.lock = path, lock
+
+    def read(self) -> Settings | None:
+        """Return the last start's settings, or None for a new folder."""
+        path = self.path / _SETTINGS
+        if not path.exists():
+            return None
+        try:
+            settings = msgspec.json.decode(path.read_bytes(), type=Settings)
+        except msgspec.DecodeError as error:
+            raise ValueError(f"{path} cannot be used: {error}.") from None
+        if settings.version != 1:
+            raise ValueError(f"{path} was written by a newer Lowtide.")
+        return settings
+
+    def write(self, settings: Settings) -> None:
+        text = msgspec.json.format(msgspec.json.encode(settings).decode())
+        write_private(self.path / _SETTINGS, f"{text}\n")
+
+
+@contextmanager
+def opened(path: Path) -> Iterator[DataFolder]:
+    """Make the folder if it is missing, close it to other users, and be its only stack.
+
+    Raises OSError if another stack has it, or if it holds files but no study.
+    """
+    path = path.resolve()
+    path.mkdir(mode=0o700, parents=True, exist_ok=True)
+    names = {entry.name for entry in path.iterdir()}
+    if _SETTINGS not in names and names - _IN_A_NEW_FOLDER:
+        raise OSError(f"{path} holds other files and no study. Give --data a new or empty folder.")
+    with holding(path / _LOCK, f"`lowtide up` is already running on {path}.") as lock:
+        path.chmod(0o700)
+        sync(path.parent)
+        yield DataFolder(path, lock)
+
+
+def _free_port(wanted: int, taken: Collection[int]) -> int:
+    for port in (wanted, *random.sample(_PORTS, 100)):
+        if port and port not in taken and _is_free(port):
+            return port
+    raise OSError("No loopback port is free.")
+
+
+def _is_free(port: int) -> bool:
+    try:
+        socket.create_server(("127.0.0.1", port)).close()
+    except OSError:
+        return False
+    return True
 
 
 def servers(folder: DataFolder, settings: Settings) -> tuple[KafkaBroker, LocalRedis]:

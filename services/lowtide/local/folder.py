@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from lowtide.config import Connections
-from lowtide.config.stack_file import LOCK_FILE, STACK_FILE
+from lowtide.config.sources import LOCK_FILE, STACK_FILE
 
 from .disk import holding, write_private
 

@@ -1,23 +1,32 @@
-"""What other processes must do differently when their broker is the local one."""
+"""What clients must do differently when their broker is the in-memory one.
+
+It rebalances slowly, and keeps only the last 5 MiB of each partition.
+"""
 
 from __future__ import annotations
 
+import threading
 import time
 from collections import Counter
 from collections.abc import Callable
-from typing import Any
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, Self
 
 from aiokafka.coordinator.assignors.range import RangePartitionAssignor
 
 from lowtide.agents.runtime.tuning import GroupTuning
+from lowtide.config import Connections
+from lowtide.events import topics
 from lowtide.events.topics import partition_of
 from lowtide.kafka.admin import Cluster
+from lowtide.kafka.reader import RecordReader
 from lowtide.kafka.writer import RecordWriter
 from lowtide.status.progress import ProgressTracker, TopicPartition
 
 # The broker keeps 5 MiB a partition: room for the stretch being sent and the one before it.
 _STRETCH_BYTES = 2_000_000
 _RECORD_OVERHEAD = 100
+_TOPICS = (*topics.ALERTS, topics.DEAD_LETTERS)
 
 
 def is_local(cluster: Cluster) -> bool:
@@ -77,3 +86,46 @@ class PacedWriter:
 
     def flush(self) -> None:
         self._writer.flush()
+
+
+class Collector:
+    """Calls `receive(topic, value)` for every record, on a thread of its own."""
+
+    def __init__(
+        self, connections: Connections, cluster: Cluster, receive: Callable[[str, bytes], None]
+    ) -> None:
+        self._connections, self._cluster, self._receive = connections, cluster, receive
+        self._next: Counter[TopicPartition] = Counter()
+        self._stop = threading.Event()
+        self._thread = ThreadPoolExecutor(1)
+
+    def __enter__(self) -> Self:
+        self._reading = self._thread.submit(self._read)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._stop.set()
+        self._thread.shutdown()
+
+    def catch_up(self) -> None:
+        """Block until all that the topics hold now has been received."""
+        for place, (_, end) in self._cluster.extents(_TOPICS).items():
+            while self._next[place] < end:
+                if self._reading.done():
+                    self._reading.result()
+                time.sleep(0.01)
+
+    def _read(self) -> None:
+        reader = RecordReader(self._connections, _TOPICS)
+        try:
+            while not self._stop.is_set():
+                for record in reader.poll():
+                    topic = self._connections.topics.short(record.topic)
+                    if record.offset > self._next[topic, record.partition]:
+                        raise OSError(
+                            f"The local broker dropped part of {topic} before it was read."
+                        )
+                    self._receive(topic, record.value)
+                    self._next[topic, record.partition] = record.offset + 1
+        finally:
+            reader.close()

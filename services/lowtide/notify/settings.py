@@ -6,7 +6,7 @@ import logging
 
 from lowtide.config import Connections, Study
 from lowtide.config.notifications import NotifySettings, is_web_address
-from lowtide.config.study_watch import StudyWatch
+from lowtide.config.study import StudyWatch
 from lowtide.monitoring.logs import describe
 
 from .messages import Messages

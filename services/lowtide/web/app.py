@@ -1,25 +1,27 @@
-"""All that `lowtide serve` answers."""
+"""The application that `lowtide serve` runs: the console, the gateway and the monitoring routes."""
 
 from __future__ import annotations
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing
 
-from fastapi import FastAPI, Request, Response
+from fastapi import APIRouter, FastAPI, Request, Response
 from fastapi.exception_handlers import http_exception_handler
+from fastapi.responses import JSONResponse
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.exceptions import HTTPException
 
 from lowtide.config import Connections, Study
 from lowtide.kafka.writer import SharedWriter
+from lowtide.monitoring.metrics import GATEWAY, StudyCollector
 from lowtide.monitoring.status_poller import StatusPoller
 from lowtide.notify.watchdog import Watchdog
 
 from .console import console_router
-from .console.context import ConsoleContext
+from .console.requests import ConsoleContext
 from .console.routing import problem_page
 from .gateway import gateway_router
-from .gateway.rejections import CountRejections
-from .monitoring import monitoring_router
+from .gateway.requests import CountRejections
 
 
 def create_app(connections: Connections, study: Study) -> FastAPI:
@@ -46,3 +48,27 @@ async def _not_found(request: Request, error: HTTPException) -> Response:
     if "text/html" in request.headers.get("accept", ""):
         return problem_page(404, "There is no such page.")
     return await http_exception_handler(request, error)
+
+
+def monitoring_router(status_poller: StatusPoller) -> APIRouter:
+    """Return the routes for monitoring. They need no token, and name no participant."""
+    router = APIRouter(tags=["monitoring"])
+    collector = StudyCollector(status_poller.latest, status_poller.stall_seconds)
+
+    @router.get("/metrics")
+    async def metrics() -> Response:
+        shown = generate_latest(collector) + generate_latest(GATEWAY)
+        return Response(shown, media_type=CONTENT_TYPE_LATEST)
+
+    @router.get("/healthz")
+    async def healthy() -> Response:
+        answer = status_poller.health.healthy()
+        return JSONResponse(answer.body, answer.code)
+
+    @router.get("/readyz")
+    async def ready() -> Response:
+        """Stopped work leaves the gateway ready: Kafka keeps what it takes."""
+        answer = status_poller.health.ready()
+        return JSONResponse(answer.body, answer.code)
+
+    return router

@@ -25,9 +25,9 @@ from lowtide.wording.alerts import (
     validation_sentence,
 )
 
+from .views.alerts import marked_sentences
 from .views.charts import capitalised
 from .views.links import SERVICES, STATES, state_of
-from .views.posts import marked_sentences
 
 
 @pass_context

@@ -9,8 +9,7 @@ from lowtide.events.decoding import decode, encode_input
 from lowtide.events.inputs import Event
 from lowtide.events.topics import TOPIC_OF
 from lowtide.kafka.connect import resolve
-from lowtide.kafka.refusals import copy_records
-from lowtide.kafka.writer import RecordWriter
+from lowtide.kafka.writer import RecordWriter, copy_records
 
 
 class Producer:

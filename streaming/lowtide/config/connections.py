@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import logging
+import ssl
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
@@ -16,9 +18,7 @@ from pydantic_settings import (
 
 from lowtide.events.topics import TopicNames
 
-from .sources import DEPLOYMENT, merge
-from .stack_file import read_stack
-from .tls import Tls
+from .sources import DEPLOYMENT, merge, read_stack
 
 if TYPE_CHECKING:
     from lowtide.store import Store
@@ -32,6 +32,55 @@ _INDISCREET_LOGGERS = (
 )
 # These warn of PLAIN without TLS at every connection, but TLS is off only where that was asked for.
 _NAGGING_LOGGERS = ("kafka.net.sasl.plain", "aiokafka.conn")
+
+
+@dataclass(frozen=True)
+class Tls:
+    stem: str
+    """How the names of its variables start, for messages."""
+    ca: Path | None
+    cert: Path | None
+    key: Path | None
+    key_password: SecretStr | None
+
+    @property
+    def given(self) -> bool:
+        return bool(self.ca or self.cert or self.key)
+
+    def context(self) -> ssl.SSLContext:
+        """Return a context that checks chain and host name, or raise ValueError for a bad file."""
+        try:
+            context = ssl.create_default_context(cafile=self.ca)
+        except OSError as error:
+            raise ValueError(
+                f"{self.stem}_CA must name a file of PEM certificates ({error.strerror})."
+            ) from None
+        if self.key and not self.cert:
+            raise ValueError(f"{self.stem}_KEY needs {self.stem}_CERT.")
+        if self.cert:
+            try:
+                context.load_cert_chain(self.cert, self.key, self._password)
+            except OSError as error:
+                raise ValueError(
+                    f"{self.stem}_CERT and {self.stem}_KEY must name a PEM certificate and its "
+                    f"key, and an encrypted key needs the right {self.stem}_KEY_PASSWORD "
+                    f"({error.strerror})."
+                ) from None
+        return context
+
+    def redis_options(self) -> dict[str, Any]:
+        self.context()  # redis-py takes only paths, and would blame the server for a bad one.
+        return {
+            "ssl_ca_certs": self.ca,
+            "ssl_certfile": self.cert,
+            "ssl_keyfile": self.key,
+            "ssl_password": self._password,
+            "ssl_check_hostname": True,
+        }
+
+    def _password(self) -> str:
+        # Never None, or OpenSSL would ask on the terminal.
+        return self.key_password.get_secret_value() if self.key_password else ""
 
 
 class Connections(BaseSettings):

@@ -1,4 +1,4 @@
-"""What a study decides. docs/study.md describes the file."""
+"""Reads the study file, and notices when it changes. docs/study.md describes the file."""
 
 from __future__ import annotations
 
@@ -288,3 +288,34 @@ def load_study(path: Path | None) -> Study:
         files = {name: str(folder / getattr(reference, name)) for name in ("features", "labels")}
         behavior = replace(behavior, reference=replace(reference, **files))
     return replace(study, text=text, features=features, behavior=behavior)
+
+
+class StudyWatch:
+    """Follows the parts of a study that can change while it runs, such as its text tasks."""
+
+    def __init__(self, path: Path | None, study: Study) -> None:
+        self._path, self._study = path, study
+        self._seen = self._stamps()
+
+    def changed(self) -> Study | None:
+        """Return the study once after each change. Raises ValueError or OSError for a bad file."""
+        if (stamps := self._stamps()) == self._seen:
+            return None
+        self._seen = stamps
+        edited = load_study(self._path)
+        self._study = replace(
+            self._study, text=edited.text, labels=edited.labels, notify=edited.notify
+        )
+        return self._study
+
+    def _stamps(self) -> dict[Path, tuple[int, int] | None]:
+        models = [Path(task.model) for task in self._study.text.values() if task.model != STARTER]
+        return {path: _stamp(path) for path in (self._path, *models) if path}
+
+
+def _stamp(path: Path) -> tuple[int, int] | None:
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_mtime_ns, status.st_size

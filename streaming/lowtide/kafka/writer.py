@@ -1,16 +1,20 @@
-"""Writes records to a study's topics with kafka-python."""
+"""Writes records to a study's topics with kafka-python, and makes those of refused input."""
 
 from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
 from kafka import KafkaProducer
 from kafka.errors import KafkaError, KafkaTimeoutError
 from lowtide.config import Connections
+from lowtide.events import topics
+from lowtide.events.decoding import InvalidRecord, encode
+from lowtide.events.legible import Legible, RefusedPost, copies
+from lowtide.events.outputs import DeadLetter, Origin
 
 from .admin import MAX_RECORD_BYTES
 from .connect import connect, denial, missing_topic
@@ -147,3 +151,20 @@ class SharedWriter:
         # With a timeout, `close` raises if records are queued and leaves the producer running.
         # Without one it waits until they are delivered or expire, which no request should.
         threading.Thread(target=producer.close, daemon=True).start()
+
+
+def refusal_records(refusal: InvalidRecord, origin: Origin) -> Iterator[ProducerRecord]:
+    """Yield the dead letter, and the copies that have a worker read the input for urgency."""
+    letter = encode(DeadLetter.of(refusal, origin))
+    yield ProducerRecord(topics.DEAD_LETTERS, refusal.participant, letter)
+    yield from copy_records(refusal.legible)
+
+
+def copy_records(events: Iterable[Legible]) -> Iterator[ProducerRecord]:
+    for event in events:
+        for value in copies(event):
+            yield ProducerRecord(topic_of(event), event.participant, value)
+
+
+def topic_of(event: Legible) -> str:
+    return topics.POSTS if isinstance(event, RefusedPost) else topics.PARTICIPANTS

@@ -11,7 +11,7 @@ from lowtide.agents.runtime.claims import LogRange
 from lowtide.config import Study, load_study
 from lowtide.events import topics
 from lowtide.job import run_once
-from lowtide.results.ranking import scored_with, top_ranked
+from lowtide.results.text_scores import scored_with, top_ranked
 from lowtide.ss3 import Model
 from lowtide.ss3.histories import read_histories
 from lowtide.ss3.policies import TaskSettings

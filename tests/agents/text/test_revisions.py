@@ -15,8 +15,8 @@ from lowtide.events import topics
 from lowtide.events.alerts import decode_alert
 from lowtide.events.decoding import encode
 from lowtide.export.participant_export import stored_details
-from lowtide.results.ranking import top_ranked
 from lowtide.results.reader import ResultReader, current_version
+from lowtide.results.text_scores import top_ranked
 from lowtide.web.report import write_report
 from lowtide.wording.alerts import describe_alert
 from tests.samples import HOUR, LOW_POST, PLAIN_POST, posts

@@ -20,7 +20,7 @@ from lowtide.config import Connections
 from lowtide.events.decoding import encode
 from lowtide.local.apache_kafka import KafkaBroker
 from lowtide.local.children import free_ports
-from lowtide.local.data_folder import Settings, opened
+from lowtide.local.durable import Settings, opened
 from lowtide.local.redis_server import LocalRedis
 from lowtide.results.reader import ResultReader
 from lowtide.store.reviews import Decision

@@ -25,8 +25,7 @@ def connect(
     become_service()
 
     from lowtide.connectors.poller import Poller
-    from lowtide.monitoring.endpoint import answering
-    from lowtide.monitoring.health import Health
+    from lowtide.monitoring.health import Health, answering
     from lowtide.monitoring.metrics import POLLER
 
     health = Health()

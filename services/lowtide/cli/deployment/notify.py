@@ -22,8 +22,7 @@ def notify(
         return
     become_service()
 
-    from lowtide.monitoring.endpoint import answering
-    from lowtide.monitoring.health import Health
+    from lowtide.monitoring.health import Health, answering
     from lowtide.monitoring.metrics import NOTIFIER, NOTIFIER_HEALTHY
     from lowtide.notify.notifier import Notifier
 

@@ -42,7 +42,7 @@ def worker(
     from lowtide.kafka.admin import Cluster
     from lowtide.local.quirks import group_tuning
     from lowtide.monitoring import metrics
-    from lowtide.monitoring.endpoint import answering
+    from lowtide.monitoring.health import answering
 
     connections, study = configure(study_file)
     with Cluster(connections) as cluster:
@@ -72,7 +72,7 @@ def classify(
 
     from lowtide.job.run import describe_run
     from lowtide.job.schedule import Schedule
-    from lowtide.monitoring.endpoint import answering
+    from lowtide.monitoring.health import answering
     from lowtide.status.progress import wait_until_published
 
     schedule = Schedule(*configure(study_file), as_of.date() if as_of else None)

@@ -20,7 +20,7 @@ from lowtide.export.manifest import read_lag
 from lowtide.export.writing import write_lines
 from lowtide.job import last_busy_day, run_once, yesterday
 from lowtide.job.run import describe_run
-from lowtide.local.collector import Collector
+from lowtide.local.quirks import Collector
 from lowtide.local.stack import LocalStack
 from lowtide.results.reader import current_version, has_withdrawn
 from lowtide.web.report import write_report

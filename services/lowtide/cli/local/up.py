@@ -18,8 +18,8 @@ from msgspec.structs import replace
 from lowtide.admin import backups
 from lowtide.admin.accounts import COMMAND_LINE, new_password, set_account
 from lowtide.config import Connections, Study, load_study
-from lowtide.config.stack_file import STACK_FILE
-from lowtide.local.data_folder import Settings, opened
+from lowtide.config.sources import STACK_FILE
+from lowtide.local.durable import Settings, opened
 from lowtide.local.folder import CLIENT_FILE, announce, claimed
 from lowtide.local.stack import LocalStack
 from lowtide.local.supervisor import Supervisor

@@ -26,8 +26,7 @@ from lowtide.events.outputs import Origin
 from lowtide.importers import RefusedRow, Source
 from lowtide.importers.study.roster import KIND as ROSTER
 from lowtide.kafka.admin import Cluster
-from lowtide.kafka.refusals import refusal_records
-from lowtide.kafka.writer import RecordWriter
+from lowtide.kafka.writer import RecordWriter, refusal_records
 from lowtide.local.quirks import PacedWriter, is_local
 from lowtide.status.progress import ProgressTracker
 from lowtide.wording import counted, printable

@@ -22,7 +22,7 @@ def rank(
     import msgspec
 
     from lowtide.config import Connections, load_study
-    from lowtide.results.ranking import top_ranked
+    from lowtide.results.text_scores import top_ranked
 
     connections = Connections()
     named = load_study(connections.study).labels.task_named(task)

@@ -9,7 +9,7 @@ from typing import ClassVar
 import msgspec
 
 from lowtide.config import Connections, Study
-from lowtide.config.connectors.aware import AwareSettings
+from lowtide.config.connectors import AwareSettings
 from lowtide.importers import RefusedRow
 from lowtide.importers.aware.questionnaires import ESMS
 from lowtide.importers.aware.records import Record, RecordReader

@@ -14,7 +14,7 @@ import msgspec
 import pymysql
 from pymysql.constants import CR, ER
 
-from lowtide.config.connectors.aware import AwareSettings
+from lowtide.config.connectors import AwareSettings
 from lowtide.importers.aware.records import Record, cells_in, column_names
 from lowtide.importers.tables import Table
 from lowtide.importers.tabular.cells import plain

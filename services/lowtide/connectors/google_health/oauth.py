@@ -12,7 +12,7 @@ from google.auth.exceptions import RefreshError
 from google.oauth2.reauth import refresh_grant
 from google_auth_oauthlib.flow import Flow
 
-from lowtide.config.connectors.google_health import CONSENT_URL, GoogleHealthSettings
+from lowtide.config.connectors import CONSENT_URL, GoogleHealthSettings
 
 from ..connector import NeedsAttention, PollError, ServiceDown
 from .transport import UNREADABLE, Reply, Transport

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from lowtide.config.connectors.redcap import RedcapSettings
+from lowtide.config.connectors import RedcapSettings
 from lowtide.config.study import LabelSettings
 from lowtide.importers.study.redcap_records import TIMESTAMP
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import msgspec
 
 from lowtide.config import Study
-from lowtide.config.connectors.aware import PhoneQuestionnaire, comparable
+from lowtide.config.connectors import PhoneQuestionnaire, comparable
 from lowtide.config.instruments import plain_name
 
 from ..base import RefusedRow

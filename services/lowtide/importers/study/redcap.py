@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
-from lowtide.config.connectors.redcap import RedcapSettings
+from lowtide.config.connectors import RedcapSettings
 from lowtide.config.study import Study
 from lowtide.events.decoding import InvalidRecord
 from lowtide.events.inputs import Event, Label

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from lowtide.config.connectors.redcap import QuestionnaireFields, RedcapSettings
+from lowtide.config.connectors import QuestionnaireFields, RedcapSettings
 from lowtide.config.instruments import INSTRUMENTS
 
 from ..tabular.cells import Ambiguous, plain

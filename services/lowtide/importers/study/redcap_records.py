@@ -8,7 +8,7 @@ from dataclasses import replace
 from datetime import date, datetime
 from zoneinfo import ZoneInfo
 
-from lowtide.config.connectors.redcap import QuestionnaireFields, RedcapSettings, RosterFields
+from lowtide.config.connectors import QuestionnaireFields, RedcapSettings, RosterFields
 from lowtide.config.study import Study
 from lowtide.events.consent import SOURCES, consented
 from lowtide.events.decoding import InvalidRecord, decode, encode

@@ -4,30 +4,18 @@ from __future__ import annotations
 
 from fastapi import APIRouter, Depends
 
-from . import (
-    accounts,
-    alerts,
-    assets,
-    audit,
-    consent,
-    enrolment,
-    labels,
-    links,
-    overview,
-    participants,
-    sessions,
-    system,
-)
+from . import accounts, alerts, audit, consent, labels, links, overview, participants, sessions
 from .requests import signed_in
+from .routing import static_router
 
 
 def console_router() -> APIRouter:
     """Return the routes. They expect a `ConsoleContext` in the application's `state.console`."""
     router = APIRouter(tags=["console"])
-    router.include_router(assets.router)
+    router.include_router(static_router)
     router.include_router(sessions.router)
     router.include_router(consent.router)
     # Here as well as on each route, so that a new route cannot be left open by mistake.
-    for part in (alerts, participants, labels, links, enrolment, overview, system, audit, accounts):
+    for part in (alerts, participants, labels, links, overview, audit, accounts):
         router.include_router(part.router, dependencies=[Depends(signed_in)])
     return router

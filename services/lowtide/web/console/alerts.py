@@ -22,8 +22,7 @@ from lowtide.store.reviews import Action, Decision, DecisionValue, Status
 from ..views.alerts import Entry, evidence
 from ..views.follow_up import follow_up
 from ..views.inbox import Filter, inbox, inbox_version, red_bar
-from .fields import PageNumber
-from .requests import FORM, Reviewer, UserRequest, redirect
+from .requests import FORM, PageNumber, Reviewer, UserRequest, redirect
 from .routing import page_router
 
 MAX_NOTE_CHARACTERS = 4000

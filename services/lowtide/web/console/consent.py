@@ -22,9 +22,8 @@ from lowtide.store.study.consent_links import ConsentLink, ConsentLinks
 
 from ..pages import render
 from ..views.links import GOOGLE_HEALTH, enrolment_of, readable_sources, refusal
-from .connectors import connector_for, public_address
-from .context import ConsoleContext
-from .requests import console_of, redirect
+from .links import connector_for, public_address
+from .requests import ConsoleContext, console_of, redirect
 from .routing import participant_router
 
 if TYPE_CHECKING:

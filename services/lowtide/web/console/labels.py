@@ -23,9 +23,8 @@ from lowtide.store.participant_state import LABELS, Labels, StoredLabel
 from lowtide.wording import task_name
 
 from ..views.study import StudyView
-from .requests import FORM, Administrator, UserRequest, redirect
+from .requests import FORM, Administrator, UserRequest, redirect, require_known, send
 from .routing import page_router
-from .sending import require_known, send
 
 _ITEMS = re.compile(r"((\d{1,2}|-)([\s,;]+|$)){0,200}", re.ASCII)
 

@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 from urllib.parse import urlencode, urlsplit
 
 from fastapi import Form, HTTPException, Response
 
+from lowtide.config.notifications import is_web_address
 from lowtide.connectors.connector import PollError
 from lowtide.connectors.linking import link, unlink
+from lowtide.connectors.registry import open_connector
 from lowtide.store.study.consent_links import ConsentLinks
 
-from ..views.links import CONSENT_LINK_DAYS, GOOGLE_HEALTH, SERVICES
-from .connectors import connector_for, public_address
-from .requests import FORM, Administrator, redirect
+from ..views.links import CONSENT_LINK_DAYS, GOOGLE_HEALTH, SERVICES, enrolment_of, refusal
+from .requests import FORM, Administrator, ConsoleContext, redirect, require_known
 from .routing import page_router
-from .sending import require_known
 
 Participant = Annotated[str, Form()]
 
@@ -99,3 +99,30 @@ def unlink_account(
             ConsentLinks(store).cancel(participant)
         unlink(store, participant, service)
     return redirect("/participant", id=participant, link="unlinked")
+
+
+def connector_for(console: ConsoleContext, participant: str, service: str) -> Any:
+    """Return a service's connector, if this participant may be linked to it."""
+    study = console.view().study
+    if reason := refusal(study, enrolment_of(console.store, participant), service):
+        raise HTTPException(422, f"Nothing was linked. {reason}")
+    if service == GOOGLE_HEALTH and console.connections.token_key is None:
+        from lowtide.connectors.tokens import NO_KEY
+
+        raise HTTPException(422, f"Nothing was linked. {NO_KEY}")
+    try:
+        return open_connector(service, study, console.connections)
+    except ValueError as error:
+        raise HTTPException(422, f"Nothing was linked. {error}") from None
+
+
+def public_address(console: ConsoleContext) -> str:
+    """Return where participants reach the console. A request's Host header is not believed."""
+    address = console.view().study.notify.console_url or console.connections.console_url or ""
+    if not is_web_address(address):
+        raise HTTPException(
+            422,
+            "A consent link needs the console's address. Set LOWTIDE_CONSOLE_URL to one that "
+            "participants can reach, such as https://study.example.org.",
+        )
+    return address.rstrip("/")

@@ -1,20 +1,25 @@
-"""The pages on the study as a whole."""
+"""The pages on the study as a whole: Completeness, Models and System."""
 
 from __future__ import annotations
 
-from fastapi import HTTPException, Response
+from typing import Annotated
+
+import msgspec
+from fastapi import Form, HTTPException, Response
 
 from lowtide.events.consent import SOURCES
 from lowtide.status.completeness import SPARSE_DAYS
+from lowtide.wording import counted
 
 from ..views.completeness import completeness
 from ..views.links import study_links
 from ..views.models import models
-from .fields import LastDay, PageNumber
-from .requests import Reviewer
+from .requests import FORM, Administrator, LastDay, PageNumber, Reviewer, redirect
 from .routing import page_router
 
 router = page_router()
+
+_PAGE_PATIENCE_S, _FORM_PATIENCE_S = 0.6, 5
 
 
 @router.get("/completeness")
@@ -45,3 +50,41 @@ def completeness_page(
 @router.get("/models")
 def models_page(user_request: Reviewer) -> Response:
     return user_request.page("models.html", models=models(user_request.view))
+
+
+@router.get("/system")
+def system_page(user_request: Reviewer) -> Response:
+    poller = user_request.console.status_poller
+    poller.look_now(_PAGE_PATIENCE_S)
+    age_s, status = poller.age_s(), poller.latest()
+    return user_request.page(
+        "system.html",
+        found=status,
+        age_s=round(age_s) if status and age_s < float("inf") else 0,
+        seen=msgspec.json.encode(status.refusals.ends if status else {}).decode(),
+        is_stalled=poller.is_stalled(),
+    )
+
+
+@router.post("/system/resolve", dependencies=FORM)
+def resolve_refusals(
+    user_request: Administrator,
+    seen: Annotated[str, Form()],
+    source: Annotated[str | None, Form()] = None,
+    code: Annotated[str | None, Form()] = None,
+) -> Response:
+    """Resolve the refusals that the page showed. `seen` has the offsets up to which it counted."""
+    try:
+        before = msgspec.json.decode(seen, type=dict[int, int])
+    except msgspec.DecodeError:
+        raise HTTPException(422, "Nothing was resolved. Open the System page again.") from None
+    poller = user_request.console.status_poller
+    if not poller.refusals.counts.is_whole:
+        raise HTTPException(503, "Nothing was resolved: refusals are still being counted.")
+    if chosen := poller.refusals.select(code, None, source, before=before):
+        poller.refusals.resolve(user_request.view.store, {each.id for each in chosen})
+        codes = ", ".join(sorted({each.code for each in chosen}))
+        # A file's name may be a participant's id, so the source stays out of the log.
+        user_request.record(f"resolved {counted(len(chosen), 'refusal')} by hand ({codes})")
+        poller.look_now(_FORM_PATIENCE_S)
+    return redirect("/system")

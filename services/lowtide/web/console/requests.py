@@ -1,33 +1,85 @@
-"""Who is asking, what they may do, and whether a form came from one of our pages."""
+"""What a console route is given: the study, who is asking, what they may do, and a way to send."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Annotated
+from datetime import date
+from typing import Annotated, Literal
 from urllib.parse import urlencode
 
-from fastapi import Depends, Form, HTTPException, Request, Response
+from fastapi import Depends, Form, HTTPException, Query, Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
 from fastapi.security import APIKeyCookie
 from itsdangerous import URLSafeSerializer
+from pydantic import BeforeValidator, Field
 
+from lowtide.config import Connections, Study
+from lowtide.config.study import StudyWatch
+from lowtide.events.decoding import encode
+from lowtide.events.inputs import ParticipantEvent
+from lowtide.events.topics import PARTICIPANTS
+from lowtide.kafka.writer import ProducerRecord, SharedWriter
+from lowtide.monitoring.logs import describe
+from lowtide.monitoring.status_poller import StatusPoller
 from lowtide.results.reader import has_withdrawn, is_known, partition_for
 from lowtide.store.study.accounts import Account, AccountStore
 from lowtide.store.study.audit import Attempt, AuditLog, keep_details
 
 from ..pages import render
+from ..views.completeness import RecentCensus
 from ..views.inbox import red_bar
 from ..views.study import StudyView
-from .context import ConsoleContext
-from .sign_in_limits import client_address
+from .sign_in_limits import SignInLimits, client_address
 
+logger = logging.getLogger(__name__)
 COOKIE = "lowtide_session"
 
 Token = Annotated[
     str | None, Depends(APIKeyCookie(name=COOKIE, scheme_name="session", auto_error=False))
 ]
+PageNumber = Annotated[int, Query(ge=1)]
+LastDay = Annotated[
+    Annotated[date, Field(ge=date(2000, 1, 1), le=date(2100, 1, 1))] | None,
+    BeforeValidator(lambda typed: typed or None),  # A browser sends an empty field too.
+    Query(description="The last day to show."),
+]
+_PATIENCE_S = 5
+
+Outcome = Literal["", "applied", "waiting"]
+
+
+class ConsoleContext:
+    """The connections, caches and limits that one console process keeps between requests."""
+
+    def __init__(
+        self,
+        connections: Connections,
+        study: Study,
+        writer: SharedWriter,
+        status_poller: StatusPoller,
+    ) -> None:
+        self.connections, self.writer, self.status_poller = connections, writer, status_poller
+        self.store = connections.open_store()
+        self.attempts = SignInLimits()
+        self._view = StudyView(self.store, study)
+        self._watch = StudyWatch(connections.study, study)
+        self._lock = threading.Lock()
+        self.census = RecentCensus(self.view)
+
+    def view(self) -> StudyView:
+        """Return the study under its present models and cut-offs, as the workers have them."""
+        with self._lock:
+            try:
+                if study := self._watch.changed():
+                    self._view = StudyView(self.store, study)
+            except (ValueError, OSError) as error:
+                logger.warning("Keeping the earlier settings: %s", describe(error))
+            return self._view
 
 
 @dataclass(frozen=True)
@@ -168,3 +220,29 @@ FORM = [Depends(same_site_form)]
 
 def _signer(token: str) -> URLSafeSerializer:
     return URLSafeSerializer(token, salt="csrf")
+
+
+def require_known(user_request: UserRequest, participant: str) -> None:
+    if not is_known(user_request.view.store, participant):
+        raise HTTPException(404, "The study has no such participant. They may have withdrawn.")
+
+
+def send(
+    user_request: UserRequest,
+    action: str,
+    events: Sequence[ParticipantEvent],
+    is_applied: Callable[[], bool],
+    details: str = "",
+) -> Outcome:
+    """Send one person's events, wait a few seconds for a worker to apply them, and log it all."""
+    records = [ProducerRecord(PARTICIPANTS, event.participant, encode(event)) for event in events]
+    with user_request.attempt(action, events[0].participant, details=details) as attempt:
+        user_request.console.writer.write(records)
+        attempt.settle("waiting")
+        deadline = time.monotonic() + _PATIENCE_S
+        while not is_applied():
+            if time.monotonic() > deadline:
+                return "waiting"
+            time.sleep(0.05)
+        attempt.settle("done")
+    return "applied"

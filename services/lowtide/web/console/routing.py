@@ -1,4 +1,4 @@
-"""What holds for every route of the console: a size limit, headers, errors as pages, repeats."""
+"""The console's static files, and what every route has: a size limit, headers and error pages."""
 
 from __future__ import annotations
 
@@ -107,3 +107,26 @@ async def _note(request: Request) -> str:
         return str((await request.form()).get("note", "")) if is_ours else ""
     except (HTTPException, RuntimeError):  # The form itself is what could not be read.
         return ""
+
+
+static_router = page_router()
+
+
+@static_router.get("/static/console.css", response_class=Response)
+def style_sheet() -> Response:
+    return Response(render("console.css") + render("words.css"), media_type="text/css")
+
+
+@static_router.get("/static/live.js", response_class=Response)
+def script() -> Response:
+    return Response(render("live.js"), media_type="text/javascript")
+
+
+@static_router.get("/static/forms.js", response_class=Response)
+def forms_script() -> Response:
+    return Response(render("forms.js"), media_type="text/javascript")
+
+
+@static_router.get("/static/system.js", response_class=Response)
+def system_script() -> Response:
+    return Response(render("system.js"), media_type="text/javascript")

@@ -9,8 +9,7 @@ from typing import Annotated
 from fastapi import Cookie, Depends, Form, HTTPException, Query, Request, Response
 from fastapi.responses import HTMLResponse
 
-from lowtide.admin.accounts import find_account, has_password
-from lowtide.admin.user_names import account_name
+from lowtide.admin.accounts import account_name, find_account, has_password
 from lowtide.store.study.accounts import Account, AccountStore
 from lowtide.store.study.audit import AuditLog
 

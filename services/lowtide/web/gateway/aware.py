@@ -11,10 +11,9 @@ from fastapi.concurrency import run_in_threadpool
 from pydantic import SecretStr
 from starlette.types import Receive, Scope, Send
 
-from lowtide.config.connectors.aware import AwareSettings
+from lowtide.config.connectors import AwareSettings
 
-from .delivery import Receipt, unavailable_as_503
-from .guards import is_secret, read_body
+from .requests import Receipt, is_secret, read_body, unavailable_as_503
 from .uploads import Uploads
 
 # The first is the form that AWARE's own dashboard hands out. The clients only append to either.

@@ -19,8 +19,7 @@ from lowtide.importers import RefusedRow
 from lowtide.kafka.writer import SharedWriter
 from lowtide.status.refusals import EVENTS_PATH
 
-from .delivery import Receipt, deliver, unavailable_as_503
-from .guards import check_count, is_secret, read_body
+from .requests import Receipt, check_count, deliver, is_secret, read_body, unavailable_as_503
 
 _Bearer = Annotated[
     HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False, scheme_name="token"))

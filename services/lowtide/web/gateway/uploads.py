@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import re
+from collections.abc import Iterable
 from functools import lru_cache, partial
 from itertools import chain
 from pathlib import Path
@@ -13,19 +14,21 @@ from fastapi import HTTPException
 
 from lowtide.config import Connections, Study
 from lowtide.events.decoding import whole_characters
-from lowtide.importers.aware.questionnaires import ESMS
+from lowtide.importers.aware import call_logs
+from lowtide.importers.aware.ios_calls import State, is_ios
+from lowtide.importers.aware.questionnaires import ESMS, Answer, Questionnaires
 from lowtide.importers.aware.records import Join, Record, RecordReader, cells_in
 from lowtide.importers.aware.tables import CALLS
 from lowtide.importers.devices import DeviceMap, Loan, load_devices
-from lowtide.importers.tables import Table
+from lowtide.importers.tables import Items, Parsed, Table
 from lowtide.importers.tabular.cells import quoted
 from lowtide.kafka.writer import SharedWriter
+from lowtide.results.reader import partition_for
 from lowtide.status.refusals import AWARE_UPLOAD
-from lowtide.store.gateway import OTHER_TABLES, count_unused
+from lowtide.store import Store
+from lowtide.store.gateway import OTHER_TABLES, CallState, count_unused, pool_call_states
 
-from .delivery import Receipt, deliver
-from .guards import check_count
-from .split_rows import whole_calls, whole_questionnaires
+from .requests import Receipt, check_count, deliver
 
 logger = logging.getLogger(__name__)
 
@@ -106,3 +109,34 @@ def _device_map(path: Path) -> DeviceMap:
 @lru_cache(maxsize=1)
 def _load_version(path: Path, version: tuple[int, int]) -> DeviceMap:
     return load_devices(path)
+
+
+def whole_calls(store: Store, participant: str, platform: str | None, rows: list[Parsed]) -> Items:
+    """Yield the calls that one upload completes. With no `platform`, the rows tell which it is."""
+    states = [call_logs.state_of(row) for row in rows]
+    if platform == "ios" or (platform is None and is_ios(states)):
+        pooled = (State(*each) for each in _pool(store, participant, states))
+        return call_logs.finished((state for state in pooled if state.code > 0), rows)
+    return call_logs.combine(iter(rows))
+
+
+def whole_questionnaires(
+    store: Store, participant: str, questionnaires: Questionnaires, rows: list[Parsed]
+) -> Items:
+    """Yield the questionnaires that one upload adds to."""
+    new, refused = questionnaires.answers(rows)
+    yield from refused
+    pooled = _pool(store, participant, [(a.time, -a.item, a.value, a.instrument) for a in new])
+    known = [
+        Answer(time, -code, int(value), name) for time, code, value, name in pooled if code < 0
+    ]
+    yield from questionnaires.labels(participant, known, new)
+
+
+def _pool(store: Store, participant: str, rows: Iterable[CallState]) -> list[CallState]:
+    """Add rows to those that wait in Redis for the rest of their call or questionnaire.
+
+    Returns them all. An answer is told from a call's state by its code, which is minus its item's
+    number.
+    """
+    return pool_call_states(partition_for(store, participant), participant, rows)

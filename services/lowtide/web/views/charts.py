@@ -31,7 +31,7 @@ from lowtide.features.timeline import EPOCHS, WHOLE_DAY, date_of, day_of
 from lowtide.relevance.trends import Trend
 from lowtide.wording import task_name
 
-from .score_history import ScoreHistory
+from .study import ScoreHistory
 
 _BLUE, _ORANGE, _INK, _RULE = "#1f5f9e", "#a04a00", "#1c2530", "#ccd3db"
 _LINES = {"depression": (_BLUE, "-"), "anorexia": ("#4a5663", "-."), "self_harm": (_INK, ":")}

@@ -18,8 +18,7 @@ from lowtide.store.inbox import alerts_of
 from lowtide.store.participant_state import TEXT_STATE, TextState
 from lowtide.store.posts import PostStore
 
-from .alerts import Entry
-from .posts import ShownPost, shown_post
+from .alerts import Entry, ShownPost, shown_post
 from .study import StudyView
 
 

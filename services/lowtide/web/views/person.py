@@ -20,8 +20,7 @@ from lowtide.wording import task_name
 from .alerts import Entry
 from .charts import Answer, Chart, Days, timeline_chart
 from .ranking import ParticipantRow, participant_row
-from .score_history import person_zone, score_histories
-from .study import StudyView
+from .study import StudyView, person_zone, score_histories
 
 DAYS_SHOWN = 91
 _LABEL_AFTER_DAYS = 45

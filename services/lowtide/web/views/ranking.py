@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from lowtide.results.ranking import scored_with
 from lowtide.results.reader import partition_for
+from lowtide.results.text_scores import scored_with
 from lowtide.ss3.policies import Reading
 from lowtide.store.participant_state import (
     ENROLMENT,

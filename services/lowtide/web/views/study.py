@@ -1,7 +1,8 @@
-"""What every view needs of a study."""
+"""What the views share: the study and its settings, pages of rows, and score histories."""
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import date, datetime, timedelta
 from typing import Generic, TypeVar
@@ -11,11 +12,15 @@ import msgspec
 
 from lowtide.config import Study
 from lowtide.events.alerts import Validation
-from lowtide.events.inputs import moment
+from lowtide.events.inputs import Task, moment
 from lowtide.features.catalog import Catalog
+from lowtide.results.reader import partition_for
+from lowtide.results.text_scores import text_histories
+from lowtide.ss3.policies import Detector
 from lowtide.status.completeness import Census
 from lowtide.status.problems import paging_warning
 from lowtide.store import Store
+from lowtide.store.participant_state import SENSOR_STATE
 from lowtide.store.study.notifier import NotifierStore
 from lowtide.wording import SILENT_HOURS
 
@@ -80,3 +85,44 @@ def locate(wanted: int, total: int) -> tuple[int, slice]:
 
 def _last_page(total: int) -> int:
     return max(1, -(-total // PAGE_SIZE))
+
+
+@dataclass(frozen=True)
+class ScoreHistory:
+    """The statistic after each post, with times in the person's zone."""
+
+    task: str
+    model: str
+    threshold: float | None
+    """None where it depends on everyone else."""
+    times: list[datetime]
+    statistics: list[float]
+
+
+def person_zone(view: StudyView, participant: str) -> ZoneInfo:
+    partition = partition_for(view.store, participant)
+    zones = SENSOR_STATE.load(partition, [participant])[participant].zones
+    return ZoneInfo(zones[-1][1]) if zones else view.zone
+
+
+def score_histories(
+    view: StudyView, participant: str, tasks: Iterable[Task], zone: ZoneInfo
+) -> dict[Task, ScoreHistory]:
+    """Return a participant's score history for each of `tasks`.
+
+    A task is left out if they have no posts, or their stored vectors come from another model than
+    the study's.
+    """
+    detectors: dict[str, Detector] = {t: view.detectors[t] for t in tasks if t in view.detectors}
+    histories = text_histories(partition_for(view.store, participant), participant, detectors)
+    return {
+        task: ScoreHistory(
+            task,
+            detector.model.id,
+            detector.fixed_threshold,
+            [moment(each.time).astimezone(zone) for each in histories[task]],
+            [each.statistic for each in histories[task]],
+        )
+        for task, detector in view.detectors.items()
+        if task in histories
+    }

@@ -15,7 +15,7 @@ from lowtide.events.decoding import InvalidRecord
 from lowtide.events.inputs import Event, type_of
 from lowtide.events.legible import Legible, dated, is_copy
 from lowtide.events.topics import TOPIC_OF, partition_of
-from lowtide.kafka.refusals import copy_records, topic_of
+from lowtide.kafka.writer import copy_records, topic_of
 from lowtide.store import Outgoing
 
 from .batch import Batch, ConsumerRecord

@@ -17,7 +17,7 @@ from typing import Any
 import faust
 
 from lowtide.config import Connections, Study
-from lowtide.config.study_watch import StudyWatch
+from lowtide.config.study import StudyWatch
 from lowtide.events import topics
 from lowtide.kafka.admin import Cluster
 from lowtide.kafka.connect import check_group

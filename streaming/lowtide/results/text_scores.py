@@ -1,14 +1,19 @@
-"""Everyone in order of risk, from the sorted sets that the text agent keeps."""
+"""Text scores compared: everyone in order of risk, and each person's history post by post."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Mapping, Sequence
 from heapq import nsmallest
+from typing import NamedTuple
+
+import numpy as np
 
 from lowtide.events import topics
 from lowtide.events.outputs import TextScore
+from lowtide.ss3.policies import Contribution, Detector, Reading
 from lowtide.store import Partition, Store
 from lowtide.store.participant_state import TEXT_STATE
-from lowtide.store.posts import PostStore
+from lowtide.store.posts import PostStore, ScoredPost
 
 from .messages import text_scores
 from .reader import partition_for
@@ -52,3 +57,41 @@ def top_ranked(store: Store, task: str, count: int) -> list[TextScore]:
         )
         if score.task == task
     ]
+
+
+class AfterPost(NamedTuple):
+    """Where a reading stood after the post of `time`, in Unix milliseconds."""
+
+    time: int
+    posts: int
+    score: float
+    statistic: float
+    not_being_read: bool
+
+
+def text_histories(
+    partition: Partition, participant: str, detectors: Mapping[str, Detector]
+) -> dict[str, list[AfterPost]]:
+    """Return a participant's history for each task of `detectors`.
+
+    A task is left out if they have no posts, or their stored vectors come from another model.
+    """
+    models = TEXT_STATE.load(partition, [participant])[participant].models
+    posts = PostStore(partition).history(participant)
+    return {
+        task: list(_read(detector, posts, list(models).index(task)))
+        for task, detector in detectors.items()
+        if posts and models.get(task) == detector.model.id
+    }
+
+
+def _read(detector: Detector, posts: Sequence[ScoredPost], column: int) -> Iterator[AfterPost]:
+    vectors = [post.vectors[column] for post in posts]
+    steps, reading = detector.steps(np.array(vectors)).tolist(), Reading()
+    for post, (positive, negative, words, known, *_), step in zip(
+        posts, vectors, steps, strict=True
+    ):
+        counted = Contribution(post.id, post.time, positive, negative, step, words, known)
+        detector.read(reading, counted)
+        score = reading.positive - reading.negative
+        yield AfterPost(post.time, reading.posts, score, reading.statistic, reading.is_unread)
