@@ -147,6 +147,17 @@ def test_every_feature_has_its_own_plain_label_and_a_meaning():
         assert not {"entropy", "nats", "std", "bout", "gyration"} & {*glossary.label(name).split()}
 
 
+def test_a_name_alone_finds_the_declaration_of_a_studys_own_category(tmp_path):
+    apps = tmp_path / "apps.csv"
+    apps.write_text("package,category\norg.example.a,Word games\norg.example.b,count\n")
+    features = Catalog(FeatureSettings(app_categories=str(apps))).features
+    assert glossary.label("app_category_word_games_minutes") == "time in word games apps"
+    for feature in features:
+        assert glossary.label(feature.name) == feature.label
+        assert glossary.meaning(feature.name) == feature.meaning
+        assert feature.unit
+
+
 @pytest.mark.parametrize(
     ("column", "label", "value", "amount"),
     [

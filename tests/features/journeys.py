@@ -4,8 +4,8 @@ import numpy as np
 from scipy.signal import lfilter
 
 from lowtide.features import FeatureSettings
-from lowtide.features.sensors.location import Location
-from lowtide.features.track import EARTH_RADIUS_M, UNITS_PER_DEGREE, Track
+from lowtide.features.sensors.location.sensor import Location
+from lowtide.features.sensors.location.track import EARTH_RADIUS_M, UNITS_PER_DEGREE, Track
 
 START = 1_772_409_600_000  # 2026-03-02, midnight UTC
 LATITUDE, LONGITUDE = 50, 8

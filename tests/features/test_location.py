@@ -7,8 +7,8 @@ from sklearn.cluster import DBSCAN
 
 from lowtide.client import Bluetooth, BluetoothSample, Location, LocationSample
 from lowtide.features import FeatureSettings
-from lowtide.features.cross_day import places
-from lowtide.features.track import EARTH_RADIUS_M
+from lowtide.features.sensors.location import places
+from lowtide.features.sensors.location.track import EARTH_RADIUS_M
 from tests.samples import DAY, HOUR, MINUTE, at, offline
 
 METRE = 180 / math.pi / EARTH_RADIUS_M  # in degrees of latitude

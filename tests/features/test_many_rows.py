@@ -4,8 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from lowtide.features.grouped import Grouped
-from lowtide.features.sorting import sort_order
+from lowtide.features.grouped import Grouped, sort_order
 
 
 @pytest.mark.parametrize("size", [0, 50, 5000])

@@ -17,7 +17,7 @@ from lowtide.events.inputs import (
     TextMessageSample,
 )
 from lowtide.features import FeatureSettings
-from lowtide.features.app_categories import load_categories
+from lowtide.features.sensors.app import load_categories
 from tests.samples import MINUTE, at, offline
 
 START = at("2026-03-02T11:00")

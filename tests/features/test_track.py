@@ -5,9 +5,9 @@ import pandas as pd
 import pytest
 
 from lowtide.features import FeatureSettings, compute_features
-from lowtide.features.sensors.location import Location
+from lowtide.features.sensors.location.sensor import Location
+from lowtide.features.sensors.location.track import LONGEST_LEG
 from lowtide.features.timeline import MINUTE
-from lowtide.features.track import LONGEST_LEG
 from tests.features.journeys import (
     NOISES,
     PATHS,

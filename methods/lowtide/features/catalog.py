@@ -13,12 +13,11 @@ from .sensors.activity import Activity
 from .sensors.app import App
 from .sensors.battery import Battery
 from .sensors.bluetooth import Bluetooth
-from .sensors.call import Call
+from .sensors.communication import Call, TextMessage
 from .sensors.heart_rate import HeartRate
-from .sensors.location import Location
-from .sensors.message import TextMessage
+from .sensors.location.sensor import Location
 from .sensors.screen import Screen
-from .sensors.sleep import Sleep
+from .sensors.sleep.sensor import Sleep
 from .sensors.steps import Steps
 from .settings import FeatureSettings
 from .timeline import EPOCHS, Mask
@@ -40,11 +39,6 @@ SIGNIFICANT_DIGITS = 7
 def readers(name: str) -> list[type[Sensor]]:
     """Return the other sensors whose features need a sensor's samples."""
     return [sensor for sensor in SENSORS.values() if name in sensor.reads]
-
-
-def is_coverage(name: str) -> bool:
-    """Tell whether a feature describes the device or its data rather than the person."""
-    return name.endswith(("_coverage_share", "_wear_minutes")) or name.startswith("battery_")
 
 
 def is_empty(table: Table) -> Mask:
@@ -102,5 +96,10 @@ class Catalog:
 
 
 def _coverage_feature(name: str) -> Feature[Sensor]:
-    definition = f"Share of the epoch's hours with any {name} data."
-    return Feature(f"{name}_coverage_share", "share", definition, lambda sensor: sensor.coverage())
+    return Feature(
+        f"{name}_coverage_share",
+        f"hours with {name.replace('_', ' ')} data",
+        "How much of the time the device sent such data.",
+        f"Share of the epoch's hours with any {name} data.",
+        lambda sensor: sensor.coverage(),
+    )

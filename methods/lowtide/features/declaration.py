@@ -1,7 +1,8 @@
-"""How a sensor and its features are declared. Each file in `sensors/` declares one sensor."""
+"""How a sensor and its features are declared. The declarations are in `sensors/`."""
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from operator import attrgetter
@@ -13,7 +14,7 @@ from .cross_day.summaries import CrossDayModel, in_order
 from .grouped import Grouped
 from .local_days import Calendar
 from .settings import FeatureSettings
-from .timeline import STRIDE_DAYS, Floats, Ints, Mask, Rows, among, run_starts
+from .timeline import EPOCHS, STRIDE_DAYS, WHOLE_DAY, Floats, Ints, Mask, Rows, among, run_starts
 
 Fields = Callable[[str], Sequence[Any]]
 """Gives one field of many samples, by its name in a message, with None where it is absent."""
@@ -22,21 +23,49 @@ Digest = Callable[[Sequence[str | None]], Ints]
 
 View = TypeVar("View")
 
+PRECEDENCE = ("revised_at", "arrival")
+"""These columns settle which version of a wearable's sample counts, as vendors revise them."""
+INTERVAL_COLUMNS = [("duration", "<i4"), ("revised_at", "<i8"), ("arrival", "<i8")]
+
+
+_UNITS = {
+    "_count": "count",
+    "_share": "share",
+    "_per_minute": "per minute",
+    "_minute": "minute of the day",
+    "_minutes": "minutes",
+    "_seconds": "seconds",
+    "_m": "metres",
+    "_kmh": "km/h",
+    "_bpm": "beats per minute",
+    "_nats": "nats",
+}
+
 
 @dataclass(frozen=True)
 class Feature(Generic[View]):
     """One number per participant, local day and epoch."""
 
     name: str
-    unit: str
+    label: str
+    """Its name in everyday words, to stand inside a sentence of an alert or a page."""
+    meaning: str
+    """A line for study staff, shown under its chart."""
     definition: str
+    """How it is computed, for analysts. An export's data dictionary gives it."""
     measure: Callable[[View], Floats]
     rapids: str | None = None
     """The column that RAPIDS gives the same measure, if it has one."""
+    unit: str = ""
+    """Needed only where the end of the name does not say it."""
     additive: bool = False
     """Whether the four epochs add up to the day."""
     zero_when_silent: bool = False
     """Whether to read no samples as 0, when the phone was reporting and has such a sensor."""
+
+    def __post_init__(self) -> None:
+        units = (unit for ending, unit in _UNITS.items() if self.name.endswith(ending))
+        object.__setattr__(self, "unit", self.unit or next(units, ""))
 
 
 @dataclass(frozen=True)
@@ -126,6 +155,13 @@ class Sensor:
         """Return the same, of the calendar's days only."""
         return self._fit(model)[1]
 
+    def whole_day_output(self, model: type[CrossDayModel], output: str) -> Floats:
+        """Return, by cell, an output of a model that has one summary a day. Epochs get NaN."""
+        summaries = self.fresh_summaries(model)
+        values = np.full((len(self.calendar.days), len(EPOCHS)), np.nan)
+        values[self.calendar.days.searchsorted(summaries["day"]), WHOLE_DAY] = summaries[output]
+        return values.ravel()
+
     def affected_days(self) -> Ints:
         """Return the days outside the calendar on which a cross-day model's output has changed."""
         days = np.concatenate(
@@ -159,26 +195,56 @@ class Sensor:
         return self.calendar.coverage(*self.signs())
 
 
-_STATISTICS = {
-    "max": ("Longest", "max"),
-    "min": ("Shortest", "min"),
-    "mean": ("Mean length of a", "avg"),
-    "std": ("Sample deviation of the length of a", "std"),
-}
-
-
 def length_features(
-    stem: str, what: str, minutes: Callable[[View], Grouped], rapids: str | None = None
+    name: str,
+    episode: str,
+    lengths: Callable[[View], Grouped],
+    *,
+    label: str,
+    meaning: str,
+    std_label: str,
+    std_meaning: str,
+    rapids: str | None,
+    rapids_mean: str = "avg",
 ) -> Iterator[Feature[View]]:
-    """Declare the spread of episodes' lengths. `rapids` has `{}` for the statistic's name."""
-    for statistic, (words, rapids_statistic) in _STATISTICS.items():
-        yield Feature(
-            f"{stem}_{statistic}_minutes",
-            "minutes",
-            f"{words} {what}.",
-            then(minutes, statistic),
-            rapids and rapids.format(rapids_statistic),
+    """Declare the longest, shortest and mean length of some episodes, and their deviation.
+
+    `name` and `rapids` have `{}` for the statistic.
+    """
+    length = f"length of {'an' if episode[0] in 'aeiou' else 'a'} {episode}"
+    for statistic, its_label, its_meaning, definition in (
+        ("max", f"longest {label}", meaning, f"Longest {episode}."),
+        ("min", f"shortest {label}", meaning, f"Shortest {episode}."),
+        ("mean", f"average {label}", meaning, f"Mean {length}."),
+        ("std", std_label, std_meaning, f"Sample deviation of the {length}."),
+    ):
+        column = rapids and rapids.format(rapids_mean if statistic == "mean" else statistic)
+        measure = then(lengths, statistic)
+        yield Feature(name.format(statistic), its_label, its_meaning, definition, measure, column)
+
+
+def first_and_last(
+    name: str,
+    label: str,
+    meaning: str,
+    definition: str,
+    clock: Callable[[View], Grouped],
+    rapids: tuple[str, str | None],
+    rounded: Callable[[Floats], Floats] = np.floor,
+) -> Iterator[Feature[View]]:
+    """Declare the times of day of a first and a last event. The texts have `{}` for which."""
+
+    def declare(which: str, statistic: str, column: str | None) -> Feature[View]:
+        return Feature(
+            name.format(which),
+            label.format(which),
+            meaning.format(which),
+            definition.format(which),
+            lambda view: rounded(getattr(clock(view), statistic)),
+            column,
         )
+
+    return map(declare, ("first", "last"), ("min", "max"), rapids)
 
 
 def then(first: Callable[[View], Any], attribute: str) -> Callable[[View], Any]:
@@ -193,5 +259,27 @@ def codes(names: Sequence[Any], values: Sequence[Any]) -> Ints:
     return np.fromiter(map(positions.__getitem__, values), np.int64, len(values))
 
 
+def category_name(written: str) -> str:
+    """Return a category of a study's map as part of a feature's name, such as `green_space`."""
+    return "_".join(re.findall(r"[^\W_]+", written.casefold()))
+
+
 def whole_milliseconds(seconds: Sequence[float]) -> Floats:
     return np.rint(np.array(seconds, dtype=np.float64) * 1000)
+
+
+def interval_columns(field: Fields) -> dict[str, Any]:
+    """Return `INTERVAL_COLUMNS`. `arrival` numbers a person's messages in order."""
+    return {
+        "duration": whole_milliseconds(field("duration_s")),
+        "revised_at": field("revised_at"),
+        "arrival": field("arrival"),
+    }
+
+
+def source_column(field: Fields, digest: Digest) -> Any:
+    """Return 32 bits of each source's hash, which is plenty for one person's devices.
+
+    The hash depends on the study's key, so no result may depend on the order of sources.
+    """
+    return digest(field("source")).astype(np.int32)

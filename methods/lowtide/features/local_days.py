@@ -26,9 +26,8 @@ from .timeline import (
     day_segments,
     days_between,
     is_sorted,
+    joined_alike,
     members,
-    run_ends,
-    run_starts,
     spread,
 )
 
@@ -39,11 +38,6 @@ class _Spans(NamedTuple):
     start: Ints
     end: Ints
     cell: Ints
-
-    def joined(self) -> _Spans:
-        opens = run_starts(self.cell)
-        opens[1:] |= self.start[1:] != self.end[:-1]
-        return _Spans(self.start[opens], self.end[run_ends(opens)], self.cell[opens])
 
     def overlaps(self, start: Ints, end: Ints) -> tuple[Ints, Ints]:
         """Pair intervals with the spans that they touch. One of no length touches one span."""
@@ -142,12 +136,12 @@ class Calendar:
 
     @cached_property
     def _epochs(self) -> _Spans:
-        return self._segments[0].joined()
+        return _Spans(*joined_alike(*self._segments[0]))
 
     @cached_property
     def _whole_days(self) -> _Spans:
         start, end, cell = self._segments[0]
-        return _Spans(start, end, _whole_day_of(cell)).joined()
+        return _Spans(*joined_alike(start, end, _whole_day_of(cell)))
 
     @cached_property
     def _spans(self) -> tuple[Ints, ...]:

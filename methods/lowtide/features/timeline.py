@@ -106,6 +106,47 @@ def only(rows: NDArray[Any], keep: Mask) -> NDArray[Any]:
     return rows if np.count_nonzero(keep) == len(keep) else rows.compress(keep, axis=0)
 
 
+def cut_short(start: Ints, duration: Ints | int) -> Ints:
+    """Return the ends of sorted intervals, where one that starts later cuts the other short."""
+    end = start + duration
+    np.minimum(end[:-1], start[1:], out=end[:-1])
+    return end
+
+
+def joined(start: Ints, end: Ints, gap: int = 0) -> tuple[Ints, Ints]:
+    """Join sorted intervals that do not overlap, wherever at most `gap` lies between two.
+
+    >>> [part.tolist() for part in joined(np.array([0, 5, 9]), np.array([5, 8, 12]))]
+    [[0, 9], [8, 12]]
+    """
+    opens = np.empty(len(start), dtype=bool)
+    opens[:1] = True
+    opens[1:] = start[1:] - end[:-1] > gap
+    return start[opens], end[run_ends(opens)]
+
+
+def joined_alike(start: Ints, end: Ints, value: NDArray[Any]) -> tuple[Ints, Ints, NDArray[Any]]:
+    """Join sorted intervals that touch and have one value. Return the starts, ends and values."""
+    opens = run_starts(value)
+    opens[1:] |= start[1:] != end[:-1]
+    return start.compress(opens), end.compress(run_ends(opens)), value.compress(opens)
+
+
+def held_states(time: Ints, state: NDArray[Any], longest: int) -> tuple[Ints, Ints]:
+    """Return when each sample stops holding, and the number of its episode.
+
+    A sample holds for at most `longest`. An episode is one state with no gap in it.
+
+    >>> end, episode = held_states(np.array([0, 4, 20, 22]), np.array([1, 1, 1, 2]), 5)
+    >>> end.tolist(), episode.tolist()
+    ([4, 9, 22, 27], [1, 1, 2, 3])
+    """
+    end = cut_short(time, longest)
+    opens = run_starts(state)
+    opens[1:] |= time[1:] > end[:-1]
+    return end, np.cumsum(opens)
+
+
 @lru_cache(maxsize=1 << 14)
 def day_segments(zones: Zones, day: int) -> Ints:
     """Return the stretches of time in which a wall clock showed `day` (days since 1970).

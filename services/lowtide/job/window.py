@@ -13,10 +13,11 @@ from numpy.typing import NDArray
 
 from lowtide.change.measures import MEASURES
 from lowtide.config import Study
-from lowtide.features.catalog import Catalog, is_coverage
+from lowtide.features.catalog import Catalog
 from lowtide.features.timeline import EPOCHS, WHOLE_DAY, date_of, day_of
 from lowtide.features.valid_days import only_valid
 from lowtide.relevance import Cohort
+from lowtide.relevance.cohort import is_coverage
 from lowtide.store import Partition, Store
 from lowtide.store.features import FeatureStore
 from lowtide.store.keys import PersonKey

@@ -17,9 +17,9 @@ from msgspec.structs import replace
 from lowtide.change.detector import ChangeSettings
 from lowtide.events.inputs import DAY_MS, TASK_PATTERN, Task
 from lowtide.features import FeatureSettings
-from lowtide.features.app_categories import load_categories
-from lowtide.features.campus_map import load_map
 from lowtide.features.catalog import SENSORS
+from lowtide.features.sensors.app import load_categories
+from lowtide.features.sensors.location.campus import load_map
 from lowtide.features.valid_days import ValidDays
 from lowtide.ss3 import Model
 from lowtide.ss3.policies import Detector, TaskSettings

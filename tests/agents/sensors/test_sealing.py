@@ -20,7 +20,7 @@ from lowtide.client import (
 )
 from lowtide.events import topics
 from lowtide.events.decoding import encode
-from lowtide.features.cross_day.own_devices import OwnDevices
+from lowtide.features.sensors.bluetooth import OwnDevices
 from lowtide.store.day_summaries import DaySummaryStore
 from lowtide.store.participant_state import SENSOR_STATE
 from tests.samples import DAY, HOUR, MINUTE, at, offline

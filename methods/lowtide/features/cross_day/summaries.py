@@ -7,10 +7,12 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from ..grouped import run_numbers, sort_order
 from ..settings import FeatureSettings
-from ..sorting import run_numbers, sort_order
-from ..timeline import STRIDE_DAYS, Ints, Mask, Rows, run_starts
+from ..timeline import STRIDE_DAYS, Ints, Mask, Rows, run_ends, run_starts
 
+WEEK_DAYS, FEWEST_WEEK_DAYS = 7, 3
+"""A weekly output looks back this far, and needs that many days with a summary."""
 SUMMARY_SIZE = 256
 """The most keys that a model keeps of a person's sealed days, which bounds their size."""
 
@@ -87,3 +89,17 @@ def keep_greatest(summaries: Rows, sealed: Mask, amounts: Sequence[str]) -> Rows
     summed, _ = totals(summaries.compress(sealed), amounts)
     kept = ranks(summed["day"], *(summed[name] for name in amounts)) < SUMMARY_SIZE
     return in_order(summed.compress(kept), summaries.compress(~sealed))
+
+
+def trailing_weeks(summaries: Rows) -> tuple[Ints, Ints]:
+    """Return, for summaries of one row a day, the first row of each one's week and its length."""
+    first = np.searchsorted(summaries["day"], summaries["day"] - WEEK_DAYS + 1)
+    return first, np.arange(len(summaries)) - first + 1
+
+
+def keep_open_weeks(summaries: Rows, sealed: Mask) -> Rows:
+    """Keep the summaries within a week before an open day or a person's newest day."""
+    day = summaries["day"]
+    newest = run_ends(run_starts(day // STRIDE_DAYS))
+    wanted = np.append(day[~sealed | newest], np.iinfo(np.int64).max)
+    return summaries.compress(wanted[np.searchsorted(wanted, day)] - day < WEEK_DAYS)

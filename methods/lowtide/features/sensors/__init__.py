@@ -1,1 +1,1 @@
-"""One file per sensor: its stored columns, its episodes and its features."""
+"""Each sensor's stored columns, its episodes and its features."""

@@ -11,8 +11,7 @@ import numpy as np
 from ..declaration import Digest, Feature, Fields, Sensor, codes
 from ..local_days import Pieces
 from ..settings import FeatureSettings
-from ..timeline import MINUTE, Floats, Ints
-from .states import held_states
+from ..timeline import MINUTE, Floats, Ints, held_states
 
 # Of two activities at one time, the later in this list counts.
 ACTIVITIES = (
@@ -26,10 +25,16 @@ ACTIVITIES = (
     "in_vehicle",
 )
 
+_BY_MOTION = "As the phone's motion sensors judged it."
+# Each class's activities, label and meaning.
 _CLASSES = {
-    "stationary": ("still", "tilting"),
-    "mobile": ("on_foot", "walking", "running", "on_bicycle"),
-    "vehicle": ("in_vehicle",),
+    "stationary": (("still", "tilting"), "time keeping still", _BY_MOTION),
+    "mobile": (
+        ("on_foot", "walking", "running", "on_bicycle"),
+        "time walking or cycling",
+        "Running too, as the phone judged it.",
+    ),
+    "vehicle": (("in_vehicle",), "time in a vehicle", _BY_MOTION),
 }
 _LONGEST_STATE = 5 * MINUTE
 _RAPIDS = "phone_activity_recognition_rapids_"
@@ -72,14 +77,16 @@ class Activity(Sensor):
 _COUNTS: Sequence[Feature[Activity]] = (
     Feature(
         "activity_episode_count",
-        "count",
+        "spells of activity",
+        "Stretches of keeping still, walking or riding.",
         "Episodes of one recognised activity.",
         lambda activity: activity.pieces.tally(activity.held[1]).count,
         f"{_RAPIDS}count",
     ),
     Feature(
         "activity_distinct_count",
-        "count",
+        "kinds of activity",
+        "Such as keeping still, walking and cycling.",
         "Distinct activities.",
         lambda activity: activity.pieces.tally(activity.rows["activity"]).count,
         f"{_RAPIDS}countuniqueactivities",
@@ -88,11 +95,13 @@ _COUNTS: Sequence[Feature[Activity]] = (
 
 
 def _minutes_feature(name: str) -> Feature[Activity]:
+    activities, label, meaning = _CLASSES[name]
     return Feature(
         f"activity_{name}_minutes",
-        "minutes",
-        f"Time recognised as {' or '.join(f'`{each}`' for each in _CLASSES[name])}.",
-        lambda activity: activity.minutes(_CLASSES[name]),
+        label,
+        meaning,
+        f"Time recognised as {' or '.join(f'`{each}`' for each in activities)}.",
+        lambda activity: activity.minutes(activities),
         f"{_RAPIDS}duration{name}",
         additive=True,
     )

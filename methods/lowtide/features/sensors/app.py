@@ -1,23 +1,28 @@
-"""App use, from the moments at which apps came to the foreground."""
+"""App use, from the moments at which apps came to the foreground, and the apps' categories."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from functools import cached_property
+import csv
+import re
+import unicodedata
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cache, cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ..app_categories import load_categories
-from ..declaration import Digest, Feature, Fields, Sensor
-from ..grouped import Grouped
+from ..declaration import Digest, Feature, Fields, Sensor, category_name, first_and_last
+from ..grouped import Grouped, run_lengths
 from ..local_days import Pieces
 from ..settings import FeatureSettings
-from ..sorting import run_lengths
 from ..timeline import EPOCHS, HOUR, Floats, Ints, Mask, among, run_starts
 from .screen import STATES
 
 _RAPIDS = "phone_applications_foreground_rapids_"
+_DEFAULT_MAP = Path(__file__).parents[1] / "app_categories.csv"
+_PACKAGE, _CATEGORY = {"package_name", "packagename", "package"}, {"category", "genre"}
+_MOST_CATEGORIES = 100
 _IS_DARK = np.array([state in ("off", "locked") for state in STATES])
 
 
@@ -35,7 +40,7 @@ class App(Sensor):
     @staticmethod
     def features(settings: FeatureSettings) -> Sequence[Feature[App]]:
         categories = load_categories(settings.app_categories)
-        return [*_OF_ALL, *(feature for name in categories for feature in _of_category(name))]
+        return [*_OF_ALL, *(feature for name in categories for feature in category_features(name))]
 
     @staticmethod
     def reach(settings: FeatureSettings) -> tuple[int, int]:
@@ -104,17 +109,12 @@ class App(Sensor):
     def openings_per_app(self) -> Grouped:
         return self.openings.tally(self._packages[1])
 
-    def entropy(self) -> Floats:
-        per_app = self.openings_per_app
-        share = per_app.values / per_app.sum[per_app.cell]
-        entropy = Grouped(per_app.cell, share * np.log(1 / share), per_app.cells).sum
-        return np.where(per_app.count > 0, entropy, np.nan)
-
 
 _OF_ALL: Sequence[Feature[App]] = (
     Feature(
         "app_open_count",
-        "count",
+        "app openings",
+        "How often they opened or switched to an app.",
         "Times that an app came to the foreground.",
         lambda app: app.openings.count,
         additive=True,
@@ -122,7 +122,8 @@ _OF_ALL: Sequence[Feature[App]] = (
     ),
     Feature(
         "app_minutes",
-        "minutes",
+        "time in apps",
+        "How long any app was on the screen.",
         "Time from each opening to the next, or until the screen went off or was locked.",
         lambda app: app.minutes(),
         f"{_RAPIDS}sumdurationall",
@@ -130,32 +131,38 @@ _OF_ALL: Sequence[Feature[App]] = (
     ),
     Feature(
         "app_distinct_count",
-        "count",
+        "apps used",
+        "How many different apps they opened.",
         "Distinct apps that came to the foreground.",
         lambda app: app.openings_per_app.count,
         zero_when_silent=True,
     ),
-    Feature("app_entropy", "nats", "Entropy of the apps' shares of the openings.", App.entropy),
     Feature(
-        "app_first_use_minute",
-        "minute of the day",
-        "The whole minute of the first opening.",
-        lambda app: np.floor(app.openings.clock.min),
-        f"{_RAPIDS}timeoffirstuseall",
+        "app_entropy",
+        "variety of apps",
+        "It is 0 if they open only one app.",
+        "Entropy of the apps' shares of the openings.",
+        lambda app: app.openings_per_app.entropy,
+        unit="nats",
     ),
-    Feature(
-        "app_last_use_minute",
-        "minute of the day",
-        "The whole minute of the last opening.",
-        lambda app: np.floor(app.openings.clock.max),
+    *first_and_last(
+        "app_{}_use_minute",
+        "{} use of an app",
+        "When they {} opened an app.",
+        "The whole minute of the {} opening.",
+        lambda app: app.openings.clock,
+        (f"{_RAPIDS}timeoffirstuseall", None),
     ),
 )
 
 
-def _of_category(name: str) -> Iterator[Feature[App]]:
+def category_features(name: str) -> Iterator[Feature[App]]:
+    """Declare the features of one category of apps."""
+    words = name.replace("_", " ")
     yield Feature(
         f"app_category_{name}_count",
-        "count",
+        f"openings of {words} apps",
+        "How often they opened such an app.",
         f"Openings of apps in the category `{name}`.",
         lambda app: app.openings.of(app.in_category[name]).sum,
         additive=True,
@@ -163,9 +170,62 @@ def _of_category(name: str) -> Iterator[Feature[App]]:
     )
     yield Feature(
         f"app_category_{name}_minutes",
-        "minutes",
+        f"time in {words} apps",
+        "How long such an app was on the screen.",
         f"Time in apps of the category `{name}`.",
         lambda app: app.minutes(app.in_category[name]),
         f"{_RAPIDS}sumduration{name}" if name in ("email", "social") else None,
         additive=True,
     )
+
+
+@cache
+def load_categories(path: str | None) -> Mapping[str, list[str]]:
+    """Return each category's packages, in lower case. None stands for Lowtide's own map.
+
+    Raises ValueError, naming the cause, for a file that cannot be used.
+    """
+    found: dict[str, list[str]] = {}
+    try:
+        for package, category in _pairs(Path(path or _DEFAULT_MAP).read_text(encoding="utf-8-sig")):
+            found.setdefault(category, []).append(package)
+        if not 0 < len(found) <= _MOST_CATEGORIES:
+            raise ValueError(f"it has {len(found)} categories, not 1 to {_MOST_CATEGORIES}")
+    except UnicodeError:
+        raise ValueError(f"The map of apps {path} is not UTF-8; save it as CSV in UTF-8.") from None
+    except (ValueError, csv.Error) as error:
+        raise ValueError(f"The map of apps {path} cannot be used: {error}.") from None
+    return dict(sorted(found.items()))
+
+
+def _pairs(text: str) -> Iterator[tuple[str, str]]:
+    lines = unicodedata.normalize("NFKC", text).splitlines()
+    start, separator, header = _header(lines)
+    package_at, category_at = (_place(header, names) for names in (_PACKAGE, _CATEGORY))
+    rows = csv.reader(lines[start:], delimiter=separator, skipinitialspace=True, strict=True)
+    for number, row in enumerate(rows, start + 1):
+        cells = row + [""] * len(header)
+        package, category = cells[package_at].strip().casefold(), category_name(cells[category_at])
+        if any(cell.strip() for cell in row[len(header) :]):
+            raise ValueError(f"line {number} has more cells than the header")
+        if category and not re.fullmatch(r"[\w.-]+", package):
+            raise ValueError(f"line {number} has no name of a package, such as com.android.chrome")
+        if category and package not in _PACKAGE:  # Joined files repeat their header.
+            yield package, category
+
+
+def _header(lines: list[str]) -> tuple[int, str, list[str]]:
+    """Return the header's line number, separator and names. A title may stand above it."""
+    for number, line in enumerate(lines, 1):
+        for separator in ",;\t|":
+            names = [category_name(cell) for cell in next(csv.reader([line], delimiter=separator))]
+            if _PACKAGE.intersection(names) and _CATEGORY.intersection(names):
+                return number, separator, names
+    raise ValueError("it needs the columns `package_name` and `category`")
+
+
+def _place(header: list[str], names: set[str]) -> int:
+    first, *others = (place for place, name in enumerate(header) if name in names)
+    if others:
+        raise ValueError(f"it has both `{header[first]}` and `{header[others[0]]}`; remove one")
+    return first

@@ -9,12 +9,10 @@ from typing import Any
 import numpy as np
 
 from ..declaration import Digest, Feature, Fields, Sensor, codes
-from ..grouped import Grouped
+from ..grouped import Grouped, sort_order
 from ..local_days import Pieces
 from ..settings import FeatureSettings
-from ..sorting import sort_order
-from ..timeline import MINUTE, Floats, Ints, Rows, only, run_ends, run_starts
-from .states import held_states
+from ..timeline import MINUTE, Floats, Ints, Rows, held_states, only, run_ends, run_starts
 
 STATES = ("unknown", "charging", "discharging", "not_charging", "full")
 
@@ -88,18 +86,22 @@ class Battery(Sensor):
 
 def _features(kind: str) -> Iterator[Feature[Battery]]:
     states = " or ".join(f"`{state}`" for state in _KINDS[kind])
+    count_label, minutes_label, did = "phone charges", "time charging", "was plugged in"
     if kind == "discharge":
+        count_label, minutes_label, did = "spells on battery", "time on battery", "ran unplugged"
         states += " in which the level changed"
     yield Feature(
         f"battery_{kind}_count",
-        "count",
+        count_label,
+        f"How often the phone {did}.",
         f"Episodes of {states}.",
         lambda battery: battery.minutes[kind].count,
         f"phone_battery_rapids_count{kind}",
     )
     yield Feature(
         f"battery_{kind}_minutes",
-        "minutes",
+        minutes_label,
+        f"How long the phone {did}.",
         f"Time in episodes of {states}.",
         lambda battery: battery.minutes[kind].sum,
         f"phone_battery_rapids_sumduration{kind}",
@@ -110,16 +112,20 @@ def _features(kind: str) -> Iterator[Feature[Battery]]:
 _RATES: Sequence[Feature[Battery]] = (
     Feature(
         "battery_drain_mean_per_minute",
-        "percent per minute",
+        "average battery drain",
+        "How fast the phone's charge fell.",
         "Mean, over discharge episodes, of the fall in level over the episode's length.",
         lambda battery: battery.rates.mean,
         "phone_battery_rapids_avgconsumptionrate",
+        unit="percent per minute",
     ),
     Feature(
         "battery_drain_max_per_minute",
-        "percent per minute",
+        "fastest battery drain",
+        "How fast the phone's charge fell at worst.",
         "The fastest such fall of any discharge episode.",
         lambda battery: battery.rates.max,
         "phone_battery_rapids_maxconsumptionrate",
+        unit="percent per minute",
     ),
 )

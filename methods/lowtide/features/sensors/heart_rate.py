@@ -11,10 +11,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..declaration import Digest, Feature, Fields, Sensor
-from ..grouped import Grouped
+from ..declaration import PRECEDENCE, Digest, Feature, Fields, Sensor, source_column
+from ..grouped import Grouped, run_lengths
 from ..settings import FeatureSettings
-from ..sorting import run_lengths
 from ..timeline import (
     HOUR,
     MINUTE,
@@ -27,7 +26,6 @@ from ..timeline import (
     run_ends,
     run_starts,
 )
-from .wearable import PRECEDENCE, source_column
 
 _LONGEST_GAP = 12
 """Minutes. The slowest watches read every 10, and not on the dot."""
@@ -143,18 +141,21 @@ def _means(opens: Mask, values: Floats) -> Floats:
 
 
 _RAPIDS = "fitbit_heartrate_intraday_rapids_"
+_WHILE_WORN = "In any minute while they wore the watch."
+# Each statistic's word in its label, its meaning, and its word in its definition.
 _STATISTICS = {
-    "mean": ("Mean", "avg"),
-    "median": ("Median", "median"),
-    "min": ("Lowest", "min"),
-    "max": ("Highest", "max"),
-    "std": ("Sample deviation", "std"),
+    "mean": ("average", "While they wore the watch.", "Mean"),
+    "median": ("typical", "It was higher than this for half of the time.", "Median"),
+    "min": ("lowest", _WHILE_WORN, "Lowest"),
+    "max": ("highest", _WHILE_WORN, "Highest"),
+    "std": ("variation in", "From minute to minute, not from beat to beat.", "Sample deviation"),
 }
 
 FEATURES: Sequence[Feature[HeartRate]] = (
     Feature(
         "heart_rate_wear_minutes",
-        "minutes",
+        "time wearing the watch",
+        "How long it could read their pulse.",
         "Time for which the pulse was being read.",
         lambda heart: heart.rates.count,
         additive=True,
@@ -162,23 +163,26 @@ FEATURES: Sequence[Feature[HeartRate]] = (
     *(
         Feature(
             f"heart_rate_{statistic}_bpm",
-            "beats per minute",
+            f"{plain} pulse",
+            meaning,
             f"{words} of the worn minutes' rates.",
             attrgetter(f"rates.{statistic}"),
-            f"{_RAPIDS}{rapids}hr",
+            f"{_RAPIDS}{statistic.replace('mean', 'avg')}hr",
         )
-        for statistic, (words, rapids) in _STATISTICS.items()
+        for statistic, (plain, meaning, words) in _STATISTICS.items()
     ),
     Feature(
         "heart_rate_mode_bpm",
-        "beats per minute",
+        "most common pulse",
+        "The rate that the watch read most often.",
         "The commonest of the worn minutes' rates in whole beats, and the lowest of several.",
         lambda heart: heart.rates.whole_mode,
         f"{_RAPIDS}modehr",
     ),
     Feature(
         "heart_rate_resting_bpm",
-        "beats per minute",
+        "resting pulse",
+        "Their pulse in its calmest half hour.",
         f"The lowest mean rate of {_REST} worn minutes in a row, asleep or awake.",
         lambda heart: heart.resting,
     ),

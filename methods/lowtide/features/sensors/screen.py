@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..declaration import Digest, Feature, Fields, Sensor, codes, length_features
+from ..declaration import Digest, Feature, Fields, Sensor, codes, first_and_last, length_features
 from ..grouped import ratio
 from ..local_days import Pieces
 from ..settings import FeatureSettings
@@ -99,7 +99,8 @@ _RAPIDS = "phone_screen_rapids_{}unlock"
 FEATURES: Sequence[Feature[Screen]] = (
     Feature(
         "screen_unlock_count",
-        "count",
+        "phone unlocks",
+        "How often they unlocked the phone.",
         "Unlock episodes: from unlocked to the next off or locked.",
         lambda screen: screen.unlocks.count,
         _RAPIDS.format("countepisode"),
@@ -107,7 +108,8 @@ FEATURES: Sequence[Feature[Screen]] = (
     ),
     Feature(
         "screen_unlock_minutes",
-        "minutes",
+        "phone time",
+        "How long the phone was unlocked with its screen on.",
         "Time in unlock episodes: the paper's time with interaction.",
         lambda screen: screen.unlocks.minutes.sum,
         _RAPIDS.format("sumduration"),
@@ -115,37 +117,39 @@ FEATURES: Sequence[Feature[Screen]] = (
         zero_when_silent=True,
     ),
     *length_features(
-        "screen_unlock",
+        "screen_unlock_{}_minutes",
         "screen unlock",
         lambda screen: screen.unlocks.minutes,
-        _RAPIDS.format("{}duration"),
+        label="spell on the phone",
+        meaning="A spell lasts from unlocking to screen off.",
+        std_label="variation in spells on the phone",
+        std_meaning="How much the spells differ in length.",
+        rapids=_RAPIDS.format("{}duration"),
     ),
     Feature(
         "screen_unlock_rate_per_minute",
-        "per minute",
+        "pace of phone unlocks",
+        "How often they unlocked it in a minute.",
         "Unlock episodes over the true length of the epoch.",
         lambda screen: ratio(screen.unlocks.count, screen.calendar.minutes),
         zero_when_silent=True,
     ),
     Feature(
         "screen_until_lock_minutes",
-        "minutes",
+        "time with the phone unlocked",
+        "It counts with the screen on or off.",
         "Time from unlocked to the next locked, screen on or off: the paper's time unlocked.",
         lambda screen: screen.unlocked.minutes.sum,
         additive=True,
         zero_when_silent=True,
     ),
-    Feature(
-        "screen_first_use_minute",
-        "minute of the day",
-        "Start of the first unlock episode.",
-        lambda screen: _to_the_second(screen.unlocks.clock.min),
-        _RAPIDS.format("firstuseafter00"),
-    ),
-    Feature(
-        "screen_last_use_minute",
-        "minute of the day",
-        "Start of the last unlock episode.",
-        lambda screen: _to_the_second(screen.unlocks.clock.max),
+    *first_and_last(
+        "screen_{}_use_minute",
+        "{} use of the phone",
+        "When they {} unlocked the phone.",
+        "Start of the {} unlock episode.",
+        lambda screen: screen.unlocks.clock,
+        (_RAPIDS.format("firstuseafter00"), None),
+        _to_the_second,
     ),
 )

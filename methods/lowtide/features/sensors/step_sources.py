@@ -10,8 +10,7 @@ from __future__ import annotations
 import numpy as np
 
 from ..local_days import Calendar
-from ..timeline import HOUR, Ints, Mask, Rows, run_starts
-from .wearable import cut_short
+from ..timeline import HOUR, Ints, Mask, Rows, cut_short, run_starts
 
 LOOK_AHEAD = HOUR
 """How far past midnight a sample is compared with the next day's."""

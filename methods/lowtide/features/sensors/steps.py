@@ -10,7 +10,19 @@ from typing import Any
 
 import numpy as np
 
-from ..declaration import Digest, Feature, Fields, Sensor, length_features, then
+from ..declaration import (
+    INTERVAL_COLUMNS,
+    PRECEDENCE,
+    Digest,
+    Feature,
+    Fields,
+    Sensor,
+    first_and_last,
+    interval_columns,
+    length_features,
+    source_column,
+    then,
+)
 from ..grouped import Grouped
 from ..local_days import Pieces
 from ..settings import FeatureSettings
@@ -25,19 +37,14 @@ from ..timeline import (
     Ints,
     Mask,
     Rows,
+    cut_short,
+    joined_alike,
     members,
     only,
     run_ends,
     run_starts,
 )
 from .step_sources import LOOK_AHEAD, counted_once, own_ends
-from .wearable import (
-    INTERVAL_COLUMNS,
-    PRECEDENCE,
-    cut_short,
-    interval_columns,
-    source_column,
-)
 
 _SHORTEST_DAY = 23 * HOUR
 _FIRST_COLUMNS = [("time", "<i8"), ("is_total", "?"), ("steps", "<i4"), *INTERVAL_COLUMNS]
@@ -73,7 +80,7 @@ class Steps(Sensor):
 
     @staticmethod
     def reach(settings: FeatureSettings) -> tuple[int, int]:
-        # A sample can tip its interval, whose last sample may last another hour.
+        # A sample can make its interval active, and that interval's last sample may last an hour.
         return max(HOUR, LOOK_AHEAD), 2 * HOUR
 
     def signs(self) -> tuple[Ints, Ints]:
@@ -81,7 +88,7 @@ class Steps(Sensor):
 
     @cached_property
     def _until(self) -> Ints:
-        """When each sample stops being a sign of wear and of activity."""
+        """When each sample stops counting towards coverage and bouts."""
         return np.minimum(self._ends, self._time + HOUR)
 
     @cached_property
@@ -139,15 +146,11 @@ class Steps(Sensor):
 
     def coverage(self) -> Floats:
         # A total tells nothing of any hour.
-        return np.where(self._worn, super().coverage(), np.where(self._daily_total > 0, 0, np.nan))
-
-    def if_worn(self, values: Floats) -> Floats:
-        """Empty the days that are known only by their total."""
-        return np.where(self._worn, values, np.nan)
+        return np.where(self.worn, super().coverage(), np.where(self._daily_total > 0, 0, np.nan))
 
     @cached_property
-    def _worn(self) -> Mask:
-        """A device that is not worn reads zero, so a day with no step at all has no data."""
+    def worn(self) -> Mask:
+        """Marks the cells of days with any step. A device that is not worn reads zero."""
         return np.repeat(self._summed[WHOLE_DAY :: len(EPOCHS)] > 0, len(EPOCHS))
 
     @cached_property
@@ -190,9 +193,7 @@ class Steps(Sensor):
             start = np.append(np.delete(start, self._rivals), rival_start)
             end = np.append(np.delete(end, self._rivals), rival_end)
             active = np.append(np.delete(active, self._rivals), rival_active)
-        opens = run_starts(active)
-        opens[1:] |= start[1:] != end[:-1]
-        start, end, active = start.compress(opens), end.compress(run_ends(opens)), active[opens]
+        start, end, active = joined_alike(start, end, active)
         bouts = self.calendar.file(start, end)
         return {"active": bouts.where(active), "sedentary": bouts.where(~active)}
 
@@ -208,7 +209,7 @@ class Steps(Sensor):
         active[counted] |= self._are_active(sample[counted], days.cell[counted])
         kept = counted | ~starts_here
 
-        # Sources' samples do not line up, so a change of source leaves a gap that is none.
+        # Sources' samples do not line up, so the gap at a change of source is filled.
         end = np.minimum(2 * days.end - days.start, _covered_until(days))
         order = np.lexsort((active, end, starts_here, days.start))
         order = order[kept[order]]
@@ -253,11 +254,12 @@ def _covered_until(days: Pieces) -> Ints:
 
 
 _RAPIDS = "fitbit_steps_intraday_rapids_"
+# Each statistic's word in its label, its meaning, and its word in its definition.
 _RATES = {
-    "max": ("Highest", "max"),
-    "min": ("Lowest", "min"),
-    "mean": ("Mean", "avg"),
-    "std": ("Sample deviation", "std"),
+    "max": ("fastest", "The most steps in a minute.", "Highest"),
+    "min": ("slowest", "The fewest steps in a minute.", "Lowest"),
+    "mean": ("average", "Steps in a minute, with rests counted in.", "Mean"),
+    "std": ("variation in", "High if rest alternates with brisk walking.", "Sample deviation"),
 }
 
 
@@ -265,56 +267,68 @@ def _count_features() -> Iterator[Feature[Steps]]:
     yield Feature(
         "steps_total",
         "steps",
+        "Steps counted by their watch or phone.",
         "Steps, each moment counted once. A daily total stands in if its source has nothing finer.",
         lambda steps: steps.total,
         f"{_RAPIDS}sumsteps",
         additive=True,
+        unit="steps",
     )
-    for statistic, (words, rapids) in _RATES.items():
+    for statistic, (plain, meaning, words) in _RATES.items():
         yield Feature(
             f"steps_{statistic}_per_minute",
-            "steps per minute",
+            f"{plain} walking pace",
+            meaning,
             f"{words} of the samples' step rates.",
             _when_worn(then(lambda steps: steps.per_minute, statistic)),
-            f"{_RAPIDS}{rapids}steps",
+            f"{_RAPIDS}{statistic.replace('mean', 'avg')}steps",
+            unit="steps per minute",
         )
-    for which, statistic in (("first", "min"), ("last", "max")):
-        yield Feature(
-            f"steps_{which}_minute",
-            "minute of the day",
-            f"Start of the {which} sample with any step.",
-            then(lambda steps: steps.walking.clock, statistic),
-            f"{_RAPIDS}{which}steptime",
-        )
+    yield from first_and_last(
+        "steps_{}_minute",
+        "{} steps",
+        "When they {} walked.",
+        "Start of the {} sample with any step.",
+        lambda steps: steps.walking.clock,
+        (f"{_RAPIDS}firststeptime", f"{_RAPIDS}laststeptime"),
+        rounded=np.asarray,
+    )
 
 
 def _bout_features(kind: str, as_rapids: bool) -> Iterator[Feature[Steps]]:
     rapids = f"{_RAPIDS}{{}}{kind}bout" if as_rapids else None
-    threshold = "at least" if kind == "active" else "fewer than"
+    being, threshold = ("active", "at least") if kind == "active" else ("inactive", "fewer than")
     yield Feature(
         f"steps_{kind}_bout_count",
-        "count",
+        f"{being} spells",
+        f"Unbroken stretches of being {being}, judged by steps.",
         f"Unbroken runs of intervals with {threshold} `active_steps` steps.",
         _when_worn(lambda steps: steps.bouts[kind].count),
         rapids and rapids.format("countepisode"),
     )
     yield Feature(
         f"steps_{kind}_minutes",
-        "minutes",
+        f"{being} time",
+        "They count as active while they take more than a few steps.",
         f"Time in {kind} bouts.",
         _when_worn(lambda steps: steps.bouts[kind].minutes.sum),
         rapids and rapids.format("sumduration"),
         additive=True,
     )
     lengths: Iterator[Feature[Steps]] = length_features(
-        f"steps_{kind}_bout",
+        f"steps_{kind}_bout_{{}}_minutes",
         f"bout of {kind} time",
         lambda steps: steps.bouts[kind].minutes,
-        rapids and rapids.format("{}duration"),
+        label=f"{being} spell",
+        meaning=f"An unbroken stretch of being {being}, judged by steps.",
+        std_label=f"variation in {being} spells",
+        std_meaning="How much those spells differ in length.",
+        rapids=rapids and rapids.format("{}duration"),
     )
     for feature in lengths:
         yield replace(feature, measure=_when_worn(feature.measure))
 
 
 def _when_worn(measure: Callable[[Steps], Floats]) -> Callable[[Steps], Floats]:
-    return lambda steps: steps.if_worn(measure(steps))
+    """Empty a measure on the days that are known only by their total."""
+    return lambda steps: np.where(steps.worn, measure(steps), np.nan)

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from lowtide.config.instruments import plain_name
-from lowtide.features.catalog import is_coverage
 from lowtide.features.declaration import Feature
 from lowtide.features.timeline import date_of, day_of
+from lowtide.relevance.cohort import is_coverage
 from lowtide.results.reader import partition_for
 from lowtide.store.features import FeatureStore
 from lowtide.store.inbox import alerts_of

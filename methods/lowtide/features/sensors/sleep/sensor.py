@@ -1,4 +1,4 @@
-"""Sleep, from a wearable's levels."""
+"""The sleep sensor and its features."""
 
 from __future__ import annotations
 
@@ -10,52 +10,31 @@ from typing import Any
 
 import numpy as np
 
-from ..cross_day.sleep_regularity import SleepRegularity
-from ..declaration import (
+from ...declaration import (
+    INTERVAL_COLUMNS,
+    PRECEDENCE,
     Digest,
     Feature,
     Fields,
     Sensor,
     codes,
+    interval_columns,
     length_features,
     whole_milliseconds,
 )
-from ..grouped import Grouped, ratio
-from ..local_days import Pieces
-from ..settings import FeatureSettings
-from ..sorting import run_lengths
-from ..timeline import (
-    DAY,
-    EPOCHS,
-    HOUR,
-    MINUTE,
-    STRIDE,
-    WHOLE_DAY,
-    Floats,
-    Ints,
-    Mask,
-    Rows,
-    only,
-    run_ends,
-    run_starts,
-)
-from .nights import LONGEST_INTERRUPTION, LONGEST_SLEEP, Nights
-from .sleep_overlaps import one_level_at_a_time
-from .sleep_totals import Totals
-from .wearable import INTERVAL_COLUMNS, PRECEDENCE, interval_columns, joined
+from ...grouped import Grouped, ratio
+from ...local_days import Pieces
+from ...settings import FeatureSettings
+from ...timeline import DAY, HOUR, MINUTE, Floats, Ints, joined, joined_alike, only
+from .logs import ASLEEP, LEVELS, STAGES, one_level_at_a_time, superseded
+from .nights import LONGEST_INTERRUPTION, LONGEST_SLEEP, Nights, SleepRegularity, Totals
 
-LEVELS = ("asleep", "restless", "awake", "unknown", "light", "deep", "rem")
-ASLEEP = ("asleep", "light", "deep", "rem")
-
-_STAGES = ("light", "deep", "rem")
 _KINDS = {
     **{level: (level,) for level in LEVELS},
     "asleep": ASLEEP,
     "awake_or_restless": ("awake", "restless"),
     "in_bed": LEVELS,
 }
-_STRENGTH = np.array([(n != "unknown") + (n in ASLEEP) + (n in _STAGES) for n in LEVELS])
-"""Where logs disagree, a stage holds over plain sleep, that over waking, and that over unknown."""
 _LONGEST_BREAK = HOUR
 """Sleep that resumes within this time is the same sleep, with no new onset."""
 _LONGEST_LATENCY = 3 * HOUR
@@ -70,11 +49,12 @@ class Sleep(Sensor):
     )
     dtype = np.dtype([*_FIRST_COLUMNS, ("is_total", "?"), ("in_bed", "<i4"), ("sleeps", "u1")])
     earlier_dtypes = (np.dtype(_FIRST_COLUMNS),)
-    # Rival logs both stay stored, since either may yet be replaced.
+    # Overlapping logs both stay stored, since either may yet be replaced.
     key = ("log", "is_total")
     precedence = (*PRECEDENCE, "duration", "level", "in_bed", "sleeps")
     replaces_within = 2 * DAY
     cross_day_models = (SleepRegularity,)
+    superseded = staticmethod(superseded)
 
     @staticmethod
     def columns(field: Fields, digest: Digest) -> dict[str, Any]:
@@ -97,28 +77,12 @@ class Sleep(Sensor):
         # A sample can last a day, and then end just before a sleep that lasts another.
         return LONGEST_INTERRUPTION, DAY + LONGEST_INTERRUPTION + LONGEST_SLEEP
 
-    @staticmethod
-    def superseded(rows: Rows) -> Mask:
-        """Mark every row of a log but those of its winning message."""
-        if not rows["log"].any():
-            return np.zeros(len(rows), dtype=bool)
-        columns = rows["time"] // STRIDE, rows["log"], *(rows[name] for name in PRECEDENCE)
-        # Neighbours from one message share their fate, so the first stands for them.
-        first = run_starts(*columns).nonzero()[0]
-        slot, log, revised_at, arrival = (column[first] for column in columns)
-        order = np.lexsort((-arrival, -revised_at, log, slot))
-        log_starts = run_starts(slot[order], log[order])
-        message = np.cumsum(log_starts | run_starts(revised_at[order], arrival[order]))
-        void = np.empty(len(first), dtype=bool)
-        void[order] = message != np.maximum.accumulate(message * log_starts)
-        return np.asarray(void & (log != 0)).repeat(run_lengths(first, len(rows)))
-
     def signs(self) -> tuple[Ints, Ints]:
         return self._intervals[:2]
 
     def coverage(self) -> Floats:
         # A total tells nothing of any hour.
-        return np.fmax(self._logged_share, np.where(self.totals.counts, 0, np.nan))
+        return np.fmax(self._logged_share, np.where(self.totals.stands_in, 0, np.nan))
 
     def if_logged(self, values: Floats) -> Floats:
         """Empty the days that are known only by their total."""
@@ -163,11 +127,6 @@ class Sleep(Sensor):
     def nights(self) -> Nights:
         return Nights(self._stretches["asleep"], self._stretches["in_bed"], self.calendar)
 
-    def regularity(self, output: str) -> Floats:
-        weeks = self.fresh_summaries(SleepRegularity)
-        cell = np.searchsorted(self.calendar.days, weeks["day"]) * len(EPOCHS) + WHOLE_DAY
-        return Grouped(cell, weeks[output], self.calendar.cells).mean
-
     @cached_property
     def _sleeps(self) -> tuple[Ints, Ints]:
         return joined(*self._stretches["asleep"], gap=_LONGEST_BREAK)
@@ -185,28 +144,43 @@ class Sleep(Sensor):
     @cached_property
     def _intervals(self) -> tuple[Ints, Ints, Ints]:
         """The unbroken stretches at one level."""
-        start, end, level = one_level_at_a_time(only(self.rows, ~self.rows["is_total"]), _STRENGTH)
-        opens = run_starts(level)
-        opens[1:] |= start[1:] != end[:-1]
-        return start[opens], end[run_ends(opens)], level[opens]
+        return joined_alike(*one_level_at_a_time(only(self.rows, ~self.rows["is_total"])))
 
 
 _RAPIDS = "fitbit_sleep_intraday_rapids_"
 
 
-def _bout_features(kind: str, words: str, rapids: str | None = None) -> Iterator[Feature[Sleep]]:
+_AS_JUDGED = "As their device judged it."
+_PLAIN = {
+    "asleep": "asleep",
+    "awake_or_restless": "awake or restless in bed",
+    "awake": "awake in bed",
+    "restless": "restless in bed",
+    "unknown": "in bed in an unknown state",
+    "light": "in light sleep",
+    "deep": "in deep sleep",
+    "rem": "in REM sleep",
+}
+
+
+def _bout_features(kind: str, rapids: str | None, state: str = "") -> Iterator[Feature[Sleep]]:
+    """Declare the time at a level and its bouts. `state` defines it, if its plain words do not."""
+    is_sleep, state = kind == "asleep", state or _PLAIN[kind]
     yield Feature(
         f"sleep_{kind}_minutes",
-        "minutes",
-        f"Time {words}.",
+        "sleep" if is_sleep else f"time {_PLAIN[kind]}",
+        "Time asleep, with naps, as their device judged it." if is_sleep else _AS_JUDGED,
+        f"Time {state}.",
         lambda sleep: sleep.minutes(kind),
         rapids and f"{_RAPIDS}sumduration{rapids}all",
         additive=True,
     )
+    times = "How many separate times their device saw this."
     yield Feature(
         f"sleep_{kind}_bout_count",
-        "count",
-        f"Unbroken stretches {words}.",
+        "stretches of sleep" if is_sleep else f"spells {_PLAIN[kind]}",
+        "More of them means more broken sleep." if is_sleep else times,
+        f"Unbroken stretches {state}.",
         lambda sleep: sleep.bouts[kind].count,
         rapids and f"{_RAPIDS}countepisode{rapids}all",
     )
@@ -215,7 +189,8 @@ def _bout_features(kind: str, words: str, rapids: str | None = None) -> Iterator
 def _first_bout(kind: str) -> Feature[Sleep]:
     return Feature(
         f"sleep_{kind}_first_minute",
-        "minute of the day",
+        f"first moment {_PLAIN[kind]}",
+        _AS_JUDGED,
         f"Start of the first {kind} bout.",
         lambda sleep: sleep.bouts[kind].clock.min,
     )
@@ -224,80 +199,116 @@ def _first_bout(kind: str) -> Feature[Sleep]:
 def _stage_share(stage: str, words: str) -> Feature[Sleep]:
     return Feature(
         f"sleep_{stage}_share",
-        "share",
+        f"share of sleep spent {_PLAIN[stage]}",
+        _AS_JUDGED,
         f"{words} sleep over light, deep and REM sleep. Empty for a log without stages.",
-        lambda sleep: ratio(sleep.minutes(stage), sleep.minutes(*_STAGES)),
+        lambda sleep: ratio(sleep.minutes(stage), sleep.minutes(*STAGES)),
     )
 
 
-def _main(name: str, unit: str, measure: str, definition: str) -> Feature[Sleep]:
+def _main(name: str, label: str, meaning: str, definition: str) -> Feature[Sleep]:
+    """Declare the attribute `name` of `Nights`, for each day's main sleep."""
     return Feature(
         f"sleep_main_{name}",
-        unit,
+        label,
+        meaning,
         f"{definition} For the `day` epoch only.",
-        lambda sleep: sleep.nights.of_main(getattr(sleep.nights, measure)),
+        lambda sleep: sleep.nights.of_main(getattr(sleep.nights, name)),
     )
 
 
 def _night_features() -> Iterator[Feature[Sleep]]:
-    whole = "Time asleep in the main sleep, counted whole on the date of waking."
-    yield _main("asleep_minutes", "minutes", "asleep_minutes", whole)
-    yield _main("in_bed_minutes", "minutes", "in_bed_minutes", "Time from bedtime to getting up.")
-    yield _main("efficiency_share", "share", "efficiency", "Time asleep over time in bed.")
-    for name, moment in (
-        ("bedtime", "Going to bed for the main sleep"),
-        ("onset", "The start of the main sleep"),
-        ("midpoint", "The middle of the main sleep"),
-    ):
-        definition = f"{moment}, negative if before midnight."
-        yield _main(f"{name}_minute", "minute of the day", name, definition)
-    yield _main("wake_minute", "minute of the day", "wake_time", "The end of the main sleep.")
+    yield _main(
+        "asleep_minutes",
+        "night's sleep",
+        "Time asleep in the main sleep that ended that day.",
+        "Time asleep in the main sleep, counted whole on the date of waking.",
+    )
+    yield _main(
+        "in_bed_minutes",
+        "night's time in bed",
+        "From going to bed until getting up.",
+        "Time from bedtime to getting up.",
+    )
+    yield _main(
+        "efficiency_share",
+        "share of the night asleep",
+        "Low if they lie awake in bed.",
+        "Time asleep over time in bed.",
+    )
+    yield _main(
+        "bedtime_minute",
+        "bedtime",
+        "When they went to bed for their main sleep.",
+        "Going to bed for the main sleep, negative if before midnight.",
+    )
+    yield _main(
+        "onset_minute",
+        "falling asleep",
+        "When their main sleep began.",
+        "The start of the main sleep, negative if before midnight.",
+    )
+    yield _main(
+        "midpoint_minute",
+        "middle of the night's sleep",
+        "Later for someone who keeps late hours.",
+        "The middle of the main sleep, negative if before midnight.",
+    )
+    yield _main(
+        "wake_minute", "waking up", "When their main sleep ended.", "The end of the main sleep."
+    )
     yield Feature(
         "sleep_nap_count",
-        "count",
+        "naps",
+        "Sleeps other than the main one.",
         "Sleeps that ended on this date, other than the main one. For the `day` epoch only.",
         lambda sleep: sleep.nights.over_naps(np.ones(len(sleep.nights.day))),
     )
     yield Feature(
         "sleep_nap_minutes",
-        "minutes",
+        "time napping",
+        "Time asleep outside the main sleep.",
         "Time asleep in naps. For the `day` epoch only.",
         lambda sleep: sleep.nights.over_naps(sleep.nights.asleep_minutes),
     )
-    yield _weekly("midpoint", "midpoint")
-    yield _weekly("asleep", "time asleep")
+    yield _weekly("midpoint", "sleeping hours", "How they shifted over a week.", "midpoint")
+    yield _weekly("asleep", "sleep's length", "How it varied over a week.", "time asleep")
 
 
-def _weekly(name: str, words: str) -> Feature[Sleep]:
+def _weekly(name: str, plain: str, meaning: str, words: str) -> Feature[Sleep]:
     return Feature(
         f"sleep_week_{name}_std_minutes",
-        "minutes",
+        f"irregularity of {plain}",
+        meaning,
         f"Sample deviation of the main sleep's {words} over 7 days. For the `day` epoch only.",
-        lambda sleep: sleep.regularity(f"{name}_std"),
+        lambda sleep: sleep.whole_day_output(SleepRegularity, f"{name}_std"),
     )
 
 
 _OF_LOGS: Sequence[Feature[Sleep]] = (
-    *_bout_features("asleep", "asleep, or in light, deep or REM sleep", "asleepunified"),
+    *_bout_features("asleep", "asleepunified", "asleep, or in light, deep or REM sleep"),
     *length_features(
-        "sleep_asleep_bout",
+        "sleep_asleep_bout_{}_minutes",
         "bout asleep",
         lambda sleep: sleep.bouts["asleep"].minutes,
-        f"{_RAPIDS}{{}}durationasleepunifiedall",
+        label="stretch of sleep",
+        meaning="How long they slept without waking.",
+        std_label="variation in stretches of sleep",
+        std_meaning="How much they differ in length.",
+        rapids=f"{_RAPIDS}{{}}durationasleepunifiedall",
     ),
-    *_bout_features("awake_or_restless", "awake or restless in bed", "awakeunified"),
-    *_bout_features("awake", "awake in bed"),
-    *_bout_features("restless", "restless", "restlessclassic"),
-    *_bout_features("unknown", "at an unknown level"),
-    *_bout_features("light", "in light sleep", "lightstages"),
-    *_bout_features("deep", "in deep sleep", "deepstages"),
-    *_bout_features("rem", "in REM sleep", "remstages"),
+    *_bout_features("awake_or_restless", "awakeunified"),
+    *_bout_features("awake", None),
+    *_bout_features("restless", "restlessclassic", "restless"),
+    *_bout_features("unknown", None, "at an unknown level"),
+    *(feature for stage in STAGES for feature in _bout_features(stage, f"{stage}stages")),
     *map(_first_bout, ("asleep", "restless", "awake", "unknown")),
     _stage_share("deep", "Deep"),
     _stage_share("rem", "REM"),
     Feature(
         "sleep_in_bed_minutes",
-        "minutes",
+        "time in bed",
+        "Asleep or awake.",
         "Time at any level.",
         lambda sleep: sleep.minutes("in_bed"),
         f"{_RAPIDS}sumdurationallall",
@@ -305,32 +316,37 @@ _OF_LOGS: Sequence[Feature[Sleep]] = (
     ),
     Feature(
         "sleep_efficiency_share",
-        "share",
+        "share of time in bed asleep",
+        "Low if they lie awake.",
         "Time asleep over time in bed.",
         lambda sleep: ratio(sleep.minutes("asleep"), sleep.minutes("in_bed")),
         f"{_RAPIDS}ratiodurationasleepunified",
     ),
     Feature(
         "sleep_first_onset_minute",
-        "minute of the day",
+        "first falling asleep",
+        "When they fell asleep after over an hour awake.",
         "The first onset: falling asleep after more than an hour without sleep.",
         lambda sleep: sleep.onsets.clock.min,
     ),
     Feature(
         "sleep_last_onset_minute",
-        "minute of the day",
+        "last falling asleep",
+        "When they fell asleep after over an hour awake.",
         "The last onset.",
         lambda sleep: sleep.onsets.clock.max,
     ),
     Feature(
         "sleep_onset_latency_minutes",
-        "minutes",
+        "time to fall asleep",
+        "How long they lay in bed before sleeping.",
         "Mean time in bed before an onset, each up to 3 hours.",
         lambda sleep: sleep.latencies.mean,
     ),
     Feature(
         "sleep_first_waking_minute",
-        "minute of the day",
+        "first waking",
+        "When they first woke and stayed up for over an hour.",
         "The first end of sleep that more than an hour without sleep follows.",
         lambda sleep: sleep.wakings.min,
     ),
@@ -339,7 +355,7 @@ _OF_LOGS: Sequence[Feature[Sleep]] = (
 
 
 def _all_asleep(sleep: Sleep) -> Floats:
-    """Any logged minutes of a day whose total counts belong to the next night."""
+    """Add the logged minutes to a day's total, since they belong to the next night."""
     return sleep.minutes("asleep") + sleep.totals.asleep_minutes
 
 
@@ -353,22 +369,24 @@ _OF_TOTALS: Mapping[str, Callable[[Sleep], Floats]] = {
     "sleep_efficiency_share": lambda sleep: ratio(_all_asleep(sleep), _all_in_bed(sleep)),
     "sleep_main_asleep_minutes": lambda sleep: sleep.totals.of_main(sleep.totals.asleep_minutes),
     "sleep_main_in_bed_minutes": lambda sleep: sleep.totals.of_main(sleep.totals.in_bed_minutes),
-    "sleep_main_efficiency_share": lambda sleep: sleep.totals.of_main(sleep.totals.efficiency),
+    "sleep_main_efficiency_share": lambda sleep: sleep.totals.of_main(
+        sleep.totals.efficiency_share
+    ),
     "sleep_nap_count": lambda sleep: sleep.totals.of_main(0),
     "sleep_nap_minutes": lambda sleep: sleep.totals.of_main(0),
 }
 
 
 def _with_totals(feature: Feature[Sleep]) -> Feature[Sleep]:
-    """On a day whose total counts, give what the total supports and nothing more."""
+    """Take a feature from the total on a day that has no log, or leave it empty there."""
 
     def measure(sleep: Sleep) -> Floats:
         logged = feature.measure(sleep)
-        if not sleep.totals.any_counts:
+        if not sleep.totals.any_stand_in:
             return logged
         if feature.name not in _OF_TOTALS:
             return sleep.if_logged(logged)
-        return np.where(sleep.totals.counts, _OF_TOTALS[feature.name](sleep), logged)
+        return np.where(sleep.totals.stands_in, _OF_TOTALS[feature.name](sleep), logged)
 
     return replace(feature, measure=measure)
 

@@ -1,4 +1,4 @@
-"""Takes the noise out of a track: a phone at rest stays put, and a path runs through averages."""
+"""Smooths cleaned fixes into a track: a phone at rest stays put, and a path runs through means."""
 
 from __future__ import annotations
 
@@ -7,8 +7,22 @@ from functools import cached_property
 
 import numpy as np
 
-from .fix_windows import DOUBT, Windows, following, lengths, previous
-from .timeline import MINUTE, Floats, Ints, Mask, run_ends, run_starts
+from ...settings import FeatureSettings
+from ...timeline import HOUR, MINUTE, Floats, Ints, Mask, Rows, only, rolled, run_ends, run_starts
+from .cleaning import (
+    FASTEST_KM_H,
+    NOISE_LIMIT,
+    Windows,
+    following,
+    lengths,
+    previous,
+    without_outliers,
+)
+
+UNITS_PER_DEGREE = 10_000_000
+EARTH_RADIUS_M = 6_371_000
+LONGEST_LEG = 3 * HOUR
+"""Fixes further apart say nothing about the time between them."""
 
 SLOWEST_KM_H = 1
 """Anything slower is stationary."""
@@ -16,8 +30,44 @@ SLOWEST_KM_H = 1
 _MOMENT = 5_000  # Fixes within one are averaged, however far apart.
 _WAYPOINT = 1.5  # Fixes within this many times their joint accuracy make one point of a path.
 _WEAK = 0.45  # A point with less than this share of its neighbours' weight adds only noise.
-_STRAY = 2 * DOUBT  # How far noise may take a few fixes from a rest, in the same unit.
+_STRAY = 2 * NOISE_LIMIT  # How far noise may take a few fixes from a rest, in the same unit.
 _SETTLED = 10 * MINUTE  # A waypoint that lasts this long has averaged out its own noise.
+
+
+class Track:
+    """The usable fixes, smoothed by their accuracy, each with the leg from it to the next.
+
+    A fix is stationary, moving, or neither: when the next is too far off in time, or could only be
+    reached faster than anything on the ground travels.
+    """
+
+    def __init__(self, rows: Rows, settings: FeatureSettings) -> None:
+        usable = (rows["latitude"] != 0) & (rows["longitude"] != 0)
+        rows = only(rows, usable & (-rows["sharpness"] < settings.worst_accuracy_m))
+        reported = cartesian(radians(rows["latitude"]), radians(rows["longitude"]))
+        fixes = Windows.of(rows["time"], reported, -rows["sharpness"].astype(np.float64))
+        fixes = without_outliers(fixes).with_observed_accuracy()
+        position, at_rest = _smooth(fixes)
+        core = fixes.is_core
+
+        self.rows = rows.take(fixes.source[core])
+        """The fixes that are kept, as they were reported."""
+        self.reported: Floats = fixes.position.compress(core, axis=0)
+        self.position: Floats = position.compress(core, axis=0)
+        """Where the phone is taken to have been. `latitude` and `longitude` say it in degrees."""
+        x, y, z = self.position.T
+        north, east = np.arctan2(z, np.hypot(x, y)), np.arctan2(y, x)
+        self.latitude: Floats = np.degrees(north)
+        self.longitude: Floats = np.degrees(east)
+
+        self.time: Ints = np.ascontiguousarray(self.rows["time"])
+        gap = rolled(self.time, -1) - self.time
+        self.metres = haversine(north, east, rolled(north, -1), rolled(east, -1)) * ~at_rest[core]
+        self.km_h = self.metres * 3600 / np.where((gap > 0) & (gap <= LONGEST_LEG), gap, np.nan)
+        self.stationary: Mask = self.km_h < SLOWEST_KM_H
+        self.moving: Mask = (self.km_h >= SLOWEST_KM_H) & (self.km_h <= FASTEST_KM_H)
+        longest = round(settings.longest_fix_minutes * MINUTE)
+        self.end: Ints = self.time + np.minimum(gap, longest) * (self.stationary | self.moving)
 
 
 @dataclass
@@ -69,7 +119,7 @@ class _Groups:
     def is_rest(self) -> Mask:
         """Whether each run lasts so long that the slowest traveller would have left it."""
         metres = (self.end - self.start) * SLOWEST_KM_H / 3600
-        return np.asarray(metres >= DOUBT * np.sqrt(2 * self.variance))
+        return np.asarray(metres >= NOISE_LIMIT * np.sqrt(2 * self.variance))
 
     def apart(self) -> Floats:
         """Return how many joint accuracies each run lies from the next."""
@@ -121,7 +171,7 @@ class _Groups:
             expected = centre[:-2] + share[:, None] * (centre[2:] - centre[:-2])
             variance = groups.variance[1:-1] + np.maximum(groups.variance[:-2], groups.variance[2:])
             weak = linked[:-1] & linked[1:] & (weight[1:-1] < _WEAK * np.minimum(before, after))
-            weak &= lengths(centre[1:-1] - expected) <= DOUBT * np.sqrt(variance)
+            weak &= lengths(centre[1:-1] - expected) <= NOISE_LIMIT * np.sqrt(variance)
             if not weak.any():
                 break
             groups = groups.joined(
@@ -130,12 +180,12 @@ class _Groups:
         return groups
 
 
-def smooth(fixes: Windows) -> tuple[Floats, Mask]:
-    """Return each fix's mended position, and whether the phone rests from it to the next."""
+def _smooth(fixes: Windows) -> tuple[Floats, Mask]:
+    """Return each fix's smoothed position, and whether the phone rests from it to the next."""
     if not len(fixes):
         return fixes.position, np.zeros(0, dtype=bool)
     waypoints = _Groups.by_moment(fixes).merged(_WAYPOINT).without_weak()
-    spots = waypoints.merged(DOUBT)
+    spots = waypoints.merged(NOISE_LIMIT)
     spot = np.searchsorted(spots.first, waypoints.first, side="right") - 1
     rest = _rests(spots)[spot]
     rest[_on_the_way(waypoints, spots, spot, rest)] = -1
@@ -185,7 +235,7 @@ def _on_the_way(waypoints: _Groups, spots: _Groups, spot: Ints, rest: Ints) -> M
     outer = ~waypoints.is_rest & (off > _WAYPOINT * np.sqrt(2 * spots.variance[spot]))
     linked = waypoints.window[1:] == waypoints.window[:-1]
     moving = rest < 0
-    for _ in range(round(DOUBT / _WAYPOINT)):
+    for _ in range(round(NOISE_LIMIT / _WAYPOINT)):
         beside = np.append(moving[1:] & linked, False) | np.append(False, moving[:-1] & linked)
         moving = moving | (beside & outer)
     return moving
@@ -213,3 +263,25 @@ def _path(waypoints: _Groups, centre: Floats, resting: Mask) -> Floats:
     share = (time - left[start]) / np.maximum(reached[end] - left[start], 1)
     position[between] = centre[start] + share[:, None] * (centre[end] - centre[start])
     return position
+
+
+def haversine(north_a: Floats, east_a: Floats, north_b: Floats, east_b: Floats) -> Floats:
+    """Return great-circle distances in metres between points given in radians."""
+    chord = (
+        np.sin((north_b - north_a) / 2) ** 2
+        + np.cos(north_a) * np.cos(north_b) * np.sin((east_b - east_a) / 2) ** 2
+    )
+    metres: Floats = 2 * EARTH_RADIUS_M * np.arcsin(np.sqrt(np.minimum(chord, 1)))
+    return metres
+
+
+def cartesian(north: Floats, east: Floats) -> Floats:
+    """Return rows of x, y and z in metres from the Earth's centre: no pole, no date line."""
+    flat = np.cos(north)
+    axes = [flat * np.cos(east), flat * np.sin(east), np.sin(north)]
+    return np.column_stack([EARTH_RADIUS_M * axis for axis in axes])
+
+
+def radians(units: Rows) -> Floats:
+    angles: Floats = np.radians(units / UNITS_PER_DEGREE)
+    return angles

@@ -1,0 +1,1 @@
+"""Location: `cleaning` and `track` turn fixes into a track, which the other modules measure."""

@@ -1,0 +1,265 @@
+"""The location sensor, and the features of movement."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from types import MappingProxyType
+from typing import Any
+
+import numpy as np
+
+from ...cross_day.summaries import FEWEST_WEEK_DAYS, CrossDayModel, keep_open_weeks, trailing_weeks
+from ...declaration import Digest, Feature, Fields, Sensor
+from ...grouped import Grouped, ratio
+from ...local_days import Pieces
+from ...settings import FeatureSettings
+from ...timeline import DAY, Floats, Ints, Mask, Rows, run_starts, spread
+from .campus import Campus, category_features, load_map
+from .cleaning import WINDOW_REACH
+from .places import PLACE_FEATURES, RAPIDS, Places, Stays
+from .track import LONGEST_LEG, UNITS_PER_DEGREE, Track
+
+
+class Rhythm(CrossDayModel):
+    """Circadian movement (Saeb et al. 2015): a 24-hour sinusoid fitted to a week of positions.
+
+    That is the Lomb-Scargle periodogram at 24 hours, and a week cannot resolve Saeb's band of 23.5
+    to 24.5 any finer. It needs only sums, so a day's summary holds no track.
+    """
+
+    name = "rhythm"
+    # The sums over fixes of (1, cos, sin) times (1, cos, sin, x, y, z).
+    dtype = np.dtype([("day", "<i8"), ("sums", "<f8", (3, 6)), ("movement", "<f4")])
+    outputs = ("movement",)
+
+    @staticmethod
+    def summarise(sensor: Any) -> Rows:
+        fixes = sensor.instants.whole_days
+        phase = sensor.calendar.wall_time(fixes.start) % DAY * (2 * np.pi / DAY)
+        order = np.argsort(fixes.day, kind="stable")
+        phase, position = phase[order], sensor.track.reported.take(fixes.source[order], axis=0)
+        terms = np.array([np.ones(len(phase)), np.cos(phase), np.sin(phase), *position.T])
+        first = np.flatnonzero(run_starts(fixes.day[order]))
+        summaries = np.zeros(len(first), dtype=Rhythm.dtype)
+        summaries["day"] = fixes.day[order[first]]
+        for row, wave in enumerate(terms[:3]):
+            summaries["sums"][:, row] = np.add.reduceat(wave * terms, first, axis=1).T
+        return summaries
+
+    @staticmethod
+    def fit(summaries: Rows, settings: FeatureSettings) -> None:
+        first, days = trailing_weeks(summaries)
+        sums = np.add.reduceat(summaries["sums"][spread(first, days)[1]], np.cumsum(days) - days)
+        summaries["movement"] = np.where(
+            days >= FEWEST_WEEK_DAYS, np.log10(1 + _explained(sums)), np.nan
+        )
+
+    @staticmethod
+    def condense(summaries: Rows, sealed: Mask) -> Rows:
+        return keep_open_weeks(summaries, sealed)
+
+
+def _explained(sums: Floats) -> Floats:
+    """Return the variance of position, in square metres, that the sinusoid accounts for."""
+    means = sums / sums[:, :1, :1]
+    covariance = means[:, 1:, 1:] - means[:, 1:, :1] * means[:, :1, 1:]
+    of_wave, with_position = covariance[:, :, :2], covariance[:, :, 2:]
+    # The ridge keeps fixes that all come at one time of day from meaning anything.
+    slopes = np.linalg.solve(of_wave + 1e-9 * np.eye(2), with_position)
+    explained: Floats = (slopes * with_position).sum(axis=(1, 2))
+    return np.maximum(explained, 0)
+
+
+class Location(Sensor):
+    name = "location"
+    device = "phone"
+    defaults = MappingProxyType({"accuracy_m": None, "altitude_m": None})
+    dtype = np.dtype(
+        [
+            ("time", "<i8"),
+            ("latitude", "<i4"),
+            ("longitude", "<i4"),
+            ("sharpness", "<f4"),  # Minus the accuracy: of fixes at one time, the best is kept.
+            ("altitude", "<f4"),
+        ]
+    )
+    precedence = ("sharpness", "latitude", "longitude", "altitude")
+    cross_day_models = (Places, Rhythm)
+
+    @staticmethod
+    def columns(field: Fields, digest: Digest) -> dict[str, Any]:
+        accuracy = np.nan_to_num(np.array(field("accuracy_m"), dtype=np.float64))
+        return {
+            "latitude": np.rint(np.array(field("latitude"), np.float64) * UNITS_PER_DEGREE),
+            "longitude": np.rint(np.array(field("longitude"), np.float64) * UNITS_PER_DEGREE),
+            "sharpness": -np.minimum(accuracy, np.finfo(np.float32).max),
+            "altitude": np.array(field("altitude_m"), dtype=np.float64),
+        }
+
+    @staticmethod
+    def features(settings: FeatureSettings) -> Sequence[Feature[Any]]:
+        categories = load_map(settings.campus_map) if settings.campus_map else ()
+        return [
+            *FEATURES,
+            *(_of_part("stays", feature) for feature in PLACE_FEATURES),
+            *(_of_part("campus", each) for name in categories for each in category_features(name)),
+        ]
+
+    @staticmethod
+    def reach(settings: FeatureSettings) -> tuple[int, int]:
+        # A fix affects how others are smoothed, which changes the legs beyond those.
+        return WINDOW_REACH + LONGEST_LEG, WINDOW_REACH + LONGEST_LEG
+
+    def signs(self) -> tuple[Ints, Ints]:
+        return self.track.time, self.track.end
+
+    @cached_property
+    def track(self) -> Track:
+        return Track(self.rows, self.settings)
+
+    @cached_property
+    def instants(self) -> Pieces:
+        """Each fix where it was taken."""
+        return self.calendar.file(self.track.time)
+
+    @cached_property
+    def fixes(self) -> Pieces:
+        """Each fix for as long as it lasts."""
+        return self.calendar.file(self.track.time, self.track.end)
+
+    @cached_property
+    def tallied(self) -> tuple[Rows, Ints]:
+        """A summary of each square on each day, and the one that each of `fixes` belongs to."""
+        return Places.tally(self.track, self.fixes)
+
+    @cached_property
+    def stays(self) -> Stays:
+        return Stays(self.track, self.fixes, self.fresh_summaries(Places), self.tallied[1])
+
+    @cached_property
+    def campus(self) -> Campus:
+        return Campus(self.settings.campus_map or "", self.track, self.fixes)
+
+    @cached_property
+    def legs(self) -> Pieces:
+        return self.instants.where(self.track.moving)
+
+    @cached_property
+    def speeds(self) -> Grouped:
+        return self.legs.of(self.track.km_h)
+
+    @cached_property
+    def variance(self) -> Floats:
+        fixes = self.instants.where(self.track.stationary | self.track.moving)
+        rows = self.track.rows
+        north = fixes.of(rows["latitude"] / UNITS_PER_DEGREE).variance
+        # Across the date line, longitudes are only close when counted from 0 to 360.
+        east = rows["longitude"] / UNITS_PER_DEGREE
+        variance = fixes.of(east).variance
+        if (east < 0).any():
+            variance = np.fmin(variance, fixes.of(east % 360).variance)
+        return np.asarray(north + variance)
+
+    @cached_property
+    def altitudes(self) -> Grouped:
+        altitude = self.track.rows["altitude"].astype(np.float64)
+        # Android gives 0 for a fix that has no altitude.
+        return self.instants.where(np.abs(altitude) > 0).of(altitude)
+
+
+def _of_part(part: str, feature: Feature[Any]) -> Feature[Location]:
+    """Return a feature that is measured on an attribute of the sensor."""
+    return replace(feature, measure=lambda location: feature.measure(getattr(location, part)))
+
+
+_LEAST_VARIANCE = 1e-16  # Rounding noise: fixes are stored to 1e-7 degrees.
+
+FEATURES: Sequence[Feature[Location]] = (
+    Feature(
+        "location_distance_m",
+        "distance travelled",
+        "How far the phone moved, on foot or in a vehicle.",
+        "Distance from each moving fix to the next, along the mended track.",
+        lambda location: location.legs.of(location.track.metres).sum,
+        f"{RAPIDS}totaldistance",
+        additive=True,
+    ),
+    Feature(
+        "location_speed_mean_kmh",
+        "speed of travel",
+        "Their average speed while on the move.",
+        "Mean speed of the moving fixes.",
+        lambda location: location.speeds.mean,
+        f"{RAPIDS}avgspeed",
+    ),
+    Feature(
+        "location_speed_variance_kmh2",
+        "variation in speed of travel",
+        "High if they both walk and ride.",
+        "Sample variance of the speed of the moving fixes.",
+        lambda location: location.speeds.variance,
+        f"{RAPIDS}varspeed",
+        unit="(km/h)²",
+    ),
+    Feature(
+        "location_moving_minutes",
+        "time on the move",
+        "Time spent going from place to place.",
+        "Time at 1 km/h or more.",
+        lambda location: location.fixes.minutes_of(location.track.moving),
+        additive=True,
+    ),
+    Feature(
+        "location_stationary_share",
+        "share of time staying put",
+        "The rest was spent on the move.",
+        "Stationary time over stationary and moving time.",
+        lambda location: ratio(location.stays.stationary_minutes, location.fixes.minutes.sum),
+        f"{RAPIDS}movingtostaticratio",
+    ),
+    Feature(
+        "location_variance_deg2",
+        "spread of whereabouts",
+        "Higher when they range over a wider area.",
+        "Sample variance of latitude plus that of longitude.",
+        lambda location: location.variance,
+        f"{RAPIDS}locationvariance",
+        unit="degrees²",
+    ),
+    Feature(
+        "location_log_variance",
+        "breadth of whereabouts",
+        "Each 2 more means ranging ten times as far.",
+        "The logarithm of that; empty where it is 0.",
+        lambda location: np.log10(
+            np.where(location.variance > _LEAST_VARIANCE, location.variance, np.nan)
+        ),
+        f"{RAPIDS}loglocationvariance",
+        unit="log10 degrees²",
+    ),
+    Feature(
+        "location_altitude_mean_m",
+        "height above sea level",
+        "The average of where the phone was.",
+        "Mean altitude of the fixes that have one.",
+        lambda location: location.altitudes.mean,
+    ),
+    Feature(
+        "location_altitude_std_m",
+        "variation in height",
+        "How much they went up and down.",
+        "Sample deviation of that altitude.",
+        lambda location: location.altitudes.std,
+    ),
+    Feature(
+        "location_circadian_movement",
+        "daily routine of travel",
+        "Higher when the week's trips repeat daily.",
+        "log10(1 + the variance of position that a 24-hour sinusoid explains) over the week up to "
+        "this day. Whole days only.",
+        lambda location: location.whole_day_output(Rhythm, "movement"),
+        unit="log10 metres²",
+    ),
+)
