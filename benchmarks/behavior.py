@@ -21,8 +21,8 @@ from lowtide.config import Study
 from lowtide.features.catalog import SENSORS, Catalog
 from lowtide.features.timeline import DAY, EPOCHS, WHOLE_DAY, day_of
 from lowtide.job import run, run_once
-from lowtide.job.evidence import Explainer
-from lowtide.job.window import MEASURED, Window
+from lowtide.job.context import MEASURED, Window
+from lowtide.job.predictions import Explainer
 from lowtide.local.redis_server import LocalRedis
 from lowtide.relevance import evaluation
 from lowtide.relevance.base import MOST_LEFT_OUT_SINGLY, Classifier

@@ -11,7 +11,7 @@ from lowtide.cli.study.sending import send_items
 from lowtide.client import Enrolment, Label, Post, PostDeleted, Withdrawal
 from lowtide.config.study import EnrolmentSettings
 from lowtide.connectors.connector import Page
-from lowtide.connectors.sending import send_page
+from lowtide.connectors.polling import send_page
 from lowtide.events import topics
 from lowtide.events.decoding import decode
 from lowtide.events.inputs import milliseconds

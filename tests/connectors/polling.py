@@ -4,6 +4,7 @@ import threading
 import time
 from collections import defaultdict
 from datetime import date
+from unittest.mock import patch
 
 from msgspec.structs import replace
 from pydantic import SecretStr
@@ -16,7 +17,6 @@ from lowtide.connectors.linking import link
 from lowtide.connectors.poller import Poller
 from lowtide.events import topics
 from lowtide.events.decoding import decode
-from lowtide.monitoring.health import Health
 from lowtide.results.reader import partition_for
 from lowtide.status.links import links_of
 from lowtide.store.links import LinkStore
@@ -31,7 +31,7 @@ START = date(2026, 3, 1)
 class Diary:
     """One page for each text of an account. `hooks` run, by account, in each request."""
 
-    name, title, sources, limit = SERVICE, "Diary", ("posts",), "10000 per 1 second"
+    sources, limit = ("posts",), "10000 per 1 second"
 
     def __init__(self):
         self.texts, self.hooks = defaultdict(list), {}
@@ -77,12 +77,13 @@ class Polled:
         self.poller = None
 
     def start(self, connections=None, redcap=None):
-        connectors, study, self.health = {SERVICE: self.diary}, self.study, Health()
+        connectors, study = {SERVICE: self.diary}, self.study
         if redcap:
             settings = RedcapSettings(url="http://127.0.0.1:1/api/", every_minutes=0.001)
             study = replace(study, connect=replace(study.connect, redcap=settings))
             connectors["redcap"] = redcap
-        self.poller = Poller(connections or self.connections, study, self.health, connectors)
+        with patch("lowtide.connectors.poller.open_connector", lambda name, *_: connectors[name]):
+            self.poller = Poller(connections or self.connections, study)
         self._stack.callback(self.poller.stop)
         return self.poller
 
@@ -90,7 +91,8 @@ class Polled:
         poller, deadline = self.poller or self.start(), time.monotonic() + 60
         while not is_done():
             assert time.monotonic() < deadline
-            poller.step(0.02)
+            poller.step()
+            poller.wait(0.02)
 
     def link(self, person, texts=(), server="home", account=None):
         account = account or f"id-{person}"

@@ -8,7 +8,7 @@ import msgspec
 import pytest
 
 from lowtide.config import Connections, Study
-from lowtide.connectors.aware import Aware, connector, cursor
+from lowtide.connectors.aware import Aware, polling
 from lowtide.connectors.connector import NeedsAttention, ServiceDown
 from lowtide.events.decoding import encode
 from lowtide.local.children import free_ports
@@ -138,14 +138,14 @@ def test_an_insert_that_is_rolled_back_is_given_up_after_a_day(database):
     poller.poll()
     for now, gaps in ((NOON + DAY - 1, 1), (NOON + DAY, 0)):
         assert poller.poll(now) == []
-        position = msgspec.msgpack.decode(poller.cursor, type=cursor.Cursor).tables["screen"]
+        position = msgspec.msgpack.decode(poller.cursor, type=polling.Cursor).tables["screen"]
         assert len(position.gaps) == gaps
 
 
 def test_no_order_of_commits_and_no_stop_loses_a_row(database, monkeypatch, tmp_path):
-    monkeypatch.setattr(connector, "PAGE_ROWS", 4)
-    monkeypatch.setattr(connector, "_SEARCHED_IDS", 15)
-    monkeypatch.setattr(cursor, "MOST_GAPS", 3)
+    monkeypatch.setattr(polling, "PAGE_ROWS", 4)
+    monkeypatch.setattr(polling, "_SEARCHED_IDS", 15)
+    monkeypatch.setattr(polling, "MOST_GAPS", 3)
     chance, ids, path = random.Random(1), list(range(1, 81)), tmp_path / "devices.csv"
     path.write_text("device_id,participant\nd0,p0\n")
     chance.shuffle(ids)
@@ -187,7 +187,7 @@ def test_an_emptied_table_is_read_from_its_start(database):
 
 
 def test_an_ios_call_is_whole_across_pages_and_polls(either_layout, monkeypatch):
-    monkeypatch.setattr(connector, "PAGE_ROWS", 1)
+    monkeypatch.setattr(polling, "PAGE_ROWS", 1)
     poller = Poller(either_layout)
     either_layout.add("calls", "i", *states((0, 1, 0), (5, 2, 5)))
     either_layout.add("calls", "a", states((7, 3, 0))[0] | {"trace": "ab"})

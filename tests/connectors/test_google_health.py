@@ -5,7 +5,7 @@ from contextlib import closing
 from html import unescape
 from itertools import islice
 from types import SimpleNamespace
-from urllib.parse import parse_qs, urlsplit
+from urllib.parse import parse_qs, parse_qsl, urlsplit
 
 import msgspec
 import pytest
@@ -14,7 +14,8 @@ import requests
 from lowtide.config import Connections, Study
 from lowtide.config.connectors import GoogleHealthSettings
 from lowtide.connectors.connector import NeedsAttention, Poll, RateLimited, ServiceDown
-from lowtide.connectors.google_health import GoogleHealth, transport
+from lowtide.connectors.google_health import GoogleHealth, api
+from lowtide.connectors.polling import validated
 from lowtide.events.inputs import type_of
 from tests.connectors.stand_ins.google_health import (
     CLIENT_SECRET,
@@ -52,8 +53,9 @@ class Link:
         poll = Poll("p", self.account, self.cursor, *times, self.sources, sent, self.counted.append)
         with closing(self.connector.poll(poll)) as all_pages:
             for page in islice(all_pages, pages):
-                self.events += page.events
-                self.refused += page.refused
+                events, refused = validated(page, self.now)
+                self.events += events
+                self.refused += refused
                 self.cursor, self.account = page.cursor, page.account or self.account
                 merged = self.held | page.sent.get("p", {})
                 self.held = {item: value for item, value in merged.items() if value}
@@ -107,6 +109,22 @@ def test_only_what_is_consented_is_asked_for_and_only_what_is_granted_is_read(go
     link.sources = ["steps"]
     with pytest.raises(NeedsAttention, match="tick the boxes"):
         link.poll()
+
+
+def test_the_consent_page_is_asked_for_as_google_auth_oauthlib_does(link):
+    verifier = "dBjftJeZ4CVP-mB92K27uhbUJU1p1r_wW1gFWFOEjXk"  # From RFC 7636, appendix B.
+    url = link.connector.consent_url(BACK, "s1", verifier, ["steps", "sleep"])
+    assert dict(parse_qsl(urlsplit(url).query)) == {
+        "response_type": "code",
+        "client_id": "study.apps.example",
+        "redirect_uri": BACK,
+        "scope": f"{SCOPES['steps']} {SCOPES['sleep']}",
+        "state": "s1",
+        "code_challenge": "E9Melhoa2OwvFrEMTJguCHaoeK1t8URWbuGJSstw-cM",
+        "code_challenge_method": "S256",
+        "prompt": "consent select_account",
+        "access_type": "offline",
+    }
 
 
 def test_a_grant_wider_than_the_consent_is_not_used(google, link):
@@ -238,6 +256,7 @@ def test_nothing_outside_the_enrolment_is_sent_or_voided(google, link):
         ({"status": 503, "retry_after": 9}, RateLimited, 9),
         ({"status": 500}, ServiceDown, None),
         ({"status": 200, "body": "<html>"}, ServiceDown, None),
+        ({"status": 200}, ServiceDown, None),  # Its body is an error.
         ({"status": 403}, NeedsAttention, None),
         ({"status": 503, "path": "/token", "after": 0}, ServiceDown, None),
         ({"status": 200, "path": "/token", "after": 0, "body": "<html>"}, ServiceDown, None),
@@ -258,7 +277,7 @@ def test_a_fault_between_pages_loses_and_voids_nothing(google, link, fault, erro
 
 def test_a_reply_is_bounded(google, link, monkeypatch):
     add_a_day(google)
-    monkeypatch.setattr(transport, "MAX_REPLY_BYTES", 450)
+    monkeypatch.setattr(api, "MAX_REPLY_BYTES", 450)
     with pytest.raises(ServiceDown, match="too long"):
         link.poll()
 

@@ -14,25 +14,23 @@ from lowtide.cli.study.status import describe_status
 from lowtide.client import Post, Withdrawal
 from lowtide.config import Study
 from lowtide.connectors import poller as poller_module
-from lowtide.connectors import turns
+from lowtide.connectors import polling
 from lowtide.connectors.connector import Account, NeedsAttention, Page, RateLimited, ServiceDown
 from lowtide.connectors.linking import link, unlink
-from lowtide.connectors.pacing import backoff_s
 from lowtide.connectors.poller import Poller
-from lowtide.connectors.schedule import THREADS_PER_HOST
-from lowtide.connectors.scope import why_idle
+from lowtide.connectors.polling import why_idle
+from lowtide.connectors.scheduler import THREADS_PER_HOST, retry_after
 from lowtide.events.inputs import DAY_MS, MAX_POST_CHARACTERS, milliseconds
 from lowtide.events.topics import partition_of
 from lowtide.export.participant_export import stored_details
 from lowtide.kafka.writer import SharedWriter
-from lowtide.monitoring.health import Health
 from lowtide.monitoring.metrics import StudyCollector
 from lowtide.results.reader import is_known
 from lowtide.status.links import all_links, links_of, service_statuses
 from lowtide.status.summary import read_status
 from lowtide.store import Conflict
 from lowtide.store.links import LinkStore, PollState, Scope
-from lowtide.store.study.poller import PollerStore
+from lowtide.store.study.services import PollerStore
 from tests.connectors.polling import KEY, POSTED, SERVICE, START, Gate, Polled
 from tests.samples import at
 from tests.studies import Folded
@@ -40,8 +38,8 @@ from tests.studies import Folded
 
 @pytest.fixture
 def polled(live, monkeypatch):
-    monkeypatch.setattr(poller_module, "_HEARTBEAT_S", 0.1)
-    monkeypatch.setattr(turns, "_SOON_S", 0.05)
+    monkeypatch.setattr("lowtide.service.HEARTBEAT_S", 0.1)
+    monkeypatch.setattr(polling, "_SOON_S", 0.05)
     with ExitStack() as stack:
         yield Polled(live(partitions=1), stack)
 
@@ -53,8 +51,8 @@ def raising(error):
     return hook
 
 
-def test_a_long_history_comes_once_in_turns_and_a_bad_event_is_a_dead_letter(polled):
-    texts = [f"text {number:02}" for number in range(2 * turns.PAGES_PER_TURN - 2)]
+def test_a_long_history_comes_once_over_several_polls_and_a_bad_event_is_a_dead_letter(polled):
+    texts = [f"text {number:02}" for number in range(2 * polling.PAGES_PER_POLL - 2)]
     polled.link("ann", ["x" * (MAX_POST_CHARACTERS + 1), "\ud800", *texts])
     assert is_known(polled.store, "ann")
     polled.until(lambda: polled.status("ann").succeeded_at)
@@ -244,7 +242,7 @@ def test_a_pause_holds_for_the_whole_server_and_outlasts_a_restart(polled):
 
 def test_backoff_doubles_with_jitter_up_to_an_hour():
     for failures, longest in ((1, 30), (2, 60), (5, 480), (10_000, 3600)):
-        waits = {backoff_s(failures, 900) for _ in range(20)}
+        waits = {retry_after(ServiceDown(), failures, 900).wait_s for _ in range(20)}
         assert len(waits) > 1 and longest / 2 <= min(waits) <= max(waits) <= longest
 
 
@@ -253,7 +251,7 @@ def test_a_missing_or_wrong_key_is_a_problem(polled, key, words):
     polled.link("ann", ["one"])
     other = polled.connections.model_copy(update={"token_key": key and SecretStr(key)})
     polled.start(other)
-    polled.until(lambda: polled.status("ann").problem and polled.health.healthy().problems)
+    polled.until(lambda: polled.status("ann").problem and polled.poller.health.healthy().problems)
     assert f"LOWTIDE_TOKEN_KEY {words}" in polled.status("ann").problem
     assert any(words in each for each in read_status(polled.live.cluster, polled.store).problems)
     if key is None:
@@ -266,16 +264,17 @@ def test_a_missing_or_wrong_key_is_a_problem(polled, key, words):
 
 
 def test_a_second_poller_stands_by_and_one_with_no_service_idles(polled):
-    idle = Poller(polled.connections, Study(), health := Health())
-    idle.step(0)
-    assert PollerStore(polled.store).read() is None and not health.healthy().problems
+    idle = Poller(polled.connections, Study())
+    idle.step()
+    assert PollerStore(polled.store).read() is None and not idle.health.healthy().problems
 
     first = polled.start()
-    first.step(0)
+    first.step()
     polled.link("ann", ["one"])
     second = polled.start()
     for _ in range(5):
-        second.step(0.02)
+        second.step()
+        second.wait(0.02)
     assert polled.diary.polls == []
     first.stop()
     polled.until(lambda: polled.status("ann").succeeded_at)

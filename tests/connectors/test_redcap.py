@@ -92,6 +92,21 @@ def test_answers_are_sent_once_and_only_named_fields_are_asked_for(project):
     }
 
 
+def test_the_forms_are_those_that_pycap_sends(project):
+    client = api.Api(project.url, TOKEN)
+    client.dictionary()
+    client.records(["record_id", "phq9_1"], ["a"], timestamps=True)
+    client.deleted_records()
+    records = {"records[0]": "a", "fields[0]": "record_id", "fields[1]": "phq9_1"}
+    records |= {"type": "flat", "rawOrLabel": "raw", "rawOrLabelHeaders": "raw"}
+    records |= {"eventName": "unique", "exportSurveyFields": "True"}
+    forms = {"metadata": {}, "record": records, "log": {"logtype": "record_delete"}}
+    assert project.requests == [
+        {"token": TOKEN, "content": content, "format": "json", **form}
+        for content, form in forms.items()
+    ]
+
+
 def test_events_and_repeats_belong_to_the_id_on_the_first_form(project):
     project.save("1", "baseline_arm_1", study_id="p1")
     project.answer("1", ONES, "2026-05-01", "baseline_arm_1")
@@ -216,7 +231,7 @@ def test_an_empty_list_or_a_withheld_field_removes_nothing(project):
 
 def test_a_huge_reply_and_a_revoked_token_need_attention(project, monkeypatch):
     connector = Poller(project).connector
-    monkeypatch.setattr(api, "MOST_REPLY_BYTES", 100)
+    monkeypatch.setattr(api, "MAX_REPLY_BYTES", 100)
     with pytest.raises(NeedsAttention, match="over 100 bytes"):
         connector.check()
     project.token = "F" * 32

@@ -2,15 +2,14 @@
 
 import socket
 import ssl
-import threading
 
 import pytest
 import trustme
 
 from lowtide.connectors.connector import NeedsAttention, ServiceDown
-from lowtide.connectors.social import addresses, session
+from lowtide.connectors.social import session
 from lowtide.connectors.social.handles import bluesky_name, mastodon_handle
-from lowtide.connectors.social.session import GuardedSession, pause_seconds
+from lowtide.connectors.social.session import GuardedSession
 from tests.connectors.stand_ins.social import LoopbackServer
 
 # From IANA's registries of special-purpose addresses. These are judged, never called.
@@ -24,7 +23,7 @@ PUBLIC = "11.0.0.1 172.32.0.1 2a00::1 ::ffff:11.0.0.1 64:ff9b::11.0.0.1"
 
 
 def test_only_global_unicast_addresses_are_public():
-    judged = filter(addresses.is_public, (NOT_PUBLIC + PUBLIC).split())
+    judged = filter(session.is_public, (NOT_PUBLIC + PUBLIC).split())
     assert list(judged) == PUBLIC.split()
 
 
@@ -54,7 +53,7 @@ def test_no_spelling_of_loopback_gets_a_connection(secure):
 def test_a_redirect_is_checked_too(secure, monkeypatch, scheme, cause):
     server, guarded = secure
     verdicts = iter([True, False])  # The first server passes for a public one.
-    monkeypatch.setattr(addresses, "is_public", lambda address: next(verdicts))
+    monkeypatch.setattr(session, "is_public", lambda address: next(verdicts))
     with LoopbackServer() as inner:
         server.fail(302, headers={"Location": f"{scheme}://{inner.host}/"})
         with pytest.raises(NeedsAttention, match=cause):
@@ -71,7 +70,7 @@ def test_the_address_that_was_checked_is_the_one_that_is_called(secure, monkeypa
         return [(socket.AF_INET, socket.SOCK_STREAM, 0, "", ("127.0.0.1", server.port))]
 
     monkeypatch.setattr(socket, "getaddrinfo", look_up)
-    monkeypatch.setattr(addresses, "is_public", lambda address: not checked.append(address))
+    monkeypatch.setattr(session, "is_public", lambda address: not checked.append(address))
     assert guarded.get(f"https://social.test:{server.port}/").ok
     assert (lookups, checked) == (["social.test"], ["127.0.0.1"])
     with pytest.raises(ServiceDown, match="certificate"):
@@ -84,40 +83,6 @@ def test_a_proxy_in_the_environment_is_not_used(monkeypatch):
         monkeypatch.setenv("no_proxy", "")
         assert guarded.get(server.url).ok
         assert proxy.connections == 0
-
-
-def test_a_reply_is_bounded_in_size():
-    with LoopbackServer() as server, GuardedSession(True) as guarded:
-        server.fail(200, b" " * (session.MAX_REPLY_BYTES + 1))
-        with pytest.raises(ServiceDown, match="bytes"):
-            guarded.get(server.url)
-
-
-def test_a_reply_that_trickles_is_given_up(monkeypatch):
-    monkeypatch.setattr(session, "REPLY_SECONDS", 0.2)
-    done = threading.Event()
-
-    def trickle(listener):
-        with listener.accept()[0] as connection, pytest.raises(OSError):
-            connection.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
-            while not done.wait(0.01):
-                connection.sendall(b" ")
-            connection.shutdown(socket.SHUT_WR)
-            connection.sendall(b" ")
-
-    with socket.create_server(("127.0.0.1", 0)) as listener, GuardedSession(True) as guarded:
-        threading.Thread(target=trickle, args=(listener,), daemon=True).start()
-        with pytest.raises(ServiceDown, match="did not answer"):
-            guarded.get(f"http://127.0.0.1:{listener.getsockname()[1]}/")
-    done.set()
-
-
-def test_a_pause_is_measured_by_the_servers_clock():
-    date = {"Date": "Sun, 09 Sep 2001 01:46:40 GMT"}  # 1,000,000,000 s
-    assert pause_seconds({**date, "RateLimit-Reset": "1000000090"}, 2e9) == 90
-    assert pause_seconds({**date, "X-RateLimit-Reset": "2001-09-09T01:48:10.000Z"}, 2e9) == 90
-    assert pause_seconds({**date, "Retry-After": "Sun, 09 Sep 2001 01:48:10 GMT"}, 2e9) == 90
-    assert pause_seconds({"Retry-After": "later"}, 2e9) is None
 
 
 def test_mastodon_handles_as_they_are_typed():

@@ -1,4 +1,4 @@
-"""The Mastodon and Bluesky connectors, through their libraries, against stand-ins."""
+"""The Mastodon and Bluesky connectors against stand-ins."""
 
 import itertools
 import tomllib
@@ -10,6 +10,7 @@ from lowtide.config import Connections, Study
 from lowtide.connectors.bluesky import Bluesky
 from lowtide.connectors.connector import NeedsAttention, Poll, PollError, RateLimited, ServiceDown
 from lowtide.connectors.mastodon import Mastodon
+from lowtide.connectors.polling import validated
 from lowtide.connectors.social import following
 from lowtide.events.inputs import DAY_MS, Post
 from lowtide.importers import ImportOptions, open_sources
@@ -56,10 +57,11 @@ class Link:
         )
         events = []
         for page in itertools.islice(self.connector.poll(poll), pages):
-            for event in page.events:
+            valid, refused = validated(page, self.now)
+            for event in valid:
                 self.apply(event)
-            events += page.events
-            self.refused += page.refused
+            events += valid
+            self.refused += refused
             self.cursor, self.account = page.cursor, page.account or self.account
             stored = {**self.fingerprints, **page.sent.get("p1", {})}
             self.fingerprints = {id: value for id, value in stored.items() if value}

@@ -14,7 +14,7 @@ from lowtide.events.inputs import (
 from lowtide.features import compute_features
 from lowtide.features.timeline import date_of
 from lowtide.features.valid_days import ValidDays, only_valid_rows
-from lowtide.job.window import Window
+from lowtide.job.context import Window
 from tests.samples import DAY, HOUR, MINUTE, at
 
 START = at("2026-03-02T00:00")

@@ -212,7 +212,7 @@ def test_a_run_selects_once_for_each_labelled_person_and_once_for_all_others(stu
         return real(profiles, train, out, signs)
 
     monkeypatch.setattr(classifier, "select", counting)
-    monkeypatch.setattr("lowtide.job.run._PEOPLE_AT_ONCE", 1)
+    monkeypatch.setattr("lowtide.job.run.PEOPLE_AT_ONCE", 1)
     run(study)
     assert sorted(left_out) == [[], *([row] for row in range(14))]
 

@@ -7,17 +7,16 @@ import pytest
 from lowtide.config import load_study
 from lowtide.config.notifications import NotifySettings
 from lowtide.export.participant_export import stored_details
-from lowtide.monitoring.health import Health
 from lowtide.monitoring.status_poller import StatusPoller
 from lowtide.notify import notices
 from lowtide.notify.messages import Message
+from lowtide.notify.notices import Watchdog
 from lowtide.notify.notifier import Notifier
-from lowtide.notify.watchdog import Watchdog
 from lowtide.status.summary import read_status
 from lowtide.store.keys import heartbeats_key, notifier_key
 from lowtide.store.notifications import deliveries_of
 from lowtide.store.reviews import AlertReview, Decision, save_review
-from lowtide.store.study.notifier import NotifierStore
+from lowtide.store.study.services import NotifierStore
 from tests.mailbox import mailbox
 from tests.monitoring.services import Service, eventually
 from tests.webhook import https_webhook
@@ -55,7 +54,7 @@ def keep(study, alert_id, kind="text", minutes_ago=0, verdict=None):
 
 
 def notifier_of(study):
-    return Notifier(study.connections, load_study(study.connections.study), Health())
+    return Notifier(study.connections, load_study(study.connections.study))
 
 
 def run(notifier, until):
@@ -63,7 +62,7 @@ def run(notifier, until):
 
 
 def is_idle(notifier):
-    return not notifier._dispatcher._under_way and not any(notifier._dispatcher._queues.values())
+    return not notifier._dispatcher.under_way and not any(notifier._dispatcher._queues.values())
 
 
 def delivered(study, alert_id):
@@ -90,7 +89,7 @@ def test_a_failing_or_hanging_recipient_delays_nobody_and_repeats_nothing(live, 
     run(first, lambda: len(problems(study)) == 2)
     assert "NO_SUCH_URL is not set" in problems(study)[0]
     assert "moved: HTTP status 302" in problems(study)[1]
-    first._stop()
+    first.stop()
 
     hooks.answers.clear()
     ids = ("t1", "t2", "u1")
@@ -150,13 +149,13 @@ def test_a_notifier_that_never_started_is_made_known_and_so_is_its_return(live, 
     monkeypatch.setattr(notices, "STEADY_S", 0)
     study = live(table(ann=mail.url("ann")), partitions=1)
     watchdog = Watchdog(study.connections, study.study)
-    watchdog.look()
+    watchdog.step()
     study.store.redis.hincrby(notifier_key(study.store.prefix), "on_since", -46_000)
     assert "The notifier is down" in problems(study)[0]
-    eventually(lambda: watchdog.look() or NotifierStore(study.store).told("notifier"))
+    eventually(lambda: watchdog.step() or NotifierStore(study.store).told("notifier"))
     notifier_of(study).step()
     restarted = Watchdog(study.connections, study.study)
-    eventually(lambda: restarted.look() or len(mail.emails) == 2)
+    eventually(lambda: restarted.step() or len(mail.emails) == 2)
     titles = [email.subject.partition(": ")[2] for email in mail.emails]
     assert titles == ["the notifier is down", "the notifier is running again"]
     assert problems(study) == []

@@ -4,7 +4,8 @@ from msgspec.structs import replace
 
 from lowtide.config.notifications import NotifySettings
 from lowtide.notify.messages import Messages
-from lowtide.notify.schedule import backoff_ms, plan
+from lowtide.notify.schedule import plan
+from lowtide.service import backoff
 from lowtide.store.notifications import Delivery
 from lowtide.store.reviews import AlertReview, Decision, Update, Worsening
 
@@ -24,17 +25,17 @@ def sent(review, minutes, deliveries=None, dead=(), on_since=0, settings=SETTING
     deliveries, log = [] if deliveries is None else deliveries, []
     for minute in minutes:
         now = minute * MINUTE
-        for owed in plan(review, deliveries, settings, on_since, now).owed:
-            if not owed.tried:
-                log.append((minute, owed.recipient, owed.reason))
+        for pending in plan(review, deliveries, settings, on_since, now).pending:
+            if not pending.tried:
+                log.append((minute, pending.recipient, pending.reason))
                 delivery = Delivery(
-                    reason=owed.reason,
-                    recipient=owed.recipient,
-                    sequence=owed.sequence,
-                    added_risks=owed.added_risks,
+                    reason=pending.reason,
+                    recipient=pending.recipient,
+                    sequence=pending.sequence,
+                    added_risks=pending.added_risks,
                     first_tried=now,
                     last_tried=now,
-                    delivered_at=None if owed.recipient in dead else now,
+                    delivered_at=None if pending.recipient in dead else now,
                 )
                 deliveries.append(delivery)
     return log
@@ -94,8 +95,8 @@ def test_the_chain_goes_on_past_an_escalation_that_is_not_delivered():
         (20, "bo", "next in line"),
     ]
     review = decided(review, "acknowledged", 21, action="not_reached", is_interim=True)
-    (owed,) = plan(review, deliveries, SETTINGS, 0, 22 * MINUTE).owed
-    assert (owed.recipient, owed.reason) == ("cy", "escalated")
+    (pending,) = plan(review, deliveries, SETTINGS, 0, 22 * MINUTE).pending
+    assert (pending.recipient, pending.reason) == ("cy", "escalated")
     review = decided(review, "acknowledged", 23, action="reached")
     assert plan(review, deliveries, SETTINGS, 0, 99 * MINUTE) == ([], None)
 
@@ -157,7 +158,7 @@ def test_an_escalation_from_before_notifications_were_on_is_not_sent():
 
 
 def test_the_wait_doubles_up_to_a_minute():
-    waits = [backoff_ms(failures) / 1000 for failures in (0, 1, 2, 6, 7, 10**6)]
+    waits = [backoff(failures) for failures in (0, 1, 2, 6, 7, 10**6)]
     assert waits == [0, 1, 2, 32, 60, 60]
 
 

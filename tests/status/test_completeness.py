@@ -14,7 +14,7 @@ from lowtide.notify.messages import Messages
 from lowtide.status.completeness import Census
 from lowtide.status.summary import silences
 from lowtide.store.reviews import Decision
-from lowtide.store.study.notifier import NotifierStore
+from lowtide.store.study.services import NotifierStore
 from lowtide.web.report import write_report
 from lowtide.web.views.completeness import completeness
 from lowtide.web.views.study import StudyView

@@ -14,7 +14,7 @@ from lowtide.status.problems import Position, rebuild_problem
 from lowtide.status.summary import read_status
 from lowtide.store import UnusableState
 from lowtide.store.keys import heartbeats_key
-from lowtide.store.study.notifier import NotifierStore
+from lowtide.store.study.services import NotifierStore
 from tests.samples import at
 
 STEPS = [Steps("p", [StepsSample(at("2026-03-02T12:00"), 1)])]

@@ -16,7 +16,7 @@ from lowtide.events.inputs import Enrolment, Withdrawal
 from lowtide.status.links import links_of
 from lowtide.store.links import LinkStore, PollState
 from lowtide.store.study.consent_links import ConsentLinks
-from lowtide.store.study.poller import PollerStore
+from lowtide.store.study.services import PollerStore
 from lowtide.web.views.links import SERVICES, person_links, study_links
 from lowtide.web.views.study import StudyView
 from tests.connectors.stand_ins.bluesky import BlueskyStandIn

@@ -13,12 +13,12 @@ from playwright.sync_api import expect
 from lowtide.admin.backups import back_up, restore
 from lowtide.client import Label, Steps, StepsSample, Withdrawal
 from lowtide.connectors.connector import Page
-from lowtide.connectors.sending import send_page
+from lowtide.connectors.polling import send_page
 from lowtide.events.decoding import InvalidRecord
 from lowtide.job.run import run_once
 from lowtide.kafka.writer import SharedWriter
 from lowtide.status.summary import read_status
-from lowtide.store.study.notifier import NotifierStore
+from lowtide.store.study.services import NotifierStore
 from tests.mailbox import mailbox
 from tests.samples import at, posts
 from tests.web.browser import new_page, sign_in

@@ -12,7 +12,7 @@ from lowtide.wording import printable
 
 from . import text
 from .behavior import commands as behavior
-from .deployment import connect, notify, recovery, serve, services, users
+from .deployment import recovery, serve, services, users
 from .local import commands as local
 from .study import alerts, audit, commands, dead_letters, feature_list, report, status, withdraw
 
@@ -41,8 +41,8 @@ for _panel, _commands in {
     for _command in _commands:
         app.command(rich_help_panel=_panel)(_command)
 app.add_typer(dead_letters.app, name="dead-letters", rich_help_panel="Everyday use")
-app.add_typer(notify.app, name="notify", rich_help_panel="Run a deployment")
-app.add_typer(connect.app, name="connect", rich_help_panel="Run a deployment")
+app.add_typer(services.notify_app, name="notify", rich_help_panel="Run a deployment")
+app.add_typer(services.connect_app, name="connect", rich_help_panel="Run a deployment")
 app.add_typer(users.app, name="users", rich_help_panel="Run a deployment")
 app.add_typer(text.app, name="text", rich_help_panel="Models")
 app.add_typer(behavior.app, name="behavior", rich_help_panel="Models")

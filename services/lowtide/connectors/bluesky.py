@@ -9,21 +9,23 @@ from typing import Any, ClassVar, TypeVar
 from urllib.parse import unquote, urlsplit
 
 import msgspec
-import requests
 from msgspec import Struct
 
 from lowtide.config import Connections, Study
+from lowtide.config.connectors import BlueskySettings
+from lowtide.config.notifications import is_web_address
 from lowtide.events.inputs import EARLIEST_TIME_MS, milliseconds
 
 from .connector import Account, NeedsAttention, Page, Poll, ServiceDown
-from .pacing import RequestLimit
-from .social.feed import Entry, Listing
-from .social.following import follow
+from .http import UnexpectedReply, decoded
+from .scheduler import RequestLimit
+from .social.following import Entry, Follower, Listing
 from .social.handles import bluesky_name, is_did
-from .social.session import GuardedSession, decoded, odd_reply
+from .social.session import GuardedSession
 
 T = TypeVar("T")
 _POSTS = "app.bsky.feed.post"
+_DATA_SERVER = "#atproto_pds", "AtprotoPersonalDataServer"
 _TID_DIGITS = "234567abcdefghijklmnopqrstuvwxyz"
 _CLOCK_SLACK_MS = 300_000
 _INACTIVE = frozenset(
@@ -39,6 +41,18 @@ class _Record(Struct):
 class _Records(Struct):
     records: list[_Record]
     cursor: str | None = None
+
+
+class _Service(Struct, rename="camel"):
+    id: str
+    type: str
+    service_endpoint: Any
+
+
+class _DidDocument(Struct, rename="camel"):
+    id: str
+    also_known_as: list[str] | None = None
+    service: list[_Service] | None = None
 
 
 class _Identity(Struct):
@@ -61,15 +75,11 @@ class _Refusal(Struct):
 class Bluesky:
     """An `AccountConnector`. An account's id is its DID."""
 
-    name: ClassVar[str] = "bluesky"
-    title: ClassVar[str] = "Bluesky"
     sources: ClassVar[tuple[str, ...]] = ("posts",)
     limit: ClassVar[str] = "3000 per 5 minutes"
 
     def __init__(self, study: Study, connections: Connections) -> None:
-        if study.connect.bluesky is None:
-            raise ValueError("The study file has no [connect.bluesky] table.")
-        self._settings = study.connect.bluesky
+        self._settings = study.connect.bluesky or BlueskySettings()
         self._allow_private = study.connect.allow_private_addresses
         self._older_limit = RequestLimit(self.limit)
         for setting in ("handle_resolver", "plc_directory"):
@@ -94,8 +104,6 @@ class Bluesky:
         return account
 
     def poll(self, poll: Poll) -> Iterator[Page]:
-        if "posts" not in poll.sources:
-            return
         with GuardedSession(self._allow_private, poll.before_request) as session:
             # A server that an account has left may go on answering for it, so ask every time.
             try:
@@ -103,7 +111,7 @@ class Bluesky:
             except ServiceDown:
                 account, located = poll.account, False
             feed = _Feed(session, account, located, poll.now)
-            yield from follow(feed, poll, self._settings.reread_hours, self._older_limit)
+            yield from Follower(feed, poll, self._settings.reread_hours, self._older_limit).pages()
 
     def revoke(self, account: Account) -> None:
         """Do nothing, because posts are read without a grant."""
@@ -135,8 +143,6 @@ class Bluesky:
 
     def _locate(self, session: GuardedSession, did: str) -> Account:
         """Return the handle and server that an account's DID document names."""
-        from atproto_core.did_doc import DidDocument  # type: ignore[import-untyped]
-
         if did.startswith("did:web:"):
             host = unquote(did.removeprefix("did:web:"))
             scheme = "http" if self._allow_private and ":" in host else "https"
@@ -147,14 +153,16 @@ class Bluesky:
             raise _inactive()
         if reply.status_code == 404:
             raise ServiceDown("No account with this DID was found.")
-        try:
-            document = DidDocument.from_dict(decoded(reply.content, dict[str, Any]))
-            server, handle = document.get_pds_endpoint(), document.get_handle()
-        except ValueError:
-            raise odd_reply() from None
-        if document.id != did or not server:
-            raise odd_reply()
-        return Account(did, (handle or did).lower()[:256], server.rstrip("/"))
+        document = decoded(reply, _DidDocument)
+        servers = [
+            each.service_endpoint
+            for each in document.service or ()
+            if (each.id.removeprefix(did), each.type) == _DATA_SERVER
+        ]
+        if document.id != did or not servers or not is_web_address(str(servers[0])):
+            raise UnexpectedReply
+        handles = (name[5:] for name in document.also_known_as or () if name.startswith("at://"))
+        return Account(did, next(handles, did).lower()[:256], servers[0].rstrip("/"))
 
 
 def _inactive() -> NeedsAttention:
@@ -164,28 +172,14 @@ def _inactive() -> NeedsAttention:
     )
 
 
-class _GuardedRequest:
-    """Sends atproto's queries through a guarded session, in place of its own HTTP client."""
-
-    def __init__(self, session: GuardedSession) -> None:
-        self._session = session
-
-    def get(self, url: str, params: dict[str, Any], **options: Any) -> requests.Response:
-        return self._session.get(url, params=params)
-
-
 def _query(
     session: GuardedSession, server: str, method: str, params: dict[str, Any], kind: type[T]
 ) -> T | _Refusal:
-    from atproto_client import models  # type: ignore[import-untyped]
-    from atproto_client.client.base import ClientBase  # type: ignore[import-untyped]
-
-    lexicon = getattr(models, "".join(part[0].upper() + part[1:] for part in method.split(".")))
-    client = ClientBase(server, _GuardedRequest(session))
-    reply = client.invoke_query(method, params=lexicon.Params(**params))
+    """Call an XRPC method. Raises NeedsAttention if the server says the account is inactive."""
+    reply = session.get(f"{server.rstrip('/')}/xrpc/{method}", params=params)
     if reply.ok:
-        return decoded(reply.content, kind)
-    refusal = decoded(reply.content, _Refusal)
+        return decoded(reply, kind)
+    refusal = decoded(reply, _Refusal)
     if refusal.error in _INACTIVE or refusal.says("RepoNotFound", "Could not find repo"):
         raise _inactive()
     return refusal
@@ -195,7 +189,7 @@ def _describe(session: GuardedSession, account: Account) -> _Repository:
     params = {"repo": account.id}
     found = _query(session, account.server, "com.atproto.repo.describeRepo", params, _Repository)
     if isinstance(found, _Refusal) or found.did != account.id:
-        raise odd_reply()
+        raise UnexpectedReply
     return found
 
 
@@ -208,7 +202,7 @@ class _Feed:
         params = {"repo": self.account.id, "collection": _POSTS, "limit": 100, "cursor": position}
         found = self._query("com.atproto.repo.listRecords", params, _Records)
         if isinstance(found, _Refusal):
-            raise odd_reply()
+            raise UnexpectedReply
         entries = [self._entry(record) for record in found.records]
         return Listing(entries, found.cursor if entries else None)
 
@@ -219,7 +213,7 @@ class _Feed:
             return self._entry(found)
         if found.says("RecordNotFound", "Could not locate record"):
             return None
-        raise odd_reply()
+        raise UnexpectedReply
 
     def has_posts(self) -> bool:
         if not self._located:
@@ -235,7 +229,7 @@ class _Feed:
     def _entry(self, record: _Record) -> Entry:
         collection, _, key = record.uri.rpartition("/")
         if collection != f"at://{self.account.id}/{_POSTS}" or not 0 < len(key) <= 512:
-            raise odd_reply()
+            raise UnexpectedReply
         # The writer's app sets both times, and either can be wrong.
         times = [
             time

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from hashlib import blake2b
 from typing import ClassVar, Protocol
+
+import msgspec
 
 from lowtide.events.decoding import InvalidRecord
 from lowtide.events.inputs import Event
@@ -62,7 +65,8 @@ class Page:
 
     `cursor` is what the next poll starts from if this page is the last to be stored. `sent` maps a
     participant to fingerprints by item, with None to forget one. `account` replaces the stored
-    one at once, as when a token is rotated or a handle changes. `refused` become dead letters.
+    one at once, as when a token is rotated or a handle changes. `refused` become dead letters, and
+    so does whatever is invalid in `events`.
     """
 
     events: Sequence[Event]
@@ -74,7 +78,7 @@ class Page:
 
 @dataclass(frozen=True)
 class Poll:
-    """One turn for one linked account. Times are Unix milliseconds.
+    """One poll of one linked account. Times are Unix milliseconds.
 
     Data is wanted from `since` up to but not including `until`, and only of the consented
     `sources`. The poller gives no `cursor` the first time, and again whenever those have widened.
@@ -98,8 +102,6 @@ class Poll:
 class AccountConnector(Protocol):
     """A service on which each participant has their own account. Threads share one instance."""
 
-    name: ClassVar[str]
-    title: ClassVar[str]
     sources: ClassVar[tuple[str, ...]]
     limit: ClassVar[str]
     """The requests allowed for one key of `before_request`, such as "300 per 5 minutes"."""
@@ -123,11 +125,13 @@ class AccountConnector(Protocol):
 class StudyConnector(Protocol):
     """A service that holds all participants' data, under the study's own credentials."""
 
-    name: ClassVar[str]
-    title: ClassVar[str]
-
     def poll(self, cursor: bytes | None, now: int, sent: Callable[[str], Sent]) -> Iterator[Page]:
         """Do as `AccountConnector.poll` does, for everyone. A cursor must name no participant."""
 
     def check(self) -> str:
         """Try the settings, and return a sentence on what was found. Raises PollError."""
+
+
+def fingerprint(value: object) -> bytes:
+    """Return a short digest of anything that can be written as JSON. Cursors store these."""
+    return blake2b(msgspec.json.encode(value, order="sorted"), digest_size=8).digest()

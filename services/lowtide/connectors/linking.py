@@ -1,18 +1,66 @@
-"""Links a participant to their account with a service, and ends such a link."""
+"""Makes and ends links to participants' accounts, and encrypts and revokes their tokens."""
 
 from __future__ import annotations
 
+import logging
+from base64 import urlsafe_b64encode
+from collections import Counter
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from hashlib import sha256
+
+from cryptography.fernet import Fernet, InvalidToken
+
 from lowtide.config import Connections
+from lowtide.events.inputs import DAY_MS
 from lowtide.results.reader import partition_for
 from lowtide.store import Store
 from lowtide.store.keys import linking_lock_key
 from lowtide.store.linked_accounts import LinkedAccount
-from lowtide.store.links import LinkStore
-from lowtide.store.study.poller import PollerStore
+from lowtide.store.links import Link, LinkStore
+from lowtide.store.study.services import PollerStore
+from lowtide.wording import counted
 
-from .connector import Account, NeedsAttention
+from .connector import Account, AccountConnector, NeedsAttention
+from .scheduler import Outcome, Task, retry_after
+
+logger = logging.getLogger(__name__)
 
 _LOCK_S = 30
+REVOKE_WITHIN_MS = 7 * DAY_MS
+"""After this a token is erased all the same."""
+NO_KEY = (
+    "LOWTIDE_TOKEN_KEY is not set, so participants' tokens can be neither stored nor read. Give "
+    "the console and `lowtide connect` the same key, of 32 random characters or more."
+)
+WRONG_KEY = (
+    "LOWTIDE_TOKEN_KEY is not the key that the token was stored under. Give `lowtide connect` "
+    "that key, or link the account again."
+)
+
+
+class TokenCipher:
+    """Encrypts tokens under a key that Redis never sees. An empty token stays empty.
+
+    Any other raises NeedsAttention if the key is missing or wrong.
+    """
+
+    def __init__(self, connections: Connections) -> None:
+        self._key = connections.token_key
+
+    def encrypt(self, token: str) -> bytes:
+        return self._fernet().encrypt(token.encode()) if token else b""
+
+    def decrypt(self, stored: bytes) -> str:
+        try:
+            return self._fernet().decrypt(stored).decode() if stored else ""
+        except InvalidToken:
+            raise NeedsAttention(WRONG_KEY) from None
+
+    def _fernet(self) -> Fernet:
+        if self._key is None:
+            raise NeedsAttention(NO_KEY)
+        return Fernet(urlsafe_b64encode(sha256(self._key.get_secret_value().encode()).digest()))
 
 
 def link(
@@ -24,8 +72,6 @@ def link(
     ValueError if the person has withdrawn, if the account is another participant's, or if it has
     a token and there is no key to encrypt that with.
     """
-    from .tokens import TokenCipher
-
     try:
         token = TokenCipher(connections).encrypt(account.token)
     except NeedsAttention as error:
@@ -56,3 +102,45 @@ def unlink(store: Store, participant: str, service: str) -> None:
     if service in links.of(participant):
         links.replace(participant, service, None)
         PollerStore(store).note_change()
+
+
+def link_problems(
+    links: Iterable[Link], services: Collection[str], cipher: TokenCipher
+) -> list[str]:
+    """Say how many links cannot be polled with these services and this key, and why."""
+    causes: Counter[str] = Counter()
+    for link in links:
+        if link.service not in services:
+            causes[f"The study file has no [connect.{link.service}]. Add it, or unlink them."] += 1
+            continue
+        try:
+            cipher.decrypt(link.account.token)
+        except NeedsAttention as error:
+            causes[str(error)] += 1
+    return [f"{counted(n, 'link')} cannot be polled. {cause}" for cause, n in causes.items()]
+
+
+@dataclass
+class Revocation(Task):
+    """Revokes the token of a link that has ended and then erases it, with back-off on failure."""
+
+    host: str
+    links: LinkStore
+    marker: str
+    connector: AccountConnector
+    cipher: TokenCipher
+    every_s: float
+    failures: int = 0
+
+    def run(self) -> Outcome:
+        # Read again, since linking the account anew calls its revocation off.
+        if (waiting := self.links.revocations().get(self.marker)) is None:
+            return Outcome(self.every_s)
+        try:
+            self.connector.revoke(Account("", token=self.cipher.decrypt(waiting.token)))
+        except Exception as error:
+            self.failures += 1
+            logger.warning("A token of %s is not yet revoked.", waiting.service, exc_info=True)
+            return retry_after(error, self.failures, self.every_s)
+        self.links.forget_revocation(self.marker)
+        return Outcome(self.every_s, has_answered=True)

@@ -2,26 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from datetime import datetime
 from typing import Annotated, Any, ClassVar, TypeVar
 from urllib.parse import urlsplit
 
-import requests
 from msgspec import Meta, Struct
 
 from lowtide.config import Connections, Study
+from lowtide.config.connectors import MastodonSettings
 from lowtide.events.inputs import milliseconds
 from lowtide.importers.posts.markup import plain_text
 
-from .connector import Account, NeedsAttention, Page, Poll, PollError, ServiceDown
-from .pacing import RequestLimit
-from .social.addresses import is_public
-from .social.feed import Entry, Listing
-from .social.following import follow
+from .connector import Account, NeedsAttention, Page, Poll, ServiceDown
+from .http import UnexpectedReply, decoded
+from .scheduler import RequestLimit
+from .social.following import Entry, Follower, Listing
 from .social.handles import MastodonHandle, mastodon_handle
-from .social.session import GuardedSession, decoded, odd_reply
+from .social.session import GuardedSession, is_public
 
 T = TypeVar("T")
 _Id = Annotated[str, Meta(pattern=r"^[\w-]{1,64}$")]
@@ -65,15 +64,11 @@ class _WebFinger(Struct):
 class Mastodon:
     """An `AccountConnector`. An account's id is the server's id for it, `@`, and the server."""
 
-    name: ClassVar[str] = "mastodon"
-    title: ClassVar[str] = "Mastodon"
     sources: ClassVar[tuple[str, ...]] = ("posts",)
     limit: ClassVar[str] = "300 per 5 minutes"
 
     def __init__(self, study: Study, connections: Connections) -> None:
-        if study.connect.mastodon is None:
-            raise ValueError("The study file has no [connect.mastodon] table.")
-        self._settings = study.connect.mastodon
+        self._settings = study.connect.mastodon or MastodonSettings()
         self._allow_private = study.connect.allow_private_addresses
         self._older_limit = RequestLimit(self.limit)
 
@@ -83,7 +78,7 @@ class Mastodon:
         with GuardedSession(self._allow_private) as session:
             user, server = _home(session, typed, self._scheme(typed))
             api = _Api(session, server)
-            profile = api.get(_Profile, lambda client: client.account_lookup(user))
+            profile = api.get(_Profile, "accounts/lookup", acct=user)
             if profile is None or profile.acct.lower() != user:
                 raise NeedsAttention(
                     f"{typed.host} has no account @{typed.user}. Check the handle."
@@ -92,7 +87,7 @@ class Mastodon:
             if profile.moved:
                 raise _moved()
             # A server may show profiles to all, and posts only to its members.
-            api.get(list[_Status], lambda client: client.account_statuses(profile.id, limit=1))
+            api.get(list[_Status], f"accounts/{profile.id}/statuses", limit=1)
         host = urlsplit(server).netloc
         shown = f"@{profile.acct}@{typed.host if user == typed.user else host}"
         return Account(f"{profile.id}@{host}", shown, server)
@@ -107,11 +102,9 @@ class Mastodon:
         return "http" if plain and self._allow_private else "https"
 
     def poll(self, poll: Poll) -> Iterator[Page]:
-        if "posts" not in poll.sources:
-            return
         with GuardedSession(self._allow_private, poll.before_request) as session:
             feed = _Feed(_Api(session, poll.account.server), poll.account)
-            yield from follow(feed, poll, self._settings.reread_hours, self._older_limit)
+            yield from Follower(feed, poll, self._settings.reread_hours, self._older_limit).pages()
         if feed.moved:
             raise _moved()
 
@@ -130,7 +123,7 @@ def _home(session: GuardedSession, typed: MastodonHandle, scheme: str) -> tuple[
     if not reply.ok:
         return typed.user, site
     try:
-        found = decoded(reply.content, _WebFinger)
+        found = decoded(reply, _WebFinger)
         actor = urlsplit(next(link.href for link in found.links if link.rel == "self"))
     except (ServiceDown, StopIteration, ValueError):
         raise NeedsAttention(f"{typed.host} is not a Mastodon server. Check the handle.") from None
@@ -152,44 +145,26 @@ def _moved() -> NeedsAttention:
 
 
 class _Api:
-    """Mastodon.py on a guarded session."""
+    """The public API of one Mastodon server."""
 
     def __init__(self, session: GuardedSession, server: str) -> None:
-        import mastodon
+        session.max_redirects = 0  # On another server the same ids are other people's.
+        self._session, self._server = session, server
 
-        # On another server the same ids are other people's.
-        session.max_redirects = 0
-        session.hooks["response"].append(self._keep)
-        self._client = mastodon.Mastodon(
-            api_base_url=server, session=session, ratelimit_method="throw", user_agent="Lowtide"
-        )
-        self._content = b""
-
-    def _keep(self, reply: requests.Response, **options: Any) -> None:
-        # Mastodon.py makes what it can of any reply, so an odd one could pass as an empty list.
-        # It is given nothing to read, and the reply is decoded strictly here.
-        self._content, reply._content = reply.content, b"{}"
-
-    def get(self, kind: type[T], call: Callable[[Any], object]) -> T | None:
+    def get(self, kind: type[T], path: str, **params: str | int | None) -> T | None:
         """Return the reply to a call, or None if Mastodon itself says that there is none."""
-        from mastodon import MastodonAPIError, MastodonError
-
-        try:
-            call(self._client)
-        except MastodonError as error:
-            if isinstance(error.__context__, PollError):
-                raise error.__context__ from None
-            status = error.args[1] if isinstance(error, MastodonAPIError) else None
-            if status in (401, 403, 404, 410, 422):
-                decoded(self._content, _Error)  # A proxy's error page is not Mastodon's word.
-                if status in (404, 410):
-                    return None
-                raise NeedsAttention(
-                    "The server does not show this account's posts to the public. "
-                    "Ask the participant for their archive instead."
-                ) from None
-            raise odd_reply() from None
-        return decoded(self._content, kind)
+        reply = self._session.get(f"{self._server}/api/v1/{path}", params=params)
+        if reply.ok:
+            return decoded(reply, kind)
+        decoded(reply, _Error)  # A proxy's error page is not Mastodon's answer.
+        if reply.status_code in (404, 410):
+            return None
+        if reply.status_code in (401, 403, 422):
+            raise NeedsAttention(
+                "The server does not show this account's posts to the public. "
+                "Ask the participant for their archive instead."
+            )
+        raise UnexpectedReply
 
 
 class _Feed:
@@ -200,37 +175,33 @@ class _Feed:
         self.moved = False
 
     def page(self, position: str | None) -> Listing:
-        statuses = self._api.get(
-            list[_Status],
-            lambda client: client.account_statuses(
-                self._id, exclude_reblogs=True, max_id=position, limit=40
-            ),
-        )
+        path = f"accounts/{self._id}/statuses"
+        statuses = self._api.get(list[_Status], path, exclude_reblogs=1, max_id=position, limit=40)
         if statuses is None:
             self.has_posts()
-            raise odd_reply()
+            raise UnexpectedReply
         entries = [self._entry(status) for status in statuses]
         return Listing(entries, entries[-1].key if entries else None)
 
     def entry(self, key: str) -> Entry | None:
-        status = self._api.get(_Status, lambda client: client.status(key))
+        status = self._api.get(_Status, f"statuses/{key}")
         return None if status is None else self._entry(status)
 
     def has_posts(self) -> bool:
-        profile = _require_active(self._api.get(_Profile, lambda client: client.account(self._id)))
-        self._note(profile)
+        profile = _require_active(self._api.get(_Profile, f"accounts/{self._id}"))
+        self._check_owner(profile)
         return profile.statuses_count != 0
 
     def rank(self, key: str) -> tuple[int, str]:
         return len(key), key
 
-    def _note(self, profile: _Profile) -> None:
+    def _check_owner(self, profile: _Profile) -> None:
         if profile.id != self._id:
-            raise odd_reply()
+            raise UnexpectedReply
         self.moved = bool(_require_active(profile).moved)
 
     def _entry(self, status: _Status) -> Entry:
-        self._note(status.account)
+        self._check_owner(status.account)
         text = None
         if status.reblog is None and status.visibility in ("public", "unlisted"):
             parts = (status.spoiler_text or "").strip(), plain_text(status.content or "")

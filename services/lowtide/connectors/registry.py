@@ -1,11 +1,21 @@
-"""Finds the connectors that a study file asks for. Each is imported only if it is asked for."""
+"""Opens and checks the connectors that a study file asks for, and imports only those."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from importlib import import_module
-from typing import Any
+from typing import Any, NamedTuple
+
+from redis import RedisError
 
 from lowtide.config import Connections, Study
+from lowtide.store import UnusableState
+from lowtide.store.connection import explain
+from lowtide.store.links import LinkStore
+from lowtide.wording import counted
+
+from .connector import PollError
+from .linking import NO_KEY, TokenCipher, link_problems
 
 # A service's name is also that of its module and of its table under `[connect]`.
 ACCOUNT_SERVICES = {"google_health": "GoogleHealth", "mastodon": "Mastodon", "bluesky": "Bluesky"}
@@ -26,3 +36,33 @@ def configured(study: Study) -> list[str]:
 def open_connector(name: str, study: Study, connections: Connections) -> Any:
     """Return a configured service's connector. Raises ValueError for settings that cannot work."""
     return getattr(import_module(f"{__package__}.{name}"), _CLASSES[name])(study, connections)
+
+
+class Finding(NamedTuple):
+    """One line of `lowtide connect check`."""
+
+    subject: str
+    sentence: str
+    is_problem: bool = False
+
+
+def check_settings(connections: Connections, study: Study) -> Iterator[Finding]:
+    """Try each configured service, and then the stored links. It sends and stores nothing."""
+    services = configured(study)
+    for name in services:
+        try:
+            yield Finding(name, open_connector(name, study, connections).check())
+        except (PollError, ValueError, OSError) as error:
+            yield Finding(name, str(error), is_problem=True)
+    if study.connect.google_health and not connections.token_key:
+        yield Finding("tokens", NO_KEY, is_problem=True)
+    try:
+        links = [link for each in connections.open_store() for link in LinkStore(each).everyones()]
+    except (RedisError, UnusableState) as error:
+        cause = explain(error) if isinstance(error, RedisError) else error
+        yield Finding("links", f"They were not checked. {cause}")
+        return
+    problems = link_problems(links, services, TokenCipher(connections))
+    yield from (Finding("links", problem, is_problem=True) for problem in problems)
+    if not problems:
+        yield Finding("links", f"These settings fit the study's {counted(len(links), 'link')}.")

@@ -3,79 +3,70 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date, timedelta
 from functools import partial
 
 import numpy as np
 
-from lowtide.alerts.raising import raise_alert
 from lowtide.change.detector import HISTORY_DAYS, Change, find_changes
 from lowtide.change.findings import change_findings
-from lowtide.config import Study
 from lowtide.events.alerts import ChangeAlert, ChangeEvidence, alert_id
 from lowtide.features.timeline import date_of
 from lowtide.relevance import Cohort
-from lowtide.store import Commit, Partition, Store
+from lowtide.store import Commit, Partition
 from lowtide.store.participant_state import ENROLMENT, ChangeState, JobState
 
-from .finished_days import Sensed, read_measures
-from .state import update_job_state
-from .window import Window, end_of
+from .context import PEOPLE_AT_ONCE, Run, batched, update_job_state
+from .finished_days import PersonDays, read_measures
 
 TASK, MODEL = "change", "own_usual"
 
 _MOST_DAYS = 200_000  # Of all people together. A study within this is read whole by every run.
 _COHORT_SAMPLE = 300  # Enough people to show a holiday.
-_PEOPLE_AT_ONCE = 500
 _DRIFT = timedelta(days=14)  # How far late data may move an episode from where it was.
 
 
-def run_change_alerts(
-    store: Store,
-    study: Study,
-    people: Sequence[Sensed],
-    window: Window,
-    started: int,
-    beat: Callable[[], None],
-) -> int:
+def run_change_alerts(run: Run, people: Sequence[PersonDays]) -> int:
     """Alert on the episodes of `people` that have no alert yet, and return how many there were.
 
-    `people` must have been found before `window` read anyone. Otherwise it could hold a day as it
-    was before it was finished or erased.
+    `people` must have been found before the run's window read anyone. Otherwise it could hold a day
+    as it was before it was finished or erased.
     """
     if not people:
         return 0
     last = max(int(each.days[-1]) for each in people)
-    run = _Run(store.prefix, study, window, last - study.revision_days, started, beat)
+    search = _Search(run, last - run.study.revision_days)
     if sum(len(each.days) for each in people) <= _MOST_DAYS:
-        return run.look(people, {each.id for each in people}, None)
+        return search.run_on(people, {each.id for each in people}, None)
 
     # Old days are read again only for those who have gained some, beside a sample of the others.
     behind = {each.id for each in people if _has_gained_old_days(each)}
     step = max(len(people) // _COHORT_SAMPLE, 1)
     beside = [each for at, each in enumerate(people) if each.id in behind or at % step == 0]
-    alerts = run.look(beside, behind, None) if behind else 0
+    alerts = search.run_on(beside, behind, None) if behind else 0
     if others := {each.id: each.state.settled_day for each in people if each.id not in behind}:
-        alerts += run.look(people, others, min(others.values()))
+        alerts += search.run_on(people, others, min(others.values()))
     return alerts
 
 
-def _has_gained_old_days(person: Sensed) -> bool:
+def _has_gained_old_days(person: PersonDays) -> bool:
     """Tell whether days before those that every run reads have come or been finished since."""
     before = person.state
-    now = _looked_at(person, before.settled_day, before.episodes)
+    now = _state_after(person, before.settled_day, before.episodes)
     return not before.settled_day or now != before
 
 
-def _looked_at(person: Sensed, settled_day: int, episodes: list[tuple[date, date]]) -> ChangeState:
+def _state_after(
+    person: PersonDays, settled_day: int, episodes: list[tuple[date, date]]
+) -> ChangeState:
     finished = {sensor: min(day, settled_day) for sensor, day in person.finished_before.items()}
     earlier = int(np.searchsorted(person.days, settled_day))
     return ChangeState(episodes, settled_day, earlier, finished)
 
 
-def _stretches(people: Sequence[Sensed], first: int) -> Iterator[tuple[int, int]]:
+def _stretches(people: Sequence[PersonDays], first: int) -> Iterator[tuple[int, int]]:
     """Split the calendar where nobody has data for long, since one wrong clock can add decades."""
     days = np.unique(np.concatenate([each.days for each in people]))
     days = days[days >= first]
@@ -85,9 +76,9 @@ def _stretches(people: Sequence[Sensed], first: int) -> Iterator[tuple[int, int]
 
 
 def without_alert(episodes: list[tuple[date, date]], changes: Sequence[Change]) -> list[Change]:
-    """Return the changes that are none of `episodes`, and widen those that the others are.
+    """Return the changes that match none of `episodes`, and widen each episode to its matches.
 
-    A change is an episode that it overlaps, or one near it that has otherwise vanished.
+    A change matches an episode that it overlaps, or else a near one that no other change matches.
     """
 
     def meets(change: Change, at: int, reach: timedelta) -> bool:
@@ -106,42 +97,42 @@ def without_alert(episodes: list[tuple[date, date]], changes: Sequence[Change]) 
 
 
 @dataclass(frozen=True)
-class _Run:
-    prefix: str
-    study: Study
-    window: Window
-    settled_day: int
-    started: int
-    beat: Callable[[], None]
+class _Search:
+    """Looks for changes. The next run need not read the days before `settled_day` again."""
 
-    def look(self, people: Sequence[Sensed], judged: Collection[str], since: int | None) -> int:
-        """Judge some of `people` beside the rest, on the days from `since`, or on all."""
+    run: Run
+    settled_day: int
+
+    def run_on(
+        self, people: Sequence[PersonDays], judged: Collection[str], since: int | None
+    ) -> int:
+        """Alert on the `judged` among `people`, for changes from the day `since`, or for all."""
         found: dict[str, dict[Change, Cohort]] = defaultdict(dict)
         for first, last in _stretches(people, since - HISTORY_DAYS if since else 0):
-            cohort = read_measures(people, self.study, self.window, first, last, self.beat)
-            for change in find_changes(cohort, self.study.change):
+            cohort = read_measures(self.run, people, first, last)
+            for change in find_changes(cohort, self.run.study.change):
                 # An earlier one has too little history here, and an earlier run has judged it.
                 if not since or change.until >= date_of(since):
                     found[change.participant][change] = cohort
-        pending: dict[Partition, list[Sensed]] = defaultdict(list)
+        pending: dict[Partition, list[PersonDays]] = defaultdict(list)
         for each in people:
             episodes = [*each.state.episodes]
             if each.id in judged and (
                 without_alert(episodes, [*found[each.id]])
-                or _looked_at(each, self.settled_day, episodes) != each.state
+                or _state_after(each, self.settled_day, episodes) != each.state
             ):
                 pending[each.partition].append(each)
         alerts = 0
         for partition, everyone in pending.items():
-            for at in range(0, len(everyone), _PEOPLE_AT_ONCE):
-                some = {each.id: each for each in everyone[at : at + _PEOPLE_AT_ONCE]}
+            for batch in batched(everyone, PEOPLE_AT_ONCE):
+                some = {each.id: each for each in batch}
                 alerts += update_job_state(partition, some, partial(self._update, some, found))
-                self.beat()
+                self.run.beat()
         return alerts
 
     def _update(
         self,
-        people: Mapping[str, Sensed],
+        people: Mapping[str, PersonDays],
         found: Mapping[str, Mapping[Change, Cohort]],
         commit: Commit,
         participant: str,
@@ -156,8 +147,8 @@ class _Run:
             for change in new:
                 episodes.append((change.since, change.until))
                 alert = self._alert(found[participant][change], change, len(episodes))
-                raise_alert(partition, commit, alert, self.prefix, self.started)
-        job_state.changes = _looked_at(person, self.settled_day, episodes)
+                self.run.raise_alert(partition, commit, alert)
+        job_state.changes = _state_after(person, self.settled_day, episodes)
         return len(new)
 
     def _alert(self, cohort: Cohort, change: Change, episode: int) -> ChangeAlert:
@@ -167,11 +158,11 @@ class _Run:
             id=alert_id(change.participant, TASK, MODEL, episode, change.date),
             participant=change.participant,
             task=TASK,
-            time=end_of(change.date, self.study.timezone),
+            time=self.run.end_of(change.date),
             score=change.score,
             model=MODEL,
             episode=episode,
             threshold=change.threshold,
-            alerts_per_person_year=self.study.change.alerts_per_person_year,
+            alerts_per_person_year=self.run.study.change.alerts_per_person_year,
             evidence=ChangeEvidence(since=change.since, last_date=change.date, findings=findings),
         )

@@ -4,33 +4,30 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from datetime import date
 from functools import partial
 
 from msgspec.structs import replace
 
-from lowtide.alerts.raising import raise_alert
 from lowtide.alerts.text import text_alert
 from lowtide.config.text_scorers import fingerprint
 from lowtide.events.inputs import Task
 from lowtide.results.text_scores import scored_with
 from lowtide.ss3.cohort import cohort_threshold, stands_out
 from lowtide.ss3.policies import Detector
-from lowtide.store import Commit, Partition, Store
+from lowtide.store import Commit, Partition
 from lowtide.store.keys import PersonKey
 from lowtide.store.participant_state import TEXT_STATE, CohortEpisode, JobState, TextState
 from lowtide.store.posts import PostStore
 
-from .state import update_job_state
+from .context import Run, update_job_state
 
 
-def run_cohort_policies(
-    store: Store, detectors: Mapping[Task, Detector], as_of: date, started: int
-) -> int:
+def run_cohort_policies(run: Run) -> int:
     """Apply the `cohort` policy to each task that uses it, and return how many alerts it raised.
 
     It does nothing while posts are being scored again.
     """
+    store, detectors = run.store, run.study.detectors()
     tasks = [task for task, detector in detectors.items() if detector.settings.policy == "cohort"]
     if not tasks or scored_with(store) != fingerprint(detectors):
         return 0
@@ -50,7 +47,7 @@ def run_cohort_policies(
         detector = detectors[task]
         readings = [text_state.readings[task] for text_state in everyone]
         threshold = cohort_threshold(readings, detector.settings.gamma)
-        policy = _Policy(store.prefix, task, detector, threshold, as_of, started)
+        policy = _Policy(run, task, detector, threshold)
         for partition, text_states in writers.items():
             alerts += update_job_state(
                 partition, text_states, partial(policy.update, partition, text_states)
@@ -60,12 +57,10 @@ def run_cohort_policies(
 
 @dataclass(frozen=True)
 class _Policy:
-    prefix: str
+    run: Run
     task: Task
     detector: Detector
     threshold: float
-    as_of: date
-    started: int
 
     def update(
         self,
@@ -90,11 +85,11 @@ class _Policy:
             self.task,
             self.detector,
             replace(reading, episodes=after.episodes),
-            text_state.last_post[0] if text_state.last_post else self.started,
+            text_state.last_post[0] if text_state.last_post else self.run.started,
             texts,
         )
         alert.threshold = self.threshold
-        raise_alert(partition, commit, alert, self.prefix, self.started)
+        self.run.raise_alert(partition, commit, alert)
         return True
 
     def _inherited(self, job_state: JobState) -> CohortEpisode:
@@ -104,13 +99,14 @@ class _Policy:
         return replace(last, episodes=0)
 
     def _next(self, before: CohortEpisode, is_high: bool) -> CohortEpisode:
-        if before.judged_at > self.started:
+        if before.judged_at > self.run.started:
             return before  # A later run has seen newer scores.
-        quiet_days = (self.as_of - (before.quiet_since or self.as_of)).days
+        as_of = self.run.window.last_date
+        quiet_days = (as_of - (before.quiet_since or as_of)).days
         goes_on = before.in_episode and quiet_days <= self.detector.settings.quiet_days
         return CohortEpisode(
             episodes=before.episodes + (is_high and not goes_on),
             in_episode=is_high or goes_on,
-            quiet_since=(before.quiet_since or self.as_of) if goes_on and not is_high else None,
-            judged_at=self.started,
+            quiet_since=(before.quiet_since or as_of) if goes_on and not is_high else None,
+            judged_at=self.run.started,
         )

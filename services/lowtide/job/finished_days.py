@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import date
 
@@ -21,16 +21,15 @@ from lowtide.store import Partition, Store
 from lowtide.store.features import FeatureStore
 from lowtide.store.participant_state import ENROLMENT, JOB_STATE, SENSOR_STATE, ChangeState
 
-from .window import DAYS_AT_ONCE, MEASURED, Window, batched
+from .context import DAYS_AT_ONCE, MEASURED, PEOPLE_AT_ONCE, Run, batched
 
 _SENSOR_OF = [measure.sensor for measure in MEASURES.values()]
 # These send nothing while nothing happens, so any sensor of their device shows that it has synced.
 _OCCASIONAL = ("screen", "call", "sleep")
-_PEOPLE_AT_ONCE = 500
 
 
 @dataclass(frozen=True)
-class Sensed:
+class PersonDays:
     """One participant with sensor data, as a run first finds them."""
 
     id: str
@@ -44,9 +43,9 @@ class Sensed:
     state: ChangeState
 
 
-def sensed_people(
+def people_with_days(
     store: Store, study: Study, until: date, *, is_complete: bool
-) -> Iterator[Sensed]:
+) -> Iterator[PersonDays]:
     """Yield everyone who has a day up to `until`.
 
     A day is finished once it is over in the person's zone and, unless the input `is_complete`,
@@ -54,7 +53,7 @@ def sensed_people(
     """
     now, end = store.now_ms(), day_of(until) + 1
     for partition in store:
-        for people in batched(partition.roster(), _PEOPLE_AT_ONCE):
+        for people in batched(partition.roster(), PEOPLE_AT_ONCE):
             enrolments = ENROLMENT.load_raw(partition, people)
             states, sensing = (
                 JOB_STATE.load(partition, people),
@@ -75,7 +74,7 @@ def sensed_people(
                 }
                 if len(days := days[days < min(end, today)]):
                     state = states[person].changes
-                    yield Sensed(person, partition, enrolments[person], days, finished, state)
+                    yield PersonDays(person, partition, enrolments[person], days, finished, state)
 
 
 def _synced(latest: dict[str, int]) -> Iterator[int]:
@@ -90,18 +89,12 @@ def _synced(latest: dict[str, int]) -> Iterator[int]:
         yield max(of_device if sensor in _OCCASIONAL else own, 2 * DAY)
 
 
-def read_measures(
-    people: Sequence[Sensed],
-    study: Study,
-    window: Window,
-    first: int,
-    last: int,
-    beat: Callable[[], None],
-) -> Cohort:
+def read_measures(run: Run, people: Sequence[PersonDays], first: int, last: int) -> Cohort:
     """Return the measures of those who have a day from `first` to `last`.
 
-    A day that is not finished, or not valid, is missing. What `window` has read is not read again.
+    A day that is not finished, or not valid, is missing. The window's days are not read again.
     """
+    study, window = run.study, run.window
     judging = [] if study.valid_days == ValidDays() else judged_by(Catalog(study.features).names)
     names, days = [*MEASURED, *judging], np.arange(first, last + 1)
     wanted = [(each, each.days[(each.days >= first) & (each.days <= last)]) for each in people]
@@ -125,7 +118,7 @@ def read_measures(
             table = only_valid(table, names, study.valid_days)
             slot, day = np.divmod(on_axis, STRIDE_DAYS)
             values[np.array(some)[slot], day - first] = table[:, WHOLE_DAY, : len(MEASURED)]
-            beat()
+            run.beat()
     ends = [[each.finished_before.get(sensor, 0) for sensor in _SENSOR_OF] for each, _ in wanted]
     values[days[:, None] >= np.reshape(ends, (-1, 1, len(MEASURED)))] = np.nan
     return Cohort(

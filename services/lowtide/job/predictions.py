@@ -1,42 +1,45 @@
-"""Stores predictions, and alerts when one is positive by a model that beats chance."""
+"""Stores predictions, and alerts with evidence on a positive one by a model that beats chance."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from datetime import date
-from functools import partial
+from functools import cached_property, partial
 
-from lowtide.alerts.raising import raise_alert
-from lowtide.config import Study
+from lowtide.change.findings import window_findings
+from lowtide.change.glossary import label
 from lowtide.events import topics
-from lowtide.events.alerts import BehaviorAlert, Validation, alert_id
+from lowtide.events.alerts import BehaviorAlert, BehaviorEvidence, Validation, alert_id
 from lowtide.events.decoding import encode
 from lowtide.events.inputs import Task
 from lowtide.events.outputs import score_key
 from lowtide.relevance import Cohort, Prediction
+from lowtide.relevance.cohort import eligible
+from lowtide.relevance.contexts import MIN_PEOPLE
+from lowtide.relevance.rules import RuleMiner
+from lowtide.relevance.trends import trend
 from lowtide.results.messages import behavior_score
 from lowtide.store import Commit, Outgoing, Partition
 from lowtide.store.behavior_history import save_daily_score
 from lowtide.store.participant_state import BehaviorResult, JobState
 
-from .evidence import Explainer
-from .state import update_job_state
-from .window import end_of
+from .context import Run, update_job_state
+from .training import Training
+
+_FEATURES_SHOWN = 10
+_FEATURES_EXPLAINED = 5
+_RULES_SHOWN = 5
 
 
 @dataclass(frozen=True)
 class PredictionRecorder:
     """Records one run's predictions for one task and model."""
 
-    prefix: str
-    study: Study
-    as_of: date
+    run: Run
     task: Task
     model: str
     validation: Validation
     explainer: Explainer
-    started: int
 
     def record(
         self, partition: Partition, cohort: Cohort, predictions: Sequence[Prediction]
@@ -63,28 +66,29 @@ class PredictionRecorder:
         score = behavior_score(person, self.task, self.model, after)
         is_new = before is None or score != behavior_score(person, self.task, self.model, before)
         # The topic's key has no room for a model, so it carries the study's first.
-        if is_new and self.model == self.study.behavior.models[0]:
+        if is_new and self.model == self.run.study.behavior.models[0]:
             key = score_key(person, "behavior", self.task)
             commit.publish(Outgoing(topics.SCORES, key, encode(score)))
         opens_episode = after.episodes > (before.episodes if before else 0)
         if opens_episode:
             alert = self._alert(cohort, predictions[person], after.episodes)
-            raise_alert(partition, commit, alert, self.prefix, self.started)
+            self.run.raise_alert(partition, commit, alert)
         return opens_episode
 
     def _next(self, before: BehaviorResult | None, prediction: Prediction) -> BehaviorResult:
+        as_of, started = self.run.window.last_date, self.run.started
         episodes, in_episode, predicted = (
             (before.episodes, before.in_episode, before.predicted) if before else (0, False, None)
         )
         # A slower copy, or a look at the past, must not reopen an episode or close one.
-        is_latest = not predicted or predicted <= (self.as_of, self.started)
+        is_latest = not predicted or predicted <= (as_of, started)
         if prediction.positive is not None and is_latest:
             # No episode opens while alerts are held, so it alerts once the model beats chance.
             is_flagged = prediction.positive and (in_episode or self.validation.beats_chance)
             episodes += is_flagged and not in_episode
-            in_episode, predicted = is_flagged, (self.as_of, self.started)
+            in_episode, predicted = is_flagged, (as_of, started)
         return BehaviorResult(
-            as_of=self.as_of,
+            as_of=as_of,
             score=prediction.score,
             positive=prediction.positive,
             reason=prediction.reason,
@@ -95,14 +99,60 @@ class PredictionRecorder:
         )
 
     def _alert(self, cohort: Cohort, prediction: Prediction, episode: int) -> BehaviorAlert:
+        as_of = self.run.window.last_date
         return BehaviorAlert(
-            id=alert_id(prediction.participant, self.task, self.model, episode, self.as_of),
+            id=alert_id(prediction.participant, self.task, self.model, episode, as_of),
             participant=prediction.participant,
             task=self.task,
-            time=end_of(self.as_of, self.study.timezone),
+            time=self.run.end_of(as_of),
             score=prediction.score or 0,
             model=self.model,
             episode=episode,
             evidence=self.explainer.evidence(cohort, prediction),
             validation=self.validation,
         )
+
+
+class Explainer:
+    """Builds the evidence for a behaviour alert.
+
+    Rules are mined only when an alert needs them, since that costs far more than a prediction.
+    """
+
+    def __init__(self, training: Training) -> None:
+        self._training = training
+
+    @cached_property
+    def _miner(self) -> RuleMiner:
+        return RuleMiner(self._training.cohort, self._training.labels, label)
+
+    def evidence(self, cohort: Cohort, prediction: Prediction) -> BehaviorEvidence:
+        person = prediction.participant
+        votes = [vote for vote in prediction.votes if vote.positive][:_FEATURES_SHOWN]
+        rules = self._miner.rules(cohort, person, votes[:_FEATURES_EXPLAINED]) if votes else []
+        series = dict.fromkeys(
+            [
+                *((vote.column, vote.days) for vote in votes),
+                *((each.column, None) for each in prediction.contributions),
+            ]
+        )
+        trends = [trend(cohort, person, column, days) for column, days in series]
+        columns = [column for column, _ in series]
+        return BehaviorEvidence(
+            first_date=cohort.dates[0].item(),
+            last_date=cohort.dates[-1].item(),
+            votes_cast=len(prediction.votes),
+            votes=votes,
+            rules=rules[:_RULES_SHOWN],
+            contributions=prediction.contributions,
+            trends=[each for each in trends if each.moves],
+            findings=window_findings(cohort, person, self._others, columns),
+        )
+
+    @cached_property
+    def _others(self) -> Cohort:
+        """The people labelled negative, or all the labelled if those are too few."""
+        cohort, labels = self._training.cohort, self._training.labels
+        labelled = eligible(cohort, labels)
+        negative = [person for person in labelled if not labels[person]]
+        return cohort.only(negative if len(negative) > MIN_PEOPLE else labelled)

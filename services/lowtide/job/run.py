@@ -1,30 +1,83 @@
-"""One run of the job."""
+"""One run of the job, and the service behind `lowtide classify` that repeats it."""
 
 from __future__ import annotations
 
+import logging
+import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import date
-from functools import partial
 
-from lowtide.config import Study
+from redis import RedisError
+
+from lowtide.config import Connections, Study
 from lowtide.events.alerts import Validation
 from lowtide.relevance.models import MODELS
 from lowtide.results.validation import record_test
+from lowtide.service import Service, in_thread
 from lowtide.store import Store
 from lowtide.wording import counted
 
 from .changes import run_change_alerts
 from .cohort_policy import run_cohort_policies
-from .evidence import Explainer
-from .finished_days import sensed_people
-from .predictions import PredictionRecorder
+from .context import PEOPLE_AT_ONCE, Run, Window, batched, yesterday
+from .finished_days import people_with_days
+from .predictions import Explainer, PredictionRecorder
 from .training import gather
 from .validation import validate
-from .waiting import check_scorable
-from .window import Window, batched
+from .waiting import CANNOT_TELL, check_scorable, wait_for_workers
 
-_PEOPLE_AT_ONCE = 500
+logger = logging.getLogger(__name__)
+
+_HEARTBEAT_S = 5
+
+
+class Job(Service):
+    """Runs at the study's interval. Each window ends on `as_of`, or else on the day before the run.
+
+    It holds no lease, and a run that fails is tried again in seconds.
+    """
+
+    _errors = (ValueError, OSError, RedisError)
+    _failed = "The last run failed."
+
+    def __init__(self, connections: Connections, study: Study, as_of: date | None) -> None:
+        super().__init__(connections, study)
+        self._as_of, self._due = as_of, time.monotonic()
+        self._interval_s = study.behavior.every_minutes * 60
+        self._tick_s = min(_HEARTBEAT_S, self._interval_s)
+
+    def run(self) -> None:
+        in_thread(self._keep_beating)
+        super().run()
+
+    def run_now(self, warn: Callable[[str], None]) -> Summary:
+        """Wait for the workers and run once. `warn` is told if Kafka could not be asked."""
+
+        def beat() -> None:
+            self.health.beat(self._beat())
+
+        last_day = self._as_of or yesterday(self._study.timezone)
+        if not wait_for_workers(self._connections, self.store, self._study, beat):
+            warn(CANNOT_TELL)
+        return run_once(self.store, self._study, last_day, beat)
+
+    def _work(self) -> None:
+        if time.monotonic() >= self._due:
+            logger.info(describe_run(self.run_now(logger.warning)))
+            self._due = time.monotonic() + self._interval_s
+            self.health.beat()
+
+    def _beat(self) -> list[str]:
+        return [f"{self._failed} The log says why."] if self._failure else []
+
+    def _keep_beating(self) -> None:
+        """Tell Redis that the job is alive, also in a long run. One that hangs becomes overdue."""
+        while not self._is_stopped:
+            with suppress(*self._errors):  # The runs report that.
+                self.store.beat_as("job", is_failing=bool(self._failure))
+            time.sleep(_HEARTBEAT_S)
 
 
 @dataclass
@@ -60,30 +113,24 @@ def run_once(
     """
     store.check_eviction()
     check_scorable(store, study)
-    window, summary, started = Window(study, as_of), Summary(as_of), store.now_ms()
-    summary.alerts = run_cohort_policies(store, study.detectors(), as_of, started)
+    run, summary = Run(store, study, Window(study, as_of), store.now_ms(), beat), Summary(as_of)
+    summary.alerts = run_cohort_policies(run)
     until, is_complete = complete_until or as_of, complete_until is not None
-    sensed = sensed_people(store, study, until, is_complete=is_complete)
-    watched = list(sensed) if study.change.enabled else []
-    look_for_changes = partial(run_change_alerts, store, study, watched, window, started, beat)
+    people = people_with_days(store, study, until, is_complete=is_complete)
+    watched = list(people) if study.change.enabled else []
     try:
-        _score_everyone(store, study, window, started, summary, beat)
+        _score_everyone(run, summary)
     except (ValueError, OSError):
-        look_for_changes()  # An unusable reference cohort must not stop alerts that need no model.
+        # An unusable reference cohort must not stop alerts that need no model.
+        run_change_alerts(run, watched)
         raise
-    summary.changes = look_for_changes()
+    summary.changes = run_change_alerts(run, watched)
     store.record_job_run()
     return summary
 
 
-def _score_everyone(
-    store: Store,
-    study: Study,
-    window: Window,
-    started: int,
-    summary: Summary,
-    beat: Callable[[], None],
-) -> None:
+def _score_everyone(run: Run, summary: Summary) -> None:
+    store, study, window = run.store, run.study, run.window
     rosters = {partition: partition.roster() for partition in store}
     models, names = [], dict.fromkeys(study.behavior.models)
     trainings = gather(rosters, study, window)
@@ -92,23 +139,14 @@ def _score_everyone(
         explainer = Explainer(training)
         for model in names:
             classifier = MODELS[model](training.cohort, training.labels)
-            validation = validate(store, model, training, classifier, study.behavior, tested, beat)
+            validation = validate(run, model, training, classifier, tested)
             summary.validations[name := f"{training.task}/{model}"] = validation
             record_test(store, name, training.own_labels, window.last_date)
-            recorder = PredictionRecorder(
-                store.prefix,
-                study,
-                window.last_date,
-                training.task,
-                model,
-                validation,
-                explainer,
-                started,
-            )
+            recorder = PredictionRecorder(run, training.task, model, validation, explainer)
             models.append((classifier, recorder))
-            beat()
+            run.beat()
     for partition, roster in rosters.items():
-        for people in batched(roster, _PEOPLE_AT_ONCE):
+        for people in batched(roster, PEOPLE_AT_ONCE):
             cohort = window.read({partition: people})
             for classifier, recorder in models:
                 predictions = classifier.predict(cohort)
@@ -117,7 +155,7 @@ def _score_everyone(
                 summary.unscored += sum(each.score is None for each in predictions)
                 if not recorder.validation.beats_chance:
                     summary.held_back += sum(bool(each.positive) for each in predictions)
-                beat()
+                run.beat()
 
 
 def describe_run(summary: Summary) -> str:

@@ -18,7 +18,7 @@ from lowtide.relevance.tables import aligned_cohort
 from lowtide.store import Partition
 from lowtide.store.participant_state import LABELS, label_that_counts
 
-from .window import Window
+from .context import Window
 
 # Two studies may well use the same ids. No participant's id is this long.
 _REFERENCE_MARK = "reference".ljust(257, ":")

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from hashlib import sha256
 
 import msgspec
 import numpy as np
 
-from lowtide.config.study import BehaviorSettings
 from lowtide.events.alerts import Validation
 from lowtide.events.decoding import encode
 from lowtide.events.outputs import stable_id
@@ -16,23 +14,18 @@ from lowtide.relevance import Cohort
 from lowtide.relevance.base import Classifier
 from lowtide.relevance.evaluation import Evaluation, evaluate_trained
 from lowtide.relevance.spending import Spending, Verdict, judge
-from lowtide.store import Store
 
+from .context import Run
 from .training import Training
 
 _HELD = "Alerts are being held, because this model has not been shown to beat chance."
 
 
 def validate(
-    store: Store,
-    model: str,
-    training: Training,
-    classifier: Classifier,
-    settings: BehaviorSettings,
-    models: int,
-    beat: Callable[[], None],
+    run: Run, model: str, training: Training, classifier: Classifier, models: int
 ) -> Validation:
-    """Judge one of the study's `models`, unless that has been done on these labels and features."""
+    """Judge one of so many `models`, or return the stored verdict on these labels and features."""
+    store, settings = run.store, run.study.behavior
     cohort, name = training.cohort, f"{training.task}/{model}"
     basis = stable_id(
         sorted(training.labels.items()),
@@ -54,10 +47,10 @@ def validate(
             models=models,
             permutations=settings.permutations,
             reference=training.labels.keys() - training.own_labels.keys(),
-            beat=beat,
+            beat=run.beat,
         )
         validation = _described(verdict, name, training, classifier)
-        # If another copy of the job has spent since, this test had a level that was not its own.
+        # If another copy of the job has run a test since, this one's alpha was wrong: test again.
         after = msgspec.json.encode(verdict.spending)
         if store.keep_validation(name, basis, encode(validation), before, after):
             return validation

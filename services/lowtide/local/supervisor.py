@@ -9,9 +9,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Protocol
 
+from lowtide.service import backoff
+
 from .children import Child
 
-_FIRST_DELAY_S, _LONGEST_DELAY_S = 1.0, 60.0
 _STEADY_S = 60.0  # A process that lasted this long begins again at the first delay.
 
 
@@ -24,9 +25,9 @@ class Service(Protocol):
 
 
 @dataclass
-class _Backoff:
+class _Restarts:
     started: float = float("-inf")
-    delay_s: float = 0.0
+    in_a_row: int = 0
     due: float | None = None
 
 
@@ -43,7 +44,7 @@ class Supervisor:
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
         self._services, self._say, self._clock = services, say, clock
-        self._backoffs: defaultdict[str, _Backoff] = defaultdict(_Backoff)
+        self._restarts: defaultdict[str, _Restarts] = defaultdict(_Restarts)
 
     def poll(self) -> None:
         """Start what is due, and rotate the logs. Call it often, from a thread that lasts."""
@@ -51,23 +52,22 @@ class Supervisor:
             with suppress(OSError):  # A full disk is no reason to stop watching.
                 service.process.rotate_log()
             if not service.process.alive:
-                self._revive(name, service, self._backoffs[name])
+                self._revive(name, service, self._restarts[name])
 
-    def _revive(self, name: str, service: Service, backoff: _Backoff) -> None:
+    def _revive(self, name: str, service: Service, restarts: _Restarts) -> None:
         now = self._clock()
-        if backoff.due is None:
-            doubled = min(2 * backoff.delay_s, _LONGEST_DELAY_S)
-            backoff.delay_s = _FIRST_DELAY_S if now - backoff.started > _STEADY_S else doubled
-            backoff.due = now + backoff.delay_s
+        if restarts.due is None:
+            restarts.in_a_row = 1 if now - restarts.started > _STEADY_S else restarts.in_a_row + 1
+            restarts.due = now + (delay_s := backoff(restarts.in_a_row))
             self._say(
-                f"{name} has ended, and starts again in {backoff.delay_s:g} s. "
+                f"{name} has ended, and starts again in {delay_s:g} s. "
                 f"Its log is {service.process.log_path}."
             )
-        elif now >= backoff.due:
+        elif now >= restarts.due:
             try:
                 service.start()
             except OSError as error:
                 self._say(f"{name} could not be started. {error}")
             else:
                 self._say(f"{name} has been started again.")
-            backoff.started, backoff.due = self._clock(), None
+            restarts.started, restarts.due = self._clock(), None

@@ -16,11 +16,11 @@ from lowtide.events.inputs import moment
 from lowtide.monitoring.logs import describe
 from lowtide.status.completeness import Census
 from lowtide.store import Store
-from lowtide.store.study.notifier import NotifierStore
+from lowtide.store.study.services import NotifierStore
 from lowtide.wording import SILENT_HOURS
 
 from .messages import Message, Messages, QuietCounts
-from .recipients import Sender, update_senders
+from .recipients import Sender, Senders
 
 logger = logging.getLogger(__name__)
 
@@ -46,7 +46,7 @@ class Digest:
 
     def __init__(self, store: Store, study: Study) -> None:
         self._store, self._study, self._state = store, study, NotifierStore(store)
-        self._senders: dict[str, Sender] = {}
+        self._senders = Senders()
         self._sending: dict[str, date] = {}
         self._unsaved: dict[str, date] = {}
         self._counter = ThreadPoolExecutor(1)
@@ -56,26 +56,22 @@ class Digest:
     def configure(self, settings: NotifySettings, messages: Messages) -> None:
         """Call it before the first `step`, and when the settings change."""
         self._hour, self._messages = settings.digest_hour, messages
-        addresses = {name: settings.recipients[name] for name in settings.recipients_of(DIGEST)}
-        update_senders(self._senders, addresses, lambda: None)
+        self._senders.configure(settings, DIGEST)
 
     def step(self, now: int) -> list[Sender]:
-        """Start the tries that are owed, and return the senders whose try has just ended."""
-        ended = [sender for sender in self._senders.values() if sender.finish()]
+        """Start the tries that are due, and return the senders whose try has just ended."""
+        ended = self._senders.finished()
         for name in (sender.recipient.name for sender in ended if not sender.problem):
             self._unsaved[name] = self._sending[name]
         for name, day in list(self._unsaved.items()):
             self._state.set_last_digest(name, day)
             del self._unsaved[name]
         local = moment(now).astimezone(ZoneInfo(self._study.timezone))
-        for name, sender in self._senders.items():
-            if local.hour < self._hour or sender.is_busy or sender.is_backing_off:
-                continue
-            if self._state.last_digest(name) != (today := local.date()) and (
-                message := self._message(today)
-            ):
+        today = local.date()
+        for name in self._senders.free() if local.hour >= self._hour else ():
+            if self._state.last_digest(name) != today and (message := self._message(today)):
                 self._sending[name] = today
-                sender.start(message)
+                self._senders[name].start(message)
         return ended
 
     def _message(self, day: date) -> Message | None:

@@ -1,119 +1,129 @@
-"""Gives each recipient a queue of its own, and records every try in Redis."""
+"""Sends the messages about alerts. Each recipient has a queue, and Redis records every try."""
 
 from __future__ import annotations
 
 import threading
 from collections import defaultdict, deque
-from collections.abc import Iterable, Mapping
-from time import monotonic
+from math import inf
 from typing import NamedTuple
 
+from lowtide.config.notifications import ESCALATED, URGENT, NotifySettings
+from lowtide.events.inputs import SIMULATED_PREFIX
 from lowtide.monitoring.metrics import DELIVERED, UNDELIVERED
 from lowtide.results.reader import has_withdrawn, partition_for
-from lowtide.store import Store
-from lowtide.store.notifications import Delivery, save_delivery
+from lowtide.store import Partition, Store
+from lowtide.store.notifications import Delivery, DueAlert, due_alerts, look_again, save_delivery
 
-from .messages import Message
-from .recipients import Sender, update_senders
-from .schedule import Owed
+from .messages import Message, Messages
+from .recipients import Sender, Senders
+from .schedule import PendingMessage, plan
+
+_QUEUED_MS = 300_000  # An alert with a queued message stays in the due set, for the next notifier.
 
 
-class Queued(NamedTuple):
+class _Queued(NamedTuple):
     participant: str
     alert_id: str
-    owed: Owed
+    pending: PendingMessage
     message: Message
     is_urgent: bool
 
 
 class Dispatcher:
-    """Sends what is queued, urgent messages first. No recipient waits for another.
+    """Sends urgent messages first, and no recipient waits for another.
 
-    Call `collect`, then `queue` what is now owed, then `dispatch`, all from one thread. A try
-    takes its message off the queue, so one that failed must be queued again.
+    Call `configure`, and then `collect` and `dispatch` in turn, all from one thread. `ended` is set
+    whenever a try ends.
     """
 
-    def __init__(self, store: Store) -> None:
-        self._store = store
-        self.senders: dict[str, Sender] = {}
-        self._queues: defaultdict[str, dict[str, Queued]] = defaultdict(dict)
-        self._under_way: dict[Sender, tuple[Queued, int]] = {}
-        self._unsaved: deque[tuple[Queued, int, str | None]] = deque()
+    def __init__(self, store: Store, ended: threading.Event) -> None:
+        self._store, self.senders = store, Senders(ended)
+        self._queues: defaultdict[str, dict[str, _Queued]] = defaultdict(dict)
+        self.under_way: dict[Sender, tuple[_Queued, int]] = {}
+        self._unsaved: deque[tuple[_Queued, int, str | None]] = deque()
         self._ended: set[str] = set()
-        self._woken = threading.Event()
 
-    def set_recipients(self, addresses: Mapping[str, str]) -> list[str]:
-        """Empty the queues, and return the names whose address was replaced."""
+    def configure(self, settings: NotifySettings, messages: Messages) -> list[str]:
+        """Take up new settings, and return the recipients whose address was replaced."""
+        self._settings, self._messages = settings, messages
+        self.reset()
+        return self.senders.configure(settings)
+
+    def reset(self) -> None:
+        """Empty the queues. The next `dispatch` fills them from every alert, due or not."""
         self._queues.clear()
-        return update_senders(self.senders, addresses, self._woken.set)
+        self._has_seen_all = False
 
-    def queue(self, alert_id: str, messages: Iterable[Queued]) -> None:
-        """Replace what waits to be sent about an alert. A recipient's first message is kept."""
-        for queue in self._queues.values():
-            queue.pop(alert_id, None)
-        for queued in messages:
-            self._queues[queued.owed.recipient].setdefault(alert_id, queued)
-
-    def dispatch(self, now: int) -> None:
-        """Start a try for each recipient that is free and has a message whose time has come."""
+    def dispatch(self, on_since: int) -> None:
+        """Queue the messages of the alerts that are due, and start a try for each free sender."""
+        now = self._store.now_ms()
+        for partition in self._store:
+            for alert in due_alerts(partition, now if self._has_seen_all else inf):
+                self._queue(partition, alert, on_since, now)
+        self._has_seen_all = True
         for name, sender in self.senders.items():
             while not sender.is_busy and (queued := self._next(sender, now)):
                 if not has_withdrawn(self._store, queued.participant):
-                    self._under_way[sender] = queued, now
+                    self.under_way[sender] = queued, now
                     sender.start(queued.message)
                 del self._queues[name][queued.alert_id]
 
-    def collect(self) -> set[str]:
-        """Record the tries that have ended, and return the names of their recipients.
+    def collect(self) -> list[Sender]:
+        """Record the tries that have ended, and return their senders.
 
         After a RedisError the next call records them, so an outage repeats no message.
         """
-        self._woken.clear()
-        for sender in [each for each in self._under_way if each.finish()]:
-            queued, began = self._under_way.pop(sender)
+        for sender in [each for each in self.under_way if each.finish()]:
+            queued, began = self.under_way.pop(sender)
             (UNDELIVERED if sender.problem else DELIVERED).inc()
-            self._queues[queued.owed.recipient].pop(queued.alert_id, None)
+            self._queues[queued.pending.recipient].pop(queued.alert_id, None)
             self._unsaved.append((queued, began, sender.problem))
         while self._unsaved:
             queued, began, problem = self._unsaved[0]
-            delivery = _after_try(queued.owed, began, self._store.now_ms(), problem)
+            delivery = _after_try(queued.pending, began, self._store.now_ms(), problem)
             partition = partition_for(self._store, queued.participant)
             save_delivery(partition, queued.participant, queued.alert_id, delivery)
             self._unsaved.popleft()
-            self._ended.add(queued.owed.recipient)
+            self._ended.add(queued.pending.recipient)
         ended, self._ended = self._ended, set()
-        return ended
+        return [self.senders[name] for name in ended & self.senders.keys()]
 
-    def wait(self, seconds: float) -> None:
-        """Sleep, but no longer than until a try ends."""
-        self._woken.wait(seconds)
+    def _queue(self, partition: Partition, alert: DueAlert, on_since: int, now: int) -> None:
+        """Replace what waits to be sent about an alert. A recipient's first message is kept."""
+        review, person = alert.review, alert.participant
+        pending, next_step = plan(review, alert.deliveries, self._settings, on_since, now)
+        simulated = person.startswith(SIMULATED_PREFIX) and self._store.is_simulated()
+        for queue in self._queues.values():
+            queue.pop(alert.id, None)
+        for each in pending:
+            message = self._messages.about_alert(
+                alert.id, review.kind, review.task, each.reason, simulated=simulated
+            )
+            is_urgent = review.kind == URGENT or each.reason == ESCALATED
+            queued = _Queued(person, alert.id, each, message, is_urgent)
+            self._queues[each.recipient].setdefault(alert.id, queued)
+        look_again(partition, alert, next_step or (now + _QUEUED_MS if pending else None))
 
-    def drain(self, seconds: float) -> None:
-        """Give the tries under way some time to end, and record those that do."""
-        deadline = monotonic() + seconds
-        self.collect()
-        while self._under_way and monotonic() < deadline:
-            self.wait(deadline - monotonic())
-            self.collect()
-
-    def _next(self, sender: Sender, now: int) -> Queued | None:
+    def _next(self, sender: Sender, now: int) -> _Queued | None:
         # A dead recipient is not tried once for each waiting alert, but urgent ones never wait.
         is_backing_off = sender.is_backing_off
         ready = (
             each
             for each in self._queues[sender.recipient.name].values()
-            if each.owed.not_before <= now and (each.is_urgent or not is_backing_off)
+            if each.pending.not_before <= now and (each.is_urgent or not is_backing_off)
         )
-        return min(ready, key=lambda each: (not each.is_urgent, each.owed.not_before), default=None)
+        return min(
+            ready, key=lambda each: (not each.is_urgent, each.pending.not_before), default=None
+        )
 
 
-def _after_try(owed: Owed, began: int, ended: int, problem: str | None) -> Delivery:
-    before = owed.tried
+def _after_try(pending: PendingMessage, began: int, ended: int, problem: str | None) -> Delivery:
+    before = pending.tried
     return Delivery(
-        reason=owed.reason,
-        recipient=owed.recipient,
-        sequence=owed.sequence,
-        added_risks=owed.added_risks,
+        reason=pending.reason,
+        recipient=pending.recipient,
+        sequence=pending.sequence,
+        added_risks=pending.added_risks,
         first_tried=before.first_tried if before else began,
         last_tried=ended,
         delivered_at=None if problem else ended,

@@ -10,7 +10,8 @@ from collections import Counter
 from datetime import date
 from typing import NamedTuple
 
-from lowtide.config.notifications import URGENT
+from lowtide.config import Connections
+from lowtide.config.notifications import URGENT, NotifySettings, is_web_address
 from lowtide.monitoring.status_poller import StreamTrouble
 from lowtide.store.notifications import Reason
 from lowtide.wording import counted, task_name
@@ -100,3 +101,20 @@ class Messages(NamedTuple):
     def _message(self, title: str, text: str, path: str) -> Message:
         link = f"{self.console_url.rstrip('/')}/{path}" if self.console_url else ""
         return Message(f"{self.prefix}: {title}", text, link)
+
+
+def messages_for(
+    connections: Connections, settings: NotifySettings, *, required: bool = True
+) -> Messages:
+    """Return the study's messages.
+
+    Raises ValueError if the study has recipients, and the console's address is `required` and
+    missing.
+    """
+    console_url = settings.console_url or connections.console_url or ""
+    if required and settings.is_on and not is_web_address(console_url):
+        raise ValueError(
+            "Each message has a link, so console_url under [notify] or LOWTIDE_CONSOLE_URL must "
+            "give the console's address, such as https://study.example.org."
+        )
+    return Messages(connections.prefix, console_url)

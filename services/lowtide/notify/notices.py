@@ -1,18 +1,22 @@
-"""Tells the `system` route when a trouble begins, and again when it ends."""
+"""Tells the `system` route when a trouble begins and ends, such as the notifier being down."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import suppress
 from time import monotonic
+from typing import Self
 
 from redis import RedisError
 
+from lowtide.config import Connections, Study
 from lowtide.config.notifications import SYSTEM, NotifySettings
-from lowtide.store.study.notifier import NotifierStore
+from lowtide.service import Service, in_thread
+from lowtide.status.problems import is_notifier_down
+from lowtide.store.study.services import NotifierStore
 
-from .messages import Message
-from .recipients import Sender, update_senders
+from .messages import Message, messages_for
+from .recipients import Sender, Senders
 
 STEADY_S = 30
 """How long a trouble, or its end, must last to be told. A restart takes less."""
@@ -29,16 +33,15 @@ class Notices:
         self, trouble: str, store: NotifierStore, clock: Callable[[], float] = monotonic
     ) -> None:
         self._trouble, self._store, self._clock = trouble, store, clock
-        self._senders: dict[str, Sender] = {}
-        self._saying: dict[str, bool] = {}
+        self._senders = Senders()
+        self._sending: dict[str, bool] = {}
         self._told: set[str] = set()
         self._saved: set[str] | None = None
         self._seen: bool | None = None
         self._seen_since = clock()
 
     def set_recipients(self, settings: NotifySettings) -> None:
-        addresses = {name: settings.recipients[name] for name in settings.recipients_of(SYSTEM)}
-        update_senders(self._senders, addresses, lambda: None)
+        self._senders.configure(settings, SYSTEM)
 
     def report(self, is_present: bool | None, message: Message) -> list[Sender]:
         """Send `message` to whoever does not know the present state, which is None if unknown.
@@ -47,17 +50,17 @@ class Notices:
         """
         if is_present != self._seen:
             self._seen, self._seen_since = is_present, self._clock()
-        ended = [sender for sender in self._senders.values() if sender.finish()]
+        ended = self._senders.finished()
         for name in (sender.recipient.name for sender in ended if not sender.problem):
-            (self._told.add if self._saying[name] else self._told.discard)(name)
+            (self._told.add if self._sending[name] else self._told.discard)(name)
         with suppress(RedisError):
             self._sync()
         if is_present is None or self._clock() - self._seen_since < STEADY_S:
             return ended
-        for name, sender in self._senders.items():
-            if (name in self._told) != is_present and not (sender.is_busy or sender.is_backing_off):
-                self._saying[name] = is_present
-                sender.start(message)
+        for name in self._senders.free():
+            if (name in self._told) != is_present:
+                self._sending[name] = is_present
+                self._senders[name].start(message)
         return ended
 
     def _sync(self) -> None:
@@ -67,3 +70,50 @@ class Notices:
         if self._told != self._saved:
             self._store.set_told(self._trouble, self._told)
             self._saved = set(self._told)
+
+
+class Watchdog(Service):
+    """Watches the notifier's heartbeat from a thread of `serve`, inside a `with` block.
+
+    It also records whether the study has recipients, so that a notifier that never started is
+    missed too.
+    """
+
+    _tick_s = 2
+
+    def __init__(self, connections: Connections, study: Study) -> None:
+        super().__init__(connections, study)
+        self._state = NotifierStore(self.store)
+        self._notices = Notices("notifier", self._state)
+        self._configure()
+
+    def __enter__(self) -> Self:
+        in_thread(self.run)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.stop()
+
+    def _configure(self) -> None:
+        self._notices.set_recipients(self._study.notify)
+
+    def _work(self) -> None:
+        settings = self._study.notify
+        if not settings.is_on and not self._connections.study:
+            return  # With no study file, it cannot know whether the notifier has one.
+        try:
+            if settings.is_on:
+                self._state.turn_on()
+            state = self._state.read()
+            is_down = is_notifier_down(state, self.store.now_ms())
+            if is_down and not settings.is_on:
+                self._state.turn_off()
+            is_known = is_down or bool(state and state.heartbeat)
+        except RedisError:
+            is_down = is_known = False  # The notifier reports that.
+        if not settings.is_on:
+            return
+        messages = messages_for(self._connections, settings, required=False)
+        self._notices.report(
+            is_down if is_known else None, messages.about_notifier(is_down=is_down)
+        )

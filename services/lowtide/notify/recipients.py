@@ -1,4 +1,4 @@
-"""Sends one message to one recipient, through Apprise. No URL leaves this module."""
+"""Sends messages and tests to recipients, through Apprise. No URL leaves this module."""
 
 from __future__ import annotations
 
@@ -7,23 +7,35 @@ import logging
 import os
 import re
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Iterator
 from concurrent.futures import Future
+from contextlib import suppress
 from functools import partial
 from time import monotonic
 
 from apprise import Apprise, AppriseAsset, NotifyBase, NotifyFormat, NotifyType, OverflowMode
+from redis import RedisError
 
-from lowtide.config.notifications import FROM_VARIABLE
+from lowtide.config import Connections
+from lowtide.config.notifications import DIGEST, ESCALATED, FROM_VARIABLE, SYSTEM, NotifySettings
+from lowtide.events.alerts import ALERT_KINDS
 from lowtide.monitoring.logs import describe
+from lowtide.service import backoff, in_thread
+from lowtide.store.study.services import NotifierStore
 
-from .messages import Message
-from .schedule import backoff_ms
+from .messages import Message, messages_for
 
 logger = logging.getLogger(__name__)
 
+
 _TIMEOUT_S = 45
 _SOCKET_TIMEOUT_S = _TIMEOUT_S + 5  # It only ends the thread of a try that has timed out.
+_DUTIES = {
+    **{kind: f"{kind} alerts" for kind in ALERT_KINDS},
+    ESCALATED: "escalations",
+    SYSTEM: "notices about the system",
+    DIGEST: "the daily digest",
+}
 
 
 class Recipient:
@@ -60,7 +72,7 @@ class Recipient:
         if self.fault:
             return self.fault
         try:
-            return _in_thread(partial(self._notify, message)).result(_TIMEOUT_S)
+            return in_thread(partial(self._notify, message)).result(_TIMEOUT_S)
         except TimeoutError:
             return f"no answer in {_TIMEOUT_S} s"
 
@@ -91,13 +103,6 @@ def _body(message: Message, markup: NotifyFormat) -> str:
     return "\n".join(filter(None, [*lines, link]))
 
 
-def _in_thread(send: Callable[[], str | None]) -> Future[str | None]:
-    """Call `send`, which must not raise, from a thread that the process does not wait for."""
-    outcome: Future[str | None] = Future()
-    threading.Thread(target=lambda: outcome.set_result(send()), daemon=True).start()
-    return outcome
-
-
 def _cause(log: str) -> str:
     """Apprise's own words may quote the URL, so only the kind of failure is taken from them."""
     if status := re.search(r"error=(\d{3})\b", log):
@@ -112,16 +117,16 @@ def _cause(log: str) -> str:
 class Sender:
     """Sends to one recipient from a thread, a message at a time, and counts failures in a row.
 
-    Use it from one thread. `on_done` is called from another when a try ends.
+    Use it from one thread. `ended` is set whenever a try ends.
     """
 
-    def __init__(self, recipient: Recipient, on_done: Callable[[], None] = lambda: None) -> None:
-        self.recipient, self._on_done = recipient, on_done
+    def __init__(self, recipient: Recipient, ended: threading.Event | None) -> None:
+        self.recipient, self._ended = recipient, ended
         self.failures = 0
         self.problem: str | None = None
         """Why the last try failed, or None if it did not."""
         self._try: Future[str | None] | None = None
-        self._ended = 0.0
+        self._ended_at = 0.0
 
     @property
     def is_busy(self) -> bool:
@@ -130,37 +135,82 @@ class Sender:
 
     @property
     def is_backing_off(self) -> bool:
-        return (monotonic() - self._ended) * 1000 < backoff_ms(self.failures)
+        return monotonic() - self._ended_at < backoff(self.failures)
 
     def start(self, message: Message) -> None:
-        self._try = _in_thread(partial(self.recipient.send, message))
-        self._try.add_done_callback(lambda _: self._on_done())
+        self._try = in_thread(partial(self.recipient.send, message), self._ended)
 
     def finish(self) -> bool:
         """Return True, once, if a try has ended. `problem` then says how."""
         if self._try is None or not self._try.done():
             return False
-        self.problem, self._try, self._ended = self._try.result(), None, monotonic()
+        self.problem, self._try, self._ended_at = self._try.result(), None, monotonic()
         self.failures = self.failures + 1 if self.problem else 0
         if self.problem:
             logger.warning("%s did not take a message: %s.", self.recipient.name, self.problem)
         return True
 
 
-def update_senders(
-    senders: dict[str, Sender], addresses: Mapping[str, str], on_done: Callable[[], None]
-) -> list[str]:
-    """Make `senders` match the addresses, and return the names whose address was replaced.
+class Senders(dict[str, Sender]):
+    """A sender for each recipient, by name. `ended` is set whenever a try ends."""
 
-    A try that is under way goes on, and its end is reported as usual.
+    def __init__(self, ended: threading.Event | None = None) -> None:
+        self._ended = ended
+
+    def configure(self, settings: NotifySettings, route: str | None = None) -> list[str]:
+        """Match the recipients of a route, or all, and return those whose address was replaced.
+
+        A try that is under way goes on, and its end is reported as usual.
+        """
+        names, replaced = settings.recipients_of(route) if route else settings.recipients, []
+        for name in self.keys() - names:
+            del self[name]
+        for name in names:
+            address = settings.recipients[name]
+            if name not in self:
+                self[name] = Sender(Recipient(name, address), self._ended)
+            elif not self[name].recipient.has_address(address):
+                self[name].recipient, self[name].failures = Recipient(name, address), 0
+                replaced.append(name)
+        return replaced
+
+    def finished(self) -> list[Sender]:
+        """Return those whose try has ended since the last call."""
+        return [sender for sender in self.values() if sender.finish()]
+
+    def free(self) -> list[str]:
+        """Return the names of those who are neither busy nor backing off."""
+        return [name for name, each in self.items() if not (each.is_busy or each.is_backing_off)]
+
+
+def send_tests(
+    connections: Connections, settings: NotifySettings
+) -> Iterator[tuple[str, str, str | None]]:
+    """Try each recipient once, the chain first and in its order. It needs neither server.
+
+    It yields each one's name, duties and problem. One that takes the test is no longer reported as
+    failing. Raises ValueError if the study has no recipients or no console's address.
     """
-    for name in senders.keys() - addresses.keys():
-        del senders[name]
-    replaced = []
-    for name, address in addresses.items():
-        if name not in senders:
-            senders[name] = Sender(Recipient(name, address), on_done)
-        elif not senders[name].recipient.has_address(address):
-            senders[name].recipient, senders[name].failures = Recipient(name, address), 0
-            replaced.append(name)
-    return replaced
+    if not settings.is_on:
+        raise ValueError(
+            "The study has no recipients. Name them under [notify.recipients] in the study file, "
+            "and give the file with --study or LOWTIDE_STUDY."
+        )
+    messages, reached = messages_for(connections, settings), []
+    for name in dict.fromkeys((*settings.chain, *settings.recipients)):
+        duties = _duties(name, settings)
+        problem = Recipient(name, settings.recipients[name]).send(messages.test(duties))
+        reached += [] if problem else [name]
+        yield name, duties, problem
+    with suppress(RedisError):
+        state = NotifierStore(connections.open_store())
+        for name in reached:
+            state.set_failing(name, None)
+
+
+def _duties(name: str, settings: NotifySettings) -> str:
+    duties = [words for route, words in _DUTIES.items() if name in settings.recipients_of(route)]
+    if name in settings.chain:
+        place = settings.chain.index(name) + 1
+        duties.insert(0, f"number {place} of {len(settings.chain)} in the chain")
+    return ", ".join(duties) or "none, since no route names this recipient"

@@ -1,5 +1,5 @@
 """A simulated study for the demo. Nobody in it is real, and it says nothing about accuracy."""
 
-from .study import ZONE, is_simulated, later_posts, simulate_study
+from .study import ZONE, later_posts, simulate_study
 
-__all__ = ["ZONE", "is_simulated", "later_posts", "simulate_study"]
+__all__ = ["ZONE", "later_posts", "simulate_study"]

@@ -8,13 +8,12 @@ from itertools import cycle
 from random import Random
 from zoneinfo import ZoneInfo
 
-from lowtide.events.inputs import Event, Label, Post, Task, Timezone, milliseconds
+from lowtide.events.inputs import SIMULATED_PREFIX, Event, Label, Post, Task, Timezone, milliseconds
 
 from .posts import write_post
 from .sensors import Day, Routine, sensor_events
 
 ZONE = "America/New_York"
-_ID_PREFIX = "sim-"
 
 # The cast, by participant number. It repeats in a study of more than 24.
 _CAST_SIZE = 24
@@ -34,10 +33,6 @@ _TURNED_POSTS = 0.8  # and the share of their posts that show it from then on.
 _LATER_POSTS = 6
 
 
-def is_simulated(participant: str) -> bool:
-    return participant.startswith(_ID_PREFIX)
-
-
 def simulate_study(
     participants: int = 24, days: int = 28, *, last_day: date, seed: int = 0
 ) -> Iterator[Event]:
@@ -53,7 +48,7 @@ def simulate_study(
     enrolled = _midnight(first_day)
     people = []
     for index in range(participants):
-        participant, role = f"{_ID_PREFIX}{index + 1:02}", index % _CAST_SIZE + 1
+        participant, role = f"{SIMULATED_PREFIX}{index + 1:02}", index % _CAST_SIZE + 1
         rng = Random(f"{seed}/{participant}")
         people.append((participant, role, rng, Routine.draw(rng)))
         yield Timezone(participant, time=0, zone=ZONE)
@@ -84,7 +79,7 @@ def later_posts() -> Iterator[tuple[str, str]]:
     calm = (role for role in range(1, _CAST_SIZE + 1) if role not in _WRITERS)
     for role, concern in zip(calm, cycle(dict.fromkeys(_WRITERS.values()))):
         for _ in range(_LATER_POSTS):
-            yield f"{_ID_PREFIX}{role:02}", write_post(rng, concern)
+            yield f"{SIMULATED_PREFIX}{role:02}", write_post(rng, concern)
 
 
 def _posts(rng: Random, participant: str, day: Day, concern: Task | None) -> Iterator[Post]:

@@ -15,7 +15,7 @@ from lowtide.config import Connections, Study
 from lowtide.kafka.writer import SharedWriter
 from lowtide.monitoring.metrics import GATEWAY, StudyCollector
 from lowtide.monitoring.status_poller import StatusPoller
-from lowtide.notify.watchdog import Watchdog
+from lowtide.notify.notices import Watchdog
 
 from .console import console_router
 from .console.requests import ConsoleContext

@@ -11,7 +11,7 @@ from lowtide.events.inputs import moment
 from lowtide.results.reader import partition_for
 from lowtide.store import Store
 from lowtide.store.links import Link, LinkStore
-from lowtide.store.study.poller import PollerStore
+from lowtide.store.study.services import PollerStore
 
 
 class LinkStatus(Struct, frozen=True):

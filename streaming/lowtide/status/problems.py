@@ -12,8 +12,7 @@ from lowtide.events import topics
 from lowtide.kafka.admin import Cluster, listed
 from lowtide.store import Store, UnusableState
 from lowtide.store.progress import Progress, loss_between
-from lowtide.store.study.notifier import NotifierState
-from lowtide.store.study.poller import PollerState
+from lowtide.store.study.services import NotifierState, PollerState
 
 from .progress import TopicPartition, progress_by_partition
 

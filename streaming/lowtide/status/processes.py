@@ -10,8 +10,7 @@ from msgspec import Struct
 from lowtide.config import Study
 from lowtide.events.inputs import moment
 from lowtide.store import Store
-from lowtide.store.study.notifier import NotifierState
-from lowtide.store.study.poller import PollerState
+from lowtide.store.study.services import NotifierState, PollerState
 
 from .problems import HEARTBEAT_LIMIT_S
 

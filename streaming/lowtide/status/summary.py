@@ -15,9 +15,8 @@ from lowtide.features.catalog import SENSORS
 from lowtide.kafka.admin import Cluster
 from lowtide.store import Store, UnusableState
 from lowtide.store.gateway import unused_rows
-from lowtide.store.study.notifier import NotifierStore
-from lowtide.store.study.poller import PollerStore
 from lowtide.store.study.refusals import Rejections, read_rejections
+from lowtide.store.study.services import NotifierStore, PollerStore
 
 from .completeness import Census, Participant
 from .links import LinkStatus, Polled, ServiceStatus, all_links, by_service, service_statuses

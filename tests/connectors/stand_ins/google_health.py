@@ -4,7 +4,7 @@
         google.add_steps("u1", time_ms, 40)
         account = google.account("u1")  # Or choose "Account" and press "Allow" in a browser.
 
-Every answer of the API is checked against the client library's discovery document.
+Every request to the API, and every answer, is checked against Google's discovery document.
 """
 
 import json
@@ -14,13 +14,11 @@ import threading
 from base64 import urlsafe_b64encode
 from collections import defaultdict, deque
 from datetime import datetime
-from functools import cache
 from hashlib import sha256
 from html import escape
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 from urllib.parse import parse_qs, urlencode, urlsplit
-
-from googleapiclient.discovery_cache import get_static_doc
 
 from lowtide.connectors.connector import Account
 from lowtide.events.inputs import milliseconds, moment
@@ -43,16 +41,12 @@ _FORMATS = {
     "google-datetime": r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?Z",
 }
 _RECONCILE = re.compile(r"/v4/users/me/dataTypes/(steps|sleep|heart-rate)/dataPoints:reconcile")
-
-
-@cache
-def _schemas():
-    return json.loads(get_static_doc("health", "v4"))["schemas"]
+_DISCOVERY = json.loads(Path(__file__).with_name("google_health_v4.json").read_text())
 
 
 def validate(value, schema):
     """Assert that `value` has only the fields, types, formats and names that `schema` allows."""
-    schema = _schemas()[schema["$ref"]] if "$ref" in schema else schema
+    schema = _DISCOVERY["schemas"][schema["$ref"]] if "$ref" in schema else schema
     kinds = {"object": dict, "array": list, "string": str, "boolean": bool, "integer": int}
     assert isinstance(value, kinds[schema["type"]]), value
     if isinstance(value, dict):
@@ -65,6 +59,11 @@ def validate(value, schema):
     elif isinstance(value, str):
         assert value in schema.get("enum", [value]), value
         assert re.fullmatch(_FORMATS.get(schema.get("format"), ".*"), value), value
+
+
+def _fits(path, query, method):
+    pattern = re.sub(r"{\w+}", "[^/]+", method["flatPath"])
+    return re.fullmatch(f"/{pattern}", path) and query.keys() <= method["parameters"].keys()
 
 
 def _stamp(time):
@@ -260,6 +259,8 @@ class GoogleHealthStandIn:
             return _error(401, "UNAUTHENTICATED")
         if user in self.without_profile:
             return _error(400, "FAILED_PRECONDITION", "ACCOUNT_NOT_LINKED")
+        if not any(_fits(path, query, method) for method in _DISCOVERY["methods"].values()):
+            self._invalid.append((path, query))
         if path == "/v4/users/me/identity":
             return self._valid({"name": "users/me/identity", "healthUserId": user}, "Identity")
         if not (match := _RECONCILE.fullmatch(path)):

@@ -7,9 +7,11 @@ from typing import Annotated
 
 import typer
 
-from lowtide.wording import counted
+from lowtide.wording import counted, printable
 
 from ..options import AsOf, MetricsHost, MetricsPort, StudyFile, become_service, configure
+
+notify_app, connect_app = typer.Typer(), typer.Typer()
 
 
 def init(study_file: StudyFile = None) -> None:
@@ -70,18 +72,17 @@ def classify(
 
     from prometheus_client import REGISTRY
 
-    from lowtide.job.run import describe_run
-    from lowtide.job.schedule import Schedule
+    from lowtide.job.run import Job, describe_run
     from lowtide.monitoring.health import answering
     from lowtide.status.progress import wait_until_published
 
-    schedule = Schedule(*configure(study_file), as_of.date() if as_of else None)
+    job = Job(*configure(study_file), as_of.date() if as_of else None)
     if not once:
-        with answering(metrics_host, metrics_port, schedule.health, REGISTRY):
-            schedule.run_forever()
-    print(describe_run(schedule.run(lambda warning: print(warning, file=sys.stderr))))
+        with answering(metrics_host, metrics_port, job.health, REGISTRY):
+            return job.run()
+    print(describe_run(job.run_now(lambda warning: print(warning, file=sys.stderr))))
     try:
-        wait_until_published(schedule.store, patience_s=10)
+        wait_until_published(job.store, patience_s=10)
     except TimeoutError:
         print("No worker is running. The results are stored, and the next one publishes them.")
 
@@ -100,6 +101,86 @@ def accept_loss() -> None:
         for (topic, number), problem in accepted.items()
     ]
     print("\n".join(["Accepted:", *problems]) if problems else "Work has not stopped anywhere.")
+
+
+@notify_app.callback(invoke_without_command=True)
+def notify(
+    context: typer.Context,
+    study_file: StudyFile = None,
+    metrics_port: MetricsPort = None,
+    metrics_host: MetricsHost = "127.0.0.1",
+) -> None:
+    """Tell the study file's recipients of alerts, by email, chat or webhook."""
+    if context.invoked_subcommand:
+        context.obj = study_file
+        return
+    become_service()
+
+    from lowtide.monitoring.health import answering
+    from lowtide.monitoring.metrics import NOTIFIER, NOTIFIER_HEALTHY
+    from lowtide.notify.notifier import Notifier
+
+    notifier = Notifier(*configure(study_file))
+    NOTIFIER_HEALTHY.set_function(lambda: not notifier.health.healthy().problems)
+    with answering(metrics_host, metrics_port, notifier.health, NOTIFIER):
+        notifier.run()
+
+
+@notify_app.command()
+def test(context: typer.Context, study_file: StudyFile = None) -> None:
+    """Send a marked test down the chain and to every other recipient. Exits 1 if one fails."""
+    from lowtide.notify.recipients import send_tests
+
+    connections, study = configure(study_file or context.obj)
+    has_failed = False
+    for recipient, duties, problem in send_tests(connections, study.notify):
+        outcome = f"FAILED: {problem}" if problem else "sent"
+        print(f"{recipient} ({duties}): {outcome}", flush=True)
+        has_failed |= bool(problem)
+    if has_failed:
+        raise typer.Exit(1)
+    print("Every server took the test. Ask each person whether it reached them.")
+
+
+@connect_app.callback(invoke_without_command=True)
+def connect(
+    context: typer.Context,
+    study_file: StudyFile = None,
+    metrics_port: MetricsPort = None,
+    metrics_host: MetricsHost = "127.0.0.1",
+) -> None:
+    """Fetch data from Google Health, Mastodon, Bluesky, REDCap and AWARE's database."""
+    if context.invoked_subcommand:
+        context.obj = study_file
+        return
+    become_service()
+
+    from lowtide.connectors.poller import Poller
+    from lowtide.monitoring.health import answering
+    from lowtide.monitoring.metrics import POLLER
+
+    poller = Poller(*configure(study_file))
+    with answering(metrics_host, metrics_port, poller.health, POLLER):
+        poller.run()
+
+
+@connect_app.command()
+def check(context: typer.Context, study_file: StudyFile = None) -> None:
+    """Try each service's settings and the token key. Exits 1 if something is wrong."""
+    import logging
+
+    from lowtide.connectors.registry import check_settings, configured
+
+    logging.disable()  # A library's warning may quote a request, with its secret.
+    connections, study = configure(study_file or context.obj)
+    if not configured(study):
+        raise ValueError("The study file names no service to poll. See docs/connectors.md.")
+    has_failed = False
+    for subject, sentence, is_problem in check_settings(connections, study):
+        print(printable(f"{subject}: {'FAILED: ' if is_problem else ''}{sentence}"), flush=True)
+        has_failed |= is_problem
+    if has_failed:
+        raise typer.Exit(1)
 
 
 COMMANDS = (init, worker, classify, accept_loss)

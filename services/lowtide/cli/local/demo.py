@@ -8,10 +8,11 @@ from datetime import UTC, date, datetime
 
 from lowtide.client import Post, Producer
 from lowtide.config import Connections, Study
+from lowtide.events.inputs import SIMULATED_PREFIX
 from lowtide.job import run_once, yesterday
 from lowtide.job.run import describe_run
 from lowtide.kafka.admin import Cluster
-from lowtide.simulate import ZONE, is_simulated, later_posts, simulate_study
+from lowtide.simulate import ZONE, later_posts, simulate_study
 from lowtide.status.progress import ProgressTracker
 
 from ..study.sending import Writer, open_writer, send_items
@@ -28,7 +29,7 @@ def send_simulated(writer: Writer, last_day: date) -> None:
 def fill(connections: Connections, study: Study) -> None:
     """Return once the study's alerts are published."""
     store, last_day = connections.open_store(), yesterday(ZONE)
-    if not all(is_simulated(person) for partition in store for person in partition.roster()):
+    if not all(each.startswith(SIMULATED_PREFIX) for part in store for each in part.roster()):
         raise ValueError(
             f"The study {connections.prefix!r} has participants of its own, and simulated labels "
             "would train its classifier. Run `lowtide demo` without --send."

@@ -1,5 +1,5 @@
-"""Polls the MySQL database that AWARE's phones upload to. docs/aware-database.md describes it."""
+"""Polls the MySQL database that AWARE's phones upload to."""
 
-from .connector import Aware
+from .polling import Aware
 
 __all__ = ["Aware"]

@@ -29,11 +29,11 @@ _NEIGHBOURS = 400
 
 @dataclass
 class PageReader:
-    """Serves one poll. With no map of `devices`, a device's id is its participant."""
+    """Reads the pages of one poll. With no map of `devices`, a device's id is its participant."""
 
     reader: RecordReader
     devices: DeviceMap | None
-    _waiting: set[str] = field(default_factory=set)
+    _unmapped: set[str] = field(default_factory=set)
 
     def read(
         self, stored: StoredTable, records: list[Record], last_read: int
@@ -47,11 +47,11 @@ class PageReader:
             device = written.strip()
             devices = self.devices or DeviceMap({device: [Loan(device)]})
             if not device or not devices.loans(device):
-                self._leave(device)
+                self._warn_unmapped(device)
                 continue
             shares = self.reader.share_out(stored.table, device, own, devices)
             if shares.is_past_loans:
-                self._leave(device)
+                self._warn_unmapped(device)
             yield from shares.unowned
             if stored.table is not CALLS and stored.table is not ESMS:
                 for owner, rows in shares.owned.items():
@@ -72,9 +72,9 @@ class PageReader:
         yield from refused
         yield from questionnaires.labels(participant, questionnaires.answers(known)[0], new)
 
-    def _leave(self, device: str) -> None:
-        if device not in self._waiting:
-            self._waiting.add(device)
+    def _warn_unmapped(self, device: str) -> None:
+        if device not in self._unmapped:
+            self._unmapped.add(device)
             logger.warning("Rows of device %s wait until the device map has them.", quoted(device))
 
 

@@ -1,5 +1,5 @@
 """Steps, sleep and heart rate from the Google Health API v4."""
 
-from .service import GoogleHealth
+from .polling import GoogleHealth
 
 __all__ = ["GoogleHealth"]

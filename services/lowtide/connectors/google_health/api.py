@@ -1,22 +1,32 @@
-"""Calls the Health API for one person."""
+"""Calls Google's OAuth endpoints and the Health API."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from base64 import urlsafe_b64encode
+from collections.abc import Callable, Collection, Iterator
+from hashlib import sha256
 from http import HTTPStatus
-from typing import Any
+from typing import Annotated, Any, TypeVar
+from urllib.parse import urlencode
 
-import httplib2
-from googleapiclient.discovery import build
-from googleapiclient.errors import HttpError
+import msgspec
 
+from lowtide.config.connectors import GoogleHealthSettings
 from lowtide.events.inputs import moment
 
 from ..connector import NeedsAttention, PollError, RateLimited, ServiceDown
-from .oauth import Client, Grant, GrantEnded
-from .transport import UNREADABLE, Transport
+from ..http import BoundedSession, UnexpectedReply, decoded
 
+SCOPES = {
+    source: f"https://www.googleapis.com/auth/googlehealth.{name}.readonly"
+    for source, name in (
+        ("steps", "activity_and_fitness"),
+        ("sleep", "sleep"),
+        ("heart_rate", "health_metrics_and_measurements"),
+    )
+}
+MAX_REPLY_BYTES = 32_000_000  # 10,000 points, the largest page, are about 10 MB.
+_TIMEOUT_S = 30
 _PAGE_SIZE = 10_000  # Google cuts it to 25 for sleep.
 _MAX_PAGES = 100
 """For one window. A reading each second fills three."""
@@ -26,39 +36,105 @@ _TYPES = {
     "heart_rate": ("heart-rate", "heart_rate.sample_time.physical_time"),
 }
 
-
-class Methods:
-    """Builds requests from the library's discovery document. Threads may share it."""
-
-    def __init__(self, url: str) -> None:
-        # Each request is given its own `http`. With none here, the library seeks credentials.
-        users = build(
-            "health",
-            "v4",
-            http=httplib2.Http(),
-            static_discovery=True,
-            client_options={"api_endpoint": url.rstrip("/") + "/"},
-        ).users()
-        self.identity = users.getIdentity
-        self.reconcile = users.dataTypes().dataPoints().reconcile
+T = TypeVar("T")
 
 
-@dataclass
-class Api:
-    """One person's calls, on one thread. Each raises PollError."""
+class GrantEnded(NeedsAttention):
+    """Google knows the client, but not this token or code."""
 
-    methods: Methods
-    client: Client
-    send: Transport
+    def __init__(self) -> None:
+        super().__init__("Google's permission has ended. Send the participant a new consent link.")
+
+
+class Grant(msgspec.Struct):
+    """The token endpoint's answer."""
+
+    access_token: str
+    refresh_token: str = ""
+    scope: str | None = None
+
+    def __repr__(self) -> str:
+        return f"Grant({self.sources})"
+
+    @property
+    def sources(self) -> list[str]:
+        """What the person shares. RFC 6749 lets a server omit `scope` if nothing was withheld."""
+        granted = SCOPES.values() if self.scope is None else self.scope.split()
+        return [source for source, scope in SCOPES.items() if scope in granted]
+
+
+class _Identity(msgspec.Struct, rename="camel"):
+    health_user_id: Annotated[str, msgspec.Meta(min_length=1)]
+
+
+class _Points(msgspec.Struct, rename="camel"):
+    data_points: list[Any] = []
+    next_page_token: str | None = None
+    error: None = None
+    """An error must not decode as an empty page, which would void what was sent."""
+
+
+def consent_url(
+    settings: GoogleHealthSettings,
+    redirect_uri: str,
+    state: str,
+    verifier: str,
+    sources: Collection[str],
+) -> str:
+    """Return the page that asks for lasting access to read `sources`, with PKCE (RFC 7636)."""
+    query = {
+        "response_type": "code",
+        "client_id": settings.client_id,
+        "redirect_uri": redirect_uri,
+        "scope": " ".join(SCOPES[source] for source in sources),
+        "state": state,
+        "code_challenge": urlsafe_b64encode(sha256(verifier.encode()).digest()).rstrip(b"="),
+        "code_challenge_method": "S256",
+        # Without `consent`, someone who links a second time gets no refresh token.
+        "prompt": "consent select_account",
+        "access_type": "offline",
+    }
+    return f"{settings.consent_url}?{urlencode(query)}"
+
+
+class Api(BoundedSession):
+    """One person's calls, under the study's OAuth client. Each raises PollError.
+
+    `exchange` or `refresh` must set `grant` before the Health API is called. `before_request` is
+    called before each request to that API.
+    """
+
     grant: Grant
-    before_request: Callable[[], None] = lambda: None
+
+    def __init__(
+        self,
+        settings: GoogleHealthSettings,
+        secret: str,
+        before_request: Callable[[], None] = lambda: None,
+    ) -> None:
+        super().__init__("Google", _TIMEOUT_S, MAX_REPLY_BYTES)
+        self._settings, self._secret, self._before_request = settings, secret, before_request
+
+    def exchange(self, code: str, redirect_uri: str, verifier: str) -> None:
+        """Trade the code from the consent page for tokens."""
+        self._ask_for_grant(
+            "authorization_code", code=code, redirect_uri=redirect_uri, code_verifier=verifier
+        )
+
+    def refresh(self, token: str) -> None:
+        """Get a new access token. The refresh token stays the same unless Google rotates it."""
+        self._ask_for_grant("refresh_token", refresh_token=token)
+        self.grant.refresh_token = self.grant.refresh_token or token
+
+    def revoke(self, token: str) -> None:
+        """End the grant, unless it has ended already."""
+        reply = self.post(self._settings.revoke_url, {"token": token})
+        if not reply.ok and decoded(reply, dict[str, Any]).get("error") != "invalid_token":
+            raise ServiceDown(f"Google did not revoke the permission (HTTP {reply.status_code}).")
 
     def user_id(self) -> str:
         """Return the person's stable id."""
-        user = self._execute(self.methods.identity(name="users/me/identity")).get("healthUserId")
-        if not user or not isinstance(user, str):
-            raise ServiceDown(UNREADABLE)
-        return user
+        return self._call(_Identity, "identity").health_user_id
 
     def points(self, source: str, start: int, end: int, size: int = _PAGE_SIZE) -> Iterator[Any]:
         """Yield all devices' points as one stream. A sleep is placed by its end."""
@@ -66,47 +142,55 @@ class Api:
         low, high = (moment(ms).isoformat().replace("+00:00", "Z") for ms in (start, end))
         token = None
         for _ in range(_MAX_PAGES):
-            request = self.methods.reconcile(
-                parent=f"users/me/dataTypes/{data_type}",
+            page = self._call(
+                _Points,
+                f"dataTypes/{data_type}/dataPoints:reconcile",
                 filter=f'{time} >= "{low}" AND {time} < "{high}"',
                 pageSize=size,
                 pageToken=token,
             )
-            page = self._execute(request)
-            points, token = page.get("dataPoints", []), page.get("nextPageToken")
-            # Taken for an empty page, a strange reply would void what was sent.
-            if not isinstance(points, list) or "error" in page:
-                raise ServiceDown(UNREADABLE)
-            yield from points
-            if not token:
+            yield from page.data_points
+            if not (token := page.next_page_token):
                 return
         raise ServiceDown("Google's pages did not end. Polling goes on by itself.")
 
-    def request(self, uri: str, method: str, body: Any, headers: Any) -> tuple[Any, bytes]:
-        """Act as the library's `http`. An access token that has expired is renewed once."""
+    def _ask_for_grant(self, grant_type: str, **form: str) -> None:
+        client = {"client_id": self._settings.client_id, "client_secret": self._secret}
+        reply = self.post(self._settings.token_url, {"grant_type": grant_type, **form, **client})
+        if not reply.ok:
+            raise _oauth_error(decoded(reply, dict[str, Any]).get("error"))
+        self.grant = decoded(reply, Grant)
+
+    def _call(self, kind: type[T], path: str, **params: str | int | None) -> T:
+        """Call the Health API. An access token that has expired is renewed once."""
+        url = f"{self._settings.api_url.rstrip('/')}/v4/users/me/{path}"
         for is_retry in (False, True):
             if is_retry:
-                self.grant = self.client.refresh(self.send, self.grant.refresh_token)
-            self.before_request()
-            bearer = {"authorization": f"Bearer {self.grant.access_token}"}
-            reply = self.send(uri, method, body, {**headers, **bearer})
-            if reply.status != HTTPStatus.UNAUTHORIZED:
-                return httplib2.Response({"status": reply.status}), reply.data
+                self.refresh(self.grant.refresh_token)
+            self._before_request()
+            bearer = {"Authorization": f"Bearer {self.grant.access_token}"}
+            reply = self.get(url, params=params, headers=bearer)
+            if reply.status_code == HTTPStatus.OK:
+                return decoded(reply, kind)
+            if reply.status_code != HTTPStatus.UNAUTHORIZED:
+                raise _api_error(reply.status_code, reply.content)
         raise GrantEnded
 
-    def _execute(self, request: Any) -> dict[str, Any]:
-        try:
-            answer = request.execute(http=self)
-        except HttpError as error:
-            raise _refusal(error.status_code, error.content) from None
-        except (ValueError, RecursionError):
-            raise ServiceDown(UNREADABLE) from None
-        if not isinstance(answer, dict):
-            raise ServiceDown(UNREADABLE)
-        return answer
+
+def _oauth_error(error: object) -> PollError:
+    if error in ("invalid_grant", "admin_policy_enforced", "access_denied"):
+        return GrantEnded()
+    if error in ("invalid_client", "unauthorized_client", "deleted_client", "disabled_client"):
+        return NeedsAttention(
+            "Google does not accept the study's OAuth client. Check `client_id` and "
+            "LOWTIDE_GOOGLE_CLIENT_SECRET."
+        )
+    if error == "redirect_uri_mismatch":
+        return NeedsAttention("Add the console's redirect address to the study's OAuth client.")
+    return UnexpectedReply()
 
 
-def _refusal(status: int, content: bytes) -> PollError:
+def _api_error(status: int, content: bytes) -> PollError:
     if b"ACCOUNT_NOT_LINKED" in content:
         return NeedsAttention(
             "This Google account has no Google Health profile. The participant must use the "

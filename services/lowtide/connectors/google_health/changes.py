@@ -5,13 +5,12 @@ from __future__ import annotations
 import zlib
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from hashlib import blake2b
 from itertools import accumulate, pairwise
 from typing import Any, TypeVar
 
 import msgspec
 
-from lowtide.events.decoding import InvalidRecord, decode, encode
+from lowtide.events.decoding import InvalidRecord, encode
 from lowtide.events.inputs import (
     DAY_MS,
     MAX_SAMPLES,
@@ -26,7 +25,7 @@ from lowtide.events.inputs import (
 from lowtide.importers.fitbit.google_health import no_sleep, read_heart_rate, read_sleep, read_steps
 from lowtide.importers.tabular.cells import Ambiguous, BadCell
 
-from ..connector import Poll
+from ..connector import Poll, fingerprint
 
 SOURCE = "google_health"
 _MINUTE_MS = 60_000
@@ -38,7 +37,7 @@ _Slot = tuple[int, float]
 """A sample's time and its length in seconds."""
 
 
-class _Held(msgspec.Struct, array_like=True):
+class _SentWindow(msgspec.Struct, array_like=True):
     """What was sent of a window: enough to notice a change and to void a sample, but no value."""
 
     digests: dict[str, bytes] = {}
@@ -49,7 +48,7 @@ class _Held(msgspec.Struct, array_like=True):
     refused: list[bytes] = []
 
 
-class _HeldSleep(msgspec.Struct, array_like=True):
+class _SentSleep(msgspec.Struct, array_like=True):
     window: str
     start: int
 
@@ -68,13 +67,13 @@ class Changes:
         """The time of the latest sample, or 0 if there is none."""
         self._poll, self._item = poll, f"{source}/{window}"
         (stored,) = poll.sent.get([self._item])
-        self._old = _unpack(stored, _Held) if stored else _Held()
-        self._new = _Held()
+        self._old = _unpack(stored, _SentWindow) if stored else _SentWindow()
+        self._new = _SentWindow()
         compare = {"steps": self._steps, "sleep": self._sleeps, "heart_rate": self._heart_rate}
         compare[source](points)
         self._new.refused.sort()
         if self._new != self._old:
-            self.sent[self._item] = _pack(self._new) if self._new != _Held() else None
+            self.sent[self._item] = _pack(self._new) if self._new != _SentWindow() else None
 
     def _steps(self, points: Iterable[Any]) -> None:
         counts: dict[_Slot, int] = {}
@@ -98,7 +97,7 @@ class Changes:
         for slot, value in sorted(values.items()):
             hours[str(slot[0] // _HOUR_MS)].append((slot, value))
             self.newest = slot[0]
-        self._new.digests = {hour: _digest(samples) for hour, samples in hours.items()}
+        self._new.digests = {hour: fingerprint(samples) for hour, samples in hours.items()}
         gone = set(zip(accumulate(self._old.gaps), self._old.lengths, strict=True)) - set(values)
         # A point that cannot be read may be one of those that seem to be gone.
         kept = gone if self._new.refused else set()
@@ -116,31 +115,31 @@ class Changes:
         for log in self._read(points, read_sleep):
             if samples := [s for s in log.samples if self._is_wanted(milliseconds(s.time))]:
                 logs[log.id or f"at-{samples[0].time}"] = samples
-        self._new.digests = {log_id: _digest(samples) for log_id, samples in logs.items()}
+        self._new.digests = {log_id: fingerprint(samples) for log_id, samples in logs.items()}
         ids = sorted({*logs, *self._old.digests})
         stored = self._poll.sent.get([f"log/{log_id}" for log_id in ids]) if ids else []
         for log_id, packed in zip(ids, stored, strict=True):
-            held = _unpack(packed, _HeldSleep) if packed else None
+            before = _unpack(packed, _SentSleep) if packed else None
             # An edit can move a sleep to another window, which then answers for it.
-            is_here = held is not None and held.window == self._item
+            is_here = before is not None and before.window == self._item
             if log_id in logs:
                 start = milliseconds(logs[log_id][0].time)
                 self.newest = max(self.newest, start)
                 if is_here and not self._has_changed(log_id):
                     continue
-                if held and abs(held.start - start) > DAY_MS:  # Too far off to be replaced.
-                    self._send_log(log_id, [no_sleep(held.start)])
+                if before and abs(before.start - start) > DAY_MS:  # Too far off to be replaced.
+                    self._send_log(log_id, [no_sleep(before.start)])
                 self._send_log(log_id, logs[log_id])
-                self.sent[f"log/{log_id}"] = _pack(_HeldSleep(self._item, start))
-            elif held and is_here and (self._new.refused or self._may_end_late(held.start)):
+                self.sent[f"log/{log_id}"] = _pack(_SentSleep(self._item, start))
+            elif before and is_here and (self._new.refused or self._may_end_late(before.start)):
                 self._new.digests[log_id] = self._old.digests[log_id]
-            elif held and is_here:
-                if self._is_wanted(held.start):
-                    self._send_log(log_id, [no_sleep(held.start)])
+            elif before and is_here:
+                if self._is_wanted(before.start):
+                    self._send_log(log_id, [no_sleep(before.start)])
                 self.sent[f"log/{log_id}"] = None
 
     def _may_end_late(self, start: int) -> bool:
-        """A shortened enrolment hides a sleep that ends after it, which is no deletion."""
+        """Tell whether a missing sleep may end after the enrolment, which would hide it."""
         return self._poll.until < min(self._poll.now, start + DAY_MS)
 
     def _has_changed(self, key: str) -> bool:
@@ -154,7 +153,7 @@ class Changes:
             try:
                 yield read(point)
             except (BadCell, Ambiguous) as error:
-                self._new.refused.append(digest := _digest(point))
+                self._new.refused.append(digest := fingerprint(point))
                 if digest not in self._old.refused:
                     reason, who = f"In a point from Google Health, {error}", self._poll.participant
                     self.refused.append(InvalidRecord(BadCell.code, reason, encode(point), who))
@@ -162,27 +161,22 @@ class Changes:
     def _send(self, kind: type[Steps | HeartRate], samples: list[Any]) -> None:
         for first in range(0, len(samples), MAX_SAMPLES):
             some = samples[first : first + MAX_SAMPLES]
-            self._add(kind(self._poll.participant, some, SOURCE, revised_at=self._poll.now))
+            self.events.append(
+                kind(self._poll.participant, some, SOURCE, revised_at=self._poll.now)
+            )
 
     def _send_log(self, log_id: str, samples: list[Any]) -> None:
-        self._add(Sleep(self._poll.participant, samples, log_id, revised_at=self._poll.now))
-
-    def _add(self, message: Event) -> None:
-        event, refusals = decode(encode(message), self._poll.now)
-        self.events += [event] if event else []
-        self.refused += refusals
+        self.events.append(
+            Sleep(self._poll.participant, samples, log_id, revised_at=self._poll.now)
+        )
 
 
 def _plausible_heart_rate(point: Any) -> HeartRateSample:
-    """A mean would hide an impossible reading from the agents' checks."""
+    """Read a point, and refuse an impossible rate here, since a mean would hide it later."""
     sample = read_heart_rate(point)
     if not 0 < sample.bpm <= _MAX_BPM:
         raise BadCell(f"`beatsPerMinute` is not from 1 to {_MAX_BPM}.")
     return sample
-
-
-def _digest(value: Any) -> bytes:
-    return blake2b(msgspec.json.encode(value, order="sorted"), digest_size=8).digest()
 
 
 def _pack(value: msgspec.Struct) -> bytes:

@@ -1,4 +1,4 @@
-"""Polls a REDCap project for questionnaires and enrolments. docs/redcap.md is the manual."""
+"""Polls a REDCap project for questionnaires and enrolments."""
 
 from .polling import Redcap
 

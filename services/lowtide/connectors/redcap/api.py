@@ -1,25 +1,24 @@
-"""Calls REDCap through PyCap, and lets nothing pass for data that is not a whole, sound reply."""
+"""Calls REDCap's API, and checks a field map against the project's data dictionary."""
 
 from __future__ import annotations
 
-import io
 import re
-import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from http import HTTPStatus
 from urllib.parse import urlsplit
 
-import msgspec
-import requests
-from redcap.project import Project
-from urllib3.exceptions import HTTPError
+from lowtide.config.connectors import RedcapSettings
+from lowtide.config.study import LabelSettings
+from lowtide.importers.study.redcap_records import TIMESTAMP
 
-from ..connector import NeedsAttention, RateLimited, ServiceDown
+from ..connector import NeedsAttention
+from ..http import BoundedSession, UnexpectedReply, UnusableServer, decoded
 
-MOST_REPLY_BYTES = 64 * 2**20
+MAX_REPLY_BYTES = 64 * 2**20
 _TIMEOUT_S = 120
 _LOOPBACK = ("127.0.0.1", "::1", "localhost")
 _DELETED_RECORD = re.compile(r"Delete[d]? record (?:\(API\) )?(.+?)(?: \(.*\))?", re.IGNORECASE)
-_NOT_DATA = "REDCap's reply was not the data that was asked for. It may be down for maintenance."
+_CODE = re.compile(r"(?:^|\|)\s*(\d+)\s*,")
 
 Rows = list[dict[str, str]]
 
@@ -40,93 +39,96 @@ class Api:
         )
         if not (is_safe and address.hostname and url.endswith("/api/")):
             raise ValueError("REDCap's `url` must begin with https:// and end with /api/.")
-        if not re.fullmatch(r"[0-9A-Za-z]{32}", token):  # PyCap's own check would print it.
+        if not re.fullmatch(r"[0-9A-Za-z]{32}", token):
             raise ValueError("Set LOWTIDE_REDCAP_TOKEN to the project's token of 32 characters.")
         self._url, self._token = url, token
-        self._project = self._open()
 
     def dictionary(self) -> Rows:
-        """Read the project's fields afresh. The first is the record's id."""
-        self._project = self._open()  # PyCap keeps the first dictionary that it reads.
-        fields = _rows(lambda: self._project.metadata)
+        """Return the project's fields. The first is the record's id."""
+        fields = self._export("metadata", {})
         if not fields or not all({"field_name", "form_name"} <= each.keys() for each in fields):
-            raise ServiceDown(_NOT_DATA)
+            raise UnexpectedReply
         return fields
 
     def records(
         self, fields: Sequence[str], ids: Sequence[str] = (), *, timestamps: bool = False
     ) -> Rows:
         """Return the raw codes in these fields, for the records with these `ids` or for all."""
-        return _rows(
-            lambda: self._project.export_records(
-                records=list(ids),
-                fields=list(fields),
-                event_name="unique",
-                export_survey_fields=timestamps,
-            )
-        )
+        form = {
+            "type": "flat",
+            "rawOrLabel": "raw",
+            "rawOrLabelHeaders": "raw",
+            "eventName": "unique",
+        }
+        form |= {f"records[{at}]": record for at, record in enumerate(ids)}
+        form |= {f"fields[{at}]": name for at, name in enumerate(fields)}
+        return self._export("record", form | ({"exportSurveyFields": "True"} if timestamps else {}))
 
     def deleted_records(self) -> set[str] | None:
         """Return the ids that the log says were once deleted, or None if it may not be read."""
         try:
-            entries = _rows(lambda: self._project.export_logging(log_type="record_delete"))
+            entries = self._export("log", {"logtype": "record_delete"})
         except Forbidden:
             return None
         found = ((each, _DELETED_RECORD.fullmatch(each.get("action", ""))) for each in entries)
         return {each.get("record") or match[1] for each, match in found if match}
 
-    def _open(self) -> Project:
-        # A redirect could hand the token to another server.
-        return Project(
-            self._url,
-            self._token,
-            timeout=_TIMEOUT_S,
-            stream=True,
-            allow_redirects=False,
-            hooks={"response": _screen},
-        )
-
-
-def _rows(request: Callable[[], object]) -> Rows:
-    try:
-        rows = msgspec.convert(request(), list[dict[str, str | int | float | None]])
-    except requests.exceptions.SSLError:
-        raise NeedsAttention(
-            "REDCap's certificate is not trusted. If the institution signs its own, name its "
-            "authority's file in REQUESTS_CA_BUNDLE."
-        ) from None
-    except (requests.ConnectionError, requests.Timeout, HTTPError):
-        raise ServiceDown("REDCap did not answer. Polling goes on by itself.") from None
-    except (requests.RequestException, msgspec.ValidationError, RecursionError):
-        raise ServiceDown(_NOT_DATA) from None
-    return [{k: "" if v is None else str(v).strip() for k, v in row.items()} for row in rows]
-
-
-def _screen(response: requests.Response, **_: object) -> None:
-    """PyCap ignores the status and would read a reply of any size, so this comes first."""
-    with response:
-        status = response.status_code
-        if status == requests.codes.too_many_requests:
-            wait = response.headers.get("Retry-After", "")
-            raise RateLimited(float(wait) if wait.isdecimal() else None)
-        if status in (requests.codes.unauthorized, requests.codes.forbidden):
+    def _export(self, content: str, form: dict[str, str]) -> Rows:
+        form = {"token": self._token, "content": content, "format": "json", **form}
+        try:
+            with BoundedSession("REDCap", _TIMEOUT_S, MAX_REPLY_BYTES) as session:
+                reply = session.post(self._url, form)
+        except UnusableServer as error:
+            raise NeedsAttention(str(error)) from None
+        if reply.status_code in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
             raise Forbidden(
                 "REDCap refused the token. Check LOWTIDE_REDCAP_TOKEN, and that its user has the "
                 "API Export right."
             )
-        if status >= requests.codes.internal_server_error:
-            raise ServiceDown(f"REDCap answered with status {status}. Polling goes on by itself.")
-        if status != requests.codes.ok:
+        if reply.status_code != HTTPStatus.OK:
             raise NeedsAttention(
-                f"REDCap answered with status {status}. Check `url` and the field map under "
-                "[connect.redcap]."
+                f"REDCap answered with status {reply.status_code}. Check `url` and the field map "
+                "under [connect.redcap]."
             )
-        body, deadline = io.BytesIO(), time.monotonic() + _TIMEOUT_S
-        while chunk := response.raw.read1(2**16, decode_content=True):
-            body.write(chunk)
-            if body.tell() > MOST_REPLY_BYTES:
-                raise NeedsAttention(f"REDCap's reply is over {MOST_REPLY_BYTES:,} bytes.")
-            if time.monotonic() > deadline:
-                raise ServiceDown("REDCap answered too slowly. Polling goes on by itself.")
-    body.seek(0)
-    response.raw = body
+        rows = decoded(reply, list[dict[str, str | int | float | None]])
+        return [{k: "" if v is None else str(v).strip() for k, v in row.items()} for row in rows]
+
+
+def fields_to_request(
+    settings: RedcapSettings, labels: LabelSettings, dictionary: Rows
+) -> list[str]:
+    """Return the record's id and the named fields. Raises NeedsAttention if the map does not fit.
+
+    A survey's timestamp cannot be asked for by name. It comes with its form's status.
+    """
+    known = {each["field_name"]: each for each in dictionary}
+    forms = {each["form_name"] for each in dictionary}
+    wanted = [dictionary[0]["field_name"]]
+    for name in settings.fields:
+        if name in known:
+            wanted.append(name)
+        elif name.endswith(TIMESTAMP) and name.removesuffix(TIMESTAMP) in forms:
+            wanted.append(name.removesuffix(TIMESTAMP) + "_complete")
+        else:
+            raise NeedsAttention(f"REDCap has no field `{name}`. Mend [connect.redcap].")
+        if known.get(name, {}).get("field_type") == "checkbox":
+            raise NeedsAttention(f"`{name}` is a checkbox, which cannot tell a blank from a no.")
+    for form in settings.questionnaires:
+        if (instrument := labels.instrument(form.instrument)) is None:
+            continue
+        expected = instrument.least_answer if form.first_code is None else form.first_code
+        for name in form.items:
+            least = _least_code(known.get(name, {}))
+            if least not in (None, expected):
+                raise NeedsAttention(
+                    f"The choices of `{name}` are coded from {least}, not from {expected}. If all "
+                    f"of {form.instrument}'s are, set `first_code = {least}` in its field map."
+                )
+    return list(dict.fromkeys(wanted))
+
+
+def _least_code(field: dict[str, str]) -> int | None:
+    if field.get("field_type") not in ("radio", "dropdown"):
+        return None
+    codes = _CODE.findall(field.get("select_choices_or_calculations", ""))
+    return min(map(int, codes), default=None)

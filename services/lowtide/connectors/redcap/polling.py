@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from typing import ClassVar
 
 import msgspec
 
@@ -15,9 +14,8 @@ from lowtide.events.inputs import Enrolment, Label
 from lowtide.importers.study.redcap_records import RecordReader, Row
 
 from ..connector import NeedsAttention, Page, PollError, Sent, ServiceDown
-from .api import Api, Rows
+from .api import Api, Rows, fields_to_request
 from .changes import Changes, digest
-from .dictionary import fields_to_request
 
 PEOPLE_PER_PAGE = 100
 
@@ -32,9 +30,6 @@ class _Cursor(msgspec.Struct, array_like=True):
 class Redcap:
     """A `StudyConnector`. It finds changes by fingerprint, so it needs no clock of the server's."""
 
-    name: ClassVar[str] = "redcap"
-    title: ClassVar[str] = "REDCap"
-
     def __init__(self, study: Study, connections: Connections) -> None:
         """Raise ValueError for settings that cannot work."""
         settings = study.connect.redcap
@@ -43,14 +38,12 @@ class Redcap:
         self._settings, self._labels = settings, study.labels
         self._reader = RecordReader(study, settings)
         token = connections.redcap_token.get_secret_value() if connections.redcap_token else ""
-        self._api = Api(settings.url, token.strip()) if settings.url else None
+        self._api = Api(settings.url or "", token.strip())
 
     def poll(self, cursor: bytes | None, now: int, sent: Callable[[str], Sent]) -> Iterator[Page]:
         """Yield a page for each batch of participants in which anything has changed."""
-        if (api := self._api) is None:
-            return
-        fields = fields_to_request(self._settings, self._labels, api.dictionary())
-        people, ownerless = self._people(api, fields[0])
+        fields = fields_to_request(self._settings, self._labels, self._api.dictionary())
+        people, ownerless = self._people(fields[0])
         place = msgspec.json.decode(cursor or b"[]", type=_Cursor)
         if place.ownerless != (faults := digest(ownerless) if ownerless else ""):
             place.ownerless = faults
@@ -58,7 +51,7 @@ class Redcap:
         is_whole = True
         for batch in _batches(list(people)[place.done :]):
             ids = [record for participant in batch for record in people[participant]]
-            records = self._records(api, fields, ids)
+            records = self._records(fields, ids)
             rows = {
                 each: [row for record in people[each] for row in records[record]]
                 for each in batch
@@ -72,7 +65,7 @@ class Redcap:
         try:
             # A record that is merely absent may be hidden by a right or a fault. The log is proof.
             is_logged = people and self._is_named_by_record(fields[0])
-            deleted, failure = (api.deleted_records() if is_logged else None) or set(), None
+            deleted, failure = (self._api.deleted_records() if is_logged else None) or set(), None
         except PollError as error:  # The next poll must still begin with the first participant.
             deleted, failure = set(), error
         for batch in _batches(sorted(deleted - people.keys())):
@@ -88,30 +81,28 @@ class Redcap:
 
     def check(self) -> str:
         """Try the token and the field map, and say what was found."""
-        if (api := self._api) is None:
-            return "There is no `url`, so the field map serves only for exported files."
-        fields = fields_to_request(self._settings, self._labels, api.dictionary())
-        people, ownerless = self._people(api, fields[0])
+        fields = fields_to_request(self._settings, self._labels, self._api.dictionary())
+        people, ownerless = self._people(fields[0])
         if people:
-            self._records(api, fields, next(iter(people.values())))
+            self._records(fields, next(iter(people.values())))
         found = f"The field map fits the project. Participants: {len(people):,}."
         if ownerless:
             found += f" Records with no participant's id: {len(ownerless):,}."
         if not self._is_named_by_record(fields[0]):
             found += " Deleting a whole record will not remove its answers."
-        elif api.deleted_records() is None:
+        elif self._api.deleted_records() is None:
             found += " Without the Logging right, deleting a record will not remove its answers."
         return found
 
     def _is_named_by_record(self, key: str) -> bool:
         return self._settings.participant in (None, key)
 
-    def _people(self, api: Api, key: str) -> tuple[dict[str, list[str]], list[InvalidRecord]]:
+    def _people(self, key: str) -> tuple[dict[str, list[str]], list[InvalidRecord]]:
         """Return each participant's records, and a refusal for each record that is nobody's."""
         fields = list(dict.fromkeys([key, self._settings.participant or key]))
         people: dict[str, list[str]] = {}
         ownerless = []
-        for record, rows in _by_record(api.records(fields), fields).items():
+        for record, rows in _by_record(self._api.records(fields), fields).items():
             whose = self._reader.participant(record, rows)
             if isinstance(whose, InvalidRecord):
                 ownerless.append(whose)
@@ -119,9 +110,9 @@ class Redcap:
                 people.setdefault(whose, []).append(record)
         return people, ownerless
 
-    def _records(self, api: Api, fields: list[str], ids: list[str]) -> dict[str, list[Row]]:
+    def _records(self, fields: list[str], ids: list[str]) -> dict[str, list[Row]]:
         named = self._settings.fields
-        rows = api.records(fields, ids, timestamps=not {*named} <= {*fields})
+        rows = self._api.records(fields, ids, timestamps=not {*named} <= {*fields})
         return _by_record(rows, [fields[0], *named])
 
     def _page(

@@ -9,17 +9,16 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from hashlib import blake2b
+from typing import NamedTuple, Protocol
 
 from msgspec import Struct, msgpack
 from msgspec.structs import replace
 
-from lowtide.events.decoding import InvalidRecord, decode, encode
 from lowtide.events.inputs import DAY_MS, MAX_POST_CHARACTERS, Event, Post, PostDeleted
 
-from ..connector import NeedsAttention, Page, Poll, ServiceDown
-from ..pacing import LimitReached, RequestLimit
-from .feed import Entry, Feed, Listing
-from .session import odd_reply
+from ..connector import Account, NeedsAttention, Page, Poll, ServiceDown
+from ..http import UnexpectedReply
+from ..scheduler import LimitReached, RequestLimit
 
 REQUESTS_PER_POLL = 25
 """What one poll may spend on anything but its newest page."""
@@ -27,6 +26,45 @@ EMPTY_WAIT_MS = 7 * DAY_MS
 _CHECKED_TOGETHER = 10
 _MAX_MISSING = 200
 _MAX_GAPS = 20
+
+
+class Entry(NamedTuple):
+    """A post or a boost in an account's list of posts. Times are Unix milliseconds."""
+
+    key: str
+    """The server's own name for it."""
+    id: str
+    time: int
+    text: str | None
+    """None for what must not be read, such as a boost."""
+    listed_at: int
+    """A time that nothing further down the list is later than."""
+    edited_at: int | None = None
+
+
+class Listing(NamedTuple):
+    """A page of entries, newest first, and the position of the next page if there may be one."""
+
+    entries: list[Entry]
+    older: str | None
+
+
+class Feed(Protocol):
+    """One account's posts during one poll, on any service. Each request raises PollError."""
+
+    account: Account
+
+    def page(self, position: str | None) -> Listing:
+        """Return the page at `position`, or the newest page."""
+
+    def entry(self, key: str) -> Entry | None:
+        """Return one entry, or None only if the service itself, not a proxy, says it has none."""
+
+    def has_posts(self) -> bool:
+        """Say whether the account claims any posts. Raises PollError unless it is active."""
+
+    def rank(self, key: str) -> tuple[int, str]:
+        """Return a value that is lower for keys further down the list."""
 
 
 class _Fingerprint(Struct, array_like=True):
@@ -64,21 +102,18 @@ class _Cursor(Struct, omit_defaults=True):
     failed: bool = False
 
 
-def follow(
-    feed: Feed, poll: Poll, reread_hours: float, older_limit: RequestLimit
-) -> Iterator[Page]:
-    """Do as `AccountConnector.poll` does.
+class Follower:
+    """One poll of a feed. A new pass begins `reread_hours` after the last has ended.
 
     `older_limit` is the service's limit, shared by all polls. Older posts may use half of it, which
     leaves the other half for everyone's new posts.
     """
-    return _Follower(feed, poll, round(reread_hours * 3_600_000), older_limit).pages()
 
-
-class _Follower:
-    def __init__(self, feed: Feed, poll: Poll, reread_ms: int, older_limit: RequestLimit) -> None:
-        self._older_limit = older_limit
-        self._feed, self._poll, self._reread_ms = feed, poll, reread_ms
+    def __init__(
+        self, feed: Feed, poll: Poll, reread_hours: float, older_limit: RequestLimit
+    ) -> None:
+        self._feed, self._poll, self._older_limit = feed, poll, older_limit
+        self._reread_ms = round(reread_hours * 3_600_000)
         self._cursor = msgpack.decode(poll.cursor, type=_Cursor) if poll.cursor else _Cursor(0)
         self._stored = poll.cursor
         self._account = poll.account
@@ -86,9 +121,10 @@ class _Follower:
         self._requests_left = REQUESTS_PER_POLL
 
     def pages(self) -> Iterator[Page]:
+        """Do as `AccountConnector.poll` does."""
         newest = self._feed.page(None)
-        trusted = self._note_newest(newest)
-        yield from self._store(newest.entries)
+        trusted = self._plan_from_newest(newest)
+        yield from self._changes(newest.entries)
         try:
             yield from self._close_gaps()
             if trusted:
@@ -101,15 +137,15 @@ class _Follower:
             self._cursor.failed = not self._cursor.failed
             if not self._cursor.failed:
                 self._cursor.missing = []  # They must not block the pass, which finds them too.
-            yield from self._store()
+            yield from self._changes()
             if self._cursor.failed:
                 raise ServiceDown(str(error)) from None
         else:
             self._cursor.failed = False
-            yield from self._store()
+            yield from self._changes()
 
-    def _note_newest(self, newest: Listing) -> bool:
-        """Plan the work that this page calls for, and say whether the page is to be believed."""
+    def _plan_from_newest(self, newest: Listing) -> bool:
+        """Plan the work that this page calls for, and return False if it is suspiciously empty."""
         cursor, now, rank = self._cursor, self._poll.now, self._feed.rank
         keys = {entry.key: entry.id for entry in newest.entries}
         if keys:
@@ -147,7 +183,7 @@ class _Follower:
     def _page(self, position: str) -> Listing:
         listing = self._feed.page(position)
         if listing.older == position:
-            raise odd_reply()
+            raise UnexpectedReply
         return listing
 
     def _close_gaps(self) -> Iterator[Page]:
@@ -160,23 +196,23 @@ class _Follower:
                 del gaps[0]
             else:
                 gaps[0].position = older
-            yield from self._store(listing.entries)
+            yield from self._changes(listing.entries)
 
     def _read_older(self) -> Iterator[Page]:
-        while self._cursor.position and self._may_spend(1):
+        while self._cursor.position and self._take_requests(1):
             listing = self._page(self._cursor.position)
             self._cursor.position = self._older(listing)
-            yield from self._store(listing.entries)
+            yield from self._changes(listing.entries)
 
     def _check_missing(self) -> Iterator[Page]:
         cursor = self._cursor
         while ids := cursor.missing[:_CHECKED_TOGETHER]:
             known = self._known(ids)
-            if known and not self._may_spend(len(known) + 2):
+            if known and not self._take_requests(len(known) + 2):
                 return
-            found, gone = self._ask(known)
+            found, gone = self._fetch_each(known)
             del cursor.missing[: len(ids)]
-            yield from self._store(found, gone)
+            yield from self._changes(found, gone)
 
     def _check_unstamped(self) -> Iterator[Page]:
         cursor = self._cursor
@@ -185,31 +221,31 @@ class _Follower:
             unstamped = [
                 (id, known)
                 for id, value in stored.items()
-                if (known := self._own(value)) and known.stamp != cursor.stamp
+                if (known := self._fingerprint(value)) and known.stamp != cursor.stamp
                 if known.time >= self._poll.since
             ]
             for start in range(0, len(unstamped), _CHECKED_TOGETHER):
                 some = dict(unstamped[start : start + _CHECKED_TOGETHER])
-                if not self._may_spend(len(some) + 2):
+                if not self._take_requests(len(some) + 2):
                     return
-                yield from self._store(*self._ask(some))
+                yield from self._changes(*self._fetch_each(some))
             cursor.scan, cursor.ended_at = following or None, self._poll.now
 
-    def _ask(self, known: dict[str, _Fingerprint]) -> tuple[list[Entry], list[str]]:
+    def _fetch_each(self, known: dict[str, _Fingerprint]) -> tuple[list[Entry], list[str]]:
         """Ask for each post by name, and return those that exist and the ids of the deleted."""
         answers = {id: self._feed.entry(post.key) for id, post in known.items()}
         if any(entry and entry.id != id for id, entry in answers.items()):
-            raise odd_reply()
+            raise UnexpectedReply
         gone = [id for id, entry in answers.items() if entry is None]
         if gone:
             # A suspended account and a broken server also say "not found", but of every post.
             self._feed.has_posts()
             listed = next(iter(self._cursor.newest), None)
             if listed and self._feed.entry(listed) is None:
-                raise odd_reply()
+                raise UnexpectedReply
         return [entry for entry in answers.values() if entry], gone
 
-    def _may_spend(self, requests: int) -> bool:
+    def _take_requests(self, requests: int) -> bool:
         """Say whether older posts may have these requests, and count them if so."""
         if requests > self._requests_left:
             return False
@@ -222,21 +258,24 @@ class _Follower:
         self._requests_left -= requests
         return True
 
-    def _own(self, value: bytes | None) -> _Fingerprint | None:
+    def _fingerprint(self, value: bytes | None) -> _Fingerprint | None:
         """Decode a fingerprint, unless it is from an account that was linked before this one."""
         known = msgpack.decode(value, type=_Fingerprint) if value else None
         return known if known and known.account == self._owner else None
 
     def _known(self, ids: Sequence[str]) -> dict[str, _Fingerprint]:
         values = self._poll.sent.get(ids) if ids else []
-        return {id: own for id, value in zip(ids, values, strict=True) if (own := self._own(value))}
+        return {
+            id: own
+            for id, value in zip(ids, values, strict=True)
+            if (own := self._fingerprint(value))
+        }
 
-    def _store(self, entries: Sequence[Entry] = (), gone: Sequence[str] = ()) -> Iterator[Page]:
+    def _changes(self, entries: Sequence[Entry] = (), gone: Sequence[str] = ()) -> Iterator[Page]:
         """Yield a page of what has changed, if anything has, the cursor included."""
         poll, stamp = self._poll, self._cursor.stamp
         events: list[Event] = [PostDeleted(participant=poll.participant, id=id) for id in gone]
         sent: dict[str, bytes | None] = dict.fromkeys(gone)
-        refused: list[InvalidRecord] = []
         known = self._known([entry.id for entry in entries])
         for entry in reversed(entries):
             before = known.get(entry.id)
@@ -251,9 +290,7 @@ class _Follower:
                     text=(entry.text or "")[: MAX_POST_CHARACTERS + 1],
                     revised_at=after.revised_at or None,
                 )
-                usable, problems = decode(encode(post), poll.now)
-                events += [post] if usable else []
-                refused += problems
+                events.append(post)
             else:
                 continue
             if after != before:
@@ -263,7 +300,7 @@ class _Follower:
         account = self._feed.account if self._feed.account != self._account else None
         if sent or account or cursor != self._stored:
             self._stored, self._account = cursor, self._feed.account
-            yield Page(events, cursor, {poll.participant: sent} if sent else {}, account, refused)
+            yield Page(events, cursor, {poll.participant: sent} if sent else {}, account)
 
     def _revision(self, entry: Entry, before: _Fingerprint | None) -> _Fingerprint:
         revised_at = entry.edited_at or 0

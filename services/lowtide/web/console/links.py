@@ -9,7 +9,7 @@ from fastapi import Form, HTTPException, Response
 
 from lowtide.config.notifications import is_web_address
 from lowtide.connectors.connector import PollError
-from lowtide.connectors.linking import link, unlink
+from lowtide.connectors.linking import NO_KEY, link, unlink
 from lowtide.connectors.registry import open_connector
 from lowtide.store.study.consent_links import ConsentLinks
 
@@ -38,9 +38,10 @@ def link_handle(
         raise HTTPException(
             422, "Nothing was linked: confirm that the account is theirs and that they consent."
         )
-    action = f"linked {connector.title}, confirming consent and ownership"
+    title = SERVICES[service].title
+    action = f"linked {title}, confirming consent and ownership"
     try:
-        with user_request.attempt(f"looked up a {connector.title} handle", participant):
+        with user_request.attempt(f"looked up a {title} handle", participant):
             account = connector.resolve(handle.strip())
         with user_request.attempt(action, participant):
             link(console.store, console.connections, participant, service, account)
@@ -107,8 +108,6 @@ def connector_for(console: ConsoleContext, participant: str, service: str) -> An
     if reason := refusal(study, enrolment_of(console.store, participant), service):
         raise HTTPException(422, f"Nothing was linked. {reason}")
     if service == GOOGLE_HEALTH and console.connections.token_key is None:
-        from lowtide.connectors.tokens import NO_KEY
-
         raise HTTPException(422, f"Nothing was linked. {NO_KEY}")
     try:
         return open_connector(service, study, console.connections)

@@ -15,7 +15,7 @@ from lowtide.status.problems import poller_problems
 from lowtide.store import Store
 from lowtide.store.participant_state import ENROLMENT, StoredEnrolment
 from lowtide.store.study.consent_links import ConsentLink, ConsentLinks
-from lowtide.store.study.poller import PollerStore
+from lowtide.store.study.services import PollerStore
 
 from .study import Page, StudyView, locate
 

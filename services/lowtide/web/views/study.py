@@ -21,7 +21,7 @@ from lowtide.status.completeness import Census
 from lowtide.status.problems import paging_warning
 from lowtide.store import Store
 from lowtide.store.participant_state import SENSOR_STATE
-from lowtide.store.study.notifier import NotifierStore
+from lowtide.store.study.services import NotifierStore
 from lowtide.wording import SILENT_HOURS
 
 PAGE_SIZE = 50

@@ -1,35 +1,65 @@
-"""Links a participant's Google account, and polls it."""
+"""Links a participant's Google account, decides how far back each poll reads, and polls it."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property, partial
-from typing import ClassVar
+from functools import partial
+from typing import ClassVar, NamedTuple
 
 import msgspec
 
 from lowtide.config import Connections, Study
+from lowtide.events.inputs import DAY_MS
 
 from ..connector import Account, NeedsAttention, Page, Poll, PollError
-from .api import Api, Methods
+from .api import SCOPES, Api, Grant, GrantEnded, consent_url
 from .changes import Changes
-from .oauth import SCOPES, Client, Grant, GrantEnded
-from .schedule import REACH, Cursor, plan
-from .transport import Transport
 
+_WHOLE_EVERY_MS = 30 * DAY_MS
 _NOTHING_SHARED = (
     "The participant has allowed Google to share none of the study's data. Send them a new "
     "consent link, and ask them to tick the boxes on Google's page."
 )
 
 
+class Reach(NamedTuple):
+    """How far before a source's newest sample each poll and each day's first one read, in ms."""
+
+    window: int
+    """What is compared at once. Fingerprints are stored by it, so it cannot change."""
+    each_poll: int
+    each_day: int
+
+
+REACH = {
+    "steps": Reach(DAY_MS, 3 * DAY_MS, 30 * DAY_MS),
+    "sleep": Reach(14 * DAY_MS, 7 * DAY_MS, 30 * DAY_MS),
+    # A watch reads the pulse every few seconds, so this is by far the most to fetch.
+    "heart_rate": Reach(DAY_MS // 4, DAY_MS // 8, 7 * DAY_MS),
+}
+
+
+class Progress(msgspec.Struct):
+    """One source's newest sample, and when its daily and its whole reading last began."""
+
+    newest: int = 0
+    newest_at_daily: int = 0
+    daily_at: int = 0
+    whole_at: int = 0
+
+
+class Cursor(msgspec.Struct):
+    """`pending` says where each source's unfinished reading goes on."""
+
+    pending: dict[str, int] = {}
+    progress: dict[str, Progress] = {}
+
+
 class GoogleHealth:
     """An `AccountConnector`. An account's token is its refresh token."""
 
-    name: ClassVar[str] = "google_health"
-    title: ClassVar[str] = "Google Health"
     sources: ClassVar[tuple[str, ...]] = tuple(SCOPES)
     limit: ClassVar[str] = "150 per 1 minute"  # For each user, while an app is unverified.
 
@@ -39,7 +69,7 @@ class GoogleHealth:
             raise ValueError("Google Health needs `client_id` under [connect.google_health].")
         if secret is None:
             raise ValueError("Google Health needs LOWTIDE_GOOGLE_CLIENT_SECRET.")
-        self._client = Client(settings, secret.get_secret_value())
+        self._settings, self._api = settings, partial(Api, settings, secret.get_secret_value())
 
     def consent_url(
         self, redirect_uri: str, state: str, verifier: str, sources: Collection[str]
@@ -50,38 +80,34 @@ class GoogleHealth:
         """
         if not (wanted := [source for source in self.sources if source in sources]):
             raise NeedsAttention("The participant's consent covers no data of Google Health.")
-        return self._client.consent_url(redirect_uri, state, verifier, wanted)
+        return consent_url(self._settings, redirect_uri, state, verifier, wanted)
 
     def exchange(self, code: str, redirect_uri: str, verifier: str) -> Account:
         """Return the account that consented, whose handle says what it shares. Raises PollError."""
-        with Transport() as send:
+        with self._api() as api:
             try:
-                grant = self._client.exchange(send, code, redirect_uri, verifier)
+                api.exchange(code, redirect_uri, verifier)
             except GrantEnded:
                 raise NeedsAttention("Google's answer has expired. Open the link again.") from None
-            if not grant.refresh_token:
+            if not api.grant.refresh_token:
                 raise NeedsAttention("Google gave no lasting permission. Open the link again.")
-            if not grant.sources:
+            if not api.grant.sources:
                 raise NeedsAttention(_NOTHING_SHARED)
             try:
-                user = Api(self._methods, self._client, send, grant).user_id()
+                user = api.user_id()
             except NeedsAttention:
                 with suppress(PollError):  # No token is kept, so nothing could revoke it later.
-                    self._client.revoke(send, grant.refresh_token)
+                    api.revoke(api.grant.refresh_token)
                 raise
-        return _with_grant(Account(user), grant)
+        return _with_grant(Account(user), api.grant)
 
     def poll(self, poll: Poll) -> Iterator[Page]:
         """Yield a page for each window of time, oldest first, of each source that is shared."""
-        if not set(self.sources) & set(poll.sources):
-            return
-        with Transport() as send:
-            grant = self._client.refresh(send, poll.account.token)
-            if not (shared := [source for source in grant.sources if source in poll.sources]):
+        with self._api(partial(poll.before_request, poll.account.id)) as api:
+            api.refresh(poll.account.token)
+            if not (shared := [source for source in api.grant.sources if source in poll.sources]):
                 raise NeedsAttention(_NOTHING_SHARED)
-            count = partial(poll.before_request, poll.account.id)
-            api = Api(self._methods, self._client, send, grant, count)
-            account, cursor = _with_grant(poll.account, grant), plan(poll, shared)
+            account, cursor = _with_grant(poll.account, api.grant), _plan(poll, shared)
             if account != poll.account:  # Keep a rotated token even if the first call fails.
                 yield Page([], msgspec.json.encode(cursor), account=account)
             for source in list(cursor.pending):
@@ -92,23 +118,47 @@ class GoogleHealth:
     def revoke(self, account: Account) -> None:
         """End the study's access to the account. It is safe to repeat."""
         if account.token:
-            with Transport() as send:
-                self._client.revoke(send, account.token)
+            with self._api() as api:
+                api.revoke(account.token)
 
     def check(self) -> str:
-        """Offer a token that cannot exist, since Google judges the client before the token."""
-        with Transport() as send, suppress(GrantEnded):
-            self._client.refresh(send, "none")
+        """Try the OAuth client with a made-up token. Google checks the client before the token."""
+        with self._api() as api, suppress(GrantEnded):
+            api.refresh("none")
         return "Google accepts the study's OAuth client. Only a linked account can try the API."
-
-    @cached_property
-    def _methods(self) -> Methods:
-        return Methods(self._client.settings.api_url)
 
 
 def _with_grant(account: Account, grant: Grant) -> Account:
     shared = ", ".join(source.replace("_", " ") for source in grant.sources)
     return replace(account, handle=f"shares {shared}", token=grant.refresh_token)
+
+
+def _plan(poll: Poll, sources: Sequence[str]) -> Cursor:
+    """Return the cursor with work to do. Unfinished work comes first, so no source starves."""
+    cursor = msgspec.json.decode(poll.cursor, type=Cursor) if poll.cursor else Cursor()
+    cursor.pending = {s: cursor.pending[s] for s in sources if s in cursor.pending}
+    if not cursor.pending:
+        # A watch that is back from a drawer fills in its gap in any order, and a phone's steps
+        # may have hidden that gap. So the daily reading goes back to where any source resumed.
+        moved = (p for p in cursor.progress.values() if 0 < p.newest_at_daily < p.newest)
+        resumed = min((progress.newest_at_daily for progress in moved), default=poll.now)
+        for source in sources:
+            progress = cursor.progress.setdefault(source, Progress())
+            cursor.pending[source] = _begin(progress, REACH[source], poll.now, resumed)
+    return cursor
+
+
+def _begin(progress: Progress, reach: Reach, now: int, resumed: int) -> int:
+    newest = min(progress.newest, now)
+    if not progress.newest_at_daily:
+        progress.newest_at_daily = newest
+    if now - progress.daily_at < DAY_MS:
+        return newest - reach.each_poll
+    progress.daily_at, progress.newest_at_daily = now, newest
+    if now - progress.whole_at < _WHOLE_EVERY_MS:
+        return min(newest - reach.each_day, resumed)
+    progress.whole_at = now
+    return 0
 
 
 def _pages(poll: Poll, api: Api, source: str, cursor: Cursor) -> Iterator[Page]:

@@ -1,9 +1,10 @@
-"""The days that a run looks at, and people's features over them."""
+"""What the parts of one run share: its window of days, and its commits."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta
 from typing import TypeVar
 from zoneinfo import ZoneInfo
@@ -11,18 +12,22 @@ from zoneinfo import ZoneInfo
 import numpy as np
 from numpy.typing import NDArray
 
+from lowtide.alerts.raising import raise_alert
 from lowtide.change.measures import MEASURES
 from lowtide.config import Study
+from lowtide.events.alerts import Alert
 from lowtide.features.catalog import Catalog
 from lowtide.features.timeline import EPOCHS, WHOLE_DAY, date_of, day_of
 from lowtide.features.valid_days import only_valid
 from lowtide.relevance import Cohort
 from lowtide.relevance.cohort import is_coverage
-from lowtide.store import Partition, Store
+from lowtide.store import Commit, Conflict, Partition, Store
 from lowtide.store.features import FeatureStore
 from lowtide.store.keys import PersonKey
+from lowtide.store.participant_state import JOB_STATE, JobState
 
 MEASURED = [column.partition(":")[0] for column in MEASURES]
+PEOPLE_AT_ONCE = 500
 DAYS_AT_ONCE = 250  # Of all people together. Each takes 4 kB, and they stay in the CPU's cache.
 _Item = TypeVar("_Item")
 
@@ -34,11 +39,6 @@ def batched(items: Sequence[_Item], size: int) -> Iterator[Sequence[_Item]]:
 def yesterday(timezone: str) -> date:
     """Return the last whole day in a zone."""
     return datetime.now(ZoneInfo(timezone)).date() - timedelta(days=1)
-
-
-def end_of(day: date, timezone: str) -> datetime:
-    """Return the midnight after a day in a zone, in UTC."""
-    return datetime.combine(day + timedelta(days=1), time(), ZoneInfo(timezone)).astimezone(UTC)
 
 
 def last_busy_day(store: Store) -> date | None:
@@ -95,3 +95,52 @@ class Window:
         dates = self.days.astype("datetime64[D]")
         columns = self._columns
         return Cohort(participants, dates, columns, values.reshape(*shape[:2], len(columns)))
+
+
+@dataclass(frozen=True)
+class Run:
+    """One run of the job, which `started` at that time by Redis's clock.
+
+    Long work calls `beat` now and then, to show that it is not stuck.
+    """
+
+    store: Store
+    study: Study
+    window: Window
+    started: int
+    beat: Callable[[], None]
+
+    def end_of(self, day: date) -> datetime:
+        """Return the midnight after a day in the study's zone, in UTC."""
+        zone = ZoneInfo(self.study.timezone)
+        return datetime.combine(day + timedelta(days=1), time(), zone).astimezone(UTC)
+
+    def raise_alert(self, partition: Partition, commit: Commit, alert: Alert) -> None:
+        raise_alert(partition, commit, alert, self.store.prefix, self.started)
+
+
+def update_job_state(
+    partition: Partition,
+    people: Collection[str],
+    update: Callable[[Commit, str, JobState], int],
+) -> int:
+    """Commit what `update` does to each person's record, and add up its results.
+
+    Other copies of the job and withdrawals may come between, so `update` may be called again for a
+    person, with a newer record.
+    """
+    while True:
+        stored = JOB_STATE.load_raw(partition, people)
+        withdrawn = partition.withdrawn(people)
+        commit, count = partition.begin(), 0
+        for person, raw in stored.items():
+            if person not in withdrawn:
+                JOB_STATE.require_unchanged(partition, commit, person, raw)
+                record = JOB_STATE.decode(raw)
+                count += update(commit, person, record)
+                JOB_STATE.save(partition, commit, {person: record})
+        try:
+            commit.run()
+        except Conflict:
+            continue  # Another copy of the job, or a withdrawal, came first: look again.
+        return count

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from hashlib import blake2b
-from typing import ClassVar
+from collections.abc import Callable, Iterator, Sequence
 
 import msgspec
 
@@ -16,42 +14,93 @@ from lowtide.importers.aware.records import Record, RecordReader
 from lowtide.importers.devices import DeviceMap, folded, load_devices
 from lowtide.importers.tabular.cells import quoted
 
-from ..connector import NeedsAttention, Page, Sent
-from .cursor import WATCHED_MS, Cursor, Position, Reread
+from ..connector import NeedsAttention, Page, Sent, fingerprint
 from .database import Database, StoredTable, connected, tls_context
 from .reading import PageReader
 
+WATCHED_MS = 86_400_000
+"""How long a missing `_id` is waited for. One that was rolled back never comes."""
+MOST_GAPS = 200
 PAGE_ROWS = 2_000
 _SEARCHED_IDS = 100_000
 """How many ids one query searches for a device's rows."""
 _DEVICES_SHOWN = 5
 
 
+class Gap(msgspec.Struct, array_like=True):
+    """A range, with both ends included, of which `missing` ids had no row at the time `seen`.
+
+    The server gives an id out before its insert commits, so a lower one may appear after a higher.
+    """
+
+    first: int
+    last: int
+    missing: int
+    seen: int
+
+
+class Reread(msgspec.Struct, array_like=True):
+    """A range to read again, for the devices with these digests or else for all."""
+
+    first: int
+    last: int
+    devices: list[bytes] | None = None
+
+
+class Position(msgspec.Struct):
+    """One table has been read up to and including the id `last`."""
+
+    last: int = 0
+    gaps: list[Gap] = []
+    rereads: list[Reread] = []
+
+    def watch(self, first: int, last: int, found: Sequence[int], now: int) -> None:
+        """Remember that of the ids from `first` to `last`, only the rising ids `found` had rows."""
+        if not (missing := last - first + 1 - len(found)):
+            return
+        for each in found:
+            first += each == first
+        for each in reversed(found):
+            last -= each == last
+        gaps = self.gaps = sorted(
+            [*self.gaps, Gap(first, last, missing, now)], key=lambda gap: gap.first
+        )
+        if len(gaps) > MOST_GAPS:
+            at = min(range(len(gaps) - 1), key=lambda at: gaps[at + 1].last - gaps[at].first)
+            one, other = gaps[at : at + 2]
+            end, seen = max(one.last, other.last), max(one.seen, other.seen)
+            gaps[at : at + 2] = [Gap(one.first, end, one.missing + other.missing, seen)]
+
+
+class Cursor(msgspec.Struct):
+    """How far each table has been read, and digests of the settings that it was read under."""
+
+    database: bytes
+    questionnaires: bytes = b""
+    devices: list[bytes] = []
+    tables: dict[str, Position] = {}
+
+
 class Aware:
     """A `StudyConnector`. Raises ValueError for settings that cannot work."""
-
-    name: ClassVar[str] = "aware"
-    title: ClassVar[str] = "AWARE's database"
 
     def __init__(self, study: Study, connections: Connections) -> None:
         self._settings = study.connect.aware or AwareSettings()
         self._reader, self._map_path = RecordReader(study), connections.devices
         secret = connections.aware_database_password
-        if self._settings.host and not secret:
+        if not secret:
             raise ValueError("[connect.aware] needs LOWTIDE_AWARE_DATABASE_PASSWORD.")
-        self._password = secret.get_secret_value() if secret else ""
+        self._password = secret.get_secret_value()
         self._tls = tls_context(self._settings)
 
     def poll(self, cursor: bytes | None, now: int, sent: Callable[[str], Sent]) -> Iterator[Page]:
         """Yield the rows that have not been read. A table that lacks a column holds up no other."""
-        if self._settings.host is None:
-            return
         devices = self._devices()
         state, pages = self._resumed(cursor, devices), PageReader(self._reader, devices)
         with connected(self._settings, self._password, self._tls) as database:
             found = self._tables(database)
             tables = [stored for stored in found if not stored.lacking()]
-            for stored, records in _turns(tables, state, devices, now):
+            for stored, records in _unread_pages(tables, state, devices, now):
                 items = list(pages.read(stored, records, state.tables[stored.name].last))
                 yield Page(
                     [item for item in items if not isinstance(item, RefusedRow)],
@@ -64,8 +113,6 @@ class Aware:
 
     def check(self) -> str:
         """Say which tables can be read, and which of the latest devices the map lacks."""
-        if self._settings.host is None:
-            return "There is no `host`, so no database is polled. The gateway uses these settings."
         devices, seen = self._devices(), set()
         with connected(self._settings, self._password, self._tls) as database:
             tables = self._tables(database)
@@ -101,11 +148,11 @@ class Aware:
     def _resumed(self, cursor: bytes | None, devices: DeviceMap | None) -> Cursor:
         """Return the cursor, set to read again what the settings let in since it was stored."""
         settings = self._settings
-        database = _digest(settings.host, settings.port, settings.database, devices is None)
+        database = fingerprint([settings.host, settings.port, settings.database, devices is None])
         state = msgspec.msgpack.decode(cursor, type=Cursor) if cursor else Cursor(database)
         if state.database != database:
             state = Cursor(database)
-        if state.questionnaires != (questionnaires := _digest(settings.questionnaires)):
+        if state.questionnaires != (questionnaires := fingerprint([settings.questionnaires])):
             state.questionnaires = questionnaires
             for name in [name for name, table in self._reader.tables.items() if table is ESMS]:
                 state.tables.pop(name, None)
@@ -117,7 +164,7 @@ class Aware:
         return state
 
 
-def _turns(
+def _unread_pages(
     tables: list[StoredTable], state: Cursor, devices: DeviceMap | None, now: int
 ) -> Iterator[tuple[StoredTable, list[Record]]]:
     """Yield pages of rows, having moved `state` past each. New rows come before old ones."""
@@ -179,8 +226,4 @@ def _check_columns(tables: list[StoredTable]) -> None:
 
 
 def _device_digest(devices: DeviceMap, device: str) -> bytes:
-    return _digest(folded(device), sorted(devices.loans(device)))
-
-
-def _digest(*values: object) -> bytes:
-    return blake2b(msgspec.json.encode(values, order="sorted"), digest_size=8).digest()
+    return fingerprint([folded(device), sorted(devices.loans(device))])

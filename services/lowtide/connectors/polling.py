@@ -1,11 +1,11 @@
-"""One turn of polling: fetch a page, give it to Kafka, and only then store the cursor."""
+"""One poll: fetch a page, give it to Kafka, and only then store the cursor."""
 
 from __future__ import annotations
 
 import logging
 import random
-from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from abc import abstractmethod
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from time import monotonic
 
@@ -13,14 +13,21 @@ from msgspec.structs import replace
 from redis import RedisError
 
 from lowtide.config import Study
-from lowtide.events.inputs import Enrolment
-from lowtide.kafka.writer import SharedWriter
-from lowtide.monitoring.metrics import POLLS
+from lowtide.events import topics
+from lowtide.events.consent import consented
+from lowtide.events.decoding import InvalidRecord, decode, encode, encode_input
+from lowtide.events.inputs import DAY_MS, LATEST_TIME_MS, Enrolment, Event, moment
+from lowtide.events.outputs import Origin
+from lowtide.features.offline import zone_history
+from lowtide.features.timeline import day_of, first_moment
+from lowtide.kafka.writer import ProducerRecord, SharedWriter, refusal_records
+from lowtide.monitoring.metrics import POLLED_EVENTS, POLLER_REFUSALS, POLLS
 from lowtide.results.reader import has_withdrawn, is_known, partition_for
-from lowtide.store import Conflict, Store
+from lowtide.store import Conflict, Partition, Store
 from lowtide.store.linked_accounts import LinkedAccount
-from lowtide.store.links import Link, LinkStore, PollState, SentItems
-from lowtide.store.study.poller import PollerStore
+from lowtide.store.links import Link, LinkStore, PollState, Scope, SentItems
+from lowtide.store.participant_state import ENROLMENT, SENSOR_STATE
+from lowtide.store.study.services import PollerStore
 
 from .connector import (
     Account,
@@ -32,23 +39,29 @@ from .connector import (
     RateLimited,
     StudyConnector,
 )
-from .pacing import LONGEST_RETRY_S, LimitReached, RequestLimit, backoff_s, pause_s
-from .schedule import Outcome
-from .scope import scope_of, why_idle
-from .sending import KafkaDown, send_page
-from .tokens import TokenCipher
+from .linking import TokenCipher
+from .scheduler import LONGEST_RETRY_S, LimitReached, Outcome, RequestLimit, Task, retry_after
 
 logger = logging.getLogger(__name__)
 
-PAGES_PER_TURN = 20
+
+PAGES_PER_POLL = 20
 _SOON_S = 5
 _NO_ENROLMENT = "The study requires an enrolment, and they have none."
 _IDLE_S = 60
+GRACE_MS = 3 * DAY_MS
+"""How long polling outlasts an enrolment, for a watch that syncs its last days late."""
+_LAST_TRIES = 30
+
+
+class KafkaDown(PollError):
+    def __init__(self) -> None:
+        super().__init__("Kafka did not take the data, which will be fetched again.")
 
 
 @dataclass(frozen=True)
 class Context:
-    """What all turns share."""
+    """What all polls share."""
 
     store: Store
     study: Study
@@ -56,27 +69,28 @@ class Context:
     cipher: TokenCipher
     lease_token: str
 
+    def every_s(self, service: str) -> float:
+        """Return the time between polls of a service."""
+        return float(60 * getattr(self.study.connect, service).every_minutes)
 
-class Polling(ABC):
+
+class Polling(Task):
     """What polling a link and polling a study's own service have in common."""
 
-    host: str
     _counted_by: str | None = None
+    """The key under which the service's limit counts this poll's requests."""
 
     def __init__(self, context: Context, service: str, state: PollState) -> None:
         self._context, self._service, self._state = context, service, state
-        self._every_s: float = 60 * getattr(context.study.connect, service).every_minutes
+        self._every_s = context.every_s(service)
         # After a restart, what had failed is tried at once: the settings may have been mended.
         is_current = not (state.has_more or state.problem)
         due_at = (state.succeeded_at or 0) + 1000 * self._every_s if is_current else 0
         wait_s = (max(due_at, state.not_before) - context.store.now_ms()) / 1000
         self.due = monotonic() + max(wait_s, 0)
 
-    def may_start(self) -> bool:
-        return True
-
-    def turn(self) -> Outcome:
-        """Poll for up to `PAGES_PER_TURN` pages, and store how that went. May raise RedisError."""
+    def run(self) -> Outcome:
+        """Poll for up to `PAGES_PER_POLL` pages, and store how that went. May raise RedisError."""
         now = self._context.store.now_ms()
         try:
             try:
@@ -95,8 +109,8 @@ class Polling(ABC):
         if pages is None:
             return Outcome(min(self._every_s, _IDLE_S))
         for count, page in enumerate(pages):
-            # One page too many is fetched, as only that tells a full turn from a finished one.
-            if count >= PAGES_PER_TURN and not page.account:
+            # One page too many is fetched, as only that tells whether the poll has finished.
+            if count >= PAGES_PER_POLL and not page.account:
                 return Outcome(0, has_answered=True)
             state = replace(self._state, cursor=page.cursor, has_more=True)
             self._store_page(page, state, self._context.store.now_ms())
@@ -106,9 +120,8 @@ class Polling(ABC):
 
     def _fail(self, error: Exception) -> Outcome:
         failures, not_before = self._state.failures + 1, 0
-        problem, outcome = str(error), Outcome(backoff_s(failures, self._every_s), False)
+        problem, outcome = str(error), retry_after(error, failures, self._every_s)
         if isinstance(error, RateLimited):
-            outcome = Outcome(pause_s(error, failures), has_answered=True)
             not_before = self._context.store.now_ms() + int(1000 * outcome.wait_s)
             self._pause(outcome.wait_s)
         elif isinstance(error, NeedsAttention):
@@ -140,7 +153,6 @@ class Polling(ABC):
     def _save(self, state: PollState) -> None:
         """Store a state and make it `_state`, or raise Conflict."""
 
-    @abstractmethod
     def _pause(self, seconds: float) -> None:
         """Hold back the other polls that the service counts together with this one."""
 
@@ -256,5 +268,68 @@ class StudyPolling(Polling):
             raise Conflict("The poller's lease has ended.")
         self._state = state
 
-    def _pause(self, seconds: float) -> None:
-        """There are no others."""
+
+def scope_of(
+    partition: Partition, study: Study, link: Link, offered: Collection[str]
+) -> Scope | None:
+    """Return what may be fetched, or None if the study requires an enrolment and there is none.
+
+    With no enrolment, that is every `offered` source from the local day of linking.
+    """
+    person = link.participant
+    enrolment = ENROLMENT.load(partition, [person])[person]
+    if study.enrolment.required and not enrolment.start:
+        return None
+    zones = zone_history(study.timezone, SENSOR_STATE.load(partition, [person])[person].zones)
+    if enrolment.start:
+        since = first_moment(zones, day_of(enrolment.start))
+    else:
+        linked_at = link.account.linked_at
+        day = day_of(moment(linked_at).date())
+        starts = (first_moment(zones, each) for each in range(day - 2, day + 2))
+        since = max(start for start in starts if start <= linked_at)
+    until = first_moment(zones, day_of(enrolment.end) + 1) if enrolment.end else LATEST_TIME_MS
+    return Scope(since, until, frozenset(offered) & consented(enrolment.sources))
+
+
+def why_idle(scope: Scope, state: PollState, now: int) -> str | None:
+    """Say why nothing is to be fetched now, if so. `state` must be the one for this scope."""
+    if not scope.sources:
+        return "Their enrolment gives no consent to this data."
+    if now < scope.since:
+        return "Their enrolment has not begun."
+    # A link that was made late, or a poller that was down, still gets the last days.
+    has_all = not state.has_more and (state.succeeded_at or 0) >= scope.until
+    if now >= scope.until + GRACE_MS and (has_all or state.failures >= _LAST_TRIES):
+        return "Their enrolment has ended."
+    return None
+
+
+def send_page(
+    writer: SharedWriter, service: str, page: Page, now: int, without: Collection[str] = ()
+) -> None:
+    """Return once Kafka has the page, less the participants in `without`, or raise KafkaDown."""
+    events, refused = validated(page, now)
+    refused = [each for each in refused if each.participant not in without]
+    records = [
+        ProducerRecord(topics.TOPIC_OF[type(event)], event.participant, encode(event))
+        for event in events
+        if event.participant not in without
+    ]
+    dead = [record for each in refused for record in refusal_records(each, Origin(file=service))]
+    try:
+        writer.write([*records, *dead])
+    except OSError:
+        raise KafkaDown from None
+    POLLED_EVENTS.labels(service).inc(len(records))
+    POLLER_REFUSALS.labels(service).inc(len(refused))
+
+
+def validated(page: Page, now: int) -> tuple[list[Event], list[InvalidRecord]]:
+    """Return a page's valid events, and its refusals with one more for each invalid part."""
+    events, refused = [], list(page.refused)
+    for event in page.events:
+        usable, invalid = decode(encode_input(event), now)
+        events += [usable] if usable else []
+        refused += (each._replace(participant=event.participant) for each in invalid)
+    return events, refused
