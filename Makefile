@@ -16,7 +16,7 @@ help:
 	@echo "make soak       inject faults into 200 seeded runs on Apache Kafka and compare each with an undisturbed one"
 	@echo "make bench      measure speed and memory beside the peers"
 	@echo "make lint       check style, types and the layers of imports"
-	@echo "make contracts  write docs/contracts again from the code"
+	@echo "make contracts  write docs/contracts and the manual's reference again from the code"
 	@echo "Each sets up what it needs first: $(VENV), and Redis if it is missing."
 
 demo: $(VENV)/.installed redis
@@ -27,6 +27,7 @@ console: $(VENV)/.installed redis
 
 contracts: $(VENV)/.installed
 	$(BIN)/lowtide contracts --out docs/contracts
+	$(BIN)/python docs/generate.py
 
 test: $(VENV)/.installed-dev redis
 	@$(INSTALL_KAFKA) || echo "The tests go on, and say which Kafka they use."

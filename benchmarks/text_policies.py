@@ -1,4 +1,4 @@
-"""The figures of docs/model-cards.md and docs/text.md: python -m benchmarks.text_policies DATA
+"""The figures of docs/text-evaluation.md: python -m benchmarks.text_policies DATA
 
 DATA holds reddit/posts.jsonl.gz, goemotions/comments.jsonl.gz and tweets/tweets.jsonl.gz. For each
 split, a model is trained as the starters are on two thirds of the posts and comments. Writers are

@@ -1,4 +1,4 @@
-"""Runs the manual's examples as they are written, and follows its links."""
+"""Runs the manual's examples as they are written, and checks its links and its reference."""
 
 import os
 import re
@@ -11,6 +11,8 @@ from pathlib import Path
 
 import pytest
 
+from docs.generate import PARTS, with_current_reference
+from lowtide.config import load_study
 from tests.studies import clean_environment, lowtide
 from tests.web.staff import Staffer
 
@@ -104,3 +106,31 @@ def test_every_link_leads_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.+)", target.read_text(), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+
+
+def test_the_reference_is_what_the_code_gives():
+    manual = "".join(page.read_text() for page in PAGES)
+    assert all(f"<!-- generated: {part} -->" in manual for part in PARTS)
+    assert with_current_reference(manual) == manual, "Run `make contracts`."
+
+
+def test_every_example_of_a_study_file_can_be_used(tmp_path):
+    examples = [code for page in PAGES for kind, code in blocks(page) if kind == "toml"]
+    assert examples
+    for code in examples:
+        (tmp_path / "study.toml").write_text(code)
+        load_study(tmp_path / "study.toml")
+
+
+def test_every_test_that_the_manual_cites_exists():
+    cited = set(re.findall(r"`(test_\w+)`", "".join(page.read_text() for page in PAGES)))
+    sources = "".join(path.read_text() for path in ROOT.glob("tests/**/test_*.py"))
+    assert cited
+    assert cited <= set(re.findall(r"def (test_\w+)", sources))
+
+
+def test_every_page_that_the_code_names_exists():
+    folders = ("methods", "state", "streaming", "services", "benchmarks")
+    sources = "".join(path.read_text() for each in folders for path in ROOT.glob(f"{each}/**/*.py"))
+    named = set(re.findall(r"docs/[\w-]+\.md", sources))
+    assert named and {page for page in named if not (ROOT / page).exists()} == set()

@@ -1,5 +1,4 @@
 import json
-from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -87,12 +86,6 @@ def test_features_are_listed_once_each():
     assert len(rapids) == len(listed)
     assert rapids["steps_total"] == SUM_STEPS
     assert f"In RAPIDS: {SUM_STEPS}" in lowtide("features").stdout
-
-
-def test_the_manual_has_the_current_table_of_features():
-    manual = (Path(__file__).parents[2] / "docs" / "features.md").read_text(encoding="utf-8")
-    table = manual[manual.index("| Feature | Unit |") :]
-    assert table == lowtide("features", "--markdown").stdout, "run `lowtide features --markdown`"
 
 
 def test_an_export_that_is_behind_says_so_and_is_still_written(live):

@@ -1,4 +1,4 @@
-"""One step of a commit at a time, on real Redis. docs/failures.md cites these tests by name."""
+"""One step of a commit at a time, on real Redis. docs/testing.md cites some by name."""
 
 import pytest
 from redis import ConnectionError as RedisConnectionError

@@ -1,6 +1,6 @@
 """The short run: each fault once, side by side.
 
-docs/failures.md and docs/testing.md cite these tests by name.
+docs/testing.md cites some of these tests by name.
 """
 
 from concurrent.futures import ThreadPoolExecutor

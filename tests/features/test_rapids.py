@@ -16,7 +16,7 @@ EPOCH_OF = {"daily": "day", "morning": "morning"}
 SHORTFALL = 1 / 60_000
 
 WEST, EAST = ("2020-03-07", "2020-10-31"), ("2020-03-08", "2020-11-01")
-# The runs of consecutive minutes in the input. RAPIDS breaks them: see docs/files.md.
+# The runs of consecutive minutes in the input. RAPIDS breaks them: see docs/features.md.
 BOUTS_ON_JOURNEYS = {
     (WEST, "morning", "sedentary"): [3],
     (WEST, "day", "sedentary"): [3, 2, 2, 2],

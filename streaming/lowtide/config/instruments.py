@@ -82,7 +82,7 @@ class Instrument(Struct, frozen=True, forbid_unknown_fields=True):
         return None
 
 
-# docs/questionnaires.md names the sources.
+# docs/participants.md names the sources.
 INSTRUMENTS = {
     "PHQ-9": Instrument(9, 3, 10, "depression", risk_item=9),
     "PHQ-8": Instrument(8, 3, 10, "depression"),

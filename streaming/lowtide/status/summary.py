@@ -195,7 +195,7 @@ def _rejection_warning(found: Rejections) -> str:
     requests = "1 request" if found.requests == 1 else f"{found.requests:,} requests"
     return (
         f"The gateway has turned away {requests} with status {found.status} "
-        f"({_REJECTED_FOR.get(found.status, 'see docs/gateway.md')}), the last at "
+        f"({_REJECTED_FOR.get(found.status, 'see docs/events.md')}), the last at "
         f"{moment(found.last):%H:%M} UTC. That data is missing until it is sent again."
     )
 

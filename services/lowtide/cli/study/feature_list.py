@@ -3,9 +3,6 @@
 from __future__ import annotations
 
 import json
-from typing import Annotated
-
-import typer
 
 from lowtide.wording import printable
 
@@ -15,7 +12,6 @@ _FIELDS = ("name", "unit", "definition", "rapids")
 
 
 def features(
-    markdown: Annotated[bool, typer.Option("--markdown", help="Print a Markdown table.")] = False,
     as_json: Json = False,
     study_file: StudyFile = None,
 ) -> None:
@@ -23,8 +19,6 @@ def features(
     from lowtide.change.glossary import label, meaning
     from lowtide.features.catalog import Catalog
 
-    if markdown and as_json:
-        raise ValueError("Choose one of --markdown and --json.")
     _, study = configure(study_file)
     declared = Catalog(study.features).features
     if as_json:
@@ -34,12 +28,6 @@ def features(
             for f in declared
         ]
         print(json.dumps(listed))
-    elif markdown:
-        print("| Feature | Unit | Definition | In RAPIDS | In alerts |\n|---|---|---|---|---|")
-        for feature in declared:
-            rapids = f"`{feature.rapids}`" if feature.rapids else ""
-            cells = f"`{feature.name}`", feature.unit, feature.definition, rapids
-            print(printable(f"| {' | '.join(cells)} | {label(feature.name)} |"))
     else:
         for feature in declared:
             print(printable(f"{feature.name} ({feature.unit})"))

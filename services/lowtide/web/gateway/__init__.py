@@ -1,4 +1,4 @@
-"""The way in for senders that do not speak Kafka. docs/gateway.md describes it."""
+"""The way in for senders that do not speak Kafka. docs/events.md describes it."""
 
 from __future__ import annotations
 
