@@ -1,6 +1,7 @@
 import pytest
 
 from lowtide.config import load_study
+from lowtide.config.study import StudyWatch
 from lowtide.store.participant_state import StoredLabel
 
 
@@ -41,3 +42,10 @@ def test_a_models_path_starts_at_the_study_file(tmp_path):
 )
 def test_scores_become_labels_by_the_studys_cut_offs(tmp_path, answer, positive):
     assert study(tmp_path, "[labels.cutoffs]\nPHQ9 = 5").labels.is_positive(answer) is positive
+
+
+def test_a_running_study_follows_its_urgent_settings_but_keeps_its_zone(tmp_path):
+    watch = StudyWatch(tmp_path / "study.toml", study(tmp_path, ""))
+    study(tmp_path, 'timezone = "Asia/Tokyo"\n[urgent]\nphrases = ["quiero morir"]')
+    changed = watch.changed()
+    assert (changed.urgent.phrases, changed.timezone) == (("quiero morir",), "UTC")

@@ -304,7 +304,11 @@ class StudyWatch:
         self._seen = stamps
         edited = load_study(self._path)
         self._study = replace(
-            self._study, text=edited.text, labels=edited.labels, notify=edited.notify
+            self._study,
+            text=edited.text,
+            labels=edited.labels,
+            urgent=edited.urgent,
+            notify=edited.notify,
         )
         return self._study
 
