@@ -14,7 +14,7 @@ from lowtide.change.detector import (
     find_changes,
     watched_days,
 )
-from lowtide.change.measures import MEASURES
+from lowtide.change.scores import MEASURES
 from lowtide.relevance import Cohort
 
 FIRST = date(2026, 3, 2)  # A Monday.

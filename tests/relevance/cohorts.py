@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from lowtide.relevance import Cohort
+from lowtide.relevance import MODELS, Cohort
 
 
 def noise(seed, people, days, columns, missing=0.1):
@@ -43,3 +43,9 @@ def labels_of(cohort, count=None):
 def only(cohort, rows):
     participants = [cohort.participants[row] for row in rows]
     return replace(cohort, participants=participants, values=cohort.values[rows])
+
+
+def held_out(model, cohort, labels):
+    """Predict each labelled person from the other labelled people."""
+    labelled = cohort.only([person for person in cohort.participants if person in labels])
+    return MODELS[model](cohort, labels).predict(labelled)

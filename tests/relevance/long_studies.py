@@ -6,8 +6,7 @@ from itertools import product
 import numpy as np
 
 from lowtide.config.study import BehaviorSettings
-from lowtide.relevance import Cohort
-from lowtide.relevance.models import MODELS
+from lowtide.relevance import MODELS, Cohort
 from lowtide.relevance.spending import Spending, judge
 from tests.relevance.cohorts import noise
 

@@ -4,10 +4,9 @@ import pytest
 from scipy.stats import binomtest
 from sklearn import metrics
 
-from lowtide.relevance import evaluation
-from lowtide.relevance.evaluation import Evaluation, evaluate, held_out, summarise
-from lowtide.relevance.models import MODELS
-from tests.relevance.cohorts import awkward, labels_of, noise, only
+from lowtide.relevance import MODELS, evaluation
+from lowtide.relevance.evaluation import Evaluation, evaluate, summarise
+from tests.relevance.cohorts import awkward, held_out, labels_of, noise, only
 
 each_model = pytest.mark.parametrize("model", MODELS)
 

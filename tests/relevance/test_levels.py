@@ -5,10 +5,10 @@ import pytest
 from sklearn.linear_model import LogisticRegression
 
 from lowtide.relevance import LevelsClassifier
-from lowtide.relevance.evaluation import evaluate, held_out
+from lowtide.relevance.evaluation import evaluate
 from lowtide.relevance.levels import measures
 from lowtide.relevance.logistic import solve
-from tests.relevance.cohorts import labels_of, noise
+from tests.relevance.cohorts import held_out, labels_of, noise
 
 
 def balanced_accuracy(cohort, labels):

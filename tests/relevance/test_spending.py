@@ -1,6 +1,6 @@
 import pytest
 
-from lowtide.relevance.models import MODELS
+from lowtide.relevance import MODELS
 from lowtide.relevance.spending import Spending, judge
 from tests.relevance.cohorts import labels_of, noise
 from tests.relevance.long_studies import Design, first_release, released_days

@@ -3,8 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lowtide.ss3 import Model
+from lowtide.ss3.explanation import sentences
 from lowtide.ss3.own_words import own_words
-from lowtide.ss3.sentences import sentences
 from lowtide.ss3.tokens import tokenise
 
 MODEL = Model.starter("self_harm")

@@ -7,14 +7,9 @@ from datetime import date
 from typing import Literal, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from lowtide.relevance.profiles import Days
+from lowtide.relevance.cohort import Dates, Days, Flags, Values
 from lowtide.relevance.trends import as_written
-
-Mask = NDArray[np.bool_]
-Values = NDArray[np.float32]
-Dates = NDArray[np.datetime64]
 
 _LEAST_DAYS, _LEAST_USUAL_DAYS, _LEAST_SHARED_DAYS = 3, 4, 7
 _LEAST_PEOPLE, _PEOPLE_FOR_A_PATTERN = 3, 8
@@ -46,7 +41,7 @@ class Comparison(NamedTuple):
 
 
 def with_own_past(
-    column: str, dates: Dates, series: Values, recent: Mask, usual: Mask, least_z: float
+    column: str, dates: Dates, series: Values, recent: Flags, usual: Flags, least_z: float
 ) -> list[Comparison]:
     """Compare a person's recent and usual days, for each kind of day that has enough of both.
 
@@ -73,7 +68,7 @@ def with_own_past(
 
 
 def with_others(
-    column: str, dates: Dates, series: Values, others: Values, period: Mask, least_z: float
+    column: str, dates: Dates, series: Values, others: Values, period: Flags, least_z: float
 ) -> list[Comparison]:
     """Compare a person with `others[people, days]`, on the days on which the person has a value.
 
@@ -123,7 +118,7 @@ def stands_apart(own: Values, others: Values, signs: Sequence[int]) -> bool:
     return bool(totals[0] >= least * totals[1:][enough[1:].any(axis=1)].std(ddof=1) > 0)
 
 
-def _kinds(weekday: Mask, known: Mask) -> Iterator[tuple[Days | None, Mask]]:
+def _kinds(weekday: Flags, known: Flags) -> Iterator[tuple[Days | None, Flags]]:
     if (known & weekday).any() and (known & ~weekday).any():
         yield None, np.ones_like(weekday)
     yield "weekdays", weekday

@@ -10,9 +10,9 @@ import numpy as np
 from msgspec import Meta, Struct
 from numpy.typing import NDArray
 
+from lowtide.change.scores import PHONE, towards_withdrawal
 from lowtide.relevance import Cohort
 
-from .measures import PHONE, towards_withdrawal
 from .scores import (
     BASELINE_DAYS,
     FEWEST_BASELINE_DAYS,

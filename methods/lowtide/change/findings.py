@@ -9,21 +9,20 @@ from typing import Literal, NamedTuple
 import numpy as np
 from msgspec import Struct
 
-from lowtide.relevance.cohort import Cohort, is_coverage
-from lowtide.relevance.profiles import Days
+from lowtide.change.comparisons import Comparison, stands_apart, with_others, with_own_past
+from lowtide.change.scores import MEASURES, towards_withdrawal
+from lowtide.relevance.cohort import Cohort, Days, Flags, is_coverage
 from lowtide.relevance.trends import Trend, as_written
 
 from . import glossary
-from .comparisons import Comparison, Mask, stands_apart, with_others, with_own_past
-from .measures import MEASURES, towards_withdrawal
 
 MOST_FINDINGS, _ENOUGH = 5, 3
 _LEAST_EFFECT = 0.5
-# The z that rules out noise: for an everyday measure, for one that a lasting change has already
-# vouched for, and for one of the many others.
-_FIRM, _VOUCHED, _FIRM_AMONG_MANY = 2.7, 1.3, 3.3
+# The z that rules out noise: for an everyday measure, for one that moves the way of a lasting
+# change already found, and for one of the many others.
+_Z_EVERYDAY, _Z_WITH_CHANGE, _Z_AMONG_MANY = 2.7, 1.3, 3.3
 # Four weekend days against four cannot give a higher z than this, so it will do for a huge effect.
-_WHOLLY_APART, _HUGE_EFFECT = 2.3, 6
+_Z_NO_OVERLAP, _HUGE_EFFECT = 2.3, 6
 # What a measure needs, as one part of a pattern that is beyond noise as a whole.
 _PART_APART, _PART_MOVED, _PART_EFFECT = 0.5, 0.15, 0.4
 # One kind of day is named only if the difference is clearly larger there.
@@ -90,7 +89,7 @@ def change_findings(
     The days from `since` to `until` are compared with the person's own from `usual_since` to
     `usual_until`. All four are included, and the cohort need not reach them.
     """
-    cohort = _measured(cohort, [participant], list(_everyday(cohort)))
+    cohort = _measured_days(cohort, [participant], list(_everyday(cohort)))
     own = cohort.values[0]
     recent, usual = _between(cohort, since, until), _between(cohort, usual_since, usual_until)
     shown = _between(cohort, usual_since, until)
@@ -99,8 +98,10 @@ def change_findings(
         series = own[:, cohort.columns.index(column)]
         clear = [
             each
-            for each in with_own_past(column, cohort.dates, series, recent, usual, _VOUCHED)
-            if _is_clear(each, _VOUCHED if each.effect * measure.withdrawal >= 0 else _FIRM)
+            for each in with_own_past(column, cohort.dates, series, recent, usual, _Z_WITH_CHANGE)
+            if _is_clear(
+                each, _Z_WITH_CHANGE if each.effect * measure.withdrawal >= 0 else _Z_EVERYDAY
+            )
         ]
         found += _best(clear)
     return [_finding(cohort, each, shown) for each in _ranked(found)]
@@ -119,9 +120,11 @@ def window_findings(
     """
     everyday = _everyday(cohort)
     columns = list(dict.fromkeys([*everyday, *also]))
-    cohort = _measured(cohort, [participant], columns)
+    cohort = _measured_days(cohort, [participant], columns)
     if others:
-        others = _measured(others, [p for p in others.participants if p != participant], columns)
+        others = _measured_days(
+            others, [p for p in others.participants if p != participant], columns
+        )
     own = cohort.values[0]
     whole = np.ones(len(cohort.dates), dtype=np.bool_)
     later = np.arange(len(whole)) >= len(whole) // 2
@@ -140,14 +143,14 @@ def window_findings(
     found: list[Comparison] = []
     spare: list[Comparison] = []
     for column, measure in everyday.items():
-        changes, differences = compare(column, 0 if withdrawn else _WHOLLY_APART)
-        parts = [each for each in differences if withdrawn and _is_part(each, measure)]
+        changes, differences = compare(column, 0 if withdrawn else _Z_NO_OVERLAP)
+        parts = [each for each in differences if withdrawn and _fits_withdrawal(each, measure)]
         if best := (
-            _best([each for each in changes if _is_clear(each, _FIRM)])
-            or _best([each for each in changes if _deepens(each, parts)])
+            _best([each for each in changes if _is_clear(each, _Z_EVERYDAY)])
+            or _best([each for each in changes if _moves_further(each, parts)])
         ):
             found += best
-        elif best := _best([each for each in differences if _is_clear(each, _FIRM)] + parts):
+        elif best := _best([each for each in differences if _is_clear(each, _Z_EVERYDAY)] + parts):
             # That someone walks more than others is true, but is seldom why to look at them.
             (spare if best[0].effect * measure.withdrawal < 0 else found).extend(best)
     found = _ranked(found)
@@ -157,8 +160,8 @@ def window_findings(
         each
         for column in columns
         if len(found) < _ENOUGH and column not in everyday and not is_coverage(_feature(column))
-        for kind in compare(column, _FIRM_AMONG_MANY)
-        for each in _best([each for each in kind if _is_clear(each, _FIRM_AMONG_MANY)])
+        for kind in compare(column, _Z_AMONG_MANY)
+        for each in _best([each for each in kind if _is_clear(each, _Z_AMONG_MANY)])
     ]
     for each in sorted(rest, key=lambda each: -abs(each.effect)):
         if len(found) < _ENOUGH and _sensor(each) not in map(_sensor, found):
@@ -178,7 +181,7 @@ def trend_findings(trends: Sequence[Trend], first_date: date, last_date: date) -
     return window_findings(Cohort([""], dates, columns, values), "", also=columns)
 
 
-def _measured(cohort: Cohort, people: Sequence[str], columns: Sequence[str]) -> Cohort:
+def _measured_days(cohort: Cohort, people: Sequence[str], columns: Sequence[str]) -> Cohort:
     """Copy part of a cohort, less the days of an unworn watch or an idle phone."""
     rows = {person: row for row, person in enumerate(cohort.participants)}
     places = np.array([cohort.columns.index(column) for column in columns], dtype=np.intp)
@@ -195,7 +198,7 @@ def _measured(cohort: Cohort, people: Sequence[str], columns: Sequence[str]) -> 
     return part
 
 
-def _between(cohort: Cohort, first: date, last: date) -> Mask:
+def _between(cohort: Cohort, first: date, last: date) -> Flags:
     return (np.datetime64(first) <= cohort.dates) & (cohort.dates <= np.datetime64(last))
 
 
@@ -216,7 +219,7 @@ def _everyday(cohort: Cohort) -> dict[str, _Measure]:
     return {column: measure for column in cohort.columns if (measure := _measure(column))}
 
 
-def _matters(each: Comparison) -> bool:
+def _is_worth_telling(each: Comparison) -> bool:
     """Tell whether a difference is large enough to mention, and survives rounding."""
     measure, unit = _measure(each.column), glossary.unit(each.column)
     least = measure.least if measure else 15 if unit.is_clock else 0.1 * abs(each.usual)
@@ -225,27 +228,27 @@ def _matters(each: Comparison) -> bool:
 
 
 def _is_clear(each: Comparison, least_z: float) -> bool:
-    if abs(each.effect) >= _HUGE_EFFECT and least_z == _FIRM:
-        least_z = _WHOLLY_APART
+    if abs(each.effect) >= _HUGE_EFFECT and least_z == _Z_EVERYDAY:
+        least_z = _Z_NO_OVERLAP
     is_large = abs(each.effect) >= _LEAST_EFFECT and (each.apart is None or abs(each.apart) >= 1)
-    return is_large and each.z * np.sign(each.effect) >= least_z and _matters(each)
+    return is_large and each.z * np.sign(each.effect) >= least_z and _is_worth_telling(each)
 
 
-def _is_part(each: Comparison, measure: _Measure) -> bool:
+def _fits_withdrawal(each: Comparison, measure: _Measure) -> bool:
     """Tell whether a difference from others adds to a pattern of withdrawal."""
     apart = each.apart or 0
     adds = apart * measure.withdrawal >= _PART_APART if measure.withdrawal else abs(apart) >= 2
-    return adds and apart * each.effect > 0 and each.days != "weekends" and _matters(each)
+    return adds and apart * each.effect > 0 and each.days != "weekends" and _is_worth_telling(each)
 
 
-def _deepens(change: Comparison, parts: Sequence[Comparison]) -> bool:
-    """Tell whether a person's own median has moved well on, the way that sets them apart."""
+def _moves_further(change: Comparison, parts: Sequence[Comparison]) -> bool:
+    """Tell whether a person's own median has moved clearly further from other people's."""
     return (
         change.days != "weekends"
         and abs(change.effect) >= _PART_EFFECT
         and abs(change.value - change.usual) >= _PART_MOVED * abs(change.usual)
         and any(part.effect * change.effect > 0 for part in parts)
-        and _matters(change)
+        and _is_worth_telling(change)
     )
 
 
@@ -262,7 +265,7 @@ def _ranked(comparisons: Sequence[Comparison]) -> list[Comparison]:
     return [each for each in by_effect if each.column in columns]
 
 
-def _finding(cohort: Cohort, each: Comparison, shown: Mask) -> Finding:
+def _finding(cohort: Cohort, each: Comparison, shown: Flags) -> Finding:
     """Word a comparison. The cohort holds the person alone."""
     if each.days:
         shown = shown & (np.is_busday(cohort.dates) == (each.days == "weekdays"))

@@ -1,4 +1,4 @@
-"""How far each run of days lies from the weeks before it, towards withdrawal."""
+"""Scores how far each run of days lies from the weeks before it, in six everyday measures."""
 
 from __future__ import annotations
 
@@ -7,7 +7,41 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .measures import DISTANCE, HOME, MEASURES, SLEEP, STEPS, WATCH, Values
+from lowtide.relevance import Cohort
+from lowtide.relevance.cohort import Values
+
+
+class Measure(NamedTuple):
+    """How one column is compared.
+
+    Attributes:
+        direction: 1 if withdrawal raises it, and -1 if withdrawal lowers it.
+        offset: Added before the logarithm is taken. None compares plain differences.
+        shift: How far a marked withdrawal moves it, on that scale.
+        spread: A typical standard deviation between one person's days, on that scale.
+    """
+
+    direction: int
+    sensor: str
+    offset: float | None
+    shift: float
+    spread: float
+
+
+MEASURES = {
+    "steps_total:day": Measure(-1, "steps", 200, 0.65, 0.4),
+    "location_home_minutes:day": Measure(1, "location", None, 180, 220),
+    "location_distance_m:day": Measure(-1, "location", 300, 0.65, 0.9),
+    "sleep_asleep_minutes:day": Measure(1, "sleep", None, 60, 80),
+    "screen_unlock_minutes:day": Measure(1, "screen", 10, 0.4, 0.35),
+    "call_outgoing_count:day": Measure(-1, "call", 1, 0.1, 0.7),
+}
+STEPS, HOME, DISTANCE, SLEEP, SCREEN, CALLS = range(len(MEASURES))
+WATCH, PHONE = [STEPS, SLEEP], [HOME, DISTANCE, SCREEN, CALLS]
+
+_FEWEST_STEPS = 200
+_FEWEST_MINUTES_ASLEEP = 60
+_FEWEST_MINUTES_UNLOCKED = 2
 
 BASELINE_DAYS = 28
 FEWEST_BASELINE_DAYS = 14
@@ -17,12 +51,12 @@ FEWEST_IN_COHORT = 5
 
 _FEWEST_VALUES = 7  # In one measure's baseline.
 _CLIP = 2.0  # Standard deviations, so that no single day makes an alert.
-_PRIOR_DAYS = 6  # What a typical spread weighs against a person's own.
-_PRIOR_KIND_DAYS = 3  # What the level of all days weighs against that of weekdays or weekends.
+_PRIOR_DAYS = 6  # The weight, in days, of a typical spread beside a person's own.
+_PRIOR_KIND_DAYS = 3  # The same of all days' level beside that of weekdays or weekends.
 _DRIFT = 0.03  # The variance of a person's level between weeks, over that between days.
 _MOST_WEIGHT = 2.0
 _AGREEMENT = 1.0  # The score at which other sensors are taken to show the change too.
-_FIRM_AGREEMENT = 2.5  # The same when the phone is in doubt.
+_FIRM_AGREEMENT = 2.5  # The same where a new phone could explain the change.
 _MOVEMENT_CORRELATION = 0.4
 _UNWORN = np.log(6)  # A sixth of the usual steps.
 _HALF_WORN = np.log(3)
@@ -33,6 +67,31 @@ _SENSORS = [each.sensor for each in MEASURES.values()]
 _OF_SENSOR = np.array([np.equal(_SENSORS, each) for each in dict.fromkeys(_SENSORS)], np.float32)
 _SCREEN = list(dict.fromkeys(_SENSORS)).index("screen")
 _MOVEMENT = [STEPS, HOME, DISTANCE]
+
+
+def towards_withdrawal(cohort: Cohort) -> Values:
+    """Return `[dates, MEASURES, participants]` on each measure's scale, with withdrawal upwards.
+
+    What an unworn watch or an idle phone reports is NaN, as is a column that the cohort lacks.
+    """
+    shape = (len(cohort.dates), len(MEASURES), len(cohort.participants))
+    values = np.full(shape, np.nan, dtype=np.float32)
+    for at, column in enumerate(MEASURES):
+        if column in cohort.columns:
+            values[:, at] = cohort.values[:, :, list(cohort.columns).index(column)].T
+    values[(values < 0) | np.isinf(values)] = np.nan
+    steps, home, distance, sleep, screen, calls = values.swapaxes(0, 1)
+    steps[steps < _FEWEST_STEPS] = np.nan
+    sleep[sleep < _FEWEST_MINUTES_ASLEEP] = np.nan
+    is_idle = screen < _FEWEST_MINUTES_UNLOCKED
+    is_nowhere = (distance == 0) & ~(home > 0)
+    home[is_idle | is_nowhere] = distance[is_idle | is_nowhere] = np.nan
+    screen[is_idle] = calls[is_idle] = np.nan
+    for at, measure in enumerate(MEASURES.values()):
+        if measure.offset is not None:
+            values[:, at] = np.log(values[:, at] + measure.offset)
+        values[:, at] *= measure.direction
+    return values
 
 
 class Scores(NamedTuple):
@@ -118,7 +177,7 @@ def _quartiles(values: Values, count: Values) -> list[Values]:
 
 
 def _drop_unworn(excess: Values, levels: Values) -> None:
-    """Blank steps that are a sliver of the usual, or few and without the usual night's sleep."""
+    """Blank steps under a sixth of the usual, or under a third if the usual sleep is missing."""
     steps = excess[:, STEPS]
     lacks_sleep = np.isnan(excess[:, SLEEP]) & ~np.isnan(levels[0, SLEEP])
     steps[steps > np.where(lacks_sleep, _HALF_WORN, _UNWORN)] = np.nan

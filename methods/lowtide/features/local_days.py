@@ -1,4 +1,4 @@
-"""Files samples and episodes under the epochs of local days."""
+"""Assigns samples and episodes to the epochs of local days."""
 
 from __future__ import annotations
 

@@ -11,13 +11,19 @@ from typing import Literal
 
 import numpy as np
 from msgspec import Struct
-from numpy.typing import NDArray
 
-from lowtide.relevance.arrays import Floats, Rows
-from lowtide.relevance.cohort import Cohort, days_needed, eligible, require_same_layout, usable_days
-from lowtide.relevance.profiles import Days
+from lowtide.relevance.cohort import (
+    Cohort,
+    Days,
+    Flags,
+    Floats,
+    Rows,
+    days_needed,
+    eligible,
+    require_same_layout,
+    usable_days,
+)
 
-Flags = NDArray[np.bool_]
 Measure = Literal["level", "variability", "trend"]
 
 # With fewer, a round of selection or tuning would leave out a class's only member.

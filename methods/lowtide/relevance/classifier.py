@@ -1,18 +1,27 @@
-"""Algorithm 3: each selected profile casts a vote, and the majority decides."""
+"""The `relevance` model: Algorithm 2 selects profiles, and in Algorithm 3 each casts a vote.
+
+Each round of selection leaves one person out, scores the rest from each other's labels and ranks
+the profiles by how many they get right.
+"""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 
-from lowtide.relevance.arrays import TOLERANCE, Floats, Rows
-from lowtide.relevance.base import Classifier, Flags, Prediction, Vote
-from lowtide.relevance.cohort import Cohort
+from lowtide.relevance.base import Classifier, Prediction, Vote
+from lowtide.relevance.cohort import TOLERANCE, Cohort, Flags, Floats, Rows
 from lowtide.relevance.profiles import Profile, build_profiles, relevance_to
-from lowtide.relevance.selection import Selection, select
 
+Selection = dict[int, float]
+"""The threshold of each selected profile, by the profile's position, best profile first."""
+
+_RANKED_ONE_IN = 10  # The top 10% earn points in a round,
+_SELECTED_ONE_IN = 20  # and the top 5% by points are selected.
 _NO_FEATURE = "No feature tells the positive from the negative labelled participants."
 _NO_VOTE = (
     "In the selected features, this participant's days are missing, constant or unrelated to "
@@ -71,9 +80,9 @@ class RelevanceClassifier(Classifier):
         shares, selections = [], self._select(train, labellings)
         label_scores = self._label_scores(train, labellings, selections, people)
         for selection, scores in zip(selections, label_scores, strict=True):
-            ayes = scores > np.array(list(selection.values()))[:, None] + TOLERANCE
+            is_positive = scores > np.array(list(selection.values()))[:, None] + TOLERANCE
             with np.errstate(invalid="ignore"):
-                shares.append(ayes.sum(axis=0) / (~np.isnan(scores)).sum(axis=0))
+                shares.append(is_positive.sum(axis=0) / (~np.isnan(scores)).sum(axis=0))
         return np.array(shares)
 
     def _select(self, train: Rows, labellings: Flags) -> list[Selection]:
@@ -106,3 +115,43 @@ def _without_least_relevant(weights: Floats) -> Floats:
     quartile = np.partition(weights, place, axis=-1)[..., [place]]
     weights *= weights >= quartile - TOLERANCE
     return weights
+
+
+def select(profiles: Sequence[Profile], train: Rows, out: Rows, signs: Floats) -> list[Selection]:
+    """Select profiles for each row of `signs[labellings, train]`, as if `out` did not exist.
+
+    Profiles in which nobody in `train` is relevant to anybody do not count towards any percentage.
+    """
+    from lowtide.relevance.kernels import rounds
+
+    signs = signs.T.copy()
+    correct = np.zeros((len(profiles), *signs.shape), dtype=np.int16)
+    thresholds = np.zeros((len(profiles), signs.shape[1]))
+    kept = []
+    for index, profile in enumerate(profiles):
+        if rounds(profile.patterns(train, out), signs, correct[index], thresholds[index]):
+            kept.append(index)
+    rows = np.array(kept, dtype=np.intp)
+    best = (rows[_choose(counts)] for counts in correct[rows].transpose(2, 0, 1).copy())
+    return [
+        dict(zip(chosen.tolist(), thresholds[chosen, labelling].tolist(), strict=True))
+        for labelling, chosen in enumerate(best)
+    ]
+
+
+def _choose(correct: NDArray[np.int16]) -> Rows:
+    """Return the best profiles by `correct[profiles, rounds]`, each a count of the other people.
+
+    Profiles that tie in a round earn the same points. A tie in points goes to the one with more
+    correct over all rounds, then to the earlier one.
+    """
+    people = correct.shape[1]
+    passing = 2 * np.arange(people) >= people - 1
+    cells = correct + people * np.arange(people)
+    tally = np.bincount(cells.ravel(), minlength=people**2).reshape(people, people) * passing
+    passed = tally.sum(axis=1, keepdims=True)
+    places, better = -(-passed // _RANKED_ONE_IN), passed - tally.cumsum(axis=1)
+    points = (np.maximum(places - better, 0) * passing).take(cells).sum(axis=1)
+    best = np.lexsort((-correct.sum(axis=1), -points))[: -(-len(points) // _SELECTED_ONE_IN)]
+    chosen: Rows = best[points[best] > 0]
+    return chosen

@@ -1,4 +1,4 @@
-"""The classifier's input: some people's features over a run of days."""
+"""The models' input, some people's features over a run of days, and their shared array types."""
 
 from __future__ import annotations
 
@@ -6,9 +6,26 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import compress
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
+
+Dates = NDArray[np.datetime64]
+Values = NDArray[np.float32]
+Floats = NDArray[np.float64]
+Flags = NDArray[np.bool_]
+Rows = NDArray[np.intp]
+Levels = NDArray[np.int8]
+Days = Literal["weekdays", "weekends"]
+
+MISSING, LOW, MEDIUM, HIGH = 0, 1, 2, 3
+MIN_SHARED_DAYS = 3
+# Tertiles make exact ties common. Numbers this close are equal, so float noise decides nothing.
+TOLERANCE = 1e-9
+# Weights are multiples of 1 / GRID, which makes their sums exact for up to 8,192 people. Taking
+# a person out of a sum then leaves no trace of them, and an empty sum is exactly zero.
+GRID = 2.0**40
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,9 +43,9 @@ class Cohort:
     """
 
     participants: Sequence[str]
-    dates: NDArray[np.datetime64]
+    dates: Dates
     columns: Sequence[str]
-    values: NDArray[np.float32]
+    values: Values
 
     def __post_init__(self) -> None:
         shape = (len(self.participants), len(self.dates), len(self.columns))
@@ -43,6 +60,12 @@ class Cohort:
             for name, count in Counter(names).items():
                 if count > 1:
                     raise ValueError(f"The {kind} {name!r} appears {count} times in the cohort.")
+
+    def row(self, participant: str) -> int:
+        """Return a person's position. Raises ValueError if the cohort lacks them."""
+        if participant not in self.participants:
+            raise ValueError(f"The cohort has no participant {participant!r}.")
+        return self.participants.index(participant)
 
     def only(self, participants: Sequence[str]) -> Cohort:
         """Return these people's part of the cohort, in the order given."""

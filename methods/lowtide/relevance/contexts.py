@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from lowtide.relevance.arrays import HIGH, LOW, MEDIUM, MISSING, Levels
+from lowtide.relevance.cohort import HIGH, LOW, MEDIUM, MISSING, Levels
 from lowtide.relevance.profiles import chunks
 
 MIN_PEOPLE = 3

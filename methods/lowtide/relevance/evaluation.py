@@ -10,10 +10,9 @@ from itertools import pairwise
 import numpy as np
 from msgspec import Struct, structs
 
-from lowtide.relevance.arrays import TOLERANCE, Floats, Rows
-from lowtide.relevance.base import FOLDS, MOST_LEFT_OUT_SINGLY, Classifier, Flags, Prediction
-from lowtide.relevance.cohort import Cohort
-from lowtide.relevance.models import MODELS
+from lowtide.relevance import MODELS
+from lowtide.relevance.base import FOLDS, MOST_LEFT_OUT_SINGLY, Classifier
+from lowtide.relevance.cohort import TOLERANCE, Cohort, Flags, Floats, Rows
 
 _Z = 1.959964  # 95% of a normal distribution lies within this many standard deviations.
 # Leave-one-out takes time in people cubed, too long to repeat for each shuffle of a large cohort.
@@ -56,15 +55,6 @@ class Evaluation(Struct, frozen=True):
         return is_rare and (self.balanced_accuracy or 0) > 0.5
 
 
-def held_out(model: str, cohort: Cohort, labels: Mapping[str, bool]) -> list[Prediction]:
-    """Predict each labelled person, in the cohort's order, from the other labelled people alone.
-
-    Raises:
-        ValueError: If there is no such model.
-    """
-    return _held_out(_train(model, cohort, labels), cohort, labels)
-
-
 def evaluate(
     model: str,
     cohort: Cohort,
@@ -73,16 +63,18 @@ def evaluate(
     permutations: int = 199,
     seed: int = 0,
 ) -> Evaluation:
-    """Summarise `held_out`, and test it against at most `permutations` shuffles of the labels.
+    """Predict each labelled person from the others, and measure the predictions.
 
-    A cohort too poor to evaluate is no error: the result then carries the reason.
+    The result is tested against at most `permutations` shuffles of the labels. A cohort too poor
+    to evaluate is no error: the result then carries the reason.
 
     Raises:
         ValueError: If there is no such model, or `permutations` is negative.
     """
-    return evaluate_trained(
-        _train(model, cohort, labels), cohort, labels, permutations=permutations, seed=seed
-    )
+    if model not in MODELS:
+        raise ValueError(f"There is no model {model!r}. The models are {' and '.join(MODELS)}.")
+    classifier = MODELS[model](cohort, labels)
+    return evaluate_trained(classifier, cohort, labels, permutations=permutations, seed=seed)
 
 
 def evaluate_trained(
@@ -93,17 +85,17 @@ def evaluate_trained(
     permutations: int,
     seed: int = 0,
     level: float = SIGNIFICANCE,
-    beat: Callable[[], None] = lambda: None,
+    heartbeat: Callable[[], None] = lambda: None,
 ) -> Evaluation:
     """`evaluate` a classifier that was trained on `cohort`, sharing its held-out predictions.
 
     Only the people in `labels` are tested. Its other training people are learnt from in every
     fold of the test, with their true labels. The test stops early once it cannot reach `level`,
-    and calls `beat` now and then.
+    and calls `heartbeat` for each batch of shuffles.
     """
     if permutations < 0:
         raise ValueError(f"The number of permutations must be 0 or more, not {permutations}.")
-    predictions = _held_out(classifier, cohort, labels)
+    predictions = classifier.predict(cohort.only([p for p in cohort.participants if p in labels]))
     result = summarise(
         [labels[p.participant] for p in predictions], [p.positive for p in predictions]
     )
@@ -115,7 +107,7 @@ def evaluate_trained(
     tested = np.flatnonzero([person in labels for person in classifier.members.participants])
     shuffles = _retrained if classifier.cohort_size <= MOST_LEFT_OUT_SINGLY else _within_folds
     batches = shuffles(classifier, tested, permutations, np.random.default_rng(seed))
-    p_value, run = _permutation_test(batches, permutations, level, beat)
+    p_value, run = _permutation_test(batches, permutations, level, heartbeat)
     return structs.replace(result, p_value=p_value, permutations=run)
 
 
@@ -157,16 +149,6 @@ def summarise(truth: Iterable[bool], predicted: Iterable[bool | None]) -> Evalua
     return structs.replace(result, **{name: found[0] for name, found in metrics.items() if found})
 
 
-def _train(model: str, cohort: Cohort, labels: Mapping[str, bool]) -> Classifier:
-    if model not in MODELS:
-        raise ValueError(f"There is no model {model!r}. The models are {' and '.join(MODELS)}.")
-    return MODELS[model](cohort, labels)
-
-
-def _held_out(model: Classifier, cohort: Cohort, labels: Mapping[str, bool]) -> list[Prediction]:
-    return model.predict(cohort.only([p for p in cohort.participants if p in labels]))
-
-
 def _wilson(right: int, wrong: int) -> tuple[float, ...] | None:
     """Return a proportion and the ends of its Wilson interval."""
     count = right + wrong
@@ -186,7 +168,7 @@ def _mean(a: tuple[float, ...], b: tuple[float, ...]) -> tuple[float, ...]:
 
 
 def _permutation_test(
-    batches: Iterator[Floats], limit: int, level: float, beat: Callable[[], None]
+    batches: Iterator[Floats], limit: int, level: float, heartbeat: Callable[[], None]
 ) -> tuple[float, int]:
     """Return Besag and Clifford's sequential p-value, and the number of shuffles it took.
 
@@ -195,7 +177,7 @@ def _permutation_test(
     enough = max(10, math.ceil((limit + 1) * level))
     matched = run = 0
     for observed, *shuffled in batches:
-        beat()
+        heartbeat()
         for accuracy in shuffled:
             run += 1
             matched += bool(accuracy >= observed - TOLERANCE)

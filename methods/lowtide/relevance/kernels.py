@@ -9,7 +9,7 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
-from lowtide.relevance.arrays import (
+from lowtide.relevance.cohort import (
     GRID,
     HIGH,
     LOW,

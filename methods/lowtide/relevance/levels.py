@@ -1,4 +1,4 @@
-"""The `levels` model: logistic regression on what tertiles erase.
+"""The `levels` model: logistic regression on the absolute values that tertiles discard.
 
 Each person is described by the level, variability and trend of every column. There are far more
 of those than people, so the regression is solved in its dual form, with one unknown per person.
@@ -11,9 +11,8 @@ from typing import get_args
 
 import numpy as np
 
-from lowtide.relevance.arrays import MIN_SHARED_DAYS, Floats, Rows
-from lowtide.relevance.base import Classifier, Contribution, Flags, Measure, Prediction
-from lowtide.relevance.cohort import Cohort
+from lowtide.relevance.base import Classifier, Contribution, Measure, Prediction
+from lowtide.relevance.cohort import MIN_SHARED_DAYS, Cohort, Flags, Floats, Rows
 from lowtide.relevance.logistic import Regression, probability
 from lowtide.relevance.profiles import chunks, ratio
 

@@ -7,8 +7,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from lowtide.relevance.arrays import Floats, Rows
-from lowtide.relevance.base import Flags
+from lowtide.relevance.cohort import Flags, Floats, Rows
 
 _SIGNAL_TO_NOISE = np.array([0.25, 1, 4, 16])
 _NOISE = 4  # The variance, in log-odds, of one label at even odds.
@@ -51,8 +50,8 @@ class Regression:
         """Return the weights and the intercept. Both classes count the same."""
         prior, kernel = self._tune(positive)
         dual, intercept, held_out = solve(kernel, positive)
-        # Fitted log-odds flatter the smaller class, so an intercept fitted with them leans to the
-        # larger one: in leave-one-out, always the wrong one. Held-out log-odds do not.
+        # The smaller class is overfitted more, which biases the intercept towards the larger one:
+        # in leave-one-out, always the wrong one. Held-out log-odds have no such bias.
         intercept -= (held_out[positive].mean() + held_out[~positive].mean()) / 2
         return prior * (dual @ self._inputs), float(intercept)
 
@@ -65,7 +64,7 @@ class Regression:
         strength, group = np.unravel_index(deviance.round(6).argmin(), deviance.shape)
         variance = _NOISE * _SIGNAL_TO_NOISE[strength]
         prior, kernel = variance * self._shares[group], variance * self._kernels[group]
-        # A ridge drowns a few strong inputs in thousands of idle ones, so those get more room.
+        # Among thousands of inputs a ridge shrinks a few strong ones too far: widen their prior.
         standouts = (target @ self._inputs / len(target)) ** 2 > self._standout
         if standouts.any():
             extra, inputs = _NOISE / standouts.sum(), self._inputs[:, standouts]

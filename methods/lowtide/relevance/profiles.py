@@ -7,24 +7,23 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Literal, get_args
+from typing import get_args
 
 import numpy as np
 from numpy.typing import NDArray
 
-from lowtide.relevance.arrays import (
+from lowtide.relevance.cohort import (
     GRID,
     LOW,
     MEDIUM,
     MIN_SHARED_DAYS,
     MISSING,
+    Cohort,
+    Days,
     Floats,
     Levels,
     Rows,
 )
-from lowtide.relevance.cohort import Cohort
-
-Days = Literal["weekdays", "weekends"]
 
 # Numbers in one temporary array: few enough to stay in the processor's cache.
 _CHUNK_SIZE = 100_000

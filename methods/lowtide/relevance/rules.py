@@ -14,11 +14,21 @@ import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
-from lowtide.relevance.arrays import LOW, MIN_SHARED_DAYS, TOLERANCE, Floats, Levels
 from lowtide.relevance.base import Vote
-from lowtide.relevance.cohort import Cohort, eligible, is_coverage, require_same_layout
+from lowtide.relevance.cohort import (
+    LOW,
+    MIN_SHARED_DAYS,
+    TOLERANCE,
+    Cohort,
+    Days,
+    Floats,
+    Levels,
+    eligible,
+    is_coverage,
+    require_same_layout,
+)
 from lowtide.relevance.contexts import MIN_PEOPLE, Pair, best_pairs
-from lowtide.relevance.profiles import Days, impute, standardise, tertiles
+from lowtide.relevance.profiles import impute, standardise, tertiles
 from lowtide.relevance.wording import describe_epoch, describe_feature, split
 
 Level = Literal["low", "medium", "high"]
@@ -140,9 +150,7 @@ class RuleMiner:
                 participant or a vote's column is unknown.
         """
         require_same_layout(cohort, self._training)
-        if participant not in cohort.participants:
-            raise ValueError(f"The cohort has no participant {participant!r}.")
-        own = cohort.values[cohort.participants.index(participant)]
+        own = cohort.values[cohort.row(participant)]
         others = [index for other, index in self._negative.items() if other != participant]
         rules = []
         for column, days in dict.fromkeys((vote.column, vote.days) for vote in votes):

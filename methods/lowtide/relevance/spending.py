@@ -75,7 +75,7 @@ def judge(
     models: int = 1,
     permutations: int = 0,
     reference: Collection[str] = (),
-    beat: Callable[[], None] = lambda: None,
+    heartbeat: Callable[[], None] = lambda: None,
 ) -> Verdict:
     """Judge the model `name`, one of the study's `models`, on the window that it was trained on.
 
@@ -87,7 +87,7 @@ def judge(
     positives, person_days = int(classifier.positive[own].sum()), usable_days(members)[own].sum()
     today, last = members.dates[-1].item(), spending.looks.get(name)
     shown_on = last.shown_on if last else None
-    # To check a model that has been shown to work can only hold alerts, so that spends nothing.
+    # Testing a model that has passed can only hold its alerts, so it spends no alpha.
     level = SIGNIFICANCE if shown_on else spending.level(models)
     orders = math.ceil(round(_RESOLUTION / level, 6))
     if math.comb(len(own), positives) < orders:
@@ -101,7 +101,7 @@ def judge(
     labels = {members.participants[row]: bool(classifier.positive[row]) for row in own}
     shuffles = max(permutations, orders - 1)
     found = evaluate_trained(
-        classifier, members, labels, permutations=shuffles, level=level, beat=beat
+        classifier, members, labels, permutations=shuffles, level=level, heartbeat=heartbeat
     )
     passes = found.is_significant(level)
     if not is_due:

@@ -8,9 +8,9 @@ from dataclasses import replace
 import numpy as np
 from msgspec import Struct
 
+from lowtide.relevance import MODELS
 from lowtide.relevance.cohort import Cohort, eligible
 from lowtide.relevance.evaluation import Evaluation, evaluate, summarise
-from lowtide.relevance.models import MODELS
 
 Labels = Mapping[str, bool]
 

@@ -7,11 +7,8 @@ from datetime import date, timedelta
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
-from lowtide.relevance.cohort import Cohort, is_coverage
-
-Dates = NDArray[np.datetime64]
+from lowtide.relevance.cohort import Cohort, Dates, is_coverage
 
 _KEYS = ("participant", "date", "epoch")
 # A longer silence of most of the cohort separates two terms.

@@ -1,4 +1,4 @@
-"""A person's own course in one feature, in its real units, which tertiles hide."""
+"""One person's daily values of a feature, in its own unit, and how they moved over a window."""
 
 from __future__ import annotations
 
@@ -9,8 +9,7 @@ from statistics import median
 import numpy as np
 from msgspec import Struct
 
-from lowtide.relevance.cohort import Cohort
-from lowtide.relevance.profiles import Days
+from lowtide.relevance.cohort import Cohort, Days
 from lowtide.relevance.wording import describe
 
 _LEAST_MOVE = 0.05
@@ -49,11 +48,10 @@ def trend(cohort: Cohort, participant: str, column: str, days: Days | None) -> T
     Raises:
         ValueError: If the cohort lacks the participant or the column.
     """
-    if participant not in cohort.participants:
-        raise ValueError(f"The cohort has no participant {participant!r}.")
+    row = cohort.row(participant)
     if column not in cohort.columns:
         raise ValueError(f"The cohort has no column {column!r}.")
-    series = cohort.values[cohort.participants.index(participant), :, cohort.columns.index(column)]
+    series = cohort.values[row, :, cohort.columns.index(column)]
     values: dict[date, float | None] = {}
     earlier: list[float] = []
     later: list[float] = []

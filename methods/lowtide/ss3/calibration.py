@@ -9,21 +9,22 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from lowtide.ss3.regression import Regression
-
 MAX_RATIO = 4.0
 """No post counts for more than odds of e^4, about 55 to 1. The regression gives a few ordinary
 posts far more, and a threshold high enough for those would delay every true alert."""
 
 SAFETY_FACTOR = 10
-"""The threshold aims this far under the budget. The rate hangs on a few rare posts, so on new
+"""The threshold aims this far under the budget. The rate depends on a few rare posts, so on new
 posts it can be several times what the training posts predict."""
 
-_FLOOR = 0.001  # keeps the logarithm of an empty component finite
+_FLOOR, _REGRESSION_FLOOR = 0.001, 0.01  # keep the logarithm of an empty sum finite
+_FEW_POSTS = 100  # a source with this many posts of a length has half the weight of a large one
+_FIRST, _SECOND = np.array([0, 0, 1]), np.array([1, 2, 2])  # the factors of each product
 _BINS_PER_UNIT = 20
 _LEVELS = 200
 _THRESHOLDS = [twentieths / 20 for twentieths in range(1, 1001)]
 
+_Three = tuple[float, float, float]
 Histogram = Annotated[
     tuple[tuple[float, Annotated[int, msgspec.Meta(ge=1)]], ...], msgspec.Meta(min_length=1)
 ]
@@ -31,7 +32,7 @@ Histogram = Annotated[
 
 
 class _Calibrated(msgspec.Struct, frozen=True):
-    """What both formats do with a post's log-likelihood ratio r."""
+    """Turns a post's log-likelihood ratio r into steps and thresholds, in either format."""
 
     def ratios(self, rows: NDArray[np.float64]) -> NDArray[np.float64]:
         """Return r for each row of `Scorer.rows`."""
@@ -44,7 +45,8 @@ class _Calibrated(msgspec.Struct, frozen=True):
 
     def steps(self, rows: NDArray[np.float64], q: float) -> NDArray[np.float64]:
         """log(1 - q + q e^r) for each row; 0 for one with no known term."""
-        return np.where(np.logical_or(rows[:, 0], rows[:, 1]), _dilute(self.ratios(rows), q), 0.0)
+        is_known = np.logical_or(rows[:, 0], rows[:, 1])
+        return np.where(is_known, _mixture_ratio(self.ratios(rows), q), 0.0)
 
     def threshold(self, false_alerts_per_10000_posts: float, q: float) -> float:
         """The lowest h, in steps of 0.05, that keeps every kind of writer within the budget.
@@ -114,8 +116,48 @@ class Calibration(_Calibrated, frozen=True, forbid_unknown_fields=True):
         return (self.controls,)
 
     def for_writers(self, writers: Iterable[NDArray[np.float64]]) -> Self:
-        """The same r, with the threshold set by the first of these groups of rows: it holds one."""
+        """Return a copy whose threshold is set by the first group of rows. Format 1 stores one."""
         return msgspec.structs.replace(self, controls=_histogram(self.ratios(next(iter(writers)))))
+
+
+class Regression(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """Format 2's log-likelihood ratio, from the logarithms of positive, negative and words."""
+
+    intercept: float
+    singles: _Three
+    """The weight of each logarithm."""
+    products: _Three
+    """The weights of positive by negative, positive by words, and negative by words."""
+    largest: _Three
+    """The training posts' greatest logarithms. Products extrapolate badly beyond those,
+    so a post that exceeds any of them is scaled down as a whole."""
+
+    @classmethod
+    def fit(
+        cls, rows: NDArray[np.float64], at_risk: NDArray[np.bool_], sources: NDArray[np.intp]
+    ) -> Self | None:
+        """Fit to `Scorer.rows`, each with the number of its source. None if a class is missing."""
+        if at_risk.all() or not at_risk.any():
+            return None
+
+        from sklearn.linear_model import LogisticRegression
+
+        logs = _logs(rows)
+        fitted = LogisticRegression(solver="newton-cholesky", tol=1e-8)
+        fitted.fit(_features(logs), at_risk, _weights(rows[:, 2], at_risk, sources))
+        # Rounded, so that a machine's last bits do not reach the model's id.
+        found = np.round([*fitted.intercept_, *fitted.coef_[0], *logs.max(axis=0)], 4).tolist()
+        return cls(found[0], tuple(found[1:4]), tuple(found[4:7]), tuple(found[7:]))
+
+    def ratios(self, rows: NDArray[np.float64]) -> NDArray[np.float64]:
+        """The ratio of each row, in which no bit depends on the other rows."""
+        largest, weights = _as_arrays(self)
+        counts = rows[:, :3]
+        excess = np.maximum.reduce(counts / largest, axis=1, initial=1.0, keepdims=True)
+        terms = _features(_logs(counts / excess)) * weights
+        terms[:, 0] += self.intercept
+        # Unlike a sum or a matrix product, this adds in a fixed order.
+        return np.add.accumulate(terms, axis=1)[:, -1]
 
 
 class LengthCalibration(_Calibrated, frozen=True, forbid_unknown_fields=True):
@@ -143,7 +185,7 @@ class LengthCalibration(_Calibrated, frozen=True, forbid_unknown_fields=True):
         return self.controls
 
     def for_writers(self, writers: Iterable[NDArray[np.float64]]) -> Self:
-        """The same r, with the threshold set by the worst of these groups of rows."""
+        """Return a copy whose threshold keeps each of these groups of rows within the budget."""
         controls = dict.fromkeys(_histogram(self.ratios(rows)) for rows in writers)
         return msgspec.structs.replace(self, controls=tuple(controls))
 
@@ -161,7 +203,7 @@ def _first_within(allowed: float, histogram: Histogram, q: float, start: int) ->
     """The index of the lowest threshold, from `start` on, that is crossed at most this often."""
     # One more post, as alarming as can be: no sample shows that such posts never occur.
     ratios, posts = np.array([*histogram, (MAX_RATIO, 1)]).T
-    steps, shares = _dilute(ratios, q), posts / posts.sum()
+    steps, shares = _mixture_ratio(ratios, q), posts / posts.sum()
 
     def holds(h: float) -> bool:
         return crossing_rate(steps, shares, h) <= allowed
@@ -198,6 +240,40 @@ def crossing_rate(steps: NDArray[np.float64], shares: NDArray[np.float64], h: fl
     return float(chance / length)
 
 
-def _dilute(ratios: NDArray[np.float64], q: float) -> NDArray[np.float64]:
+def _mixture_ratio(ratios: NDArray[np.float64], q: float) -> NDArray[np.float64]:
     """The ratio, given that only a share q of an at-risk person's posts show the risk."""
     return np.log(1 - q + q * np.exp(ratios))
+
+
+@lru_cache(maxsize=64)
+def _as_arrays(regression: Regression) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    return np.exp(regression.largest), np.array(regression.singles + regression.products)
+
+
+def _logs(rows: NDArray[np.float64]) -> NDArray[np.float64]:
+    return np.log(_REGRESSION_FLOOR + rows[:, :3])
+
+
+def _features(logs: NDArray[np.float64]) -> NDArray[np.float64]:
+    return np.concatenate((logs, logs.take(_FIRST, axis=1) * logs.take(_SECOND, axis=1)), axis=1)
+
+
+def _weights(
+    words: NDArray[np.float64], at_risk: NDArray[np.bool_], sources: NDArray[np.intp]
+) -> NDArray[np.float64]:
+    """Weights that balance the classes among posts of like length, and the sources within a class.
+
+    With balanced classes the log-odds are a log-likelihood ratio. Balancing them at each length
+    keeps length itself from being evidence, which it would be if one class came from a forum and
+    the other from comments. Balancing sources keeps a large, easy one from hiding a hard one.
+    """
+    bands = np.log2(1 + words).astype(int)
+    cells = bands * (sources.max() + 1) + sources
+    shares = 1 / (np.bincount(cells)[cells] + _FEW_POSTS)
+    posts, totals = np.zeros((2, bands.max() + 1, 2))
+    places = bands, at_risk.astype(int)
+    np.add.at(posts, places, 1)
+    np.add.at(totals, places, shares)
+    # A band that lacks a class counts as one post, so that classes of unlike lengths still fit.
+    weights: NDArray[np.float64] = np.maximum(posts.min(axis=1), 1)[bands] * shares / totals[places]
+    return weights

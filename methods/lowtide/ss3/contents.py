@@ -25,7 +25,7 @@ class _Header(msgspec.Struct, frozen=True, tag_field="format", tag="lowtide-ss3"
 
 
 class Contents(_Header, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
-    """All there is to a model. Defaults are left out, so a new optional field changes no id."""
+    """A model's stored fields. Defaults are left out, so a new optional field changes no id."""
 
     categories: Annotated[tuple[str, ...], msgspec.Meta(min_length=2)]
     terms: tuple[str, ...]
@@ -40,9 +40,9 @@ class Contents(_Header, frozen=True, forbid_unknown_fields=True, omit_defaults=T
     positive: str | None = None
     """Which of two categories means risk."""
     calibration: Calibration | None = None
-    """It belongs to these very counts and hyperparameters, and goes when they change."""
+    """It is fitted to these counts and hyperparameters, and dropped when they change."""
     length_calibration: LengthCalibration | None = None
-    """What format 2 has in its place."""
+    """Format 2 has this in place of `calibration`."""
     other_negatives: tuple[str, ...] = ()
     """Further labels whose documents are counted in the negative category."""
     few_words: Annotated[int, msgspec.Meta(ge=0, le=1000)] = FEW_WORDS

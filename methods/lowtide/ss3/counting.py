@@ -1,4 +1,4 @@
-"""What training does: count terms, add counts together, and share documents out into folds."""
+"""Counts terms in labelled documents, adds to counts, and splits documents into folds."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -25,7 +25,7 @@ def count(
     positive: str | None,
     other_negatives: Sequence[str] = (),
 ) -> Contents:
-    """A model with no calibration. The order of the documents does not matter.
+    """Return an uncalibrated model of the documents, whose order does not matter.
 
     Raises ValueError for fewer than two categories, no terms, or a setting out of range.
     """
@@ -59,28 +59,28 @@ def count(
     return contents
 
 
-def recount(recipe: Contents, documents: Sequence[Document]) -> Contents:
-    """A model made like `recipe` from these documents alone, which must be of its categories."""
-    counts, documents_with = _tally(recipe, documents)
-    kept = [term for term, found in documents_with.items() if found >= recipe.min_documents]
-    return _holding(recipe, counts, sorted(kept))
+def recount(template: Contents, documents: Sequence[Document]) -> Contents:
+    """Count these documents alone under `template`'s settings. They must be of its categories."""
+    counts, documents_with = _tally(template, documents)
+    kept = [term for term, found in documents_with.items() if found >= template.min_documents]
+    return _with_counts(template, counts, sorted(kept))
 
 
 def held_out(
-    recipe: Contents, documents: Sequence[Document], k: int
+    template: Contents, documents: Sequence[Document], k: int
 ) -> Iterator[tuple[Contents, list[Document]]]:
-    """(The `recount` of the rest, the fold) for k folds, from one reading of each document.
+    """Yield each of k folds after the `recount` of the others. Each document is read once.
 
     The folds share out each category evenly, whatever the order.
     """
     # Copies of a post in different folds would be scored by a model that has seen them.
     distinct = sorted(set(documents))
     parts = [distinct[fold::k] for fold in range(k)]
-    tallies = [_tally(recipe, fold) for fold in parts]
-    spread: Counter[bytes] = Counter()
+    tallies = [_tally(template, fold) for fold in parts]
+    in_all_folds: Counter[bytes] = Counter()
     for _, documents_with in tallies:
-        spread.update(documents_with)
-    terms = sorted(term for term, found in spread.items() if found >= recipe.min_documents)
+        in_all_folds.update(documents_with)
+    terms = sorted(term for term, found in in_all_folds.items() if found >= template.min_documents)
     # By fold: the counts of each category, and then the documents that have each term.
     tables = np.array(
         [
@@ -89,28 +89,28 @@ def held_out(
         ],
         np.int64,
     )
-    names, blank = [term.decode() for term in terms], recipe.with_calibration(None)
+    names, blank = [term.decode() for term in terms], template.with_calibration(None)
     for fold, rest in zip(parts, tables.sum(axis=0) - tables, strict=True):
-        kept = rest[-1] >= recipe.min_documents
+        kept = rest[-1] >= template.min_documents
         rows = tuple(map(tuple, rest[:-1, kept].tolist()))
         yield replace(blank, terms=tuple(compress(names, kept.tolist())), counts=rows), fold
 
 
 def _tally(
-    recipe: Contents, documents: Sequence[Document]
+    template: Contents, documents: Sequence[Document]
 ) -> tuple[dict[str, Counter[bytes]], Counter[bytes]]:
     """How often each term occurs in each category, and in how many documents."""
-    counts: dict[str, Counter[bytes]] = {category: Counter() for category in recipe.categories}
+    counts: dict[str, Counter[bytes]] = {category: Counter() for category in template.categories}
     documents_with: Counter[bytes] = Counter()
     for label, text in documents:
-        terms = _terms(recipe, text)
-        counts[recipe.category_of(label)].update(terms)
+        terms = _terms(template, text)
+        counts[template.category_of(label)].update(terms)
         documents_with.update(set(terms))
     return counts, documents_with
 
 
 def add(contents: Contents, documents: Sequence[Document]) -> Contents:
-    """The model of its own documents and these, with no calibration.
+    """Return an uncalibrated model with these documents' counts added.
 
     A third category leaves it with no positive one. Raises ValueError if it is pruned.
     """
@@ -131,19 +131,19 @@ def add(contents: Contents, documents: Sequence[Document]) -> Contents:
         counts.setdefault(contents.category_of(label), Counter()).update(_terms(contents, text))
     if len(counts) > 2:
         contents = replace(contents, positive=None, other_negatives=())
-    return _holding(contents, counts, sorted(set().union(*counts.values())))
+    return _with_counts(contents, counts, sorted(set().union(*counts.values())))
 
 
-def _terms(recipe: Contents, text: str) -> list[bytes]:
-    return tokenise(own_words(text) if recipe.own_words_only else text, recipe.ngrams)
+def _terms(template: Contents, text: str) -> list[bytes]:
+    return tokenise(own_words(text) if template.own_words_only else text, template.ngrams)
 
 
-def _holding(
-    recipe: Contents, counts: Mapping[str, Counter[bytes]], terms: Sequence[bytes]
+def _with_counts(
+    template: Contents, counts: Mapping[str, Counter[bytes]], terms: Sequence[bytes]
 ) -> Contents:
     categories = tuple(sorted(counts))
     return replace(
-        recipe.with_calibration(None),
+        template.with_calibration(None),
         categories=categories,
         terms=tuple(term.decode() for term in terms),
         counts=tuple(tuple(map(counts[each].get, terms, repeat(0))) for each in categories),

@@ -5,19 +5,18 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from lowtide.ss3.calibration import AnyCalibration, Calibration, LengthCalibration
+from lowtide.ss3.calibration import AnyCalibration, Calibration, LengthCalibration, Regression
 from lowtide.ss3.contents import Contents
 from lowtide.ss3.counting import FOLDS, held_out
 from lowtide.ss3.labels import Document
-from lowtide.ss3.language import Language, least_known
 from lowtide.ss3.lexicon import Entry, Lexicon
 from lowtide.ss3.own_words import own_words
-from lowtide.ss3.regression import Regression
+from lowtide.ss3.scoring import Language, least_known
 from lowtide.ss3.tokens import sentence_spans
 from lowtide.ss3.values import term_values
 
 FEWEST_ORDINARY_POSTS = 200
-"""Fewer say next to nothing about the rare posts that a threshold hangs on."""
+"""A threshold depends on rare posts, which a smaller sample would miss."""
 
 _LONG_WORDS = 50
 _FEWEST_OF_A_KIND = 100
@@ -122,7 +121,7 @@ def _by_length(
 
 
 def _writers(posts: _Rows, *others: _Rows) -> list[_Rows]:
-    """All the posts, then the long, the short and the others if enough to stand for a writer."""
+    """Return all the posts, then each kind (long, short, `others`) that has a hundred or more."""
     is_long = posts[:, 2] >= _LONG_WORDS
     kinds = (posts[is_long], posts[~is_long], *others)
     return [posts, *(kind for kind in kinds if len(kind) >= _FEWEST_OF_A_KIND)]

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from lowtide.ss3.cohort import cohort_threshold, stands_out
-from lowtide.ss3.policies import Contribution, Detector, Reading
+from lowtide.ss3.measures import RANKED_AFTER, decision_measures, ranking_measures
+from lowtide.ss3.policies import Contribution, Detector, Reading, cohort_threshold, stands_out
 from lowtide.ss3.scoring import Scorer
 
 
@@ -86,3 +86,28 @@ def read_contributions(
                     trace.alerts.append(trace.reading.posts)
         released += 1
     return traces
+
+
+def detection_report(
+    detector: Detector, histories: Mapping[str, Sequence[Post]], verdicts: Mapping[str, bool]
+) -> dict[str, Any]:
+    """Read each history, and return eRisk's measures against `verdicts` as plain data."""
+    traces = read_histories(detector, histories)
+    alerts = {person: trace.alerts for person, trace in traces.items()}
+    rankings = {
+        "statistic": {person: trace.statistics for person, trace in traces.items()},
+        "score": {person: trace.scores for person, trace in traces.items()},
+    }
+    return {
+        "model": detector.model.id,
+        "policy": detector.settings.policy,
+        "participants": len(verdicts),
+        "positives": sum(verdicts.values()),
+        "posts": sum(trace.reading.posts for trace in traces.values()),
+        "decisions": decision_measures(verdicts, alerts)._asdict(),
+        "rankings": {
+            by: {n: ranking_measures(verdicts, values, n)._asdict() for n in RANKED_AFTER}
+            for by, values in rankings.items()
+        },
+        "alerts": {person: posts for person, posts in alerts.items() if posts},
+    }

@@ -17,10 +17,9 @@ from lowtide.ss3 import counting, fitting
 from lowtide.ss3.calibration import AnyCalibration
 from lowtide.ss3.contents import FEW_WORDS, Contents, read, write
 from lowtide.ss3.labels import Document, find_label, implied_positive, label_name, respell
-from lowtide.ss3.language import Language
 from lowtide.ss3.lexicon import Entry, Lexicon
 from lowtide.ss3.own_words import own_words
-from lowtide.ss3.scoring import Vectors, Word
+from lowtide.ss3.scoring import Language, Vectors, Word
 from lowtide.ss3.tokens import locate
 from lowtide.ss3.values import Hyperparameters, Values, term_values
 

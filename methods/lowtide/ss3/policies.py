@@ -1,6 +1,7 @@
 """When to alert: a state machine that reads one person's posts for one task."""
 
 from bisect import insort
+from collections.abc import Sequence
 from typing import Annotated, Literal
 
 import msgspec
@@ -11,6 +12,7 @@ from lowtide.ss3.scoring import TextModel, language_of
 
 STRONGEST_POSTS = 10
 MOST_KEPT_POSTS = 20
+_FEWEST_COHORT_POSTS = 3
 _DAY_MS = 86_400_000
 _LEAST_RISE = 3.0  # for a policy whose threshold is 0
 _KEPT_PER_POST = 0.85  # so that a change of language shows after five posts
@@ -168,7 +170,7 @@ class Detector:
             return False
         if self.settings.policy == "cohort":
             _use_difference_of_sums(reading, post)
-            has_crossed = False  # Its threshold depends on everyone else: see `cohort.py`.
+            has_crossed = False  # The caller compares everyone with `cohort_threshold`.
         else:
             advance = self._paper if self._calibration is None else self._sequential
             has_crossed = advance(reading, post)
@@ -240,3 +242,25 @@ def _extend_run(reading: Reading, post: Contribution) -> None:
 
 def _strongest_first(post: Contribution) -> tuple[float, int]:
     return -post.step, post.time
+
+
+def cohort_threshold(readings: Sequence[Reading], gamma: float) -> float:
+    """Return the threshold of the `cohort` policy (UNSL, eRisk 2021).
+
+    It is the median of positive less negative, plus `gamma` median absolute deviations.
+    People without a known term are left out. With nobody left, it is infinite.
+
+    >>> readings = [Reading(statistic=score, run_posts=1) for score in (-4, -2, -1, 0, 9)]
+    >>> cohort_threshold(readings, gamma=2)
+    1.0
+    """
+    scores = np.array([reading.statistic for reading in readings if reading.run_posts])
+    if not len(scores):
+        return np.inf
+    median = np.median(scores)
+    return float(median + gamma * np.median(np.abs(scores - median)))
+
+
+def stands_out(reading: Reading, threshold: float) -> bool:
+    """Tell whether a person is over the cohort's threshold, with three or more posts read."""
+    return reading.run_posts >= _FEWEST_COHORT_POSTS and reading.statistic > threshold

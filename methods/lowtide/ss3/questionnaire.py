@@ -1,17 +1,20 @@
 """Section 5 of the paper: a BDI level and 21 answers, guessed from a person's posts.
 
-The estimate is unvalidated. Nothing may alert on it.
+The estimate is unvalidated. Nothing may alert on it. The BDI-II's wording is under copyright, so
+its items are known here only by their numbers and a few keywords.
 """
 
 import hashlib
 import math
-from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
+from lowtide.ss3.histories import Post
 from lowtide.ss3.measures import (
     CATEGORIES,
     HIGHEST_ANSWER,
@@ -22,12 +25,41 @@ from lowtide.ss3.measures import (
     questionnaire_measures,
 )
 from lowtide.ss3.model import Model
-from lowtide.ss3.questionnaire_items import LETTERED, hinted_items
 from lowtide.ss3.scoring import Scorer
 
 RUNS = 1000
 _Z_95 = 1.96
 _FALL_PER_POINT = 3.0
+LETTERED = (16, 18)
+"""The items on sleep and appetite, whose answers above 0 say which way with an a or b."""
+
+# The paper gives the patterns of items 1 to 4. The others are Lowtide's own.
+_HINTS = (
+    r"sad|unhappy",
+    r"future|work out",
+    r"fail",
+    r"pleasure|enjoy",
+    r"guilt",
+    r"punish",
+    r"(?:hate|dislike|disappointed in) myself|confidence",
+    r"blam|critici[sz]|my fault",
+    r"suicid|kill(?:ing)? myself|end my life",
+    r"cry\b|crying|cried|cries|tears",
+    r"restless|agitat|on edge",
+    r"interest|bored",
+    r"decid|decision|indecisi",
+    r"worthless|useless",
+    r"energy|drained",
+    r"sleep|slept|insomnia",
+    r"irrita|annoy|angry",
+    r"appetite|hungry|eat(?:ing)?\b",
+    r"concentrat|focus",
+    r"tired|fatigue|exhaust",
+    r"sex|libido",
+)
+_PATTERNS = [re.compile(rf"\b(?:{hint})") for hint in _HINTS]
+_FIRST_PERSON = re.compile(r"\b(?:i|my)\b")
+_SENTENCE_END = re.compile(r"[.!?\n\r]")
 
 _Points = NDArray[np.int64]
 """Answers without their letters, in shape (runs, items)."""
@@ -63,6 +95,17 @@ def depression_level(confidence: float) -> int:
     quarter, within = divmod(confidence * len(CATEGORIES), 1)
     lowest, highest = list(CATEGORIES.values())[int(quarter)]
     return lowest + math.floor((highest - lowest + 1) * within)
+
+
+def hinted_items(texts: Iterable[str]) -> frozenset[int]:
+    """The numbers of the items whose pattern shares a sentence with "I" or "my".
+
+    >>> sorted(hinted_items(["I'm so tired. They failed. My future is sad"]))
+    [1, 2, 20]
+    """
+    sentences = (sentence for text in texts for sentence in _SENTENCE_END.split(text.lower()))
+    personal = "\n".join(filter(_FIRST_PERSON.search, sentences))
+    return frozenset(item for item, hint in enumerate(_PATTERNS, 1) if hint.search(personal))
 
 
 def estimate_levels(model: Model, histories: Mapping[str, Sequence[str]]) -> dict[str, Estimate]:
@@ -109,6 +152,41 @@ def intervals(
         name: Interval(float(sample.mean()), round(_Z_95 * float(sample.std(ddof=1)), 12))
         for name, sample in zip(QuestionnaireMeasures._fields, samples.T / len(truth), strict=True)
     }
+
+
+def questionnaire_report(
+    model: Model,
+    histories: Mapping[str, Sequence[Post]],
+    real: Mapping[str, Sequence[str]],
+    seed: int,
+) -> dict[str, Any]:
+    """Estimate each person's BDI answers, and measure them against the `real` ones, if any."""
+    estimates = estimate_levels(
+        model, {person: [post.text for post in posts] for person, posts in histories.items()}
+    )
+    answers = {
+        method: {person: fill(person, each, method, seed)[0] for person, each in estimates.items()}
+        for method in METHODS
+    }
+    report: dict[str, Any] = {"model": model.id, "seed": seed}
+    report["estimates"] = [
+        {
+            "participant": person,
+            "posts": len(histories[person]),
+            "confidence": estimate.confidence,
+            "level": estimate.level,
+            "category": category(estimate.level),
+            "answers": {method: answers[method][person] for method in METHODS},
+        }
+        for person, estimate in estimates.items()
+    ]
+    if real:
+        report |= {"participants": len(real), "runs": RUNS, "measures": {}, "intervals": {}}
+        for method in METHODS:
+            report["measures"][method] = questionnaire_measures(real, answers[method])._asdict()
+            spreads = intervals(real, estimates, method, seed)
+            report["intervals"][method] = {name: each._asdict() for name, each in spreads.items()}
+    return report
 
 
 def _even(estimate: Estimate, random: Generator, runs: int) -> _Points:

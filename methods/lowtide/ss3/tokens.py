@@ -19,7 +19,7 @@ from itertools import accumulate, pairwise
 BREAK = b"."
 """What `split` gives for a sentence mark. No term is spelled like it."""
 
-_APOSTROPHES = "'`\u00b4\u02bc\u2018\u2019\uff07"
+APOSTROPHES = "'`\u00b4\u02bc\u2018\u2019\uff07"
 _INVISIBLE = "\u00ad\u200c\u200d"  # soft hyphen and joiners, which sit inside words
 # With the ellipsis, Unicode's line ends, and the marks of CJK, Arabic, Urdu and Indic scripts.
 _SENTENCE_MARKS = ".!?\n\r\u2026\u2028\u2029\u3002\uff01\uff0e\uff1f\u061f\u06d4\u0964\u0965"
@@ -32,10 +32,10 @@ _NOT_ASCII = re.compile(r"[^\x00-\x7f]")
 
 @lru_cache(maxsize=65_536)
 def _fold(character: str) -> str:
-    """What a character adds to a term: letters or nothing. Else a space, or a sentence's dot."""
+    """Return a character's folded letters, "" to drop it, " " between words or "." for a stop."""
     if character in _SENTENCE_MARKS:
         return "."
-    if character in _APOSTROPHES or character in _INVISIBLE:
+    if character in APOSTROPHES or character in _INVISIBLE:
         return ""
     if character.isdecimal():
         return "0"

@@ -40,15 +40,15 @@ def search(
     well each one's share of a text's vector ranks its texts above the rest.
     """
     candidates = [candidate.checked() for candidate in candidates]
-    recipe = counting.count(documents, candidates[0], ngrams, min_documents, positive=None)
-    if counting.fewest(documents, recipe.categories) < folds:
+    template = counting.count(documents, candidates[0], ngrams, min_documents, positive=None)
+    if counting.fewest(documents, template.categories) < folds:
         raise ValueError(
             f"{folds} folds need {folds} or more different documents in every category. "
             "Add documents, or lower --folds."
         )
     scores = []
-    for counted, fold in counting.held_out(recipe, documents, folds):
-        truth = np.array([recipe.categories.index(document.label) for document in fold])
+    for counted, fold in counting.held_out(template, documents, folds):
+        truth = np.array([template.categories.index(document.label) for document in fold])
         texts = [document.text for document in fold]
         models = (Model(replace(counted, hyperparameters=each)) for each in candidates)
         scores.append([_score(metric, truth, model.vectors(texts)) for model in models])

@@ -10,13 +10,14 @@ import msgspec
 from lowtide.ss3.own_words import own_words
 from lowtide.ss3.tokens import sentence_spans
 from lowtide.urgent import english
-from lowtide.urgent.folding import Span, fold, unfolded
-from lowtide.urgent.phrases import Phrases
-from lowtide.urgent.spelling import with_letters
+from lowtide.urgent.spelling import Span, fold, unfolded, with_letters
 
 LONGEST_STATEMENT = 400
 MOST_STATEMENTS = 5
+LONGEST_PHRASE = 200
 
+_SPACED_LETTER = "[0-9a-z\u00df-\u058f]"
+"""Digits, and the Latin, Greek, Cyrillic and Armenian letters."""
 _HASH_SIGN = re.compile(r"#(?!\d)")
 # `own_words` keeps short quotations. One that opens with "I" has a speaker of its own.
 _QUOTED_SPEAKER = re.compile(r'["“](?<!\w.)i\b[^"“”\n]{1,80}+["”]', re.IGNORECASE)
@@ -42,7 +43,9 @@ class StatementFinder:
     """
 
     def __init__(self, phrases: Sequence[str] = ()) -> None:
-        self._phrases = Phrases(phrases)
+        if isinstance(phrases, str):
+            raise ValueError("phrases must be a list, and not one string")
+        self._phrases = [_phrase_pattern(phrase) for phrase in dict.fromkeys(phrases)]
 
     def find(self, text: str) -> list[Statement]:
         """Up to five statements in reading order, which do not overlap.
@@ -60,7 +63,8 @@ class StatementFinder:
         for text, own, folded, spans in zip(
             texts, owns, folds, english.find_all(folds), strict=True
         ):
-            matches = [*islice(spans, MOST_STATEMENTS), *self._phrases.find(folded)]
+            phrases = (match.span() for each in self._phrases for match in each.finditer(folded))
+            matches = [*islice(spans, MOST_STATEMENTS), *phrases]
             found.append(_statements(text, unfolded(own, sorted(matches))) if matches else [])
         return found
 
@@ -111,3 +115,22 @@ def _passage(text: str, sentences: list[Span], match: Span, earliest: int) -> Sp
     if right < end and (space := text.rfind(" ", match[1], right)) > 0:
         right = space
     return left, right
+
+
+def _phrase_pattern(phrase: str) -> re.Pattern[str]:
+    """Return a pattern that finds a study's own phrase in folded text, however it is spaced."""
+    if len(phrase) > LONGEST_PHRASE:
+        raise ValueError(f"the phrase {phrase[:30]!r}... is over {LONGEST_PHRASE} characters long")
+    folded = fold(phrase).strip(" \n.,*")
+    if not any(map(str.isalpha, folded)):
+        raise ValueError(f"the phrase {phrase!r} has no letters")
+    # A phrase reaches across the end of a sentence only where it has one itself.
+    first, *others = (
+        (r"[\s,*.]*+" if "." in gap else r"[\s,*]*+", re.escape(letter))
+        for gap, letter in re.findall(r"([\s,*.]*)([^\s,*.])", folded)
+    )
+    # Scripts that have capitals also set their words apart, so there only whole words match.
+    # The test follows the first letter, which lets the search skip ahead to that letter.
+    opening = f"(?<!{_SPACED_LETTER}.)" if re.match(_SPACED_LETTER, folded[0]) else ""
+    closing = f"(?!{_SPACED_LETTER})" if re.match(_SPACED_LETTER, folded[-1]) else ""
+    return re.compile(first[1] + opening + "".join(map("".join, others)) + closing)

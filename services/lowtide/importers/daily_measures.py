@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from lowtide.change.detector import HISTORY_DAYS
-from lowtide.change.measures import MEASURES
+from lowtide.change.scores import MEASURES
 from lowtide.features.valid_days import ValidDays, only_valid_rows
 from lowtide.relevance import Cohort
 from lowtide.relevance.tables import calendar_cohort

@@ -12,8 +12,7 @@ from lowtide.alerts.text import text_alert
 from lowtide.config.text_scorers import fingerprint
 from lowtide.events.inputs import Task
 from lowtide.results.text_scores import scored_with
-from lowtide.ss3.cohort import cohort_threshold, stands_out
-from lowtide.ss3.policies import Detector
+from lowtide.ss3.policies import Detector, cohort_threshold, stands_out
 from lowtide.store import Commit, Partition
 from lowtide.store.keys import PersonKey
 from lowtide.store.participant_state import TEXT_STATE, CohortEpisode, JobState, TextState

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lowtide.alerts.raising import raise_alert
-from lowtide.change.measures import MEASURES
+from lowtide.change.scores import MEASURES
 from lowtide.config import Study
 from lowtide.events.alerts import Alert
 from lowtide.features.catalog import Catalog

@@ -9,7 +9,7 @@ from datetime import date
 
 import numpy as np
 
-from lowtide.change.measures import MEASURES
+from lowtide.change.scores import MEASURES
 from lowtide.config import Study
 from lowtide.features.catalog import SENSORS, Catalog
 from lowtide.features.local_days import Calendar

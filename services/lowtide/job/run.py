@@ -13,7 +13,7 @@ from redis import RedisError
 
 from lowtide.config import Connections, Study
 from lowtide.events.alerts import Validation
-from lowtide.relevance.models import MODELS
+from lowtide.relevance import MODELS
 from lowtide.results.validation import record_test
 from lowtide.service import Service, in_thread
 from lowtide.store import Store

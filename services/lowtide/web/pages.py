@@ -13,7 +13,7 @@ from lowtide.change import glossary
 from lowtide.events.alerts import ALERT_KINDS
 from lowtide.events.consent import SOURCES, consented
 from lowtide.features.timeline import EPOCHS
-from lowtide.ss3.colouring import stretches
+from lowtide.ss3.explanation import stretches
 from lowtide.store.reviews import ACTIONS, STATUSES
 from lowtide.wording import NOTICE, SILENT_HOURS, counted, printable, task_name
 from lowtide.wording.alerts import (

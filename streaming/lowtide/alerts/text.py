@@ -12,9 +12,9 @@ from msgspec.structs import replace
 
 from lowtide.events.alerts import PostChange, PostEvidence, TextAlert, TextEvidence, alert_id
 from lowtide.events.inputs import Post, PostEvent, Task, milliseconds, moment
+from lowtide.ss3.explanation import Sentence, sentences
 from lowtide.ss3.policies import Contribution, Detector, Reading
 from lowtide.ss3.scoring import TextModel, Word
-from lowtide.ss3.sentences import Sentence, sentences
 
 # Ten posts of the greatest length must still fit one Kafka message.
 MOST_CHARACTERS = 5_000

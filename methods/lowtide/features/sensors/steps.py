@@ -112,7 +112,7 @@ class Steps(Sensor):
         return np.asarray(np.maximum(self._samples["duration"], 1, dtype=np.int64))
 
     @cached_property
-    def _rivals(self) -> Ints:
+    def _multi_source(self) -> Ints:
         """The samples of the people who have several sources. Only those need to be reconciled."""
         changes = run_starts(self._samples["source"]).nonzero()[0][1:]
         slot = self._time[changes] // STRIDE
@@ -124,18 +124,18 @@ class Steps(Sensor):
     @cached_property
     def _ends(self) -> Ints:
         ends = cut_short(self._time, self._duration)
-        if len(self._rivals):
-            ends[self._rivals] = own_ends(self._samples.take(self._rivals))
+        if len(self._multi_source):
+            ends[self._multi_source] = own_ends(self._samples.take(self._multi_source))
         return ends
 
     @cached_property
     def _counted(self) -> tuple[Mask, Ints]:
         """Which samples count, so that each moment is covered once, and the steps of each."""
-        counts, steps, rivals = np.ones(len(self._time), dtype=bool), self._steps, self._rivals
-        if len(rivals):
-            steps, rows = steps.copy(), self._samples.take(rivals)
-            counts[rivals], steps[rivals] = counted_once(
-                rows, self._ends[rivals], self._active_alone[rivals], self.calendar
+        counts, steps, multi = np.ones(len(self._time), dtype=bool), self._steps, self._multi_source
+        if len(multi):
+            steps, rows = steps.copy(), self._samples.take(multi)
+            counts[multi], steps[multi] = counted_once(
+                rows, self._ends[multi], self._active_alone[multi], self.calendar
             )
         return counts, steps
 
@@ -188,20 +188,20 @@ class Steps(Sensor):
     def bouts(self) -> dict[str, Pieces]:
         """Unbroken runs of samples whose intervals are all active, or all sedentary."""
         (start, end), active = self.signs(), self._active_alone
-        if len(self._rivals):
-            rival_start, rival_end, rival_active = self._reconciled()
-            start = np.append(np.delete(start, self._rivals), rival_start)
-            end = np.append(np.delete(end, self._rivals), rival_end)
-            active = np.append(np.delete(active, self._rivals), rival_active)
+        if len(self._multi_source):
+            multi_start, multi_end, multi_active = self._reconciled()
+            start = np.append(np.delete(start, self._multi_source), multi_start)
+            end = np.append(np.delete(end, self._multi_source), multi_end)
+            active = np.append(np.delete(active, self._multi_source), multi_active)
         start, end, active = joined_alike(start, end, active)
         bouts = self.calendar.file(start, end)
         return {"active": bouts.where(active), "sedentary": bouts.where(~active)}
 
     def _reconciled(self) -> tuple[Ints, Ints, Mask]:
-        """Return the starts, ends and activity of the stretches that rival samples cover."""
+        """Return the starts, ends and activity of the stretches that `_multi_source` covers."""
         (time, end), (counts, _) = self.signs(), self._counted
-        days = self.calendar.file(time[self._rivals], end[self._rivals]).whole_days
-        sample = self._rivals[days.source]
+        days = self.calendar.file(time[self._multi_source], end[self._multi_source]).whole_days
+        sample = self._multi_source[days.source]
         # What runs on past midnight is taken as it is, since its own day may not be at hand.
         starts_here = days.start == time[sample]
         counted = counts[sample] & starts_here
@@ -222,9 +222,9 @@ class Steps(Sensor):
     def _active_alone(self) -> Mask:
         """Mark the samples whose interval is active by their own source's count."""
         active = self._are_active(slice(None))
-        if len(self._rivals):
+        if len(self._multi_source):
             source = self._samples["source"]
-            order = self._rivals[source[self._rivals].argsort(kind="stable")]
+            order = self._multi_source[source[self._multi_source].argsort(kind="stable")]
             active[order] = self._are_active(order, source[order])
         return active
 

@@ -12,13 +12,11 @@ from importlib.util import find_spec
 import numpy as np
 from msgspec.structs import replace
 
-from lowtide.relevance.base import Flags
 from lowtide.relevance.baselines import standard
 from lowtide.relevance.baselines.contextual import contextually_filtered
 from lowtide.relevance.baselines.lazy_bayes import lazy_bayesian_rules
-from lowtide.relevance.baselines.lstm import lstm
 from lowtide.relevance.baselines.personalised import personalised_regression
-from lowtide.relevance.cohort import Cohort, eligible
+from lowtide.relevance.cohort import Cohort, Flags, eligible
 from lowtide.relevance.evaluation import Evaluation, summarise
 
 Baseline = Callable[[Cohort, Flags, Cohort], Flags]
@@ -28,7 +26,7 @@ BASELINES: dict[str, Baseline] = {
     "single_threshold": standard.single_threshold,
     "knn": standard.nearest_neighbours,
     "lazy_bayesian_rules": lazy_bayesian_rules,
-    "lstm": lstm,
+    "lstm": standard.lstm,
     "personalized_logistic": personalised_regression,
     "multi_sensor": standard.multi_sensor,
     "contextually_filtered": contextually_filtered,

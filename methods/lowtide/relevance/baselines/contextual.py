@@ -10,18 +10,28 @@ from collections.abc import Iterator
 from itertools import combinations_with_replacement
 
 import numpy as np
-from numpy.typing import NDArray
 from sklearn.ensemble import AdaBoostClassifier
 from sklearn.tree import DecisionTreeClassifier
 
-from lowtide.relevance.arrays import HIGH, LOW, MEDIUM, MIN_SHARED_DAYS, Floats
-from lowtide.relevance.base import Flags
-from lowtide.relevance.baselines.inputs import kinds_of_day, moments, most_telling, scaled
-from lowtide.relevance.baselines.standard import majority
-from lowtide.relevance.cohort import Cohort
+from lowtide.relevance.baselines.standard import (
+    kinds_of_day,
+    majority,
+    moments,
+    most_separating,
+    scaled,
+)
+from lowtide.relevance.cohort import (
+    HIGH,
+    LOW,
+    MEDIUM,
+    MIN_SHARED_DAYS,
+    Cohort,
+    Flags,
+    Floats,
+    Values,
+)
 from lowtide.relevance.profiles import ratio, tertiles
 
-Values = NDArray[np.float32]
 Rule = tuple[list[int], int]
 """The context's items, and the consequent's column. Item 3c + l is column c at level l."""
 
@@ -39,7 +49,7 @@ def contextually_filtered(training: Cohort, positive: Flags, test: Cohort) -> Fl
         if days.shape[1] < MIN_SHARED_DAYS:
             continue
         levels = moments(days, 1)[0]
-        best = most_telling(scaled(levels, levels)[0], positive, _COLUMNS)
+        best = most_separating(scaled(levels, levels)[0], positive, _COLUMNS)
         rules = mine(days[:, :, best], positive)
         of_known += _filtered(days[:, :, best], rules)
         of_new += _filtered(new_days[:, :, best], rules)

@@ -6,9 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import bdtr
 
-from lowtide.relevance.base import Flags
-from lowtide.relevance.baselines.inputs import aggregates, most_telling, scaled
-from lowtide.relevance.cohort import Cohort
+from lowtide.relevance.baselines.standard import aggregates, most_separating, scaled
+from lowtide.relevance.cohort import Cohort, Flags
 
 Codes = NDArray[np.intp]
 
@@ -18,9 +17,9 @@ _SIGNIFICANCE = 0.05
 
 
 def lazy_bayesian_rules(training: Cohort, positive: Flags, test: Cohort) -> Flags:
-    """Classify from the 30 most telling aggregates, each cut at the training people's tertiles."""
+    """Classify from the 30 most separating aggregates, each cut at its training tertiles."""
     known, new = scaled(aggregates(training), aggregates(test))
-    best = most_telling(known, positive, _ATTRIBUTES)
+    best = most_separating(known, positive, _ATTRIBUTES)
     cuts = np.quantile(known[:, best], [1 / 3, 2 / 3], axis=0)
     codes, cases = ((values[:, None, best] > cuts).sum(axis=1) for values in (known, new))
     return np.array([classify(codes, positive, case) for case in cases])
@@ -29,7 +28,7 @@ def lazy_bayesian_rules(training: Cohort, positive: Flags, test: Cohort) -> Flag
 def classify(codes: Codes, positive: Flags, case: Codes) -> bool:
     """Narrow the training people to those who share a value with `case`, while that helps.
 
-    A condition must mend more leave-one-out errors than it makes, by a one-sided sign test.
+    A condition must correct more leave-one-out errors than it makes, by a one-sided sign test.
     """
     while True:
         wrong = _errors(codes, positive)
@@ -37,9 +36,9 @@ def classify(codes: Codes, positive: Flags, case: Codes) -> bool:
         for attribute, value in enumerate(case):
             rows = codes[:, attribute] == value
             now_wrong = _errors(np.delete(codes[rows], attribute, axis=1), positive[rows])
-            mended, made = (wrong[rows] & ~now_wrong).sum(), (~wrong[rows] & now_wrong).sum()
-            if mended > made and bdtr(made, mended + made, 0.5) <= _SIGNIFICANCE:
-                gains[attribute] = mended - made
+            corrected, made = (wrong[rows] & ~now_wrong).sum(), (~wrong[rows] & now_wrong).sum()
+            if corrected > made and bdtr(made, corrected + made, 0.5) <= _SIGNIFICANCE:
+                gains[attribute] = corrected - made
         if not gains:
             everyone = np.ones((1, len(codes)), dtype=np.bool_)
             return bool(_naive_bayes(codes, positive, case[None], everyone)[0])

@@ -10,10 +10,8 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.manifold import TSNE
 from sklearn.neighbors import KNeighborsRegressor
 
-from lowtide.relevance.arrays import Floats
-from lowtide.relevance.base import Flags
-from lowtide.relevance.baselines.inputs import aggregates, scaled
-from lowtide.relevance.cohort import Cohort
+from lowtide.relevance.baselines.standard import aggregates, scaled
+from lowtide.relevance.cohort import Cohort, Flags, Floats
 from lowtide.relevance.profiles import ratio
 
 _RANK = 10

@@ -54,8 +54,7 @@ def evaluate(
     as_json: Json = False,
 ) -> None:
     """Predict each person from other people, and test each model against shuffled labels."""
-    from lowtide.relevance import evaluation
-    from lowtide.relevance.models import MODELS
+    from lowtide.relevance import MODELS, evaluation
 
     cohort, verdicts = load_cohort(features, labels, task, study, days, align)
     results = {

@@ -60,8 +60,8 @@ def evaluate(
     from msgspec.structs import replace
 
     from lowtide.importers.erisk.truth import holds_answers
+    from lowtide.ss3.histories import detection_report
     from lowtide.ss3.policies import Detector, TaskSettings
-    from lowtide.ss3.reports import detection_report
 
     from .inputs import load_histories, load_model, load_verdicts, match
 

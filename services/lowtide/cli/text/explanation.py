@@ -15,7 +15,7 @@ from ..options import Json, StudyFile, configure
 if TYPE_CHECKING:
     from lowtide.config import Study
     from lowtide.ss3 import Model
-    from lowtide.ss3.colouring import ExplainedPost
+    from lowtide.ss3.explanation import ExplainedPost
     from lowtide.ss3.policies import Detector
 
 _STYLES = {
@@ -47,7 +47,7 @@ def explain(
 
     import msgspec
 
-    from lowtide.ss3.colouring import explain_history, strongest_weight
+    from lowtide.ss3.explanation import explain_history, strongest_weight
     from lowtide.web.pages import render
     from lowtide.wording import NOTICE
 
@@ -118,7 +118,7 @@ def _print_coloured(posts: Sequence[ExplainedPost], strongest: float) -> None:
     from rich.console import Console
     from rich.text import Text
 
-    from lowtide.ss3.colouring import stretches
+    from lowtide.ss3.explanation import stretches
 
     console = Console(soft_wrap=True)
     for post in posts:

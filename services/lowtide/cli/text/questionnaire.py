@@ -34,7 +34,7 @@ def questionnaire(
     """Estimate each person's BDI level and 21 answers. Unvalidated; it never alerts."""
     from lowtide.importers.erisk.truth import read_answers
     from lowtide.ss3.policies import TaskSettings
-    from lowtide.ss3.reports import questionnaire_report
+    from lowtide.ss3.questionnaire import questionnaire_report
 
     from .inputs import load_histories, load_model, match
 

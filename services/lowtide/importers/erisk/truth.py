@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from lowtide.ss3.measures import ITEMS
-from lowtide.ss3.questionnaire_items import LETTERED
+from lowtide.ss3.questionnaire import LETTERED
 
 from ..files import InputFile, UnreadableFile
 from ..tabular.cells import plain, quoted

@@ -23,7 +23,7 @@ from lowtide.events.alerts import (
     decode_alert,
 )
 from lowtide.relevance.trends import Trend
-from lowtide.ss3.colouring import strongest_weight
+from lowtide.ss3.explanation import strongest_weight
 from lowtide.ss3.scoring import Word
 from lowtide.store.inbox import StoredAlert
 from lowtide.store.reviews import AlertReview

@@ -11,7 +11,7 @@ from lowtide.events.alerts import TextAlert, UrgentAlert, UrgentPost
 from lowtide.events.inputs import milliseconds
 from lowtide.results.reader import partition_for
 from lowtide.results.safety_log import SafetyEntry, safety_log
-from lowtide.ss3.colouring import strongest_weight
+from lowtide.ss3.explanation import strongest_weight
 from lowtide.ss3.policies import STRONGEST_POSTS, Contribution
 from lowtide.ss3.scoring import TextModel
 from lowtide.store.inbox import alerts_of

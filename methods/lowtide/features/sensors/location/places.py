@@ -114,7 +114,7 @@ class Places(CrossDayModel):
         )
         rank = np.where(stay > 0, ranks(owner, stay) + 1, 0)
         in_night_place = ((ranks(owner, night_stay) == 0) & (night_stay > 0))[place]
-        is_home = _near_bed(summed, in_night_place, settings.home_radius_m) & (summed["stay"] > 0)
+        is_home = _near_home(summed, in_night_place, settings.home_radius_m) & (summed["stay"] > 0)
 
         summary_place = place[square]
         summaries["place"] = np.where(
@@ -129,17 +129,17 @@ class Places(CrossDayModel):
         return keep_greatest(summaries, sealed, _AMOUNTS)
 
 
-def _near_bed(summed: Rows, in_night_place: Mask, radius_m: float) -> Mask:
-    """Mark the squares near the one of the person's top night place with the most nights in it.
+def _near_home(summed: Rows, in_night_place: Mask, radius_m: float) -> Mask:
+    """Mark the squares near home: the square with the most night time in the top night place.
 
     The place itself will not do for a home: on a campus, stays chain into one across buildings.
     """
     person = summed["day"] // STRIDE_DAYS
-    is_bed = in_night_place & (ranks(person, in_night_place * summed["night_stay"]) == 0)
+    is_centre = in_night_place & (ranks(person, in_night_place * summed["night_stay"]) == 0)
     centres = _centres(summed["key"])
-    beds = np.full((person.max() + 1, 3), np.inf)
-    beds[person[is_bed]] = centres[is_bed]
-    return np.asarray(np.linalg.norm(centres - beds[person], axis=1) <= radius_m)
+    homes = np.full((person.max() + 1, 3), np.inf)
+    homes[person[is_centre]] = centres[is_centre]
+    return np.asarray(np.linalg.norm(centres - homes[person], axis=1) <= radius_m)
 
 
 def _within_day(day: Ints, place: Ints) -> Ints:

@@ -15,7 +15,7 @@ from ...declaration import Digest, Feature, Fields, Sensor
 from ...grouped import Grouped, ratio
 from ...local_days import Pieces
 from ...settings import FeatureSettings
-from ...timeline import DAY, Floats, Ints, Mask, Rows, run_starts, spread
+from ...timeline import DAY, Floats, Ints, Rows, run_starts, spread
 from .campus import Campus, category_features, load_map
 from .cleaning import WINDOW_REACH
 from .places import PLACE_FEATURES, RAPIDS, Places, Stays
@@ -33,6 +33,7 @@ class Rhythm(CrossDayModel):
     # The sums over fixes of (1, cos, sin) times (1, cos, sin, x, y, z).
     dtype = np.dtype([("day", "<i8"), ("sums", "<f8", (3, 6)), ("movement", "<f4")])
     outputs = ("movement",)
+    condense = staticmethod(keep_open_weeks)
 
     @staticmethod
     def summarise(sensor: Any) -> Rows:
@@ -55,10 +56,6 @@ class Rhythm(CrossDayModel):
         summaries["movement"] = np.where(
             days >= FEWEST_WEEK_DAYS, np.log10(1 + _explained(sums)), np.nan
         )
-
-    @staticmethod
-    def condense(summaries: Rows, sealed: Mask) -> Rows:
-        return keep_open_weeks(summaries, sealed)
 
 
 def _explained(sums: Floats) -> Floats:

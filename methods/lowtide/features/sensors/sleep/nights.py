@@ -152,6 +152,7 @@ class SleepRegularity(CrossDayModel):
     name = "sleep_regularity"
     outputs = ("midpoint_std", "asleep_std")
     dtype = np.dtype([("day", "<i8"), *((n, "<f4") for n in ("midpoint", "asleep", *outputs))])
+    condense = staticmethod(keep_open_weeks)
 
     @staticmethod
     def summarise(sensor: Any) -> Rows:
@@ -174,7 +175,3 @@ class SleepRegularity(CrossDayModel):
         for name, values in (("midpoint", midpoint), ("asleep", summaries["asleep"][night])):
             deviation = Grouped(week, values, len(summaries)).std
             summaries[f"{name}_std"] = np.where(count >= FEWEST_WEEK_DAYS, deviation, np.nan)
-
-    @staticmethod
-    def condense(summaries: Rows, sealed: Mask) -> Rows:
-        return keep_open_weeks(summaries, sealed)

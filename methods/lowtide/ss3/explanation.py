@@ -1,19 +1,48 @@
-"""The paper's coloured view: a post cut into stretches, each with the weight of its words."""
+"""Explains a post's score: by its sentences, by its words in colour, and along a history."""
 
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from math import ceil
 from typing import NamedTuple
+
+import msgspec
 
 from lowtide.ss3.model import Model
 from lowtide.ss3.policies import Contribution, Detector, Reading
 from lowtide.ss3.scoring import Scorer, Word
-from lowtide.ss3.sentences import Sentence, sentences
+from lowtide.ss3.tokens import sentence_spans
 
 SHADES = 3
 
 
+class Sentence(msgspec.Struct, frozen=True):
+    """The sentence at `post[start:end]`, and what its words added to each sum."""
+
+    text: str
+    start: int
+    end: int
+    positive: float
+    negative: float
+
+
+def sentences(text: str, words: Sequence[Word]) -> list[Sentence]:
+    """The sentences that hold any of a text's explained `words`. They add up as the words do."""
+    spans = sentence_spans(text)
+    starts = [word.start for word in words]
+    positives, negatives = [word.positive for word in words], [word.negative for word in words]
+    firsts = [*(bisect_left(starts, start) for start, _ in spans), len(words)]
+    return [
+        Sentence(text[start:end], start, end, sum(positives[first:to]), sum(negatives[first:to]))
+        for (start, end), (first, to) in zip(spans, pairwise(firsts), strict=True)
+        if first < to
+    ]
+
+
 class Stretch(NamedTuple):
+    """A part of a post in the paper's coloured view."""
+
     text: str
     word: Word | None
     shade: int
