@@ -111,14 +111,11 @@ class Service(ABC):
 class LeasedService(Service):
     """A service of which only the instance that holds the lease works. The others stand by."""
 
+    _state: ServiceLease
+
     def __init__(self, connections: Connections, study: Study) -> None:
         super().__init__(connections, study)
         self._token, self._is_standing_by = uuid.uuid4().hex, False
-
-    @property
-    @abstractmethod
-    def _state(self) -> ServiceLease:
-        """The service's own state in Redis."""
 
     def stop(self) -> None:
         """Give up the lease too, so that the next instance need not wait for it to expire."""

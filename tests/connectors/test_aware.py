@@ -8,7 +8,8 @@ import msgspec
 import pytest
 
 from lowtide.config import Connections, Study
-from lowtide.connectors.aware import Aware, polling
+from lowtide.connectors.aware import polling
+from lowtide.connectors.aware.polling import Aware
 from lowtide.connectors.connector import NeedsAttention, ServiceDown
 from lowtide.events.decoding import encode
 from lowtide.local.children import free_ports

@@ -14,7 +14,8 @@ import requests
 from lowtide.config import Connections, Study
 from lowtide.config.connectors import GoogleHealthSettings
 from lowtide.connectors.connector import NeedsAttention, Poll, RateLimited, ServiceDown
-from lowtide.connectors.google_health import GoogleHealth, api
+from lowtide.connectors.google_health import api
+from lowtide.connectors.google_health.polling import GoogleHealth
 from lowtide.connectors.polling import validated
 from lowtide.events.inputs import type_of
 from tests.connectors.stand_ins.google_health import (

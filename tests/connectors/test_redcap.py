@@ -9,7 +9,8 @@ from lowtide.agents import labels as label_agent
 from lowtide.config import Connections
 from lowtide.config.study import Study
 from lowtide.connectors.connector import NeedsAttention, RateLimited, ServiceDown
-from lowtide.connectors.redcap import Redcap, api, polling
+from lowtide.connectors.redcap import api, polling
+from lowtide.connectors.redcap.polling import Redcap
 from lowtide.events.decoding import decode, encode
 from lowtide.events.inputs import DAY_MS, Enrolment, Label, LabelRemoved
 from lowtide.store.participant_state import Labels

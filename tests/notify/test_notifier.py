@@ -199,7 +199,7 @@ def test_a_notice_waits_for_a_lasting_trouble_and_needs_no_redis(mail, new_conne
     eventually(lambda: told.report(True, Message("in time", "text")))
     told.report(True, Message("again", "text"))
     assert [email.subject for email in mail.emails] == ["in time"]
-    assert not told._senders["ann"].is_busy
+    assert not told._recipients["ann"].is_busy
 
 
 def test_the_command_tests_every_recipient_and_reports_each(live, mail, hooks):

@@ -1,4 +1,4 @@
-"""What the poller gives a connector and takes back. A connector touches neither Kafka nor Redis."""
+"""What the poller gives a connector and takes back. Only the poller writes to Kafka or Redis."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ import msgspec
 
 from lowtide.events.decoding import InvalidRecord
 from lowtide.events.inputs import Event
+from lowtide.store.links import SentItems
 
 
 class PollError(Exception):
@@ -46,19 +47,6 @@ class Account:
     token: str = field(default="", repr=False)
 
 
-class Sent(Protocol):
-    """What one connector has sent for one participant: a short fingerprint for each item's id.
-
-    It lives in Redis, so that edits and deletions can be found in memory that does not grow.
-    """
-
-    def get(self, items: Sequence[str]) -> list[bytes | None]:
-        """Return each item's fingerprint, or None if it has none."""
-
-    def scan(self, cursor: int, count: int) -> tuple[int, dict[str, bytes]]:
-        """Return the next cursor and about `count` items, as HSCAN does, from cursor 0 to 0."""
-
-
 @dataclass(frozen=True)
 class Page:
     """One step of a poll. The poller stores the rest only after Kafka has the events.
@@ -91,7 +79,7 @@ class Poll:
     until: int
     now: int
     sources: Collection[str]
-    sent: Sent
+    sent: SentItems
     before_request: Callable[[str], None]
     """Call it before each request, with what the service counts requests by, such as a host.
 
@@ -125,7 +113,9 @@ class AccountConnector(Protocol):
 class StudyConnector(Protocol):
     """A service that holds all participants' data, under the study's own credentials."""
 
-    def poll(self, cursor: bytes | None, now: int, sent: Callable[[str], Sent]) -> Iterator[Page]:
+    def poll(
+        self, cursor: bytes | None, now: int, sent: Callable[[str], SentItems]
+    ) -> Iterator[Page]:
         """Do as `AccountConnector.poll` does, for everyone. A cursor must name no participant."""
 
     def check(self) -> str:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Hashable, Iterable
-from functools import cached_property
 from math import inf
 from time import monotonic
 
@@ -32,6 +31,7 @@ class Poller(LeasedService):
 
     def __init__(self, connections: Connections, study: Study) -> None:
         super().__init__(connections, study)
+        self._state: PollerStore = PollerStore(self.store)
         self._services, self._scheduler = configured(study), Scheduler(self._woken)
         writer, cipher = SharedWriter(connections), TokenCipher(connections)
         self._context = Context(self.store, study, writer, cipher, self._token)
@@ -52,10 +52,6 @@ class Poller(LeasedService):
         self._link_problems: list[str] = []
         self._changes, self._scanned_at = -1, -inf
         logger.info("The study polls %s.", ", ".join(self._services) or "no service")
-
-    @cached_property
-    def _state(self) -> PollerStore:
-        return PollerStore(self.store)
 
     def stop(self) -> None:
         """Stop at once. A poll that is cut short is repeated from its last stored page."""

@@ -44,7 +44,6 @@ from .scheduler import LONGEST_RETRY_S, LimitReached, Outcome, RequestLimit, Tas
 
 logger = logging.getLogger(__name__)
 
-
 PAGES_PER_POLL = 20
 _SOON_S = 5
 _NO_ENROLMENT = "The study requires an enrolment, and they have none."

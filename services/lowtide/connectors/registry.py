@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from importlib import import_module
+from pkgutil import resolve_name
 from typing import Any, NamedTuple
 
 from redis import RedisError
@@ -17,9 +17,13 @@ from lowtide.wording import counted
 from .connector import PollError
 from .linking import NO_KEY, TokenCipher, link_problems
 
-# A service's name is also that of its module and of its table under `[connect]`.
-ACCOUNT_SERVICES = {"google_health": "GoogleHealth", "mastodon": "Mastodon", "bluesky": "Bluesky"}
-STUDY_SERVICES = {"redcap": "Redcap", "aware": "Aware"}
+# Each connector's module and class, by the name of its table under `[connect]`.
+ACCOUNT_SERVICES = {
+    "google_health": "google_health.polling:GoogleHealth",
+    "mastodon": "mastodon:Mastodon",
+    "bluesky": "bluesky:Bluesky",
+}
+STUDY_SERVICES = {"redcap": "redcap.polling:Redcap", "aware": "aware.polling:Aware"}
 _CLASSES = ACCOUNT_SERVICES | STUDY_SERVICES
 
 
@@ -35,7 +39,7 @@ def configured(study: Study) -> list[str]:
 
 def open_connector(name: str, study: Study, connections: Connections) -> Any:
     """Return a configured service's connector. Raises ValueError for settings that cannot work."""
-    return getattr(import_module(f"{__package__}.{name}"), _CLASSES[name])(study, connections)
+    return resolve_name(f"{__package__}.{_CLASSES[name]}")(study, connections)
 
 
 class Finding(NamedTuple):

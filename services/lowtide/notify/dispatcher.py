@@ -15,7 +15,7 @@ from lowtide.store import Partition, Store
 from lowtide.store.notifications import Delivery, DueAlert, due_alerts, look_again, save_delivery
 
 from .messages import Message, Messages
-from .recipients import Sender, Senders
+from .recipients import Recipient, Recipients
 from .schedule import PendingMessage, plan
 
 _QUEUED_MS = 300_000  # An alert with a queued message stays in the due set, for the next notifier.
@@ -37,9 +37,9 @@ class Dispatcher:
     """
 
     def __init__(self, store: Store, ended: threading.Event) -> None:
-        self._store, self.senders = store, Senders(ended)
+        self._store, self.recipients = store, Recipients(ended)
         self._queues: defaultdict[str, dict[str, _Queued]] = defaultdict(dict)
-        self.under_way: dict[Sender, tuple[_Queued, int]] = {}
+        self.under_way: dict[Recipient, tuple[_Queued, int]] = {}
         self._unsaved: deque[tuple[_Queued, int, str | None]] = deque()
         self._ended: set[str] = set()
 
@@ -47,7 +47,7 @@ class Dispatcher:
         """Take up new settings, and return the recipients whose address was replaced."""
         self._settings, self._messages = settings, messages
         self.reset()
-        return self.senders.configure(settings)
+        return self.recipients.configure(settings)
 
     def reset(self) -> None:
         """Empty the queues. The next `dispatch` fills them from every alert, due or not."""
@@ -55,29 +55,29 @@ class Dispatcher:
         self._has_seen_all = False
 
     def dispatch(self, on_since: int) -> None:
-        """Queue the messages of the alerts that are due, and start a try for each free sender."""
+        """Queue the messages of alerts that are due, and start a try for each free recipient."""
         now = self._store.now_ms()
         for partition in self._store:
             for alert in due_alerts(partition, now if self._has_seen_all else inf):
                 self._queue(partition, alert, on_since, now)
         self._has_seen_all = True
-        for name, sender in self.senders.items():
-            while not sender.is_busy and (queued := self._next(sender, now)):
+        for name, recipient in self.recipients.items():
+            while not recipient.is_busy and (queued := self._next(recipient, now)):
                 if not has_withdrawn(self._store, queued.participant):
-                    self.under_way[sender] = queued, now
-                    sender.start(queued.message)
+                    self.under_way[recipient] = queued, now
+                    recipient.start(queued.message)
                 del self._queues[name][queued.alert_id]
 
-    def collect(self) -> list[Sender]:
-        """Record the tries that have ended, and return their senders.
+    def collect(self) -> list[Recipient]:
+        """Record the tries that have ended, and return their recipients.
 
         After a RedisError the next call records them, so an outage repeats no message.
         """
-        for sender in [each for each in self.under_way if each.finish()]:
-            queued, began = self.under_way.pop(sender)
-            (UNDELIVERED if sender.problem else DELIVERED).inc()
+        for recipient in [each for each in self.under_way if each.finish()]:
+            queued, began = self.under_way.pop(recipient)
+            (UNDELIVERED if recipient.problem else DELIVERED).inc()
             self._queues[queued.pending.recipient].pop(queued.alert_id, None)
-            self._unsaved.append((queued, began, sender.problem))
+            self._unsaved.append((queued, began, recipient.problem))
         while self._unsaved:
             queued, began, problem = self._unsaved[0]
             delivery = _after_try(queued.pending, began, self._store.now_ms(), problem)
@@ -86,7 +86,7 @@ class Dispatcher:
             self._unsaved.popleft()
             self._ended.add(queued.pending.recipient)
         ended, self._ended = self._ended, set()
-        return [self.senders[name] for name in ended & self.senders.keys()]
+        return [self.recipients[name] for name in ended & self.recipients.keys()]
 
     def _queue(self, partition: Partition, alert: DueAlert, on_since: int, now: int) -> None:
         """Replace what waits to be sent about an alert. A recipient's first message is kept."""
@@ -104,12 +104,12 @@ class Dispatcher:
             self._queues[each.recipient].setdefault(alert.id, queued)
         look_again(partition, alert, next_step or (now + _QUEUED_MS if pending else None))
 
-    def _next(self, sender: Sender, now: int) -> _Queued | None:
+    def _next(self, recipient: Recipient, now: int) -> _Queued | None:
         # A dead recipient is not tried once for each waiting alert, but urgent ones never wait.
-        is_backing_off = sender.is_backing_off
+        is_backing_off = recipient.is_backing_off
         ready = (
             each
-            for each in self._queues[sender.recipient.name].values()
+            for each in self._queues[recipient.name].values()
             if each.pending.not_before <= now and (each.is_urgent or not is_backing_off)
         )
         return min(

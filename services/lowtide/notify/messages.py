@@ -8,11 +8,13 @@ from __future__ import annotations
 
 from collections import Counter
 from datetime import date
+from itertools import chain
 from typing import NamedTuple
 
 from lowtide.config import Connections
 from lowtide.config.notifications import URGENT, NotifySettings, is_web_address
 from lowtide.monitoring.status_poller import StreamTrouble
+from lowtide.status.completeness import Census
 from lowtide.store.notifications import Reason
 from lowtide.wording import counted, task_name
 
@@ -33,15 +35,6 @@ class Message(NamedTuple):
     title: str
     text: str
     link: str = ""
-
-
-class QuietCounts(NamedTuple):
-    """Counts of active participants. The last two are by source."""
-
-    active: int
-    quiet: int
-    silent: Counter[str]
-    missing: Counter[str]
 
 
 class Messages(NamedTuple):
@@ -77,18 +70,17 @@ class Messages(NamedTuple):
             return self._message("someone is not told of alerts", text, "system")
         return self._message("everyone is told again", "No recipient is failing.", "system")
 
-    def digest(self, day: date, counts: QuietCounts) -> Message:
-        lines = [
-            f"{heading}: {', '.join(f'{source} {n}' for source, n in sorted(found.items()))}."
-            for heading, found in (("Silent", counts.silent), ("No data ever", counts.missing))
-            if found
-        ]
-        active = counted(counts.active, "active participant")
-        return self._message(
-            f"{counts.quiet} of {active} quiet on {day}",
-            "\n".join([*lines, "See who:"]),
-            "completeness",
-        )
+    def digest(self, day: date, census: Census) -> Message:
+        """Count the active participants who are quiet, in all and by source."""
+        active = [person for person in census.people if person.status == "active"]
+        silent, missing = [*map(census.silent, active)], [*map(census.missing, active)]
+        quiet = sum(map(any, zip(silent, missing, strict=True)))
+        lines = []
+        for heading, sources in (("Silent", silent), ("No data ever", missing)):
+            if counts := sorted(Counter(chain(*sources)).items()):
+                lines.append(f"{heading}: {', '.join(f'{source} {n}' for source, n in counts)}.")
+        title = f"{quiet} of {counted(len(active), 'active participant')} quiet on {day}"
+        return self._message(title, "\n".join([*lines, "See who:"]), "completeness")
 
     def test(self, duties: str) -> Message:
         return self._message(

@@ -16,7 +16,7 @@ from lowtide.status.problems import is_notifier_down
 from lowtide.store.study.services import NotifierStore
 
 from .messages import Message, messages_for
-from .recipients import Sender, Senders
+from .recipients import Recipient, Recipients
 
 STEADY_S = 30
 """How long a trouble, or its end, must last to be told. A restart takes less."""
@@ -33,7 +33,7 @@ class Notices:
         self, trouble: str, store: NotifierStore, clock: Callable[[], float] = monotonic
     ) -> None:
         self._trouble, self._store, self._clock = trouble, store, clock
-        self._senders = Senders()
+        self._recipients = Recipients()
         self._sending: dict[str, bool] = {}
         self._told: set[str] = set()
         self._saved: set[str] | None = None
@@ -41,26 +41,26 @@ class Notices:
         self._seen_since = clock()
 
     def set_recipients(self, settings: NotifySettings) -> None:
-        self._senders.configure(settings, SYSTEM)
+        self._recipients.configure(settings, SYSTEM)
 
-    def report(self, is_present: bool | None, message: Message) -> list[Sender]:
+    def report(self, is_present: bool | None, message: Message) -> list[Recipient]:
         """Send `message` to whoever does not know the present state, which is None if unknown.
 
-        Call it every few seconds at least. It returns the senders whose try has just ended.
+        Call it every few seconds at least. It returns the recipients whose try has just ended.
         """
         if is_present != self._seen:
             self._seen, self._seen_since = is_present, self._clock()
-        ended = self._senders.finished()
-        for name in (sender.recipient.name for sender in ended if not sender.problem):
+        ended = self._recipients.finished()
+        for name in (recipient.name for recipient in ended if not recipient.problem):
             (self._told.add if self._sending[name] else self._told.discard)(name)
         with suppress(RedisError):
             self._sync()
         if is_present is None or self._clock() - self._seen_since < STEADY_S:
             return ended
-        for name in self._senders.free():
+        for name in self._recipients.free():
             if (name in self._told) != is_present:
                 self._sending[name] = is_present
-                self._senders[name].start(message)
+                self._recipients[name].start(message)
         return ended
 
     def _sync(self) -> None:

@@ -20,7 +20,7 @@ from .digest import Digest
 from .dispatcher import Dispatcher
 from .messages import messages_for
 from .notices import Notices
-from .recipients import Sender
+from .recipients import Recipient
 
 logger = logging.getLogger(__name__)
 
@@ -36,6 +36,7 @@ class Notifier(LeasedService):
 
     def __init__(self, connections: Connections, study: Study) -> None:
         super().__init__(connections, study)
+        self._state: NotifierStore = NotifierStore(self.store)
         self._dispatcher = Dispatcher(self.store, self._woken)
         self._stream_notices = Notices("stream", self._state)
         self._recipient_notices = Notices("recipients", self._state)
@@ -44,10 +45,6 @@ class Notifier(LeasedService):
         self._replaced: list[str] = []
         self._exits = ExitStack()
         self._configure()
-
-    @cached_property
-    def _state(self) -> NotifierStore:
-        return NotifierStore(self.store)
 
     @cached_property
     def _status(self) -> StatusPoller:
@@ -76,9 +73,9 @@ class Notifier(LeasedService):
     def _beat(self) -> list[str]:
         settings = self._study.notify
         problems = [
-            recipient_problem(name, sender.recipient.fault)
-            for name, sender in self._dispatcher.senders.items()
-            if sender.recipient.fault
+            recipient_problem(name, recipient.fault)
+            for name, recipient in self._dispatcher.recipients.items()
+            if recipient.fault
         ]
         if self._is_study_stale:
             problems.append(
@@ -115,11 +112,11 @@ class Notifier(LeasedService):
         if self._study.notify.is_on and not self._is_standing_by:
             self._report_stream(self._status)
 
-    def _record_health(self, senders: Iterable[Sender]) -> None:
-        for sender in senders:
-            is_known = sender.recipient.fault  # The heartbeat reports it.
-            if not is_known and not 0 < sender.failures < _FAILURES_TO_REPORT:
-                self._state.set_failing(sender.recipient.name, sender.problem)
+    def _record_health(self, recipients: Iterable[Recipient]) -> None:
+        for recipient in recipients:
+            is_known = recipient.fault  # The heartbeat reports it.
+            if not is_known and not 0 < recipient.failures < _FAILURES_TO_REPORT:
+                self._state.set_failing(recipient.name, recipient.problem)
 
     def _report_stream(self, poller: StatusPoller) -> None:
         trouble = poller.stream_trouble()

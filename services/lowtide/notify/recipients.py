@@ -39,33 +39,63 @@ _DUTIES = {
 
 
 class Recipient:
-    """One Apprise URL, or `env:VARIABLE`.
+    """One Apprise URL, or `env:VARIABLE`, that takes a message at a time. Use it from one thread.
 
     `fault` says why nothing can be sent to it. Such a recipient fails like a dead one, so that a
-    mistake in one URL does not keep the others from being told.
+    mistake in one URL does not keep the others from being told. `ended` is set when a try ends.
     """
 
-    def __init__(self, name: str, address: str) -> None:
-        self.name, self._address = name, address
+    def __init__(self, name: str, address: str, ended: threading.Event | None = None) -> None:
+        self.name, self._ended = name, ended
+        self.problem: str | None = None
+        """Why the last try failed, or None if it did not."""
+        self._try: Future[str | None] | None = None
+        self._ended_at = 0.0
+        self.set_address(address)
+
+    def set_address(self, address: str) -> None:
+        """Send to this address from now on, and forget the failures in a row."""
+        self._address, self.failures = address, 0
         self.fault: str | None = None
         # A redirect, such as to a sign-in page, ends in a 200 that has delivered nothing.
         # Apprise's own time limit is off, since it needs a small pool of threads that recipients
         # who hang could fill, and that the process would wait for before it exits.
         asset = AppriseAsset(http_redirects=False, async_mode=False, service_timeout=0)
-        self._services = Apprise(asset=asset)
+        services = Apprise(asset=asset)
         variable = address.removeprefix(FROM_VARIABLE)
         url = address if variable == address else os.environ.get(variable, "").strip()
         if not url:
             self.fault = f"the variable {variable} is not set"
-        elif not self._services.add(url):
+        elif not services.add(url):
             self.fault = "Apprise does not understand its URL"
-        for service in self._services:
+        for service in services:
             service.socket_connect_timeout = service.socket_read_timeout = _SOCKET_TIMEOUT_S
             if service.overflow_mode == OverflowMode.TRUNCATE:  # That would cut the link.
                 service.overflow_mode = OverflowMode.SPLIT
+        self._services = services
 
-    def has_address(self, address: str) -> bool:
-        return address == self._address
+    @property
+    def is_busy(self) -> bool:
+        """True from `start` until `finish` has returned True."""
+        return self._try is not None
+
+    @property
+    def is_backing_off(self) -> bool:
+        return monotonic() - self._ended_at < backoff(self.failures)
+
+    def start(self, message: Message) -> None:
+        """Begin a try in another thread."""
+        self._try = in_thread(partial(self.send, message), self._ended)
+
+    def finish(self) -> bool:
+        """Return True, once, if a try has ended. `problem` then says how."""
+        if self._try is None or not self._try.done():
+            return False
+        self.problem, self._try, self._ended_at = self._try.result(), None, monotonic()
+        self.failures = self.failures + 1 if self.problem else 0
+        if self.problem:
+            logger.warning("%s did not take a message: %s.", self.name, self.problem)
+        return True
 
     def send(self, message: Message) -> str | None:
         """Block until the message is taken and return None, or return why it was not."""
@@ -104,7 +134,7 @@ def _body(message: Message, markup: NotifyFormat) -> str:
 
 
 def _cause(log: str) -> str:
-    """Apprise's own words may quote the URL, so only the kind of failure is taken from them."""
+    """Return the kind of failure in Apprise's log, whose own words may quote the URL."""
     if status := re.search(r"error=(\d{3})\b", log):
         return f"HTTP status {status[1]}" + (", a redirect" if status[1][0] == "3" else "")
     if "Sending email to" in log:
@@ -114,45 +144,8 @@ def _cause(log: str) -> str:
     return "no connection" if "connection" in log.lower() else "try it with `apprise -vv`"
 
 
-class Sender:
-    """Sends to one recipient from a thread, a message at a time, and counts failures in a row.
-
-    Use it from one thread. `ended` is set whenever a try ends.
-    """
-
-    def __init__(self, recipient: Recipient, ended: threading.Event | None) -> None:
-        self.recipient, self._ended = recipient, ended
-        self.failures = 0
-        self.problem: str | None = None
-        """Why the last try failed, or None if it did not."""
-        self._try: Future[str | None] | None = None
-        self._ended_at = 0.0
-
-    @property
-    def is_busy(self) -> bool:
-        """True from `start` until `finish` has returned True."""
-        return self._try is not None
-
-    @property
-    def is_backing_off(self) -> bool:
-        return monotonic() - self._ended_at < backoff(self.failures)
-
-    def start(self, message: Message) -> None:
-        self._try = in_thread(partial(self.recipient.send, message), self._ended)
-
-    def finish(self) -> bool:
-        """Return True, once, if a try has ended. `problem` then says how."""
-        if self._try is None or not self._try.done():
-            return False
-        self.problem, self._try, self._ended_at = self._try.result(), None, monotonic()
-        self.failures = self.failures + 1 if self.problem else 0
-        if self.problem:
-            logger.warning("%s did not take a message: %s.", self.recipient.name, self.problem)
-        return True
-
-
-class Senders(dict[str, Sender]):
-    """A sender for each recipient, by name. `ended` is set whenever a try ends."""
+class Recipients(dict[str, Recipient]):
+    """Recipients by name. `ended` is set whenever a try ends."""
 
     def __init__(self, ended: threading.Event | None = None) -> None:
         self._ended = ended
@@ -168,15 +161,15 @@ class Senders(dict[str, Sender]):
         for name in names:
             address = settings.recipients[name]
             if name not in self:
-                self[name] = Sender(Recipient(name, address), self._ended)
-            elif not self[name].recipient.has_address(address):
-                self[name].recipient, self[name].failures = Recipient(name, address), 0
+                self[name] = Recipient(name, address, self._ended)
+            elif self[name]._address != address:
+                self[name].set_address(address)
                 replaced.append(name)
         return replaced
 
-    def finished(self) -> list[Sender]:
+    def finished(self) -> list[Recipient]:
         """Return those whose try has ended since the last call."""
-        return [sender for sender in self.values() if sender.finish()]
+        return [recipient for recipient in self.values() if recipient.finish()]
 
     def free(self) -> list[str]:
         """Return the names of those who are neither busy nor backing off."""

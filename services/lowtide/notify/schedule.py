@@ -109,7 +109,7 @@ def _step_ms(settings: NotifySettings) -> int:
 def _escalation(
     review: AlertReview, deliveries: Sequence[Delivery], settings: NotifySettings, on_since: int
 ) -> list[PendingMessage]:
-    """Return a message for each recipient of the escalation that stands, delivered or not."""
+    """Return a message, delivered or not, for each recipient of the escalation now in force."""
     for sequence in range(len(review.decisions), 0, -1):
         decision = review.decisions[sequence - 1]
         if decision.verdict == ESCALATED:

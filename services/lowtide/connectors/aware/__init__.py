@@ -1,5 +1,1 @@
 """Polls the MySQL database that AWARE's phones upload to."""
-
-from .polling import Aware
-
-__all__ = ["Aware"]

@@ -72,7 +72,7 @@ class Database:
 
 @dataclass(frozen=True)
 class StoredTable:
-    """A table on the server. The names in its queries are Lowtide's own, never the server's."""
+    """A table on the server. Only names that Lowtide defines are put into its queries."""
 
     database: Database
     name: str
@@ -172,7 +172,7 @@ def connected(
 
 
 def _explained(error: pymysql.MySQLError) -> PollError:
-    """The server's own words are left out, since they may quote a query and so a device."""
+    """Return the error for staff. It leaves out the server's words, which may name a device."""
     code = error.args[0] if error.args and isinstance(error.args[0], int) else 0
     if code in _DENIALS:
         return NeedsAttention(_NO_ACCESS)

@@ -13,8 +13,9 @@ from lowtide.importers.aware.questionnaires import ESMS
 from lowtide.importers.aware.records import Record, RecordReader
 from lowtide.importers.devices import DeviceMap, folded, load_devices
 from lowtide.importers.tabular.cells import quoted
+from lowtide.store.links import SentItems
 
-from ..connector import NeedsAttention, Page, Sent, fingerprint
+from ..connector import NeedsAttention, Page, fingerprint
 from .database import Database, StoredTable, connected, tls_context
 from .reading import PageReader
 
@@ -93,7 +94,9 @@ class Aware:
         self._password = secret.get_secret_value()
         self._tls = tls_context(self._settings)
 
-    def poll(self, cursor: bytes | None, now: int, sent: Callable[[str], Sent]) -> Iterator[Page]:
+    def poll(
+        self, cursor: bytes | None, now: int, sent: Callable[[str], SentItems]
+    ) -> Iterator[Page]:
         """Yield the rows that have not been read. A table that lacks a column holds up no other."""
         devices = self._devices()
         state, pages = self._resumed(cursor, devices), PageReader(self._reader, devices)

@@ -1,5 +1,1 @@
 """Steps, sleep and heart rate from the Google Health API v4."""
-
-from .polling import GoogleHealth
-
-__all__ = ["GoogleHealth"]

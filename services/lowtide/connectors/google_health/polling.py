@@ -76,7 +76,8 @@ class GoogleHealth:
     ) -> str:
         """Return Google's page that asks to read those of `sources` that it has.
 
-        `verifier` is PKCE's secret, of 43 to 128 characters. Raises PollError if it has none.
+        `verifier` is PKCE's secret, of 43 to 128 characters. Raises PollError if Google has none
+        of the sources.
         """
         if not (wanted := [source for source in self.sources if source in sources]):
             raise NeedsAttention("The participant's consent covers no data of Google Health.")

@@ -1,5 +1,1 @@
 """Polls a REDCap project for questionnaires and enrolments."""
-
-from .polling import Redcap
-
-__all__ = ["Redcap"]

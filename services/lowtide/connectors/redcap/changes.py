@@ -21,8 +21,7 @@ from lowtide.events.inputs import (
     milliseconds,
 )
 from lowtide.importers.study.redcap_records import refusal
-
-from ..connector import Sent
+from lowtide.store.links import SentItems
 
 _LABEL, _ENROLMENT, _REFUSALS = "label:", "enrolment", "refusals"
 
@@ -39,7 +38,7 @@ class _SentLabel(msgspec.Struct, array_like=True):
 
 class _SentEnrolment(msgspec.Struct, array_like=True):
     digest: str
-    """Of what REDCap said, which may be narrower than the rest."""
+    """Of the enrolment in REDCap. The fields below are as sent, and may span more days."""
     start: date
     end: date | None
     group: str | None
@@ -54,7 +53,7 @@ def digest(value: object) -> str:
 class Changes:
     """Gathers the `events`, dead letters and new fingerprints of one participant."""
 
-    def __init__(self, participant: str, sent: Sent) -> None:
+    def __init__(self, participant: str, sent: SentItems) -> None:
         self.events: list[Event] = []
         self.refused: list[InvalidRecord] = []
         self.fingerprints: dict[str, bytes | None] = {}
@@ -67,7 +66,7 @@ class Changes:
     def compare_labels(
         self, labels: Iterable[Label], settings: LabelSettings, mapped: set[str]
     ) -> None:
-        """Take all of the person's labels. Only those of `mapped` instruments can be removed.
+        """Send what differs among all their labels. Only `mapped` instruments' can be removed.
 
         A correction is sent without a removal, since it replaces the label of its own time.
         """
@@ -98,16 +97,16 @@ class Changes:
 
     def compare_enrolment(self, wanted: Enrolment, today: date) -> None:
         """Send a changed enrolment, but never with dates that cut off days already allowed."""
-        said = digest(replace(wanted, time=0))
+        in_redcap = digest(replace(wanted, time=0))
         # The first ranks below any that staff have made, in the console or with a roster.
         event, is_new = replace(wanted, time=EARLIEST_TIME_MS), True
         if stored := self._before.get(_ENROLMENT):
             old = msgspec.json.decode(stored, type=_SentEnrolment)
-            if old.digest == said:
+            if old.digest == in_redcap:
                 return
             end = wanted.end and max(wanted.end, min(old.end or today, today))
             event = replace(wanted, start=min(wanted.start, old.start), end=end)
-            is_new = _remembered(old.digest, event) != old
+            is_new = _as_sent(old.digest, event) != old
             if event != wanted:
                 reason = (
                     f"REDCap's dates, {wanted.start} to {wanted.end or 'no end'}, would erase "
@@ -117,10 +116,10 @@ class Changes:
                 self.refused.append(refusal(self._participant, reason))
         if is_new:
             self.events.append(event)
-        self.fingerprints[_ENROLMENT] = msgspec.json.encode(_remembered(said, event))
+        self.fingerprints[_ENROLMENT] = msgspec.json.encode(_as_sent(in_redcap, event))
 
     def compare_refusals(self, refusals: list[InvalidRecord]) -> None:
-        """Take all that is wrong with the person's records, and report each fault once."""
+        """Report each fault once. `refusals` must be all those of the person's records."""
         found = {digest((r.code, r.reason, r.original, r.participant)): r for r in refusals}
         known = self._before.get(_REFUSALS, b"").decode().split()
         self.refused += (each for name, each in found.items() if name not in known)
@@ -128,8 +127,8 @@ class Changes:
             self.fingerprints[_REFUSALS] = " ".join(sorted(found)).encode() or None
 
 
-def _remembered(said: str, event: Enrolment) -> _SentEnrolment:
-    return _SentEnrolment(said, event.start, event.end, event.group, event.sources)
+def _as_sent(in_redcap: str, event: Enrolment) -> _SentEnrolment:
+    return _SentEnrolment(in_redcap, event.start, event.end, event.group, event.sources)
 
 
 def _is_usable(label: Label, settings: LabelSettings) -> bool:

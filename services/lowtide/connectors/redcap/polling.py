@@ -12,8 +12,9 @@ from lowtide.config.study import Study
 from lowtide.events.decoding import InvalidRecord
 from lowtide.events.inputs import Enrolment, Label
 from lowtide.importers.study.redcap_records import RecordReader, Row
+from lowtide.store.links import SentItems
 
-from ..connector import NeedsAttention, Page, PollError, Sent, ServiceDown
+from ..connector import NeedsAttention, Page, PollError, ServiceDown
 from .api import Api, Rows, fields_to_request
 from .changes import Changes, digest
 
@@ -22,9 +23,9 @@ PEOPLE_PER_PAGE = 100
 
 class _Cursor(msgspec.Struct, array_like=True):
     ownerless: str = ""
-    """A digest of the faults of records that are nobody's, which are reported once."""
+    """A digest of the faults of records with no participant, which are reported once."""
     done: int = 0
-    """How many participants this pass has read. Anyone whom a deletion shifts waits one pass."""
+    """How many participants this pass has read. After a deletion, one may wait for the next."""
 
 
 class Redcap:
@@ -40,7 +41,9 @@ class Redcap:
         token = connections.redcap_token.get_secret_value() if connections.redcap_token else ""
         self._api = Api(settings.url or "", token.strip())
 
-    def poll(self, cursor: bytes | None, now: int, sent: Callable[[str], Sent]) -> Iterator[Page]:
+    def poll(
+        self, cursor: bytes | None, now: int, sent: Callable[[str], SentItems]
+    ) -> Iterator[Page]:
         """Yield a page for each batch of participants in which anything has changed."""
         fields = fields_to_request(self._settings, self._labels, self._api.dictionary())
         people, ownerless = self._people(fields[0])
@@ -64,7 +67,7 @@ class Redcap:
                 yield page
         try:
             # A record that is merely absent may be hidden by a right or a fault. The log is proof.
-            is_logged = people and self._is_named_by_record(fields[0])
+            is_logged = people and self._is_record_id_participant(fields[0])
             deleted, failure = (self._api.deleted_records() if is_logged else None) or set(), None
         except PollError as error:  # The next poll must still begin with the first participant.
             deleted, failure = set(), error
@@ -88,17 +91,17 @@ class Redcap:
         found = f"The field map fits the project. Participants: {len(people):,}."
         if ownerless:
             found += f" Records with no participant's id: {len(ownerless):,}."
-        if not self._is_named_by_record(fields[0]):
+        if not self._is_record_id_participant(fields[0]):
             found += " Deleting a whole record will not remove its answers."
         elif self._api.deleted_records() is None:
             found += " Without the Logging right, deleting a record will not remove its answers."
         return found
 
-    def _is_named_by_record(self, key: str) -> bool:
+    def _is_record_id_participant(self, key: str) -> bool:
         return self._settings.participant in (None, key)
 
     def _people(self, key: str) -> tuple[dict[str, list[str]], list[InvalidRecord]]:
-        """Return each participant's records, and a refusal for each record that is nobody's."""
+        """Return each participant's records, and a refusal for each record that has none."""
         fields = list(dict.fromkeys([key, self._settings.participant or key]))
         people: dict[str, list[str]] = {}
         ownerless = []
@@ -116,7 +119,11 @@ class Redcap:
         return _by_record(rows, [fields[0], *named])
 
     def _page(
-        self, people: dict[str, list[Row]], place: _Cursor, now: int, sent: Callable[[str], Sent]
+        self,
+        people: dict[str, list[Row]],
+        place: _Cursor,
+        now: int,
+        sent: Callable[[str], SentItems],
     ) -> Page | None:
         every = {name: self._changes(name, rows, now, sent(name)) for name, rows in people.items()}
         if changed := {name: each for name, each in every.items() if each.fingerprints}:
@@ -128,7 +135,7 @@ class Redcap:
             )
         return None
 
-    def _changes(self, participant: str, rows: list[Row], now: int, sent: Sent) -> Changes:
+    def _changes(self, participant: str, rows: list[Row], now: int, sent: SentItems) -> Changes:
         changes = Changes(participant, sent)
         found = [item for row in rows for item in self._reader.labels(participant, row, now)]
         enrolment = self._reader.enrolment(participant, rows, now)

@@ -27,7 +27,7 @@ from .requests import ConsoleContext, console_of, redirect
 from .routing import participant_router
 
 if TYPE_CHECKING:
-    from lowtide.connectors.google_health import GoogleHealth
+    from lowtide.connectors.google_health.polling import GoogleHealth
 
 logger = logging.getLogger(__name__)
 
