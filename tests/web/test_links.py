@@ -276,4 +276,4 @@ def test_a_study_that_polls_nothing_has_nothing_to_show(folded):
 def test_the_console_knows_each_service_as_its_connector_does(site, service):
     connections = Connections.local(google_client_secret="a secret")
     connector = open_connector(service, site.study.study, connections)
-    assert SERVICES[service] == (connector.title, connector.sources)
+    assert SERVICES[service] == (service.replace("_", " ").title(), connector.sources)
