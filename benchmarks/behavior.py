@@ -19,6 +19,7 @@ from threadpoolctl import threadpool_limits
 from benchmarks.rows import Row
 from lowtide.config import Study
 from lowtide.features.catalog import SENSORS, Catalog
+from lowtide.features.participants import SensorState
 from lowtide.features.timeline import DAY, EPOCHS, WHOLE_DAY, day_of
 from lowtide.job import run, run_once
 from lowtide.job.context import MEASURED, Window
@@ -29,7 +30,8 @@ from lowtide.relevance.base import MOST_LEFT_OUT_SINGLY, Classifier
 from lowtide.store import Store
 from lowtide.store.connection import RedisServer
 from lowtide.store.features import FeatureStore
-from lowtide.store.participant_state import LABELS, SENSOR_STATE, Labels, SensorState, StoredLabel
+from lowtide.store.participants import LABELS, Labels, StoredLabel
+from lowtide.store.sensors import SENSOR_STATE
 from tests.relevance.cohorts import labels_of, noise
 
 EVALUATED, FEATURES, DAYS = 97, 2000, 106
@@ -119,11 +121,11 @@ def _fill(store: Store, people: int, labelled: int) -> None:
         archive, commit = FeatureStore(partition, names), partition.begin()
         archive.declare(commit)
         archive.write(commit, [person], days, table.astype(np.float32), [1] * window)
-        partition.add_to_roster(commit, [person])
-        SENSOR_STATE.save(partition, commit, {person: synced})
+        commit.add_to_roster([person])
+        SENSOR_STATE.save(commit, {person: synced})
         if number < labelled:
             answers = {"depression": [StoredLabel(0, positive, None, None)]}
-            LABELS.save(partition, commit, {person: Labels(answers)})
+            LABELS.save(commit, {person: Labels(answers)})
         commit.run()
 
 

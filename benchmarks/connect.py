@@ -23,7 +23,7 @@ from lowtide.local.children import Child
 from lowtide.local.redis_server import LocalRedis
 from lowtide.results.reader import partition_for
 from lowtide.status.links import all_links
-from lowtide.store.participant_state import ENROLMENT, StoredEnrolment
+from lowtide.store.participants import ENROLMENT, StoredEnrolment
 from tests.connectors.stand_ins.google_health import GoogleHealthStandIn
 from tests.studies import LOWTIDE, clean_environment
 
@@ -62,7 +62,7 @@ def give_history(google, connections, people, days):
             google.add_steps(person, hour, 40)
         partition = partition_for(store, person)
         commit = partition.begin()
-        ENROLMENT.save(partition, commit, {person: StoredEnrolment(start=moment(first).date())})
+        ENROLMENT.save(commit, {person: StoredEnrolment(start=moment(first).date())})
         commit.run()
         link(store, connections, person, "google_health", google.account(person, ["steps"]))
 

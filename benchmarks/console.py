@@ -10,37 +10,30 @@ from benchmarks.rows import Row
 from lowtide.cli.local.demo import fill
 from lowtide.config import Study
 from lowtide.events.alerts import decode_alert
-from lowtide.events.decoding import encode
 from lowtide.events.outputs import stable_id
 from lowtide.results.reader import ResultReader, partition_for
-from lowtide.store.keys import PersonKey
-from lowtide.store.posts import PostStore
-from lowtide.store.reviews import AlertReview
-from lowtide.store.snapshot import read_person, write_person
+from lowtide.store import lifecycle
+from lowtide.store.reviews import REVIEWS, AlertReview
 from lowtide.store.study.audit import AuditLog
 from tests.web.staff import signed_in
 
 PEOPLE, ALERTS, AUDIT_ENTRIES, AUDIT_LISTS = 10_000, 50_000, 200_000, 20_000
-_COPIED = (PersonKey.RECORDS, PersonKey.FEATURES, PersonKey.POSTS)
+_COPIED = ("records", "features", "posts")
 
 
 def multiply(store):
     """Copy the demo's people and alerts under new ids, which is far quicker than streaming."""
-    originals = [read_person(part, person) for part in store for person in part.roster()]
+    originals = [lifecycle.dump(part, person) for part in store for person in part.roster()]
     alerts = list(map(decode_alert, ResultReader(store).alerts()))
     for number in range(PEOPLE):
         person, original = f"p{number:05}", originals[number % len(originals)]
         home = partition_for(store, person)
-        commit, hashes = (
-            home.begin(),
-            {person_key: original.hashes[person_key] for person_key in _COPIED},
-        )
-        write_person(home, commit, replace(original, participant=person, hashes=hashes))
-        PostStore(home).rank(commit, "depression", {person: number % 97})
+        commit = home.begin()
+        lifecycle.restore(commit, person, {name: original[name] for name in _COPIED})
         for serial in range(number, ALERTS, PEOPLE):
             alert = replace(alerts[serial % len(alerts)], id=stable_id(serial), participant=person)
-            case = AlertReview(alert.kind, alert.task, serial)
-            home.keep_alert(commit, person, alert.id, encode(alert), case)
+            ALERTS.put(commit, person, {alert.id: alert})
+            REVIEWS.save(commit, person, alert.id, AlertReview(alert.kind, alert.task, serial))
         commit.run()
     log, rng = AuditLog(store), random.Random(0)
     people = [f"p{number:05}" for number in range(1, PEOPLE)]

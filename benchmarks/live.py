@@ -9,7 +9,6 @@ from benchmarks.text import check_vectors, writing
 from lowtide.events.alerts import decode_alert
 from lowtide.events.inputs import milliseconds
 from lowtide.results.reader import ResultReader, partition_for
-from lowtide.store.keys import PersonKey
 
 RATE, LIGHT_RATE, POST_RATE = 5000, 50, 100
 PEER_SECONDS = 60  # Counting costs the same in every minute.
@@ -134,7 +133,7 @@ def _copy(store, person, copies):
         for name in copies:
             home = partition_for(store, name)
             calls.sadd(home.keys.roster, name)
-            for key in (PersonKey.RECORDS, PersonKey.SAMPLES, PersonKey.FEATURES):
+            for key in ("records", "samples", "features"):
                 calls.copy(source.keys.person(key, person), home.keys.person(key, name))
         calls.execute()
 

@@ -3,10 +3,10 @@
 from benchmarks.direct import Direct, direct
 from benchmarks.rows import Row
 from benchmarks.workload import participant_day
-from lowtide.agents.sensors.batch_participants import MOVED_PAST_DAYS
 from lowtide.config import Study
-from lowtide.store.keys import PersonKey
-from lowtide.store.participant_state import SENSOR_STATE
+from lowtide.features.participants import MOVED_PAST_DAYS
+from lowtide.store.features import FEATURES
+from lowtide.store.sensors import SENSOR_STATE
 
 PEOPLE, DAYS = 30, 14
 
@@ -27,7 +27,7 @@ def kilobytes_per_day(study: Direct, people: list[str]) -> tuple[float, float]:
     partition = study.store.partition(0)
     for person, sensing in SENSOR_STATE.load(partition, people).items():
         assert all(len(days) <= MOVED_PAST_DAYS + 1 for days in sensing.open_days.values())
-        assert len(partition.fields(PersonKey.FEATURES, person)) >= DAYS
+        assert len(FEATURES.fields(partition, person)) >= DAYS
     return while_open / len(people) / DAYS / 1000, once_sealed / len(people) / DAYS / 1000
 
 

@@ -19,7 +19,7 @@ from lowtide.config import Study
 from lowtide.results.reader import partition_for
 from lowtide.ss3 import Model
 from lowtide.ss3.model import STARTER_TASKS
-from lowtide.store.posts import PostStore
+from lowtide.store.posts import POSTS
 
 POSTS_EACH = 10
 AT_RISK = 10  # One person in so many writes in a task's own terms, and so raises an alert.
@@ -85,7 +85,7 @@ def check_vectors(rig: Rig, posts: list[Post]) -> None:
     stored = {
         (person, post.id): post.vectors
         for person in {post.participant for post in posts}
-        for post in PostStore(partition_for(rig.stack.store, person)).history(person)
+        for post in POSTS.history(partition_for(rig.stack.store, person), person)
     }
     streamed = np.array([stored[post.participant, post.id] for post in posts])
     for column, task in enumerate(Study().detectors()):

@@ -15,7 +15,8 @@ from lowtide.events.decoding import encode
 from lowtide.job import run_once
 from lowtide.results.reader import ResultReader
 from lowtide.results.text_scores import top_ranked
-from lowtide.store import snapshot
+from lowtide.store import lifecycle
+from lowtide.store.inbox import Inbox
 from tests.samples import DAY, LOW_POST, at, offline, posts, random_events, scrambled
 from tests.studies import Folded
 
@@ -81,13 +82,13 @@ def test_a_backup_taken_under_traffic_catches_up_to_the_same_state(folded, tmp_p
     study = folded()
     waiting = [*scrambled(SAMPLES, 0, most=30), *POSTS]
     study.send(waiting[:40] + POSTS[::5])
-    read_person = snapshot.read_person
+    read_person = lifecycle.dump
 
     def read_while_busy(partition, participant):
         study.send([waiting.pop(40) for _ in range(10)] + posts(participant, [LOW_POST] * 2))
         return read_person(partition, participant)
 
-    monkeypatch.setattr(snapshot, "read_person", read_while_busy)
+    monkeypatch.setattr(lifecycle, "dump", read_while_busy)
     assert back_up(study.store, tmp_path / "backup") == 5
     assert (tmp_path / "backup").stat().st_mode & 0o077 == 0
     study.send(waiting)
@@ -154,6 +155,6 @@ def test_a_rebuild_spreads_people_over_more_partitions(live):
     assert sum(bool(partition.roster()) for partition in study.store) > 1
     assert_frame_equal(study.features(), offline(STAYING))
     assert sorted(ResultReader(study.store).alerts()) == alerts
-    assert sum(partition.alert_count() for partition in study.store) == len(alerts)
+    assert Inbox(study.store).counts().total() == len(alerts)
     assert study.records(topics.TEXT_ALERTS) == []
     assert b"leaver" not in study.dump()

@@ -1,12 +1,12 @@
 """Input in the worst order, or repeated without end, costs no more than its share."""
 
 from lowtide.admin.backups import back_up, restore
-from lowtide.agents.sensors.batch_participants import with_report
 from lowtide.client import Timezone, Withdrawal
 from lowtide.events import topics
 from lowtide.events.decoding import encode
-from lowtide.store.participant_state import SENSOR_STATE
-from lowtide.store.posts import PostStore
+from lowtide.features.participants import with_report
+from lowtide.store.posts import POSTS
+from lowtide.store.sensors import SENSOR_STATE
 from tests.samples import HOUR, LOW_POST, PLAIN_POST, at, posts
 
 START = at("2026-03-02T00:00")
@@ -14,13 +14,13 @@ HISTORY = posts("p", [PLAIN_POST] * 150 + [LOW_POST] * 50)
 
 
 def test_posts_sent_newest_first_are_read_a_bounded_number_of_times(folded, monkeypatch):
-    history, reread = PostStore.history, []
+    history, reread = POSTS.history, []
 
     def counted(*arguments):
         reread.extend(found := history(*arguments))
         return found
 
-    monkeypatch.setattr(PostStore, "history", counted)
+    monkeypatch.setattr(POSTS, "history", counted)
     study = folded().send(HISTORY[::-1], batch=1)
     assert len(reread) < 12 * len(HISTORY)  # Once for each late post would be 100 times.
     assert study.text_scores() == folded().send(HISTORY).text_scores()
@@ -54,7 +54,7 @@ def test_a_withdrawal_erases_a_waiting_post(folded):
 def test_a_zone_repeated_in_every_upload_takes_bounded_room(folded):
     zones = ["Europe/Oslo"] * 500 + ["Asia/Tokyo"] * 500
     study = folded().send([Timezone("p", START + n * HOUR, zone) for n, zone in enumerate(zones)])
-    stored = SENSOR_STATE.load(study.lease.partition, ["p"])["p"].zones
+    stored = SENSOR_STATE.of(study.lease.partition, "p").zones
     assert len(stored) == 4 + 32
     ends = [(START + n * HOUR, zones[n]) for n in (0, 499, 500, 999)]
     assert set(ends) <= set(stored)

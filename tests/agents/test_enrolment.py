@@ -15,7 +15,7 @@ from lowtide.events import topics
 from lowtide.events.decoding import decode, encode
 from lowtide.export.participant_export import stored_details
 from lowtide.results.reader import ResultReader
-from lowtide.store.participant_state import ENROLMENT, LABELS
+from lowtide.store.participants import ENROLMENT, LABELS
 from tests.samples import DAY, LOW_POST, at, offline, posts, random_events, scrambled
 
 ZONE = "America/New_York"
@@ -142,7 +142,7 @@ def test_a_required_enrolment_keeps_unknown_ids_out_until_they_have_one(folded):
     assert study.lease.partition.roster() == [] and study.lease.partition.withdrawn(["x"])
     assert [letter.code for letter in study.dead_letters()] == ["outside_enrolment"] * 2
     assert step_days(study.send([DATES])) == [7]
-    assert LABELS.load(study.lease.partition, ["a"])["a"].answers
+    assert LABELS.of(study.lease.partition, "a").answers
     assert [alert.kind for alert in study.alerts()] == ["urgent"]
 
 
@@ -151,7 +151,7 @@ def test_a_rebuild_keeps_the_latest_enrolment_and_a_withdrawal_erases_it(folded)
     request_rebuild(study.store, 1)
     study.restart(study.study).catch_up()
     assert step_days(study) == [7] and len(study.dead_letters()) == 1
-    assert ENROLMENT.load(study.lease.partition, ["a"])["a"].end == DATES.end
+    assert ENROLMENT.of(study.lease.partition, "a").end == DATES.end
     held = study.send([Withdrawal("a")]).dump(outbox=False)
     assert b"excluded" not in held and b"enrolment" not in held
 

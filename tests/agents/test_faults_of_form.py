@@ -17,11 +17,10 @@ from lowtide.events.decoding import decode
 from lowtide.events.inputs import milliseconds
 from lowtide.importers import ImportOptions, open_sources
 from lowtide.store.inbox import alerts_of
-from lowtide.store.participant_state import LABELS
-from lowtide.store.posts import PostStore
+from lowtide.store.participants import LABELS
+from lowtide.store.posts import POSTS
 from lowtide.web.gateway.events import _read
 from lowtide.web.gateway.requests import deliver
-from lowtide.web.views.alerts import Entry
 from tests.samples import DAY, HOUR, at
 
 NOW = at("2026-06-01T00:00")  # The clock of a folded study.
@@ -113,7 +112,7 @@ ROUTES = pytest.mark.parametrize("route", [by_kafka, by_gateway, by_file])
 
 
 def events(study, participant="p"):
-    alerts = (Entry.of(each).alert for each in alerts_of(study.lease.partition, participant))
+    alerts = (each.alert for each in alerts_of(study.lease.partition, participant))
     return [event for alert in alerts if alert.kind == "urgent" for event in alert.evidence.events]
 
 
@@ -122,8 +121,8 @@ def paged(study):
 
 
 def kept(study):
-    posts, _ = PostStore(study.lease.partition).load([("p", "1")])
-    return len(posts) + len(LABELS.load(study.lease.partition, ["p"])["p"].answers)
+    posts = POSTS.revisions(study.lease.partition, [("p", "1")])
+    return len(posts) + len(LABELS.of(study.lease.partition, "p").answers)
 
 
 @pytest.fixture

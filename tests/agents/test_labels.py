@@ -8,19 +8,13 @@ from lowtide.config import load_study
 from lowtide.config.study import LabelSettings
 from lowtide.events import topics
 from lowtide.events.inputs import Label, LabelRemoved, Post, Withdrawal
+from lowtide.events.outputs import score_key
 from lowtide.importers.base import ImportOptions, RefusedRow
 from lowtide.importers.registry import open_sources
-from lowtide.results.messages import score_key
 from lowtide.ss3 import Model
-from lowtide.store.participant_state import (
-    JOB_STATE,
-    LABELS,
-    BehaviorResult,
-    JobState,
-    StoredLabel,
-    label_that_counts,
-)
-from lowtide.store.snapshot import read_partition
+from lowtide.store.job import JOB_STATE, BehaviorResult, JobState
+from lowtide.store.participants import LABELS, StoredLabel, label_that_counts
+from lowtide.store.posts import TEXT_STATE
 
 NOON = 1_780_228_800_000  # 2026-05-31
 IN_2062 = 2_908_440_000_000
@@ -58,7 +52,7 @@ def columns(name, count):
 
 
 def totals(study):
-    answers = LABELS.load(study.store.partition(0), ["p"])["p"].answers
+    answers = LABELS.of(study.store.partition(0), "p").answers
     return {task: [(each.instrument, each.score) for each in answers[task]] for task in answers}
 
 
@@ -167,11 +161,10 @@ def test_a_declared_tasks_scores_are_backed_up_and_erased(study_of, folded, tmp_
     study = folded(labels=declared.labels, text=declared.text)
     study.send([Post("leaver", "1", NOON, "I feel tired today")])
     partition = study.store.partition(0)
-    *_, backed_up = read_partition(partition, ())
-    assert [name for name, _ in backed_up.rankings["stress"]] == ["leaver"]
+    assert [name for _, name in TEXT_STATE.leaders(partition, "stress", 0)] == ["leaver"]
     outcome = BehaviorResult(date(2026, 5, 31), 0.5, True, None, 0, False, None)
     commit = partition.begin()
-    JOB_STATE.save(partition, commit, {"leaver": JobState({"undeclared/relevance": outcome})})
+    JOB_STATE.save(commit, {"leaver": JobState({"undeclared/relevance": outcome})})
     commit.run()
 
     study.send([Withdrawal("leaver")])

@@ -17,9 +17,10 @@ from lowtide.results.safety_log import safety_log
 from lowtide.ss3.policies import TaskSettings
 from lowtide.store import Conflict
 from lowtide.store.inbox import alerts_of
-from lowtide.store.participant_state import LABELS, TextState
+from lowtide.store.participants import LABELS
+from lowtide.store.posts import TextState
 from lowtide.store.reviews import Decision
-from lowtide.web.views.alerts import Entry, marked_sentences
+from lowtide.web.views.alerts import marked_sentences
 from lowtide.web.views.inbox import Filter, inbox, inbox_version, red_bar
 from lowtide.web.views.study import StudyView
 from lowtide.wording.alerts import describe_alert
@@ -42,7 +43,7 @@ def published(study):
 
 
 def stored(study):
-    entries = map(Entry.of, alerts_of(study.lease.partition, "p"))
+    entries = alerts_of(study.lease.partition, "p")
     return sorted((e for e in entries if e.alert.kind == "urgent"), key=lambda e: e.alert.episode)
 
 
@@ -94,7 +95,7 @@ def test_the_ninth_item_or_a_severe_total_is_urgent_once(folded, label, task):
 def test_items_give_the_total_and_impossible_ones_are_refused(folded):
     wrong = [phq9([1] * 8), phq9([1] * 8 + [0], score=3), phq9([4] + [0] * 8), phq9([None] * 9)]
     study = folded().send([phq9([1, 2, 3, 0, 0, 0, 0, 1, 0]), *wrong])
-    (answer,) = LABELS.load(study.lease.partition, ["p"])["p"].answers["depression"]
+    (answer,) = LABELS.of(study.lease.partition, "p").answers["depression"]
     assert (answer.score, answer.items) == (7, (1, 2, 3, 0, 0, 0, 0, 1, 0))
     assert [letter.code for letter in study.dead_letters()] == ["impossible_score"] * 4
 

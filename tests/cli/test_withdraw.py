@@ -31,7 +31,7 @@ def test_the_summary_names_what_is_held(folded):
 def test_a_mistyped_id_at_a_terminal_is_warned_of_and_nothing_is_sent(live):
     study = live(partitions=1)
     partition = study.store.partition(0)
-    partition.add_to_roster(commit := partition.begin(), ["p017", "zed"])
+    (commit := partition.begin()).add_to_roster(["p017", "zed"])
     commit.run()
     ours, theirs = pty.openpty()
     os.write(ours, b"\n")

@@ -2,7 +2,7 @@ import pytest
 
 from lowtide.config import load_study
 from lowtide.config.study import StudyWatch
-from lowtide.store.participant_state import StoredLabel
+from lowtide.store.participants import StoredLabel
 
 
 def study(tmp_path, text):

@@ -19,8 +19,9 @@ from lowtide.events import topics
 from lowtide.events.decoding import decode
 from lowtide.results.reader import partition_for
 from lowtide.status.links import links_of
-from lowtide.store.links import LinkStore
-from lowtide.store.participant_state import ENROLMENT, StoredEnrolment
+from lowtide.store import lifecycle
+from lowtide.store.links import LINKS, LinkStore
+from lowtide.store.participants import ENROLMENT, StoredEnrolment
 from tests.samples import at
 
 KEY, SERVICE = SecretStr("k" * 32), "mastodon"
@@ -103,20 +104,20 @@ class Polled:
     def enrol(self, person, **enrolment):
         partition = partition_for(self.store, person)
         commit = partition.begin()
-        ENROLMENT.save(partition, commit, {person: StoredEnrolment(**enrolment)})
+        ENROLMENT.save(commit, {person: StoredEnrolment(**enrolment)})
         commit.run()
 
     def withdraw(self, person):
         partition = partition_for(self.store, person)
         commit = partition.begin()
-        partition.erase(commit, person, ())
+        lifecycle.withdraw(commit, person)
         commit.run()
 
     def status(self, person):
         return links_of(self.store, person)[0]
 
     def state(self, person):
-        return LinkStore(partition_for(self.store, person)).of(person)[SERVICE].state
+        return LINKS.of(partition_for(self.store, person), person)[SERVICE].state
 
     def waiting_tokens(self):
         return [each for part in self.store for each in LinkStore(part).revocations().values()]

@@ -28,8 +28,8 @@ from lowtide.monitoring.metrics import StudyCollector
 from lowtide.results.reader import is_known
 from lowtide.status.links import all_links, links_of, service_statuses
 from lowtide.status.summary import read_status
-from lowtide.store import Conflict
-from lowtide.store.links import LinkStore, PollState, Scope
+from lowtide.store import Conflict, lifecycle
+from lowtide.store.links import LINKS, LinkStore, PollState, Scope
 from lowtide.store.study.services import PollerStore
 from tests.connectors.polling import KEY, POSTED, SERVICE, START, Gate, Polled
 from tests.samples import at
@@ -100,7 +100,7 @@ def test_a_poll_that_races_a_withdrawal_writes_nothing_back(polled, monkeypatch,
 def test_a_withdrawal_that_races_a_linking_is_tried_again(polled):
     partition = polled.store.partition(0)
     commit = partition.begin()
-    partition.erase(commit, "ann", ())
+    lifecycle.withdraw(commit, "ann")
     polled.link("ann")
     with pytest.raises(Conflict):
         commit.run()
@@ -311,8 +311,10 @@ def test_links_are_in_copies_and_backups_and_outlast_a_rebuild(new_connections, 
     mover = next(person for person in ("ann", "bob", "cyd", "dee") if partition_of(person, 3))
     for person in (mover, "leaver"):
         link(store, connections, person, SERVICE, Account(person, f"@{person}", token="secret"))
-        links.advance(links.of(person)[SERVICE], PollState(cursor=b"7"), {"post": b"\x01"})
-    token = links.of(mover)[SERVICE].account.token
+        links.advance(
+            LINKS.of(store.partition(0), person)[SERVICE], PollState(cursor=b"7"), {"post": b"\x01"}
+        )
+    token = LINKS.of(store.partition(0), mover)[SERVICE].account.token
 
     def copy():
         return {part: stored_details(store, mover)[part] for part in ("links", "fetched")}

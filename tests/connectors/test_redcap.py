@@ -13,7 +13,7 @@ from lowtide.connectors.redcap import api, polling
 from lowtide.connectors.redcap.polling import Redcap
 from lowtide.events.decoding import decode, encode
 from lowtide.events.inputs import DAY_MS, Enrolment, Label, LabelRemoved
-from lowtide.store.participant_state import Labels
+from lowtide.store.participants import Labels
 
 from .stand_ins.redcap import PHQ9, ROSTER_TOML, TOKEN, RedcapStandIn, listed
 

@@ -18,8 +18,8 @@ from lowtide.export.selection import Selection
 from lowtide.export.writing import write_rows
 from lowtide.features.valid_days import ValidDays
 from lowtide.job import run_once
-from lowtide.store.participant_state import ENROLMENT, StoredEnrolment
-from lowtide.store.snapshot import read_person
+from lowtide.store import lifecycle
+from lowtide.store.participants import ENROLMENT, StoredEnrolment
 from tests.job.test_run import AS_OF, LOW, PATTERNS, WELL, walk
 from tests.samples import DAY, HOUR, at
 from tests.studies import lowtide
@@ -59,7 +59,7 @@ def study(folded):
     partition = study.lease.partition
     commit = partition.begin()
     enrolled = StoredEnrolment(1, date(2020, 1, 1), date(2026, 3, 31), "control")
-    ENROLMENT.save(partition, commit, {"a": enrolled})
+    ENROLMENT.save(commit, {"a": enrolled})
     commit.run()
     return study
 
@@ -169,7 +169,7 @@ def test_behaviour_scores_are_kept_once_a_day_until_withdrawal(folded, tmp_path)
     assert history.date.tolist() == ["2026-03-28", "2026-03-29"]
     assert history.score.iloc[-1] == pytest.approx(study.behavior_scores()["low0"].score)
     assert len(stored_details(study.store, "low0")["behavior_history"]) == 2
-    assert len(read_person(study.lease.partition, "low0").hashes["behavior-history"]) == 2
+    assert len(lifecycle.dump(study.lease.partition, "low0")["behavior-history"]) == 2
     study.send([Enrolment("low0", time=1, start=date(2026, 3, 1), end=date(2026, 3, 28))])
     history = export(study, tmp_path)("score_history").query("participant == 'low0'")
     assert history.date.tolist() == ["2026-03-28"]

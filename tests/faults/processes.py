@@ -15,8 +15,8 @@ from datetime import datetime
 
 from aiokafka import AIOKafkaProducer
 
+from lowtide.agents.features import StoredFeatures
 from lowtide.agents.runtime.consumer import BatchingConsumer
-from lowtide.agents.sensors import agent
 from lowtide.cli.deployment import services
 from lowtide.events import topics
 from lowtide.job.predictions import PredictionRecorder
@@ -88,11 +88,11 @@ def _mark_joining(folder):
 
 
 def _trap_commits(folder):
-    finish, seal, sealing = Lease.finish, agent.seal_quiet_days, set()
+    finish, seal, sealing = Lease.finish, StoredFeatures.seal, set()
 
-    def seal_days(partition, commit, *arguments):
-        sealing.add(commit)
-        seal(partition, commit, *arguments)
+    def seal_days(features, *arguments):
+        sealing.add(features._commit)
+        seal(features, *arguments)
 
     def finish_commit(lease, commit, progress):
         _reach(folder, "before-commit")
@@ -104,7 +104,7 @@ def _trap_commits(folder):
         if any(each.is_rereading for each in stored) and any(each.offset for each in stored):
             _reach(folder, "while-rereading")
 
-    Lease.finish, agent.seal_quiet_days = finish_commit, seal_days
+    Lease.finish, StoredFeatures.seal = finish_commit, seal_days
 
 
 def _trap_relay(folder):

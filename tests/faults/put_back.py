@@ -1,10 +1,8 @@
 """Faults that Lowtide once had. A worker of the harness can get one back, to test the soak."""
 
-import msgspec
-
 from lowtide.agents.runtime import intake
 from lowtide.agents.runtime.relay import Relay
-from lowtide.store import Commit, Conflict
+from lowtide.store import Commit
 
 _UNCHECKED_SCRIPT = """
 local at = 2
@@ -41,18 +39,13 @@ def repeats_applied():
 def offset_before_outbox():
     """The commit writes the offset before the outbox, and does not check that it may write."""
 
-    def run(commit):
-        if commit._messages:
-            entry = msgspec.msgpack.encode(commit._messages)
-            commit.write("XADD", commit._outbox, "*", "messages", entry)
-        arguments = [len(commit._checks) // 3, *commit._checks]
-        for write in commit._writes:
-            arguments += (len(write) - 2, *write)
-        redis, keys = commit._script.registered_client, commit._keys
-        if failed := redis.register_script(_UNCHECKED_SCRIPT)(list(keys), arguments):
-            raise Conflict(f"{failed.decode()} has changed")
+    in_order = Commit._in_order
 
-    _patch(Commit, "run", run)
+    def outbox_last(commit):
+        commit._script = commit.redis.register_script(_UNCHECKED_SCRIPT)
+        return sorted(in_order(commit), key=lambda command: command[0] == "XADD")
+
+    _patch(Commit, "_in_order", outbox_last)
 
 
 def _patch(owner, name, replacement):

@@ -3,12 +3,10 @@
 from lowtide.admin.reviews import decide
 from lowtide.events.alerts import decode_alert
 from lowtide.results.reader import ResultReader, partition_for
-from lowtide.store.linked_accounts import LinkedAccount
-from lowtide.store.links import LinkStore, PollState
+from lowtide.store.links import LINKS, LinkedAccount, LinkStore, PollState
 from lowtide.store.notifications import Delivery, save_delivery
-from lowtide.store.openings import Opening, record_opening
-from lowtide.store.reviews import Decision
-from lowtide.store.study.audit import keep_details
+from lowtide.store.participants import AUDIT_DETAILS
+from lowtide.store.reviews import OPENINGS, Decision, Opening
 from tests.samples import at
 
 STAGE = "changes"
@@ -23,7 +21,7 @@ def review_alerts(store):
         save_delivery(
             partition, person, alert.id, Delivery(reason="raised", recipient="n", **times)
         )
-        record_opening(partition, person, alert.id, Opening(_TIME, "ray"))
+        OPENINGS.add(partition, person, alert.id, Opening(_TIME, "ray"))
         if not (alert.kind == "urgent" and hasattr(alert.evidence.events[0], "instrument")):
             decide(store, alert, Decision("dismissed", "ray", "A note.", _TIME, "reached"), 0)
 
@@ -33,8 +31,8 @@ def link_accounts(store):
     for partition in store:
         links = LinkStore(partition)
         for person in partition.roster():
-            keep_details(partition, person, {_TIME * 1000: "depression: positive"})
+            AUDIT_DETAILS.add(partition, person, {str(_TIME * 1000): "depression: positive"})
             account = LinkedAccount(person, "", "", b"token", _TIME, partition.marker(person))
             links.replace(person, "google_health", account)
-            link = links.of(person)["google_health"]
+            link = LINKS.of(partition, person)["google_health"]
             links.advance(link, PollState("link", b"cursor"), {"item": b"fingerprint"})

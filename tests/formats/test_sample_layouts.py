@@ -1,18 +1,15 @@
 """Samples stored in a sensor's earlier layout open whole, beside those in its newest."""
 
-import numpy as np
-
 from lowtide.client import Steps, StepsSample
-from lowtide.features.catalog import SENSORS
-from lowtide.store.samples import SampleStore
+from lowtide.store.sensors import SAMPLES
 from tests.formats.test_stored_formats import study  # noqa: F401
 from tests.formats.write_fixtures import OPEN_DAY, one_day
 from tests.samples import DAY
 
 
 def stored(folded):
-    store = SampleStore(folded.store.partition(0), ["p"], SENSORS["steps"])
-    rows = store.including(OPEN_DAY // DAY + np.arange(2))
+    rows = SAMPLES.of(folded.store.partition(0), "p", "steps")
+    rows = rows[rows["time"] >= OPEN_DAY // DAY * DAY]
     return [(int(r["time"]), r["steps"], r["duration"] / 1000, r["source"] != 0) for r in rows]
 
 

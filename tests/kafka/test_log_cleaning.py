@@ -6,7 +6,7 @@ import pytest
 
 from lowtide.client import Screen, Withdrawal
 from lowtide.events import topics
-from lowtide.store.posts import PostStore
+from lowtide.store.posts import POSTS
 from tests.kafka.waiting import wait_until
 from tests.samples import PLAIN_POST, posts, random_events
 
@@ -15,7 +15,7 @@ pytestmark = pytest.mark.xdist_group("kafka_broker")
 
 def test_work_stops_where_retention_deleted_unread_input(study, configure):
     def held():
-        return [post.id for post in PostStore(study.store.partition(0)).history("ann")]
+        return [post.id for post in POSTS.history(study.store.partition(0), "ann")]
 
     history = posts("ann", [PLAIN_POST] * 6)
     worker = study.start("worker")

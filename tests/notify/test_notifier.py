@@ -13,9 +13,10 @@ from lowtide.notify.messages import Message
 from lowtide.notify.notices import Watchdog
 from lowtide.notify.notifier import Notifier
 from lowtide.status.summary import read_status
+from lowtide.store import lifecycle
 from lowtide.store.keys import heartbeats_key, notifier_key
-from lowtide.store.notifications import deliveries_of
-from lowtide.store.reviews import AlertReview, Decision, save_review
+from lowtide.store.notifications import DELIVERIES
+from lowtide.store.reviews import REVIEWS, AlertReview, Decision
 from lowtide.store.study.services import NotifierStore
 from tests.mailbox import mailbox
 from tests.monitoring.services import Service, eventually
@@ -49,7 +50,7 @@ def keep(study, alert_id, kind="text", minutes_ago=0, verdict=None):
     decisions = (Decision(verdict, "rev", "", now),) if verdict else ()
     review = AlertReview(kind, "depression", now - minutes_ago * 60_000, decisions)
     commit = partition.begin()
-    save_review(commit, partition.keys, PERSON, alert_id, review)
+    REVIEWS.save(commit, PERSON, alert_id, review)
     commit.run()
 
 
@@ -66,7 +67,7 @@ def is_idle(notifier):
 
 
 def delivered(study, alert_id):
-    found = deliveries_of(study.store.partition(0), PERSON).get(alert_id, [])
+    found = DELIVERIES.all(study.store.partition(0), PERSON).get(alert_id, [])
     return sorted((each.recipient, each.reason) for each in found if each.delivered_at)
 
 
@@ -120,7 +121,7 @@ def test_a_withdrawal_during_a_try_leaves_nothing_and_ends_the_messages(live, ho
     keep(study, "alert-1"), keep(study, "alert-2")
     run(notifier := notifier_of(study), lambda: hooks.tried)
     partition = study.store.partition(0)
-    partition.erase(commit := partition.begin(), PERSON, ())
+    lifecycle.withdraw(commit := partition.begin(), PERSON)
     commit.run()
     release.set()
     run(notifier, lambda: is_idle(notifier))

@@ -13,7 +13,7 @@ from lowtide.notify.digest import Digest
 from lowtide.notify.messages import Messages
 from lowtide.status.completeness import Census
 from lowtide.status.summary import silences
-from lowtide.store.reviews import Decision
+from lowtide.store.reviews import REVIEWS, Decision
 from lowtide.store.study.services import NotifierStore
 from lowtide.web.report import write_report
 from lowtide.web.views.completeness import completeness
@@ -156,7 +156,7 @@ def test_the_command_reports_on_a_running_study_and_says_if_it_is_behind(live):
 def test_the_summary_tells_what_came_of_alerts(folded):
     study = folded().send([post for name in "abc" for post in posts(name, [LOW_POST] * 5)])
     for alert, minutes in zip(study.alerts("depression"), (10, 30), strict=False):
-        raised = study.store.partition(0).reviews(alert.participant)[alert.id].raised_at
+        raised = REVIEWS.all(study.store.partition(0), alert.participant)[alert.id].raised_at
         decision = Decision("acknowledged", "ray", "", raised + minutes * 60_000, "reached")
         decide(study.store, alert, decision, 0)
     found = summary(StudyView(study.store, study.study)).alerts["text"]

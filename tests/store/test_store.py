@@ -1,9 +1,11 @@
 import numpy as np
 import pytest
 
+from lowtide.features.participants import SensorState
 from lowtide.store import Conflict, Outgoing, UnusableState
 from lowtide.store.features import FeatureStore
-from lowtide.store.participant_state import SENSOR_STATE, SensorState
+from lowtide.store.posts import POSTS
+from lowtide.store.sensors import SENSOR_STATE
 
 
 @pytest.fixture
@@ -16,7 +18,7 @@ def store(new_connections):
 def test_a_failed_check_writes_nothing(store):
     partition = store.partition(0)
     commit = partition.begin()
-    partition.add_to_roster(commit, ["p"])
+    commit.add_to_roster(["p"])
     commit.publish(Outgoing("scores", "p", b"1"))
     commit.require(partition.keys.head, "owner", "someone")
     with pytest.raises(Conflict):
@@ -29,21 +31,38 @@ def test_a_commit_takes_more_arguments_than_luas_stack_and_any_bytes(store):
     commit = partition.begin()
     commit.put(partition.keys.person("posts", "{a}:\n"), fields)
     commit.run()
-    assert partition.fetch_all("posts", "{a}:\n") == fields
+    assert partition.read_all(partition.keys.person("posts", "{a}:\n")) == fields
 
 
 def test_the_writes_to_a_hash_keep_their_order_among_those_to_others(store):
     partition = store.partition(0)
     one, other = (partition.keys.person("posts", person) for person in "ab")
     commit = partition.begin()
-    for key, fields in [(one, {"x": 1, "y": 1}), (other, {"x": 2}), (one, {"x": None})]:
+    store.redis.hset(one, mapping={"old": 1, "gone": 1})
+    store.redis.hset(other, "old", 1)
+    for key, fields in [(one, {"x": b"1", "y": b"1"}), (other, {"x": b"2"}), (one, {"x": None})]:
         commit.put(key, fields)
-    commit.write("DEL", other)
-    for key, fields in [(one, {"x": 3}), (other, {"y": 4}), (one, {"x": 5})]:
+    commit.delete(other)
+    for key, fields in [(one, {"x": b"3", "gone": None}), (other, {"y": b"4"}), (one, {"x": b"5"})]:
         commit.put(key, fields)
-    commit.run()
-    assert partition.fetch_all("posts", "a") == {"x": b"5", "y": b"1"}
-    assert partition.fetch_all("posts", "b") == {"y": b"4"}
+    for source in (commit, partition):  # The commit sees its own writes before it has run.
+        for key, held in [(one, {"old": b"1", "x": b"5", "y": b"1"}), (other, {"y": b"4"})]:
+            names = ["old", "gone", "x", "y"]
+            assert list(source.read([(key, names)])) == [*map(held.get, names)]
+            assert (source.read_all(key), sorted(source.fields(key))) == (held, sorted(held))
+        if source is commit:
+            commit.run()
+
+
+def test_a_watched_field_must_stay_as_the_commit_first_read_it(store):
+    partition = store.partition(0)
+    key, commit = partition.keys.person("posts", "a"), partition.begin()
+    assert commit.read_all(key) == {}
+    store.redis.hset(key, "x", 1)
+    commit.put(key, {"x": b"2"})
+    commit.watch(key, "x")
+    with pytest.raises(Conflict):
+        commit.run()
 
 
 def test_fetch_keeps_the_order_gaps_and_odd_names_of_any_number_of_fields(store):
@@ -55,9 +74,8 @@ def test_fetch_keeps_the_order_gaps_and_odd_names_of_any_number_of_fields(store)
         commit.put(partition.keys.person("posts", person), fields)
     commit.run()
     wanted = {"nobody": ["1"], "{a}": ["gap", *many], "idle": [], "b": [*odd, "7"]}
-    assert list(partition.fetch("posts", wanted).items()) == [
-        (person, [stored.get(person, {}).get(field) for field in fields])
-        for person, fields in wanted.items()
+    assert list(POSTS.read(partition, wanted.items())) == [
+        stored.get(person, {}).get(field) for person, fields in wanted.items() for field in fields
     ]
 
 
@@ -99,7 +117,7 @@ def test_everyones_records_come_in_order_with_empty_ones_for_gaps(folded):
         person: SensorState(arrivals=number % 2 * number) for number, person in enumerate(people)
     }
     commit = partition.begin()
-    partition.add_to_roster(commit, people)
-    SENSOR_STATE.save(partition, commit, {person: expected[person] for person in people[1::2]})
+    commit.add_to_roster(people)
+    SENSOR_STATE.save(commit, {person: expected[person] for person in people[1::2]})
     commit.run()
     assert list(SENSOR_STATE.everyones(partition)) == list(expected.items())

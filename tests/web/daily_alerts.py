@@ -4,7 +4,6 @@ from datetime import UTC, date, datetime
 
 import numpy as np
 
-from lowtide.alerts.raising import raise_alert
 from lowtide.change.findings import change_findings
 from lowtide.events.alerts import (
     BehaviorAlert,
@@ -17,6 +16,7 @@ from lowtide.events.alerts import (
 from lowtide.relevance import Cohort
 from lowtide.relevance.trends import trend
 from lowtide.results.reader import partition_for
+from lowtide.store.alerts import raise_alert
 
 FIRST, SINCE, LAST = date(2026, 3, 2), date(2026, 3, 23), date(2026, 4, 12)
 BEFORE_AND_AFTER = {
@@ -91,5 +91,5 @@ def behavior_alert(person, findings=FINDINGS, counts=COUNTS, erased=False):
 def keep(store, alert):
     partition = partition_for(store, alert.participant)
     commit = partition.begin()
-    raise_alert(partition, commit, alert, store.prefix, store.now_ms())
+    raise_alert(commit, alert, store.now_ms())
     commit.run()

@@ -13,7 +13,8 @@ from lowtide.admin.audit import AuditFilter, AuditReader
 from lowtide.admin.backups import back_up, restore
 from lowtide.client import Label, Withdrawal
 from lowtide.config import Study
-from lowtide.store.study.audit import AuditEntry, AuditLog, keep_details
+from lowtide.store.participants import AUDIT_DETAILS
+from lowtide.store.study.audit import AuditEntry, AuditLog
 from lowtide.web.console import participants
 from lowtide.web.console.requests import UserRequest
 from lowtide.web.views.study import StudyView
@@ -188,7 +189,7 @@ def test_backups_keep_who_was_listed_and_a_restore_keeps_later_values(folded, tm
 
     def label(person, value):
         entry = log.record("ada", "labelled", person)
-        keep_details(study.store.partition(0), person, {entry.time_us: value})
+        AUDIT_DETAILS.add(study.store.partition(0), person, {str(entry.time_us): value})
 
     log.record("ada", "listed", people=["p", "gone"])
     for person in ("p", "gone"):

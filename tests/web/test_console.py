@@ -9,7 +9,7 @@ from lowtide.client import Label, Steps, StepsSample
 from lowtide.events import topics
 from lowtide.events.inputs import moment
 from lowtide.results.reader import partition_for
-from lowtide.store.participant_state import LABELS
+from lowtide.store.participants import LABELS
 from lowtide.store.study.audit import AuditLog
 from tests.samples import LOW_POST, at, posts
 from tests.web.phones import serving
@@ -118,7 +118,7 @@ def test_an_answer_is_dated_corrected_and_removed(console):
         return console.admin.post(f"/participant/label{path}", **fields).status_code
 
     def answers():
-        stored = LABELS.load(partition_for(console.store, "mended"), ["mended"])["mended"]
+        stored = LABELS.of(partition_for(console.store, "mended"), "mended")
         return stored.answers["depression"]
 
     assert post(answer="PHQ-9", score=12) == 303

@@ -13,9 +13,7 @@ from lowtide.export.folder import new_export
 from lowtide.export.manifest import Lag
 from lowtide.store.inbox import find_alert
 from lowtide.store.notifications import Delivery, save_delivery
-from lowtide.store.openings import Opening, record_opening
-from lowtide.store.reviews import Decision
-from lowtide.web.views.alerts import Entry
+from lowtide.store.reviews import OPENINGS, Decision, Opening
 from lowtide.web.views.follow_up import follow_up
 from lowtide.web.views.inbox import Filter, inbox
 from lowtide.web.views.study import StudyView
@@ -27,7 +25,7 @@ SAID = "I am going to kill myself tonight."
 
 
 def entry_of(study, alert):
-    return Entry.of(find_alert(study.store, alert.id))
+    return find_alert(study.store, alert.id)
 
 
 @pytest.mark.parametrize("first", [4, 20])
@@ -164,7 +162,7 @@ def test_the_safety_log_outlasts_a_restore_and_not_a_withdrawal(folded, tmp_path
         Delivery(reason="raised", recipient="nurse", delivered_at=now + 2, **tried),
     )
     for time in (now + 3, now + 9):
-        record_opening(partition, "p", alert.id, Opening(time, "ray"))
+        OPENINGS.add(partition, "p", alert.id, Opening(time, "ray"))
     decide(study.store, alert, Decision("escalated", "ray", "", now + 4, "referred"), 0)
     back_up(study.store, tmp_path / "backup")
     study.store.redis.delete(*study.store.redis.keys(f"{study.store.prefix}:*"))
@@ -184,5 +182,5 @@ def test_the_safety_log_outlasts_a_restore_and_not_a_withdrawal(folded, tmp_path
     assert (times - times[0]).dt.total_seconds().tolist() == [0, 0.001, 0.002, 0.003, 0.004]
 
     study.restart(study.study).send([Withdrawal("p")])
-    record_opening(partition, "p", alert.id, Opening(now, "late"))
+    OPENINGS.add(partition, "p", alert.id, Opening(now, "late"))
     assert alert.id.encode() not in study.dump(outbox=False)

@@ -10,7 +10,7 @@ from fastapi.testclient import TestClient
 
 from lowtide.config import Study
 from lowtide.store.gateway import MAX_UNUSED_TABLES, OTHER_TABLES, count_unused, unused_rows
-from lowtide.store.participant_state import LABELS
+from lowtide.store.participants import LABELS
 from lowtide.web.gateway import gateway_router
 from lowtide.web.gateway.requests import MAX_BODY_BYTES, MAX_ITEMS
 from tests.phone_questions import PHQ9, answer, answers

@@ -14,7 +14,7 @@ from lowtide.config import Connections
 from lowtide.connectors.registry import open_connector
 from lowtide.events.inputs import Enrolment, Withdrawal
 from lowtide.status.links import links_of
-from lowtide.store.links import LinkStore, PollState
+from lowtide.store.links import LINKS, LinkStore, PollState
 from lowtide.store.study.consent_links import ConsentLinks
 from lowtide.store.study.services import PollerStore
 from lowtide.web.views.links import SERVICES, person_links, study_links
@@ -183,7 +183,7 @@ def test_of_two_browsers_with_one_link_only_the_first_back_links(site):
     assert "was not linked" in Browser(site).come_back(first)
     assert "is linked" in one.come_back(first)
     assert "does not work" in other.come_back(second)
-    assert LinkStore(site.store.partition(0)).of("twice")["google_health"].account.id == "twice-1"
+    assert LINKS.of(site.store.partition(0), "twice")["google_health"].account.id == "twice-1"
 
 
 def test_a_refusal_ends_the_link_and_is_logged(site):

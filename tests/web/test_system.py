@@ -204,7 +204,7 @@ def test_a_verdict_is_dated_and_says_what_has_changed_since(console):
     run_once(console.store, console.study.study, date(2026, 3, 2))
     page = console.admin.words("/models")
     assert "0 of the 0" not in page and "0 of the 1 labelled positive" in page
-    assert "Tested on" in page and "Out of date" not in page
+    assert "Judged on" in page and "Out of date" not in page
     console.send([Steps("w", [StepsSample(at("2026-03-03T12:00"), 1)])])
     assert "Out of date: days have changed" in console.admin.words("/models")
     console.send([Label("w", "depression", 1, False)])

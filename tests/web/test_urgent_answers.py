@@ -3,8 +3,7 @@
 from lowtide.client import Steps, StepsSample
 from lowtide.results.reader import partition_for
 from lowtide.store.inbox import alerts_of
-from lowtide.store.participant_state import LABELS
-from lowtide.web.views.alerts import Entry
+from lowtide.store.participants import LABELS
 from tests.samples import at
 from tests.web.staff import visible
 
@@ -18,7 +17,7 @@ def test_a_skipped_item_with_no_total_alerts_and_says_what_was_saved(console):
         return console.admin.post("/participant/label", **fields, **more)
 
     def answers():
-        return LABELS.load(partition, ["p"])["p"].answers.get("depression", [])
+        return LABELS.of(partition, "p").answers.get("depression", [])
 
     assert "Nothing was saved. An item was skipped" in visible(enter("1 - 0 0 0 0 0 0 0").text)
     assert not alerts_of(partition, "p")
@@ -30,7 +29,7 @@ def test_a_skipped_item_with_no_total_alerts_and_says_what_was_saved(console):
 
     assert enter("1 - 0 0 0 0 0 0 3", score=4).status_code == 303
     console.study.tracker.settle()
-    (alert,) = (Entry.of(each).alert for each in alerts_of(partition, "p"))
+    (alert,) = (each.alert for each in alerts_of(partition, "p"))
     assert (alert.task, alert.past) == ("self_harm", False)
     assert [(each.score, each.items) for each in answers()] == [(4, (1, None, *[0] * 6, 3))]
     assert len(alert.evidence.events) == 1

@@ -163,6 +163,11 @@ class Calendar:
         near = cls(days_between(times - DAY, times + DAY), zones)
         return near.days[near.day_of(times)]
 
+    @property
+    def bounds(self) -> tuple[Ints, Ints]:
+        """The sorted starts and ends of the stretches of time that make up these days."""
+        return self._whole_days.start, self._whole_days.end
+
     def utc_days(self, before: int, after: int) -> Ints:
         """Return the UTC days that hold these local days, and some milliseconds around each."""
         return days_between(self._whole_days.start - before, self._whole_days.end - 1 + after)

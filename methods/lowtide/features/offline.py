@@ -4,18 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from functools import partial
-from itertools import groupby
-from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from .catalog import SENSORS, Catalog, Table, is_empty
-from .declaration import Context
-from .local_days import Calendar
-from .samples import distinct, keyed_digest, pack
+from .participants import Participants, SensorState
+from .revise import Days, plan, revise
+from .samples import keyed_digest, pack
 from .settings import FeatureSettings
-from .timeline import EPOCHS, STRIDE, STRIDE_DAYS, Ints, Rows, Zones
+from .timeline import EPOCHS, STRIDE_DAYS, Ints, Rows
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -51,30 +49,14 @@ def compute_features(
         raise ValueError(f"There is no sensor {unknown[0]!r}; choose from {', '.join(SENSORS)}.")
     catalog = Catalog(settings or FeatureSettings())
     people = sorted({str(person) for frame in samples.values() for person in frame["participant"]})
-    slot_zones = [zone_history(timezone, (zones or {}).get(person, ())) for person in people]
+    states = [SensorState(zones=[*(zones or {}).get(person, ())]) for person in people]
     rows = {name: _rows(name, frame, people) for name, frame in samples.items()}
-    times = np.concatenate([np.empty(0, np.int64), *(part["time"] for part in rows.values())])
-    reach = max(max(sensor.reach(catalog.settings)) for sensor in SENSORS.values())
-    calendar = Calendar.touching(times - reach, times + reach, slot_zones)
-
-    slots, days = np.divmod(calendar.days, STRIDE_DAYS)
-    table = catalog.empty_table(len(days))
-    supplied = {name: np.zeros(len(days), dtype=bool) for name in SENSORS}
-    for name, part in rows.items():
-        others = {n: rows.get(n, np.empty(0, SENSORS[n].dtype)) for n in SENSORS[name].reads}
-        context = Context(_DIGEST, others, np.zeros(len(days), dtype=bool))
-        sensor = SENSORS[name](part, calendar, catalog.settings, context)
-        table[:, :, catalog.blocks[name]] = catalog.measure(sensor)
-        supplied[name] = np.isin(slots, part["time"] // STRIDE)
-    catalog.read_silence(table, supplied)
+    planned = plan(Participants(states, timezone), catalog, rows, {})
+    days = planned.days
+    table = revise(planned, Days(days, catalog.empty_table(len(days))), _DIGEST).revised.values
     kept = ~is_empty(table)
-    return feature_frame([people[s] for s in slots[kept]], days[kept], table[kept], catalog.names)
-
-
-def zone_history(default: str, changes: Sequence[tuple[int, str]]) -> Zones:
-    """Return a person's zones, given the study's. Of two changes at one time, the later wins."""
-    reports = sorted({0: default, **dict(changes)}.items())
-    return tuple(next(run) for _, run in groupby(reports, key=itemgetter(1)))
+    slots, days = np.divmod(days[kept], STRIDE_DAYS)
+    return feature_frame([people[slot] for slot in slots], days, table[kept], catalog.names)
 
 
 def feature_frame(
@@ -96,8 +78,7 @@ def feature_frame(
 def _rows(name: str, frame: pd.DataFrame, people: list[str]) -> Rows:
     slot_of = {person: slot for slot, person in enumerate(people)}
     slots = np.array([slot_of[str(person)] for person in frame["participant"]], dtype=np.int64)
-    rows = pack(SENSORS[name], slots, partial(_field, name, frame), _DIGEST)
-    return rows.take(distinct(SENSORS[name], rows))
+    return pack(SENSORS[name], slots, partial(_field, name, frame), _DIGEST)
 
 
 def _field(sensor: str, frame: pd.DataFrame, name: str) -> Sequence[Any]:

@@ -1,14 +1,16 @@
-"""Packs samples into rows, and decides which of repeated or revised samples count."""
+"""Packs samples into rows, merges them, and decides which of repeated or revised ones count."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from hashlib import blake2b
+from itertools import chain, pairwise, zip_longest
+from typing import Any
 
 import numpy as np
 
 from .declaration import Digest, Fields, Sensor, codes
-from .timeline import STRIDE, Ints, Rows, only, run_ends, run_starts
+from .timeline import STRIDE, Ints, Rows, only, run_ends, run_starts, spread
 
 
 def keyed_digest(key: bytes) -> Digest:
@@ -62,3 +64,60 @@ def distinct(sensor: type[Sensor], rows: Rows) -> Ints:
     order[tied] = order[tied][ranking]
     is_last = run_ends(run_starts(*(rivals[name][ranking] for name in identity)))
     return np.delete(order, tied[~is_last])
+
+
+def merge(sensor: type[Sensor], held: Rows, new: Rows) -> tuple[Rows, Ints]:
+    """Return the rows that count of two sorted sets, and the sorted times of those that do not."""
+    if sensor.replaces_within:
+        rivals, held = held, held[:0]
+    else:
+        times, held_time = new["time"][run_starts(new["time"])], np.ascontiguousarray(held["time"])
+        first = np.searchsorted(held_time, times)
+        _, tied = spread(first, np.searchsorted(held_time, times, "right") - first)
+        rivals = held.take(tied)
+        if len(tied):
+            held = held.take(np.delete(np.arange(len(held)), tied))
+    merged, _ = join_rows([bytes_of(rivals), bytes_of(new)], held.dtype)
+    kept = distinct(sensor, merged)
+    return _interleaved(held, merged.take(kept)), np.sort(np.delete(merged["time"], kept))
+
+
+def between(rows: Rows, start: Ints, end: Ints) -> tuple[Rows, Ints]:
+    """Return a copy of the sorted rows that lie in any interval, and how many each one adds.
+
+    Starts and ends must each be sorted, and an interval leaves out its end.
+    """
+    first, after = np.searchsorted(rows["time"], [start, end]) * rows.itemsize
+    first[1:] = np.maximum(first[1:], after[:-1])
+    packed = bytes_of(rows)
+    ranges = zip(first.tolist(), after.tolist(), strict=True)
+    return join_rows([packed[start:end] for start, end in ranges], rows.dtype)
+
+
+def bytes_of(rows: Rows) -> memoryview:
+    """Return the rows' memory. NumPy copies structured rows field by field, which is far slower."""
+    return np.ascontiguousarray(rows).view(np.uint8).data
+
+
+def split_rows(rows: Rows, starts: Ints) -> list[memoryview]:
+    """Return the rows' memory from each start to the next."""
+    packed = bytes_of(rows)
+    borders = [*(starts * rows.itemsize).tolist(), len(packed)]
+    return [packed[start:end] for start, end in pairwise(borders)]
+
+
+def join_rows(parts: Sequence[bytes | memoryview], dtype: np.dtype[Any]) -> tuple[Rows, Ints]:
+    """Return the rows of all parts as one writable array, and how many each part held."""
+    counts = np.array([len(part) for part in parts], dtype=np.int64) // dtype.itemsize
+    return np.frombuffer(bytearray().join(parts), dtype=dtype), counts
+
+
+def _interleaved(one: Rows, other: Rows) -> Rows:
+    """Join two sorted sets of rows that share no time."""
+    few, many = sorted((one, other), key=len)
+    if not len(few):
+        return many
+    places = np.searchsorted(many["time"], few["time"])
+    first = np.flatnonzero(run_starts(places))
+    pieces = zip_longest(split_rows(many, np.append(0, places[first])), split_rows(few, first))
+    return join_rows([piece for piece in chain(*pieces) if piece], many.dtype)[0]

@@ -11,7 +11,9 @@ from zoneinfo import ZoneInfo
 from lowtide.config import Study
 from lowtide.results.reader import has_withdrawn, is_known, partition_for
 from lowtide.store import Store
-from lowtide.store.study.audit import UNKNOWN_PEOPLE, AuditEntry, AuditLog, details_of
+from lowtide.store.participants import AUDIT_DETAILS
+from lowtide.store.reviews import REVIEWS
+from lowtide.store.study.audit import UNKNOWN_PEOPLE, AuditEntry, AuditLog
 from lowtide.wording import counted, task_name
 
 from .accounts import account_name
@@ -65,7 +67,7 @@ class AuditReader:
         self._people = {marker(each): each for each in people}
         self._withdrawn = {mark for partition in store for mark in partition.markers()}
         self._list_size = lru_cache(10_000)(self._log.list_size)
-        self._details = cache(lambda each: details_of(partition_for(store, each), each))
+        self._details = cache(lambda each: AUDIT_DETAILS.all(partition_for(store, each), each))
         self._alerts = cache(self._read_alerts)
 
     @property
@@ -111,7 +113,7 @@ class AuditReader:
         elif person and entry.alert:
             alert, details = self._alerts(person).get(entry.alert, (None, ""))
         elif person:
-            details = self._details(person).get(entry.time_us, "")
+            details = self._details(person).get(str(entry.time_us), "")
         return Line(entry, person, alert, details)
 
     def _read_alerts(self, person: str) -> dict[str, tuple[str, str]]:
@@ -121,7 +123,7 @@ class AuditReader:
                 id_,
                 f"{review.kind} alert on {task_name(review.task)}, {id_[:8]}",
             )
-            for id_, review in partition_for(self.store, person).reviews(person).items()
+            for id_, review in REVIEWS.all(partition_for(self.store, person), person).items()
         }
 
     def _midnight_us(self, day: date) -> int:

@@ -14,26 +14,22 @@ import msgspec
 from redis import ResponseError
 
 from lowtide.config import Connections
-from lowtide.config.study import TASKS
 from lowtide.events import topics
 from lowtide.events.decoding import decode
 from lowtide.events.inputs import Withdrawal
 from lowtide.kafka.reader import RecordReader
-from lowtide.results.messages import tombstones
 from lowtide.results.reader import partition_for
 from lowtide.store import Store, UnusableState
-from lowtide.store.keys import LINKED_ACCOUNTS_FIELD, STATE_VERSION, PersonKey
-from lowtide.store.linked_accounts import decode_accounts
-from lowtide.store.participant_state import scored_tasks
+from lowtide.store.keys import STATE_VERSION
+from lowtide.store.participants import AUDIT_DETAILS
 from lowtide.store.snapshot import (
     PartitionEntry,
     PersonEntry,
     read_partition,
-    write_partition,
-    write_person,
+    write_entry,
 )
 from lowtide.store.study.accounts import Account, AccountStore
-from lowtide.store.study.audit import AuditEntry, AuditLog, details_of, keep_details
+from lowtide.store.study.audit import AuditEntry, AuditLog
 from lowtide.store.study.refusals import Resolution, add_resolutions, read_resolutions
 
 _MAGIC = b"lowtide backup\n"
@@ -77,7 +73,7 @@ def back_up(store: Store, path: Path) -> int:
             packed.write(_MAGIC)
             write(header)
             for partition in store:
-                for entry in read_partition(partition, TASKS):
+                for entry in read_partition(partition):
                     write(entry)
                     people += isinstance(entry, PersonEntry)
             log, written = AuditLog(store), set[str | None]()
@@ -110,23 +106,10 @@ def restore(store: Store, path: Path, withdrawn: set[str], *, replace: bool = Fa
         if isinstance(entry, _AuditPage):
             AuditLog(store).add(entry.entries, entry.lists)
             continue
-        partition = store.partition(entry.partition)
-        commit = partition.begin()
-        if isinstance(entry, PartitionEntry):
-            write_partition(partition, commit, entry, withdrawn)
-        elif entry.participant in withdrawn:
-            days = entry.hashes.get(PersonKey.FEATURES, ())
-            records = entry.hashes.get(PersonKey.RECORDS, {})
-            tasks = scored_tasks({name.decode(): value for name, value in records.items()})
-            for message in tombstones(entry.participant, days, tasks):
-                commit.publish(message)
-            # The state that this replaces may have been lost before their tokens were revoked.
-            accounts = entry.hashes.get(PersonKey.LINKS, {}).get(LINKED_ACCOUNTS_FIELD.encode())
-            partition.request_revocations(commit, decode_accounts(accounts))
-        else:
-            write_person(partition, commit, entry)
-            people += 1
+        commit = store.partition(entry.partition).begin()
+        write_entry(commit, entry, withdrawn)
         commit.run()
+        people += isinstance(entry, PersonEntry) and entry.participant not in withdrawn
     return people
 
 
@@ -142,11 +125,11 @@ def _start_over(store: Store, header: _Header, withdrawn: set[str]) -> None:
     hash_key, details, spending = None, {}, b""
     with suppress(UnusableState, ResponseError):  # The state may be missing or damaged.
         hash_key, spending = store.hash_key, store.spending()
-        details = {p: details_of(part, p) for part in store for p in part.roster()}
+        details = {p: AUDIT_DETAILS.all(part, p) for part in store for p in part.roster()}
     store.start_over(header.registration)
     for person, texts in details.items():
         if texts and person not in withdrawn and hash_key == store.hash_key:
-            keep_details(partition_for(store, person), person, texts)
+            AUDIT_DETAILS.add(partition_for(store, person), person, texts)
     add_resolutions(store, header.resolutions)
     # Tests against chance that were made since the backup stay spent.
     store.restore_spending(spending if spending and hash_key == store.hash_key else header.spending)

@@ -6,22 +6,7 @@ from collections.abc import Mapping
 
 from lowtide.events.topics import partition_of
 from lowtide.status.progress import TopicPartition, progress_by_partition
-from lowtide.store import Store
-from lowtide.store.keys import PersonKey
-from lowtide.store.participant_state import forget_input
-from lowtide.store.snapshot import read_person, write_person
-
-_CARRIED = (
-    PersonKey.RECORDS,
-    PersonKey.ALERTS,
-    PersonKey.REVIEWS,
-    PersonKey.OPENINGS,
-    PersonKey.AUDIT_DETAILS,
-    PersonKey.DELIVERIES,
-    PersonKey.DELETED_POSTS,
-    PersonKey.LINKS,
-    PersonKey.SENT,
-)
+from lowtide.store import Store, lifecycle
 
 
 def unreadable_topics(store: Store, extents: Mapping[TopicPartition, tuple[int, int]]) -> list[str]:
@@ -48,22 +33,12 @@ def request_rebuild(store: Store, partitions: int) -> None:
 def _move_people(store: Store, partitions: int) -> None:
     """Move the state that a rebuild cannot recompute to each new partition. Safe to repeat."""
     # A marker does not tell whose it is, so every partition gets them all.
-    markers = {marker: 1 for partition in store for marker in partition.markers()}
+    markers = {marker: b"1" for partition in store for marker in partition.markers()}
     for target in map(store.partition, range(partitions)):
         commit = target.begin()
         commit.put(target.keys.withdrawn, markers)
         commit.run()
     for old in store:
         for participant in old.roster():
-            if (number := partition_of(participant, partitions)) == old.number:
-                continue
-            target, entry = store.partition(number), read_person(old, participant)
-            entry.hashes = {key: entry.hashes.get(key, {}) for key in _CARRIED}
-            arriving, leaving = target.begin(), old.begin()
-            write_person(target, arriving, entry)
-            arriving.run()
-            clearing = target.begin()
-            forget_input(target, clearing, [participant])
-            clearing.run()
-            old.remove(leaving, participant, ())
-            leaving.run()
+            if (number := partition_of(participant, partitions)) != old.number:
+                lifecycle.move(participant, old, store.partition(number))

@@ -7,15 +7,14 @@ from collections.abc import Mapping
 from msgspec.structs import replace
 
 from lowtide.events import topics
-from lowtide.events.alerts import Alert, TextAlert, UrgentAlert, decode_alert
+from lowtide.events.alerts import Alert, TextAlert, UrgentAlert
 from lowtide.events.decoding import encode
 from lowtide.events.outputs import stable_id
-from lowtide.results.messages import reviews
 from lowtide.results.reader import partition_for
 from lowtide.store import Conflict, Outgoing, Store
-from lowtide.store.keys import PersonKey
-from lowtide.store.participant_state import TEXT_STATE, TextState
-from lowtide.store.reviews import AlertReview, Decision, decode_review, save_review
+from lowtide.store.alerts import ALERTS
+from lowtide.store.posts import TEXT_STATE, TextState
+from lowtide.store.reviews import REVIEWS, AlertReview, Decision
 
 
 def version_of(alert: Alert, review: AlertReview, text_state: TextState) -> str:
@@ -41,25 +40,21 @@ def decide(
     or the participant has withdrawn. An urgent alert stays open unless the decision has an outcome.
     """
     person, versions = alert.participant, versions or {}
-    partition, ids = partition_for(store, person), sorted({alert.id, *versions})
-    commit, keys = partition.begin(), (PersonKey.ALERTS, PersonKey.REVIEWS)
-    raw_text_state = TEXT_STATE.load_raw(partition, [person])[person]
-    TEXT_STATE.require_unchanged(partition, commit, person, raw_text_state)
-    text_state = TEXT_STATE.decode(raw_text_state)
-    found = (partition.fetch(person_key, {person: ids})[person] for person_key in keys)
-    for alert_id, stored_alert, stored_review in zip(ids, *found, strict=True):
-        if stored_alert is None or stored_review is None:
+    commit = partition_for(store, person).begin()
+    TEXT_STATE.watch(commit, person)
+    for alert_id in sorted({alert.id, *versions}):
+        review = REVIEWS.watched(commit, person, alert_id)
+        commit.watch(ALERTS.key(commit, person), alert_id)
+        if not (stored := ALERTS.get(commit, person, alert_id)):
             raise Conflict("the alert is gone")
-        review = decode_review(stored_review)
-        version = version_of(decode_alert(stored_alert), review, text_state)
+        version = version_of(stored, review, TEXT_STATE.of(commit, person))
         is_overtaken = alert_id == alert.id and len(review.decisions) != decisions_seen
         if is_overtaken or versions.get(alert_id, version) != version:
             raise Conflict("the alert has changed")
-        for person_key, stored in zip(keys, (stored_alert, stored_review), strict=True):
-            commit.require(partition.keys.person(person_key, person), alert_id, stored)
         taken = replace(decision, is_interim=review.kind == "urgent" and not decision.has_outcome)
         decided = replace(review, decisions=(*review.decisions, taken))
-        save_review(commit, partition.keys, person, alert_id, decided)
-        message = reviews(person, alert_id, decided)[-1]
-        commit.publish(Outgoing(topics.REVIEWS, person, encode(message)))
+        REVIEWS.save(commit, person, alert_id, decided)
+        commit.publish(
+            Outgoing(topics.REVIEWS, person, encode(decided.messages(person, alert_id)[-1]))
+        )
     commit.run()

@@ -16,8 +16,7 @@ from lowtide.events.inputs import DAY_MS
 from lowtide.results.reader import partition_for
 from lowtide.store import Store
 from lowtide.store.keys import linking_lock_key
-from lowtide.store.linked_accounts import LinkedAccount
-from lowtide.store.links import Link, LinkStore
+from lowtide.store.links import LINKS, Link, LinkedAccount, LinkStore
 from lowtide.store.study.services import PollerStore
 from lowtide.wording import counted
 
@@ -98,9 +97,9 @@ def link(
 
 def unlink(store: Store, participant: str, service: str) -> None:
     """End a link, if there is one. What it has fetched stays, and the poller revokes its token."""
-    links = LinkStore(partition_for(store, participant))
-    if service in links.of(participant):
-        links.replace(participant, service, None)
+    partition = partition_for(store, participant)
+    if service in LINKS.of(partition, participant):
+        LinkStore(partition).replace(participant, service, None)
         PollerStore(store).note_change()
 
 

@@ -18,15 +18,15 @@ from lowtide.events.consent import consented
 from lowtide.events.decoding import InvalidRecord, decode, encode, encode_input
 from lowtide.events.inputs import DAY_MS, LATEST_TIME_MS, Enrolment, Event, moment
 from lowtide.events.outputs import Origin
-from lowtide.features.offline import zone_history
+from lowtide.features.participants import zone_history
 from lowtide.features.timeline import day_of, first_moment
 from lowtide.kafka.writer import ProducerRecord, SharedWriter, refusal_records
 from lowtide.monitoring.metrics import POLLED_EVENTS, POLLER_REFUSALS, POLLS
 from lowtide.results.reader import has_withdrawn, is_known, partition_for
 from lowtide.store import Conflict, Partition, Store
-from lowtide.store.linked_accounts import LinkedAccount
-from lowtide.store.links import Link, LinkStore, PollState, Scope, SentItems
-from lowtide.store.participant_state import ENROLMENT, SENSOR_STATE
+from lowtide.store.links import LINKS, Link, LinkedAccount, LinkStore, PollState, Scope, SentItems
+from lowtide.store.participants import ENROLMENT
+from lowtide.store.sensors import SENSOR_STATE
 from lowtide.store.study.services import PollerStore
 
 from .connector import (
@@ -175,7 +175,7 @@ class LinkPolling(Polling):
         context, person = self._context, self._link.participant
         partition = partition_for(context.store, person)
         self._links = LinkStore(partition)
-        if (link := self._links.of(person).get(self._service)) is None:
+        if (link := LINKS.of(partition, person).get(self._service)) is None:
             return None
         self._link, self._state, state = link, link.state, link.state
         scope = scope_of(partition, context.study, link, self._connector.sources)
@@ -276,10 +276,10 @@ def scope_of(
     With no enrolment, that is every `offered` source from the local day of linking.
     """
     person = link.participant
-    enrolment = ENROLMENT.load(partition, [person])[person]
+    enrolment = ENROLMENT.of(partition, person)
     if study.enrolment.required and not enrolment.start:
         return None
-    zones = zone_history(study.timezone, SENSOR_STATE.load(partition, [person])[person].zones)
+    zones = zone_history(study.timezone, SENSOR_STATE.of(partition, person).zones)
     if enrolment.start:
         since = first_moment(zones, day_of(enrolment.start))
     else:

@@ -14,9 +14,9 @@ from lowtide.features.timeline import EPOCHS
 from lowtide.features.valid_days import only_valid
 from lowtide.results.text_scores import text_histories
 from lowtide.ss3.policies import Detector
-from lowtide.store.behavior_history import daily_scores
 from lowtide.store.features import FeatureStore
-from lowtide.store.participant_state import LABELS
+from lowtide.store.job import BEHAVIOR_HISTORY
+from lowtide.store.participants import LABELS
 
 from .selection import Person
 
@@ -58,7 +58,7 @@ def participant_row(person: Person, now: int) -> tuple[object, ...]:
 
 def label_rows(person: Person, study: Study) -> list[LabelRow]:
     """Return every answer, by task and then oldest first. One of time 0 has no date."""
-    answers = LABELS.load(person.partition, [person.id])[person.id].answers
+    answers = LABELS.of(person.partition, person.id).answers
     return [
         LabelRow(
             person.id,
@@ -108,7 +108,7 @@ def score_rows(person: Person, detectors: Mapping[str, Detector]) -> list[ScoreR
             positive=each.positive,
             beats_chance=each.beats_chance,
         )
-        for each in daily_scores(person.partition, person.id)
+        for each in BEHAVIOR_HISTORY.of(person.partition, person.id)
         if person.enrolment.covers(each.as_of)
     ]
     for task, history in text_histories(person.partition, person.id, detectors).items():

@@ -21,6 +21,7 @@ from lowtide.results.reader import ResultReader
 from lowtide.results.tables import Layout, column_names, feature_tables
 from lowtide.ss3.policies import Detector
 from lowtide.store import Store
+from lowtide.store.reviews import REVIEWS
 from lowtide.store.study.audit import AuditLog
 
 from .analysis import label_rows, participant_row, score_rows, window_rows
@@ -142,7 +143,7 @@ def _write_alerts(
     raised_then = {
         alert_id
         for person in people
-        for alert_id, review in person.partition.reviews(person.id).items()
+        for alert_id, review in REVIEWS.all(person.partition, person.id).items()
         if selection.covers(person.local_date(review.raised_at))
     }
 

@@ -11,10 +11,11 @@ from zoneinfo import ZoneInfo
 
 from lowtide.config import Study
 from lowtide.events.inputs import moment
-from lowtide.features.offline import zone_history
+from lowtide.features.participants import zone_history
 from lowtide.results.reader import ResultReader
 from lowtide.store import Partition, Store
-from lowtide.store.participant_state import ENROLMENT, SENSOR_STATE, StoredEnrolment
+from lowtide.store.participants import ENROLMENT, StoredEnrolment
+from lowtide.store.sensors import SENSOR_STATE
 
 
 @dataclass(frozen=True)
@@ -40,8 +41,8 @@ class Person:
 
     def __init__(self, participant: str, partition: Partition, study: Study) -> None:
         self.id, self.partition = participant, partition
-        self.enrolment: StoredEnrolment = ENROLMENT.load(partition, [participant])[participant]
-        reported = SENSOR_STATE.load(partition, [participant])[participant].zones
+        self.enrolment: StoredEnrolment = ENROLMENT.of(partition, participant)
+        reported = SENSOR_STATE.of(partition, participant).zones
         self._zones = zone_history(study.timezone, reported)
 
     def zone(self, time: int) -> str:

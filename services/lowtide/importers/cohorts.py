@@ -11,7 +11,7 @@ import pandas as pd
 from lowtide.config.study import LabelSettings
 from lowtide.features.valid_days import ValidDays, only_valid_rows
 from lowtide.relevance.tables import days_with_data
-from lowtide.store.participant_state import StoredLabel
+from lowtide.store.participants import StoredLabel
 
 from .feature_tables import read_feature_table, read_label_table
 from .study.labels import latest as latest_labels

@@ -16,7 +16,9 @@ from lowtide.events.alerts import ChangeAlert, ChangeEvidence, alert_id
 from lowtide.features.timeline import date_of
 from lowtide.relevance import Cohort
 from lowtide.store import Commit, Partition
-from lowtide.store.participant_state import ENROLMENT, ChangeState, JobState
+from lowtide.store.alerts import raise_alert
+from lowtide.store.job import ChangeState, JobState
+from lowtide.store.participants import ENROLMENT
 
 from .context import PEOPLE_AT_ONCE, Run, batched, update_job_state
 from .finished_days import PersonDays, read_measures
@@ -140,14 +142,13 @@ class _Search:
     ) -> int:
         person, episodes = people[participant], [*job_state.changes.episodes]
         if new := without_alert(episodes, [*found[participant]]):
-            partition = person.partition
-            if ENROLMENT.load_raw(partition, [participant])[participant] != person.enrolment:
+            if ENROLMENT.of(commit, participant) != person.enrolment:
                 return 0  # The evidence may hold days that are erased by now. The next run looks.
-            ENROLMENT.require_unchanged(partition, commit, participant, person.enrolment)
+            ENROLMENT.watch(commit, participant)
             for change in new:
                 episodes.append((change.since, change.until))
                 alert = self._alert(found[participant][change], change, len(episodes))
-                self.run.raise_alert(partition, commit, alert)
+                raise_alert(commit, alert, self.run.started)
         job_state.changes = _state_after(person, self.settled_day, episodes)
         return len(new)
 

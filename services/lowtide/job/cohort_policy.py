@@ -13,10 +13,10 @@ from lowtide.config.text_scorers import fingerprint
 from lowtide.events.inputs import Task
 from lowtide.results.text_scores import scored_with
 from lowtide.ss3.policies import Detector, cohort_threshold, stands_out
-from lowtide.store import Commit, Partition
-from lowtide.store.keys import PersonKey
-from lowtide.store.participant_state import TEXT_STATE, CohortEpisode, JobState, TextState
-from lowtide.store.posts import PostStore
+from lowtide.store import Commit
+from lowtide.store.alerts import raise_alert
+from lowtide.store.job import CohortEpisode, JobState
+from lowtide.store.posts import TEXT_STATE, TEXTS, TextState
 
 from .context import Run, update_job_state
 
@@ -48,9 +48,7 @@ def run_cohort_policies(run: Run) -> int:
         threshold = cohort_threshold(readings, detector.settings.gamma)
         policy = _Policy(run, task, detector, threshold)
         for partition, text_states in writers.items():
-            alerts += update_job_state(
-                partition, text_states, partial(policy.update, partition, text_states)
-            )
+            alerts += update_job_state(partition, text_states, partial(policy.update, text_states))
     return alerts
 
 
@@ -63,7 +61,6 @@ class _Policy:
 
     def update(
         self,
-        partition: Partition,
         text_states: Mapping[str, TextState],
         commit: Commit,
         person: str,
@@ -76,9 +73,9 @@ class _Policy:
         job_state.standings[name] = after
         if after.episodes == before.episodes:
             return False
-        texts = PostStore(partition).texts(person)
-        for post, text in texts.items():  # Its writer may delete one before this commits.
-            commit.require(partition.keys.person(PersonKey.TEXTS, person), post, text)
+        texts = TEXTS.all(commit, person)
+        for post in texts:  # Its writer may delete one before this commits.
+            commit.watch(TEXTS.key(commit, person), post)
         alert = text_alert(
             person,
             self.task,
@@ -88,7 +85,7 @@ class _Policy:
             texts,
         )
         alert.threshold = self.threshold
-        self.run.raise_alert(partition, commit, alert)
+        raise_alert(commit, alert, self.run.started)
         return True
 
     def _inherited(self, job_state: JobState) -> CohortEpisode:

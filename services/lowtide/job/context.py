@@ -12,19 +12,16 @@ from zoneinfo import ZoneInfo
 import numpy as np
 from numpy.typing import NDArray
 
-from lowtide.alerts.raising import raise_alert
 from lowtide.change.scores import MEASURES
 from lowtide.config import Study
-from lowtide.events.alerts import Alert
 from lowtide.features.catalog import Catalog
 from lowtide.features.timeline import EPOCHS, WHOLE_DAY, date_of, day_of
 from lowtide.features.valid_days import only_valid
 from lowtide.relevance import Cohort
 from lowtide.relevance.cohort import is_coverage
 from lowtide.store import Commit, Conflict, Partition, Store
-from lowtide.store.features import FeatureStore
-from lowtide.store.keys import PersonKey
-from lowtide.store.participant_state import JOB_STATE, JobState
+from lowtide.store.features import FEATURES, FeatureStore
+from lowtide.store.job import JOB_STATE, JobState
 
 MEASURED = [column.partition(":")[0] for column in MEASURES]
 PEOPLE_AT_ONCE = 500
@@ -50,7 +47,7 @@ def last_busy_day(store: Store) -> date | None:
         days
         for partition in store
         for person in partition.roster()
-        if (days := partition.fields(PersonKey.FEATURES, person))
+        if (days := FEATURES.fields(partition, person))
     ]
     if not histories:
         return None
@@ -115,9 +112,6 @@ class Run:
         zone = ZoneInfo(self.study.timezone)
         return datetime.combine(day + timedelta(days=1), time(), zone).astimezone(UTC)
 
-    def raise_alert(self, partition: Partition, commit: Commit, alert: Alert) -> None:
-        raise_alert(partition, commit, alert, self.store.prefix, self.started)
-
 
 def update_job_state(
     partition: Partition,
@@ -130,15 +124,13 @@ def update_job_state(
     person, with a newer record.
     """
     while True:
-        stored = JOB_STATE.load_raw(partition, people)
-        withdrawn = partition.withdrawn(people)
         commit, count = partition.begin(), 0
-        for person, raw in stored.items():
+        withdrawn = partition.withdrawn(people)
+        for person, record in JOB_STATE.load(commit, people).items():
             if person not in withdrawn:
-                JOB_STATE.require_unchanged(partition, commit, person, raw)
-                record = JOB_STATE.decode(raw)
+                JOB_STATE.watch(commit, person)
                 count += update(commit, person, record)
-                JOB_STATE.save(partition, commit, {person: record})
+                JOB_STATE.save(commit, {person: record})
         try:
             commit.run()
         except Conflict:

@@ -13,13 +13,15 @@ from lowtide.change.scores import MEASURES
 from lowtide.config import Study
 from lowtide.features.catalog import SENSORS, Catalog
 from lowtide.features.local_days import Calendar
-from lowtide.features.offline import zone_history
+from lowtide.features.participants import zone_history
 from lowtide.features.timeline import DAY, STRIDE, STRIDE_DAYS, WHOLE_DAY, Ints, day_of
 from lowtide.features.valid_days import ValidDays, judged_by, only_valid
 from lowtide.relevance import Cohort
 from lowtide.store import Partition, Store
 from lowtide.store.features import FeatureStore
-from lowtide.store.participant_state import ENROLMENT, JOB_STATE, SENSOR_STATE, ChangeState
+from lowtide.store.job import JOB_STATE, ChangeState
+from lowtide.store.participants import ENROLMENT, StoredEnrolment
+from lowtide.store.sensors import SENSOR_STATE
 
 from .context import DAYS_AT_ONCE, MEASURED, PEOPLE_AT_ONCE, Run, batched
 
@@ -34,8 +36,8 @@ class PersonDays:
 
     id: str
     partition: Partition
-    enrolment: bytes | None
-    """As stored, to tell whether it has changed since."""
+    enrolment: StoredEnrolment
+    """To tell whether it has changed since."""
     days: Ints
     """Their stored days, up to the run's last."""
     finished_before: dict[str, int]
@@ -54,7 +56,7 @@ def people_with_days(
     now, end = store.now_ms(), day_of(until) + 1
     for partition in store:
         for people in batched(partition.roster(), PEOPLE_AT_ONCE):
-            enrolments = ENROLMENT.load_raw(partition, people)
+            enrolments = ENROLMENT.load(partition, people)
             states, sensing = (
                 JOB_STATE.load(partition, people),
                 SENSOR_STATE.load(partition, people),

@@ -18,10 +18,9 @@ from lowtide.relevance.cohort import eligible
 from lowtide.relevance.contexts import MIN_PEOPLE
 from lowtide.relevance.rules import RuleMiner
 from lowtide.relevance.trends import trend
-from lowtide.results.messages import behavior_score
 from lowtide.store import Commit, Outgoing, Partition
-from lowtide.store.behavior_history import save_daily_score
-from lowtide.store.participant_state import BehaviorResult, JobState
+from lowtide.store.alerts import raise_alert
+from lowtide.store.job import BEHAVIOR_HISTORY, BehaviorResult, JobState
 
 from .context import Run, update_job_state
 from .training import Training
@@ -46,13 +45,10 @@ class PredictionRecorder:
     ) -> int:
         """Commit the predictions of one partition's people, and return how many alerted."""
         by_person = {prediction.participant: prediction for prediction in predictions}
-        return update_job_state(
-            partition, by_person, partial(self._update, partition, cohort, by_person)
-        )
+        return update_job_state(partition, by_person, partial(self._update, cohort, by_person))
 
     def _update(
         self,
-        partition: Partition,
         cohort: Cohort,
         predictions: Mapping[str, Prediction],
         commit: Commit,
@@ -62,9 +58,9 @@ class PredictionRecorder:
         name = f"{self.task}/{self.model}"
         before = job_state.outcomes.get(name)
         after = job_state.outcomes[name] = self._next(before, predictions[person])
-        save_daily_score(partition, commit, person, self.task, self.model, after)
-        score = behavior_score(person, self.task, self.model, after)
-        is_new = before is None or score != behavior_score(person, self.task, self.model, before)
+        BEHAVIOR_HISTORY.add(commit, person, self.task, self.model, after)
+        score = after.message(person, self.task, self.model)
+        is_new = before is None or score != before.message(person, self.task, self.model)
         # The topic's key has no room for a model, so it carries the study's first.
         if is_new and self.model == self.run.study.behavior.models[0]:
             key = score_key(person, "behavior", self.task)
@@ -72,7 +68,7 @@ class PredictionRecorder:
         opens_episode = after.episodes > (before.episodes if before else 0)
         if opens_episode:
             alert = self._alert(cohort, predictions[person], after.episodes)
-            self.run.raise_alert(partition, commit, alert)
+            raise_alert(commit, alert, self.run.started)
         return opens_episode
 
     def _next(self, before: BehaviorResult | None, prediction: Prediction) -> BehaviorResult:

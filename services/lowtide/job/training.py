@@ -16,7 +16,7 @@ from lowtide.importers.cohorts import load_labelled
 from lowtide.relevance import Cohort
 from lowtide.relevance.tables import aligned_cohort
 from lowtide.store import Partition
-from lowtide.store.participant_state import LABELS, label_that_counts
+from lowtide.store.participants import LABELS, label_that_counts
 
 from .context import Window
 

@@ -7,10 +7,10 @@ from pathlib import Path
 from lowtide.config import Study
 from lowtide.results.reader import partition_for
 from lowtide.store import Store
-from lowtide.store.inbox import alerts_of
+from lowtide.store.inbox import StoredAlert, alerts_of
 
 from .pages import render
-from .views.alerts import Entry, evidence
+from .views.alerts import evidence
 from .views.inbox import Filter, InboxView, inbox
 from .views.models import models
 from .views.person import person
@@ -42,11 +42,11 @@ def write_report(store: Store, study: Study, path: Path) -> None:
     path.write_text(page, encoding="utf-8")
 
 
-def _drawn(view: StudyView, listed: InboxView) -> list[Entry]:
+def _drawn(view: StudyView, listed: InboxView) -> list[StoredAlert]:
     """The inbox's few of each person come first, so that one person crowds out nobody."""
     entries = {entry.alert.id: entry for row in listed.page.rows for entry in row.entries}
     for row in listed.page.rows:
         if len(entries) < PAGE_SIZE and row.total > len(row.entries):
             stored = alerts_of(partition_for(view.store, row.participant), row.participant)
-            entries |= {entry.alert.id: entry for entry in map(Entry.of, stored)}
+            entries |= {entry.alert.id: entry for entry in stored}
     return list(entries.values())[:PAGE_SIZE]

@@ -8,6 +8,7 @@ from typing import Annotated, Literal
 
 import msgspec
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from lowtide.change.findings import Finding
 from lowtide.relevance import Contribution, Vote
@@ -134,6 +135,11 @@ class TextAlert(BaseAlert, tag="text", kw_only=True):
     policy: str
     threshold: float
     evidence: TextEvidence
+
+    def with_posts(self, posts: list[PostEvidence]) -> TextAlert:
+        """Return it with other versions of its posts, and steps that still add up to its score."""
+        rest = self.score - sum(post.step for post in posts)
+        return replace(self, evidence=replace(self.evidence, posts=posts, other_steps=rest))
 
 
 class BehaviorAlert(BaseAlert, tag="behavior", kw_only=True):

@@ -1,10 +1,15 @@
-"""The sources of data to which a participant can consent."""
+"""What an enrolment allows: the sources and dates to which a participant has consented."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
+from datetime import date
+from functools import lru_cache
+from math import inf
+from typing import NamedTuple
 
 from lowtide.features.catalog import SENSORS
+from lowtide.features.timeline import DAY, STRIDE_DAYS, Zones, day_of, first_moment
 
 POSTS = "posts"
 SOURCES = (*SENSORS, POSTS)
@@ -38,3 +43,36 @@ def consented(names: Iterable[str] | None) -> set[str]:
             raise ValueError(f"There is no source {name!r}. The sources are {known}.")
         found |= meant
     return found
+
+
+class Consent(NamedTuple):
+    """What may be kept: these sources, from `since` up to `until`, in Unix milliseconds."""
+
+    since: float
+    until: float
+    sources: frozenset[str]
+    first_day: int
+    last_day: int
+    """The same dates as local days, both included."""
+
+    def allows(self, source: str, time: float) -> bool:
+        return source in self.sources and self.since <= time < self.until
+
+    def exceeds(self, other: Consent) -> bool:
+        """Tell whether it allows anything that `other` does not."""
+        is_longer = self.since < other.since or self.until > other.until
+        return is_longer or not self.sources <= other.sources
+
+
+@lru_cache(maxsize=1 << 14)
+def consent_of(
+    start: date | None, end: date | None, sources: tuple[str, ...] | None, zones: Zones | None
+) -> Consent:
+    """Return what an enrolment allows. Without `zones`, only what it allows in every zone."""
+    first, last = day_of(start) if start else 0, day_of(end) if end else STRIDE_DAYS
+    since, until = -inf, inf
+    if start:
+        since = first_moment(zones, first) if zones else (first + 2) * DAY
+    if end:
+        until = first_moment(zones, last + 1) if zones else last * DAY
+    return Consent(since, until, frozenset(consented(sources)), first, last)

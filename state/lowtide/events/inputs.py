@@ -35,6 +35,8 @@ Task = Annotated[
         description="depression, anorexia, self_harm, anxiety, or one that the study declares.",
     ),
 ]
+TASKS: tuple[Task, ...] = ("depression", "anorexia", "self_harm")
+"""The tasks that every study has."""
 Seconds = Annotated[float, Meta(ge=0, le=86_400, description="Seconds.")]
 Contact = Annotated[
     str | None, Meta(description="The other party, in any stable form. Stored as a keyed hash.")

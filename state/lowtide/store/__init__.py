@@ -1,8 +1,9 @@
 """A study's state in Redis: every key, stored format and script.
 
-docs/architecture.md lists the keys. Any call in this package that reaches Redis blocks and may
-raise RedisError. A function that takes a `Commit` only adds its writes to it: they take effect when
-the caller runs the commit.
+`lifecycle.TABLES` lists every kind of state about a participant, and `study/` has the rest.
+
+Any call in this package that reaches Redis blocks and may raise RedisError. A function that takes a
+`Commit` only adds its writes to it: they take effect when the caller runs the commit.
 """
 
 from .commit import Commit, Conflict, Outgoing

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
-from typing import NamedTuple
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import msgspec
 from redis.commands.core import Script
 
-from .keys import PartitionKeys
+from .reader import Reader, Value, Wanted
 
-Value = str | bytes | int | float
-_Write = list[Value]
-"""A command, the number of its key, and its arguments."""
+Argument = str | bytes | int | float
+_Command = tuple[str, str, Sequence[Argument]]
+"""A Redis command, its key and its arguments."""
+_Fields = dict[str, bytes | None]
 
 # Lua cannot roll back, so all that could make a write fail is checked before the first: the
 # commit's own conditions, each key's type and the user's rights. Redis refuses a script for lack of
@@ -55,7 +57,6 @@ return false
 
 _ARGUMENTS_PER_CALL = 2000  # Lua's stack holds 8,000.
 _MESSAGES_PER_ENTRY = 200
-_HEAD = 1
 
 
 class Conflict(Exception):
@@ -73,90 +74,157 @@ class Outgoing(NamedTuple):
     """In Unix milliseconds, if not the time of sending."""
 
 
-class Commit:
-    """Collects checks, writes and outgoing messages for one partition.
+class Commit(Reader):
+    """Collects checks, writes and outgoing messages for one partition, and reads its own writes.
 
     Get one from `Lease.begin` or `Partition.begin`, and run it once. Nothing reaches Redis before
-    `run`, so reads do not see the collected writes. Every key must belong to the partition.
+    `run`. A hash's field is read from Redis only once, and thereafter is what `put` and `delete`
+    have made it. Every key must belong to the partition.
     """
 
-    def __init__(self, script: Script, keys: PartitionKeys) -> None:
+    def __init__(self, reader: Reader, script: Script) -> None:
+        super().__init__(reader.redis, reader.keys, reader._hash_key)
         self._script = script
-        self._outbox = keys.outbox
-        self._keys: dict[str, int] = {keys.head: _HEAD}
-        self._checks: list[Value] = []
-        self._writes: list[_Write] = []
-        self._last_write: dict[int, _Write] = {}
-        self._messages: list[Outgoing] = []
+        self._stored: defaultdict[str, _Fields] = defaultdict(dict)
+        self._wholly_read: set[str] = set()
+        self._decoded: dict[bytes, Any] = {}
+        self._checks: dict[tuple[str, str], Argument] = {}
+        self._deleted: set[str] = set()
+        self._written: defaultdict[str, _Fields] = defaultdict(dict)
+        self._commands: list[_Command] = []
+        self._messages: dict[object, Outgoing] = {}
 
-    def require(self, key: str, field: str | bytes, expected: Value | None) -> None:
+    def read(self, wanted: Wanted) -> Iterator[bytes | None]:
+        wanted = list(wanted)
+        self._load([each for each in wanted if each[0] not in self._deleted], self._written)
+        for key, fields in wanted:
+            stored = {} if key in self._deleted else self._stored[key]
+            if written := self._written.get(key):
+                yield from (written[f] if f in written else stored.get(f) for f in fields)
+            else:
+                yield from map(stored.get, fields)
+
+    def read_all(self, key: str) -> dict[str, bytes]:
+        if key not in self._wholly_read and key not in self._deleted:
+            self._stored[key] = {**super().read_all(key), **self._stored[key]}
+            self._wholly_read.add(key)
+        stored = {} if key in self._deleted else self._stored[key]
+        current = stored | self._written.get(key, {})
+        return {field: value for field, value in current.items() if value is not None}
+
+    def fields(self, key: str) -> list[str]:
+        written = self._written.get(key, {})
+        stored = [] if key in self._deleted else super().fields(key)
+        return [f for f in {*stored, *written} if written.get(f, b"") is not None]
+
+    def decoded(self, decode: Callable[[bytes], Value], raw: bytes) -> Value:
+        if raw not in self._decoded:
+            self._decoded[raw] = decode(raw)
+        value: Value = self._decoded[raw]
+        return value
+
+    def require(self, key: str, field: str, expected: Argument | None) -> None:
         """Make `run` raise Conflict unless a hash's field holds `expected`, or is absent for None.
 
         All checks are made before the first write, wherever they were added.
         """
-        self._checks += (self._number(key), field, "" if expected is None else expected)
+        self._checks[key, field] = "" if expected is None else expected
 
-    def write(self, command: str, key: str, *arguments: Value) -> None:
-        """Add one Redis command on one key. A key's commands run in the order of their adding."""
-        number = self._number(key)
-        last = self._last_write.get(number)
-        # Each command costs more than its arguments, so one HSET sets a hash's fields. The head's
-        # keep their place, since they hold the offset.
-        if (
-            last
-            and command == last[0] == "HSET"
-            and number != _HEAD
-            and len(last) + len(arguments) <= _ARGUMENTS_PER_CALL
-        ):
-            last += arguments
-        else:
-            self._last_write[number] = [command, number, *arguments]
-            self._writes.append(self._last_write[number])
+    def watch(self, key: str, field: str) -> None:
+        """Make `run` raise Conflict if anyone changes a field after this commit first reads it."""
+        self._load([(key, (field,))], {})
+        self.require(key, field, self._stored[key].get(field))
 
-    def write_many(self, command: str, key: str, arguments: Iterable[Value]) -> None:
-        """Add a command that takes any number of items or pairs, such as SADD or HSET.
+    def require_not_withdrawn(self, participant: str) -> None:
+        """A writer that holds no lease needs this, or it could bring an erased person back."""
+        self.require(self.keys.withdrawn, self.marker(participant), None)
 
-        A long list is split over several commands, and an empty one adds none.
-        """
-        items = list(arguments)
-        for first in range(0, len(items), _ARGUMENTS_PER_CALL):
-            self.write(command, key, *items[first : first + _ARGUMENTS_PER_CALL])
-
-    def put(self, key: str, fields: Mapping[str, Value | None]) -> None:
+    def put(self, key: str, fields: Mapping[str, bytes | None]) -> None:
         """Set a hash's fields, and delete those given as None."""
-        pairs: list[Value] = []
-        for field, value in fields.items():
-            if value is not None:
-                pairs += (field, value)
-        self.write_many("HSET", key, pairs)
-        if len(pairs) < 2 * len(fields):
-            self.write_many("HDEL", key, (name for name, value in fields.items() if value is None))
+        self._written[key].update(fields)
+
+    def delete(self, key: str) -> None:
+        """Delete a hash."""
+        self._deleted.add(key)
+        self._written.pop(key, None)
+        self._commands.append(("DEL", key, ()))
+
+    def write(self, command: str, key: str, *arguments: Argument) -> None:
+        """Add a Redis command on one key. Such commands run in order, and no read sees them."""
+        self._commands.append((command, key, arguments))
+
+    def write_many(self, command: str, key: str, arguments: Iterable[Argument]) -> None:
+        """Add a command that takes any number of items or pairs, such as SADD or ZADD."""
+        self._commands += _in_calls(command, key, list(arguments))
+
+    def add_to_roster(self, participants: Iterable[str]) -> None:
+        """The caller must leave out those who have withdrawn."""
+        self.write_many("SADD", self.keys.roster, participants)
 
     def publish(self, message: Outgoing) -> None:
         """Add a message to the outbox, from which the relay sends it to Kafka after the commit."""
-        self._messages.append(message)
+        self._messages[len(self._messages)] = message
+
+    def publish_latest(self, message: Outgoing) -> None:
+        """Publish on a compacted topic, in place of this commit's earlier message for the key."""
+        self._messages[message.topic, message.key] = message
+
+    def request_republish(self, keys: Iterable[tuple[str, str]]) -> None:
+        """Mark (topic, key) pairs of the compacted topics whose last value in Kafka may be old.
+
+        The partition's owner then publishes their current values.
+        """
+        self.write_many("SADD", self.keys.republish_keys, map("/".join, keys))
 
     @property
     def topics(self) -> set[str]:
         """The topics of its messages."""
-        return {message.topic for message in self._messages}
+        return {message.topic for message in self._messages.values()}
 
     def run(self) -> None:
         """Apply everything, or raise Conflict and apply nothing.
 
         After a RedisError it may or may not have been applied: read the state again.
         """
-        # The outbox is written first and the offset, which `Lease.finish` adds, last. If a write
-        # fails after all, the batch is read again, and at worst its messages are repeated.
-        state, self._writes = self._writes, []
-        for first in range(0, len(self._messages), _MESSAGES_PER_ENTRY):
-            entry = msgspec.msgpack.encode(self._messages[first : first + _MESSAGES_PER_ENTRY])
-            self.write("XADD", self._outbox, "*", "messages", entry)
-        arguments = [len(self._checks) // 3, *self._checks]
-        for write in (*self._writes, *state):
-            arguments += (len(write) - 2, *write)
-        if failed := self._script(list(self._keys), arguments):
+        keys = {self.keys.head: 1}
+        arguments: list[Argument] = [len(self._checks)]
+        for (key, field), expected in self._checks.items():
+            arguments += (keys.setdefault(key, len(keys) + 1), field, expected)
+        for command, key, own in self._in_order():
+            arguments += (len(own), command, keys.setdefault(key, len(keys) + 1), *own)
+        if failed := self._script(list(keys), arguments):
             raise Conflict(f"{failed.decode(errors='replace')} has changed")
 
-    def _number(self, key: str) -> int:
-        return self._keys.setdefault(key, len(self._keys) + 1)
+    def _in_order(self) -> Iterator[_Command]:
+        # The outbox is written first and the head, which holds the offset, last. If a write fails
+        # after all, the batch is read again, and at worst its messages are repeated.
+        messages = list(self._messages.values())
+        for first in range(0, len(messages), _MESSAGES_PER_ENTRY):
+            entry = msgspec.msgpack.encode(messages[first : first + _MESSAGES_PER_ENTRY])
+            yield "XADD", self.keys.outbox, ("*", "messages", entry)
+        yield from self._commands
+        for key in sorted(self._written, key=self.keys.head.__eq__):
+            pairs: list[Argument] = []
+            gone: list[Argument] = []
+            for field, value in self._written[key].items():
+                if value is None:
+                    gone.append(field)
+                else:
+                    pairs += (field, value)
+            yield from _in_calls("HSET", key, pairs) + _in_calls("HDEL", key, gone)
+
+    def _load(self, wanted: Wanted, unless_in: Mapping[str, _Fields]) -> None:
+        missing = []
+        for key, fields in wanted:
+            stored, written = self._stored[key], unless_in.get(key, ())
+            lacking = [field for field in fields if field not in stored and field not in written]
+            if lacking and key not in self._wholly_read:
+                missing.append((key, lacking))
+        values = super().read(missing)
+        for key, fields in missing:
+            self._stored[key].update(zip(fields, values, strict=False))
+
+
+def _in_calls(command: str, key: str, arguments: Sequence[Argument]) -> list[_Command]:
+    starts = range(0, len(arguments), _ARGUMENTS_PER_CALL)
+    return [(command, key, arguments[first : first + _ARGUMENTS_PER_CALL]) for first in starts]

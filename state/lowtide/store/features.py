@@ -1,28 +1,73 @@
-"""Feature values, by person and local day.
-
-A day is the id of its layout (the list of its features' names), its revision, and float32 values
-by epoch and feature under Zstandard. Days stored under another layout are read by name, so a
-release or a study can add features without a migration.
-"""
+"""Feature values, by person and local day, and their messages."""
 
 from __future__ import annotations
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from hashlib import blake2b
+from itertools import compress as select
+from typing import Any
 
 import msgspec
 import numpy as np
 
-from lowtide.features.catalog import Table, is_empty
-from lowtide.features.timeline import EPOCHS, STRIDE_DAYS, Ints
+from lowtide.events import topics
+from lowtide.events.decoding import encode
+from lowtide.events.outputs import DayFeatures, feature_key
+from lowtide.features.catalog import SENSORS, SIGNIFICANT_DIGITS, Table, is_empty
+from lowtide.features.timeline import EPOCHS, STRIDE_DAYS, Floats, Ints, date_of
 
-from .commit import Commit
-from .daily_fields import DailyFields, compress, decompress
-from .keys import PersonKey
-from .partition import Partition
+from .commit import Commit, Outgoing
+from .participants import ENROLMENT
+from .reader import Reader
+from .sensors import DailyTable, compress, covers_days, decompress
+from .table import Narrowing, Summary
 
 _HEADER = struct.Struct("<8sQ")
+_POWERS_OF_TEN = 10 ** np.arange(SIGNIFICANT_DIGITS + 45.0)  # The least float32 is 1.4e-45.
+
+
+class _Features(DailyTable):
+    """By local day, float32 values by epoch and feature.
+
+    A day is the id of its layout (the list of its features' names), its revision, and the values
+    under Zstandard. Days stored under another layout are read by name, so a release or a study can
+    add features without a migration.
+    """
+
+    name = "features"
+    is_derived = True
+
+    def cut(self, commit: Commit, participant: str, narrowing: Narrowing) -> None:
+        consent, catalog = narrowing.consent, narrowing.catalog
+        features = FeatureStore(commit, catalog.names)
+        days = self.days(commit, participant)
+        old, revisions = features.read([participant], days)
+        new = old.copy()
+        for name, block in catalog.blocks.items():
+            goes = ~(covers_days(consent, days) & (name in consent.sources))
+            new[goes, :, block] = np.nan
+            if goes.any() and name in narrowing.sensors.latest:
+                ENROLMENT.mark_excluded(commit, SENSORS[name].device, [participant])
+        features.update(commit, [participant], days, (old, revisions), new, narrowing.position)
+
+    def published(self, source: Reader, participant: str) -> Iterable[tuple[str, str]]:
+        days = self.days(source, participant).tolist()
+        return [(topics.FEATURES, feature_key(participant, date_of(day))) for day in days]
+
+    def summary(self, source: Reader, participant: str) -> Summary | None:
+        if not (days := self.days(source, participant).tolist()):
+            return None
+        return Summary(
+            "day", len(days), f" of features, from {date_of(days[0])} to {date_of(days[-1])}"
+        )
+
+    def copy(self, source: Reader, participant: str) -> dict[str, Any]:
+        """The values are in the copy's `features.csv`."""
+        return {"days_with_features": [*map(date_of, self.days(source, participant).tolist())]}
+
+
+FEATURES = _Features()
 
 
 class FeatureStore:
@@ -33,28 +78,27 @@ class FeatureStore:
     says otherwise.
     """
 
-    def __init__(self, partition: Partition, names: Sequence[str]) -> None:
-        self._partition = partition
+    def __init__(self, source: Reader, names: Sequence[str]) -> None:
+        self._source = source
         self._names = names
         self._listing = msgspec.json.encode(names)
         self._layout = blake2b(self._listing, digest_size=8).digest()
-        self._columns: dict[bytes, tuple[list[int], list[int]]] = {}
 
     def declare(self, commit: Commit) -> None:
         """Store the layout, so that a reader with other `names` can decode what `write` stores.
 
         The sensor agent calls this when it claims a partition, before it writes any day.
         """
-        commit.put(self._partition.keys.layouts, {self._layout.hex(): self._listing})
+        commit.put(commit.keys.layouts, {self._layout.hex(): self._listing})
 
     def read(self, people: Sequence[str], days: Ints) -> tuple[Table, list[int]]:
         """Return the values and revisions of sorted days, with NaN and 0 for a day not stored."""
-        return self._unpack(DailyFields(self._partition, people, PersonKey.FEATURES).read(days))
+        return self._unpack(FEATURES.read_days(self._source, people, {"": days})[""])
 
     def read_pairs(self, pairs: Sequence[tuple[str, int]]) -> Table:
         """Return the values of each (participant, local day), with NaN for a day not stored."""
-        fields = [(person, str(day)) for person, day in pairs]
-        return self._unpack([*self._partition.fetch_pairs(PersonKey.FEATURES, fields)])[0]
+        fields = [(person, (str(day),)) for person, day in pairs]
+        return self._unpack([*FEATURES.read(self._source, fields)])[0]
 
     def read_window(self, people: Sequence[str], days: Ints) -> Table:
         """Return everyone's values on the same local days, by person, day, epoch and feature.
@@ -67,15 +111,15 @@ class FeatureStore:
 
     def read_person(self, participant: str) -> tuple[Ints, Table]:
         """Return all of one person's days, in order, and their values."""
-        stored = self._partition.fetch_all(PersonKey.FEATURES, participant)
+        stored = self._source.read_all(FEATURES.key(self._source, participant))
         days = sorted(stored, key=int)
         return np.array(days, dtype=np.int64), self._unpack([stored[day] for day in days])[0]
 
     def stored_days(self, people: Sequence[str]) -> list[Ints]:
         """Return each person's stored local days, in order, in one round trip."""
-        pipeline = self._partition.redis.pipeline(transaction=False)
+        pipeline = self._source.redis.pipeline(transaction=False)
         for person in people:
-            pipeline.hkeys(self._partition.keys.person(PersonKey.FEATURES, person))
+            pipeline.hkeys(FEATURES.key(self._source, person))
         return [np.sort(np.array([*map(int, days)], np.int64)) for days in pipeline.execute()]
 
     def write(
@@ -92,7 +136,54 @@ class FeatureStore:
             None if is_gone else _HEADER.pack(self._layout, revision) + compress(day.tobytes())
             for day, revision, is_gone in zip(table.astype("<f4"), revisions, empty, strict=True)
         )
-        DailyFields(self._partition, people, PersonKey.FEATURES).write(commit, days, blobs)
+        FEATURES.write_days(commit, people, "", days, blobs)
+
+    def update(
+        self,
+        commit: Commit,
+        people: Sequence[str],
+        days: Ints,
+        stored: tuple[Table, list[int]],
+        new: Table,
+        position: int,
+    ) -> None:
+        """Store and publish the days whose values differ from what `read` gave as `stored`.
+
+        Their revisions become at least `position`, so they grow even after Redis has gone back in
+        time.
+        """
+        old, revisions = stored
+        same = ((new == old) | (np.isnan(new) & np.isnan(old))).all(axis=(1, 2))
+        changed = np.flatnonzero(~same)
+        revised = [max(revisions[row] + 1, position) for row in changed]
+        self.write(commit, people, days[changed], new[changed], revised)
+        self.publish(commit, people, days[changed], new[changed], revised)
+
+    def publish(
+        self,
+        commit: Commit,
+        people: Sequence[str],
+        days: Ints,
+        table: Table,
+        revisions: Sequence[int],
+    ) -> None:
+        """Publish each day, or a tombstone for a day that has no value."""
+        by_feature = table.transpose(0, 2, 1)
+        present: Any = ~np.isnan(table).all(axis=1)
+        rounded, end = _rounded(by_feature[present]), 0
+        for row, shifted_day in enumerate(days.tolist()):
+            slot, day = divmod(shifted_day, STRIDE_DAYS)
+            held = list(select(self._names, present[row].tolist()))
+            start, end = end, end + len(held)
+            message = DayFeatures(
+                participant=people[slot],
+                date=date_of(day),
+                revision=revisions[row],
+                epochs=EPOCHS,
+                features=dict(zip(held, rounded[start:end].tolist(), strict=True)),
+            )
+            key = feature_key(message.participant, message.date)
+            commit.publish_latest(Outgoing(topics.FEATURES, key, encode(message) if held else None))
 
     def _unpack(self, blobs: Sequence[bytes | None]) -> tuple[Table, list[int]]:
         table = np.full((len(blobs), len(EPOCHS), len(self._names)), np.nan, dtype=np.float32)
@@ -114,9 +205,17 @@ class FeatureStore:
         return table, revisions
 
     def _shared_columns(self, layout: bytes) -> tuple[list[int], list[int]]:
-        if layout not in self._columns:
-            listing = self._partition.redis.hget(self._partition.keys.layouts, layout.hex())
-            theirs = {name: at for at, name in enumerate(msgspec.json.decode(listing))}
-            ours = [at for at, name in enumerate(self._names) if name in theirs]
-            self._columns[layout] = ours, [theirs[self._names[at]] for at in ours]
-        return self._columns[layout]
+        (listing,) = self._source.read([(self._source.keys.layouts, (layout.hex(),))])
+        theirs = {name: at for at, name in enumerate(msgspec.json.decode(listing or b""))}
+        ours = [at for at, name in enumerate(self._names) if name in theirs]
+        return ours, [theirs[self._names[at]] for at in ours]
+
+
+def _rounded(table: Table) -> Floats:
+    """Drop the digits that float32 does not hold, which JSON would spell out."""
+    values = table.astype(np.float64)
+    size = np.abs(values)
+    magnitude = np.floor(np.log10(np.where(size > 0, size, 1)))
+    scale = _POWERS_OF_TEN[np.maximum(SIGNIFICANT_DIGITS - 1 - magnitude, 0).astype(np.intp)]
+    rounded: Floats = np.rint(values * scale) / scale
+    return rounded

@@ -6,12 +6,17 @@ The gateway holds no lease, so these writes take effect at once, outside any com
 from __future__ import annotations
 
 from collections.abc import Iterable
+from itertools import chain
+from typing import Any
 
 import msgspec
 
-from .keys import PersonKey, unused_tables_key
+from .commit import Commit
+from .keys import unused_tables_key
 from .partition import Partition
+from .reader import Reader
 from .study import Store
+from .table import Hash, Table
 
 MAX_UNUSED_TABLES = 200
 OTHER_TABLES = "(other tables)"
@@ -45,6 +50,29 @@ def unused_rows(store: Store) -> dict[str, int]:
     return {table.decode(): int(rows) for table, rows in sorted(counts.items())}
 
 
+class _CallStates(Table[bytes]):
+    """The parts of iOS calls and of questionnaires, which may span uploads. It expires.
+
+    A part's MessagePack is the field, and the value is when the gateway received it.
+    """
+
+    name = "call-states"
+    is_derived = False
+    uncut = "It expires, and what is made of it must pass the enrolment."
+
+    def copy(self, source: Reader, participant: str) -> dict[str, Any]:
+        states = source.redis.hkeys(self.key(source, participant))
+        return {"call_states": [*map(msgspec.msgpack.decode, states)]}
+
+    def restore(self, commit: Commit, participant: str, fields: Hash) -> None:
+        key = self.key(commit, participant)
+        commit.write_many("HSET", key, chain.from_iterable(fields.items()))
+        commit.write("EXPIRE", key, _CALL_STATES_S)
+
+
+CALL_STATES = _CallStates()
+
+
 def pool_call_states(
     partition: Partition, participant: str, states: Iterable[CallState]
 ) -> list[CallState]:
@@ -54,7 +82,7 @@ def pool_call_states(
     30 days, even after its call has ended, so that a repeated upload finds it again. Nothing is
     kept for a participant who has withdrawn.
     """
-    key = partition.keys.person(PersonKey.CALL_STATES, participant)
+    key = CALL_STATES.key(partition, participant)
     now, _ = partition.redis.time()
     with partition.redis.pipeline(transaction=True) as writes:
         for state in states:

@@ -6,17 +6,18 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from .keys import PersonKey
+from lowtide.events.alerts import Alert
+
+from .alerts import ALERTS
 from .partition import Partition
-from .reviews import AlertIndex, AlertReview, decode_review
+from .reviews import REVIEWS, AlertIndex, AlertReview
 from .study import Store
 
 
 class StoredAlert(NamedTuple):
-    """An alert, still encoded, and its review."""
+    """An alert, with what staff have decided on it."""
 
-    alert: bytes
-    """The alert as JSON."""
+    alert: Alert
     review: AlertReview
 
 
@@ -75,8 +76,8 @@ class Inbox:
         for partition, index in self._indexes:
             if index[:2] == ("open", "urgent"):
                 pairs = [(person, alert_id) for person, alert_id, _ in _members(partition, index)]
-                reviews = zip(pairs, partition.fetch_pairs(PersonKey.REVIEWS, pairs), strict=True)
-                found |= {alert_id: decode_review(raw) for (_, alert_id), raw in reviews if raw}
+                reviews = zip(pairs, REVIEWS.get_each(partition, pairs), strict=True)
+                found |= {alert_id: review for (_, alert_id), review in reviews if review}
         return found
 
     def by_participant(self, is_wanted: Callable[[AlertIndex], bool]) -> list[Listed]:
@@ -115,21 +116,16 @@ def find_alert(store: Store, alert_id: str) -> StoredAlert | None:
 
 def alerts_of(partition: Partition, participant: str) -> list[StoredAlert]:
     """Return one person's alerts, newest first."""
-    reviews = partition.reviews(participant)
-    alerts = partition.fetch_all(PersonKey.ALERTS, participant)
+    reviews, alerts = REVIEWS.all(partition, participant), ALERTS.all(partition, participant)
     ids = sorted(reviews.keys() & alerts.keys(), key=lambda id_: (reviews[id_].raised_at, id_))
     return [StoredAlert(alerts[alert_id], reviews[alert_id]) for alert_id in reversed(ids)]
 
 
 def _read(partition: Partition, participant: str, ids: Sequence[str]) -> list[StoredAlert]:
-    alerts, reviews = (
-        partition.fetch(person_key, {participant: ids})[participant]
-        for person_key in (PersonKey.ALERTS, PersonKey.REVIEWS)
-    )
+    pairs = [(participant, alert_id) for alert_id in ids]
+    found = zip(ALERTS.get_each(partition, pairs), REVIEWS.get_each(partition, pairs), strict=True)
     # A withdrawal may have come between the reads.
-    return [
-        StoredAlert(a, decode_review(r)) for a, r in zip(alerts, reviews, strict=True) if a and r
-    ]
+    return [StoredAlert(alert, review) for alert, review in found if alert and review]
 
 
 def _members(partition: Partition, index: AlertIndex) -> list[tuple[str, str, float]]:

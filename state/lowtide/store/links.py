@@ -10,18 +10,38 @@ import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
 from .commit import Commit, Conflict
-from .keys import LINKED_ACCOUNTS_FIELD, PersonKey
-from .linked_accounts import LinkedAccount, Revocation, decode_accounts
 from .partition import Partition
+from .reader import Reader
+from .table import Summary, Table
 
+_ACCOUNTS = "accounts"
 _PEOPLE_AT_ONCE = 200
+
+
+class LinkedAccount(Struct, frozen=True):
+    id: str
+    handle: str
+    server: str
+    token: bytes
+    """Encrypted, and empty if the service needs none."""
+    linked_at: int
+    marker: str
+    """A keyed hash that is the same for every link to this account."""
+
+
+class Revocation(Struct, frozen=True):
+    """A token whose link has ended. It names neither the participant nor the account."""
+
+    service: str
+    token: bytes
+    since: int
 
 
 class Scope(Struct, frozen=True):
@@ -72,12 +92,79 @@ def decode_state(raw: bytes | None) -> PollState:
     return msgspec.msgpack.decode(raw, type=PollState) if raw else PollState()
 
 
+def _decode_accounts(raw: bytes | None) -> dict[str, LinkedAccount]:
+    return msgspec.msgpack.decode(raw, type=dict[str, LinkedAccount]) if raw else {}
+
+
+class _Links(Table[PollState]):
+    """Under `accounts`, linked accounts with encrypted tokens. By service, its `PollState`."""
+
+    name = "links"
+    type = PollState
+    is_derived = False
+    uncut = "The poller asks the enrolment what it may fetch."
+
+    def accounts(self, commit: Commit, participant: str) -> dict[str, LinkedAccount]:
+        """Return a person's accounts by service. The commit raises Conflict if they change."""
+        commit.watch(self.key(commit, participant), _ACCOUNTS)
+        return _decode_accounts(*self.read(commit, [(participant, (_ACCOUNTS,))]))
+
+    def of(self, source: Reader, participant: str) -> dict[str, Link]:
+        """Return a participant's links by service."""
+        stored = source.read_all(self.key(source, participant))
+        return {
+            name: Link(participant, name, account, self.decode(stored[name]), stored[name])
+            for name, account in sorted(_decode_accounts(stored.get(_ACCOUNTS)).items())
+        }
+
+    def summary(self, source: Reader, participant: str) -> Summary | None:
+        links = self.of(source, participant)
+        rest = f" to an outside account: {', '.join(links)}"
+        return Summary("link", len(links), rest) if links else None
+
+    def copy(self, source: Reader, participant: str) -> dict[str, Any]:
+        """The token is left out, since whoever has the copy and the key could read the account."""
+        links = {
+            name: {
+                "account": msgspec.to_builtins(link.account) | {"token": bool(link.account.token)},
+                "polling": msgspec.to_builtins(link.state, order="deterministic"),
+            }
+            for name, link in self.of(source, participant).items()
+        }
+        return {"links": links}
+
+
+class _Sent(Table[bytes]):
+    """Under `<service>/<item>`, the fingerprint of what a connector has sent of that item."""
+
+    name = "sent"
+    is_derived = False
+    uncut = "A connector needs it to notice that an item was deleted."
+
+    def copy(self, source: Reader, participant: str) -> dict[str, Any]:
+        stored = source.read_all(self.key(source, participant))
+        return {"fetched": {item: fingerprint.hex() for item, fingerprint in stored.items()}}
+
+
+LINKS, SENT = _Links(), _Sent()
+
+
+def request_revocations(commit: Commit, accounts: Mapping[str, LinkedAccount]) -> None:
+    """Leave the tokens of these accounts, given by service, for `lowtide connect` to revoke."""
+    for service, account in accounts.items():
+        if account.token:
+            revocation = Revocation(service, account.token, commit.redis.time()[0] * 1000)
+            commit.put(
+                commit.keys.revocations, {account.marker: msgspec.msgpack.encode(revocation)}
+            )
+
+
 class SentItems:
     """The fingerprints of what one connector has sent for one participant."""
 
     def __init__(self, partition: Partition, participant: str, service: str) -> None:
         self._redis, self._stem = partition.redis, f"{service}/"
-        self._key = partition.keys.person(PersonKey.SENT, participant)
+        self._key = SENT.key(partition, participant)
 
     def get(self, items: Sequence[str]) -> list[bytes | None]:
         return self._redis.hmget(self._key, [self._stem + item for item in items]) if items else []
@@ -92,7 +179,7 @@ class SentItems:
 
     def clear(self, commit: Commit) -> None:
         found = self._redis.hscan_iter(self._key, f"{self._stem}*", 1000)
-        commit.write_many("HDEL", self._key, (field for field, _ in found))
+        commit.put(self._key, {field.decode(): None for field, _ in found})
 
 
 class LinkStore:
@@ -101,25 +188,17 @@ class LinkStore:
     def __init__(self, partition: Partition) -> None:
         self._partition = partition
 
-    def of(self, participant: str) -> dict[str, Link]:
-        """Return a participant's links by service."""
-        stored = self._partition.fetch_all(PersonKey.LINKS, participant)
-        accounts = decode_accounts(stored.get(LINKED_ACCOUNTS_FIELD))
-        return {
-            name: Link(participant, name, account, decode_state(stored[name]), stored[name])
-            for name, account in sorted(accounts.items())
-        }
-
     def everyones(self) -> Iterator[Link]:
         """Yield every link, in the order of the roster."""
-        found = self._partition.fetch_everyones(PersonKey.LINKS, LINKED_ACCOUNTS_FIELD)
-        linked = ((person, decode_accounts(raw)) for person, raw in found if raw)
+        roster = self._partition.roster()
+        found = LINKS.read(self._partition, ((person, (_ACCOUNTS,)) for person in roster))
+        linked = ((p, _decode_accounts(raw)) for p, raw in zip(roster, found, strict=True) if raw)
         while some := dict(islice(linked, _PEOPLE_AT_ONCE)):
-            wanted = {person: sorted(accounts) for person, accounts in some.items()}
-            for person, states in self._partition.fetch(PersonKey.LINKS, wanted).items():
-                for service, raw in zip(wanted[person], states, strict=True):
-                    if raw:  # It may have been unlinked between the two reads.
-                        yield Link(person, service, some[person][service], decode_state(raw), raw)
+            pairs = [(person, service) for person in some for service in sorted(some[person])]
+            states = LINKS.read(self._partition, ((person, (name,)) for person, name in pairs))
+            for (person, service), raw in zip(pairs, states, strict=True):
+                if raw:  # It may have been unlinked between the two reads.
+                    yield Link(person, service, some[person][service], decode_state(raw), raw)
 
     def replace(self, participant: str, service: str, account: LinkedAccount | None) -> None:
         """Link an account, or with None unlink. Raises ValueError if the person has withdrawn.
@@ -136,26 +215,29 @@ class LinkStore:
     def _replace(self, participant: str, service: str, account: LinkedAccount | None) -> None:
         partition, key = self._partition, self._key(participant)
         commit = partition.begin()
-        raw_accounts, raw_state = partition.redis.hmget(key, [LINKED_ACCOUNTS_FIELD, service])
-        commit.require(key, LINKED_ACCOUNTS_FIELD, raw_accounts)
-        commit.require(key, service, raw_state)
-        commit.require(partition.keys.withdrawn, partition.marker(participant), None)
-        accounts, state = decode_accounts(raw_accounts), PollState()
+        commit.watch(key, service)
+        commit.require_not_withdrawn(participant)
+        accounts, state = LINKS.accounts(commit, participant), PollState()
         old = accounts.pop(service, None)
         if old and account and old.marker == account.marker:
             account = replace(account, linked_at=old.linked_at)
-            state = replace(decode_state(raw_state), has_more=True, failures=0, problem=None)
+            state = replace(
+                LINKS.get(commit, participant, service) or state,
+                has_more=True,
+                failures=0,
+                problem=None,
+            )
         elif old:
-            partition.request_revocations(commit, {service: old})
+            request_revocations(commit, {service: old})
             SentItems(partition, participant, service).clear(commit)
         if account:
             accounts[service] = account
-            partition.add_to_roster(commit, [participant])
+            commit.add_to_roster([participant])
         new_state = msgspec.msgpack.encode(replace(state, link_id=uuid.uuid4().hex))
         commit.put(
             key,
             {
-                LINKED_ACCOUNTS_FIELD: msgspec.msgpack.encode(accounts) if accounts else None,
+                _ACCOUNTS: msgspec.msgpack.encode(accounts) if accounts else None,
                 service: new_state if account else None,
             },
         )
@@ -178,10 +260,8 @@ class LinkStore:
         commit.put(key, {link.service: stored})
         SentItems(self._partition, link.participant, link.service).put(commit, sent or {})
         if account:
-            raw = self._partition.redis.hget(key, LINKED_ACCOUNTS_FIELD)
-            commit.require(key, LINKED_ACCOUNTS_FIELD, raw)
-            accounts = decode_accounts(raw) | {link.service: account}
-            commit.put(key, {LINKED_ACCOUNTS_FIELD: msgspec.msgpack.encode(accounts)})
+            accounts = LINKS.accounts(commit, link.participant) | {link.service: account}
+            commit.put(key, {_ACCOUNTS: msgspec.msgpack.encode(accounts)})
         commit.run()
         return link._replace(account=account or link.account, state=state, stored=stored)
 
@@ -189,9 +269,9 @@ class LinkStore:
         """Store fingerprints that belong to no link, unless the participant has withdrawn."""
         partition = self._partition
         commit = partition.begin()
-        commit.require(partition.keys.withdrawn, partition.marker(participant), None)
+        commit.require_not_withdrawn(participant)
         SentItems(partition, participant, service).put(commit, sent)
-        partition.add_to_roster(commit, [participant])
+        commit.add_to_roster([participant])
         with suppress(Conflict):
             commit.run()
 
@@ -204,4 +284,4 @@ class LinkStore:
         self._partition.redis.hdel(self._partition.keys.revocations, marker)
 
     def _key(self, participant: str) -> str:
-        return self._partition.keys.person(PersonKey.LINKS, participant)
+        return LINKS.key(self._partition, participant)

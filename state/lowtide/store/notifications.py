@@ -9,13 +9,12 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Literal, NamedTuple
 
-import msgspec
 from msgspec import Struct
 
 from .commit import Conflict
-from .keys import PersonKey
 from .partition import Partition
-from .reviews import AlertReview, decode_review
+from .reviews import REVIEWS, AlertReview
+from .table import Table
 
 Reason = Literal["raised", "reminder", "next in line", "joined", "worse", "escalated", "reopened"]
 
@@ -38,6 +37,18 @@ class Delivery(Struct, frozen=True, kw_only=True):
     """How many `added_risks` the alert had at the last try."""
 
 
+class _Deliveries(Table[list[Delivery]]):
+    """By an alert's id, who was told of it and when, oldest first."""
+
+    name = "deliveries"
+    type = list[Delivery]
+    is_derived = False
+    uncut = "It is part of the safety log."
+
+
+DELIVERIES = _Deliveries()
+
+
 class DueAlert(NamedTuple):
     """An alert as the notifier read it."""
 
@@ -45,39 +56,23 @@ class DueAlert(NamedTuple):
     participant: str
     review: AlertReview
     deliveries: list[Delivery]
-    stored_review: bytes
-    stored_deliveries: bytes | None
-
-
-_decode = msgspec.msgpack.Decoder(list[Delivery]).decode
-
-
-def deliveries_of(partition: Partition, participant: str) -> dict[str, list[Delivery]]:
-    """Return a participant's deliveries by alert id, oldest first. An alert with none is absent."""
-    stored = partition.fetch_all(PersonKey.DELIVERIES, participant)
-    return {alert_id: _decode(deliveries) for alert_id, deliveries in stored.items()}
 
 
 def due_alerts(partition: Partition, now: float) -> list[DueAlert]:
     """Return the alerts that have changed since their last look, or whose next look has come."""
-    keys = partition.keys
-    ids = partition.redis.zrangebyscore(keys.due_alerts, 0, now)
-    owners = partition.redis.hmget(keys.alert_owners, ids) if ids else []
-    wanted: dict[str, list[str]] = {}
-    for alert_id, owner in zip(ids, owners, strict=True):
-        if owner:
-            wanted.setdefault(owner.decode(), []).append(alert_id.decode())
-    if not wanted:
-        return []
-    reviews = partition.fetch(PersonKey.REVIEWS, wanted)
-    deliveries = partition.fetch(PersonKey.DELIVERIES, wanted)
+    ids = [
+        each.decode() for each in partition.redis.zrangebyscore(partition.keys.due_alerts, 0, now)
+    ]
+    owners = partition.read([(partition.keys.alert_owners, ids)])
+    pairs = [(owner.decode(), id_) for id_, owner in zip(ids, owners, strict=True) if owner]
+    found = zip(
+        pairs,
+        REVIEWS.get_each(partition, pairs),
+        DELIVERIES.get_each(partition, pairs),
+        strict=True,
+    )
     return [
-        DueAlert(
-            alert_id, person, decode_review(review), _decode(sent) if sent else [], review, sent
-        )
-        for person, alerts in wanted.items()
-        for alert_id, review, sent in zip(alerts, reviews[person], deliveries[person], strict=True)
-        if review
+        DueAlert(id_, person, review, sent or []) for (person, id_), review, sent in found if review
     ]
 
 
@@ -86,16 +81,19 @@ def look_again(partition: Partition, alert: DueAlert, at: int | None) -> None:
 
     It does nothing if the alert has changed since it was read, which leaves it due at once.
     """
-    commit, keys = partition.begin(), partition.keys
-    commit.require(keys.person(PersonKey.REVIEWS, alert.participant), alert.id, alert.stored_review)
-    deliveries = keys.person(PersonKey.DELIVERIES, alert.participant)
-    commit.require(deliveries, alert.id, alert.stored_deliveries)
+    commit, person = partition.begin(), alert.participant
+    commit.watch(DELIVERIES.key(commit, person), alert.id)
     if at is None:
-        commit.write("ZREM", keys.due_alerts, alert.id)
+        commit.write("ZREM", commit.keys.due_alerts, alert.id)
     else:
-        commit.write("ZADD", keys.due_alerts, at, alert.id)
+        commit.write("ZADD", commit.keys.due_alerts, at, alert.id)
     with suppress(Conflict):
-        commit.run()
+        now = (
+            REVIEWS.watched(commit, person, alert.id),
+            DELIVERIES.get(commit, person, alert.id) or [],
+        )
+        if now == (alert.review, alert.deliveries):
+            commit.run()
 
 
 def save_delivery(
@@ -106,14 +104,12 @@ def save_delivery(
     It writes nothing if the participant has withdrawn.
     """
     keys = partition.keys
-    key = keys.person(PersonKey.DELIVERIES, participant)
     while partition.redis.hexists(keys.alert_owners, alert_id):
-        stored = partition.redis.hget(key, alert_id)
-        deliveries = with_delivery(_decode(stored) if stored else [], delivery)
         commit = partition.begin()
         commit.require(keys.alert_owners, alert_id, participant)  # A withdrawal removes it.
-        commit.require(key, alert_id, stored)
-        commit.put(key, {alert_id: msgspec.msgpack.encode(deliveries)})
+        commit.watch(DELIVERIES.key(commit, participant), alert_id)
+        earlier = DELIVERIES.get(commit, participant, alert_id) or []
+        DELIVERIES.put(commit, participant, {alert_id: with_delivery(earlier, delivery)})
         commit.write("ZADD", keys.due_alerts, 0, alert_id)
         with suppress(Conflict):
             commit.run()

@@ -1,36 +1,24 @@
-"""Each post's time and vectors, and the few texts that may become evidence."""
+"""What is kept of a participant's posts: their vectors, a few texts, and the readings."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from math import inf
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import msgspec
+from msgspec import Struct
+
+from lowtide.events import consent, topics
+from lowtide.events.inputs import TASKS
+from lowtide.events.outputs import TextScore, score_key
+from lowtide.ss3.policies import Reading
 
 from .commit import Commit
-from .keys import PersonKey
-from .participant_state import TEXT_STATE, TextState
-from .partition import Partition
+from .participants import ENROLMENT
+from .reader import Reader
+from .table import Narrowing, Record, Summary, Table, TextTable
 
 _COLUMNS = 4
-_POSTS_AT_ONCE = 1000  # A script holds Redis up for as long as it runs.
-_LOADED = (PersonKey.RECORDS, PersonKey.POSTS, PersonKey.DELETED_POSTS)
-# KEYS has those hashes of each person. It returns each one's state, followed by (index, value) for
-# each post that is known. A deleted post's value is empty.
-_LOAD = """
-local found = {}
-for person, ids in ipairs(cjson.decode(ARGV[2])) do
-  local own = {redis.call('HGET', KEYS[3 * person - 2], ARGV[1])}
-  local stored = redis.call('HMGET', KEYS[3 * person - 1], unpack(ids))
-  for at, deleted in ipairs(redis.call('HMGET', KEYS[3 * person], unpack(ids))) do
-    local value = deleted and '' or stored[at]
-    if value then own[#own + 1] = {at - 1, value} end
-  end
-  found[person] = own
-end
-return found
-"""
 
 
 class ScoredPost(NamedTuple):
@@ -45,121 +33,201 @@ class ScoredPost(NamedTuple):
     revised_at: int = 0
 
 
-class _StoredPost(msgspec.Struct, array_like=True):
+class StoredPost(Struct, array_like=True):
     time: int
     vectors: list[list[float]]
-    """Format 1 has only the first two columns."""
     revised_at: int = 0
 
+    def __post_init__(self) -> None:
+        for row in self.vectors:  # Format 1 has only the first two columns.
+            row += [0.0] * (_COLUMNS - len(row))
 
-_decode = msgspec.msgpack.Decoder(_StoredPost).decode
 
+class _Posts(Table[StoredPost]):
+    """By a post's id, its time, sums, counts of words and revision."""
 
-class PostStore:
-    """Reads and writes a partition's scored posts, evidence texts and rankings."""
+    name = "posts"
+    type = StoredPost
+    is_derived = True
 
-    def __init__(self, partition: Partition) -> None:
-        self._partition = partition
+    def revisions(
+        self, source: Reader, posts: Iterable[tuple[str, str]]
+    ) -> dict[tuple[str, str], float]:
+        """Return the revision of each (participant, id) that is known, or inf if it is deleted."""
+        ids: dict[str, list[str]] = {}
+        for participant, post in posts:
+            ids.setdefault(participant, []).append(post)
+        pairs = ((participant, post) for participant, some in ids.items() for post in some)
+        stored, deleted = (table.read(source, ids.items()) for table in (self, DELETED_POSTS))
+        return {
+            pair: self.decode(raw).revised_at if raw and not is_deleted else inf
+            for pair, raw, is_deleted in zip(pairs, stored, deleted, strict=True)
+            if raw or is_deleted
+        }
 
-    def load(
-        self, posts: Iterable[tuple[str, str]]
-    ) -> tuple[dict[tuple[str, str], float], dict[str, TextState]]:
-        """Read what a batch needs to know of these (participant, id), a thousand in a round trip.
-
-        Returns the revision of each post that is known, which is infinite if it is deleted, and
-        each participant's state.
-        """
-        revisions: dict[tuple[str, str], float] = {}
-        text_states: dict[str, TextState] = {}
-        key, ordered = self._partition.keys.person, sorted(posts)
-        for first in range(0, len(ordered), _POSTS_AT_ONCE):
-            ids: dict[str, list[str]] = {}
-            for participant, post in ordered[first : first + _POSTS_AT_ONCE]:
-                ids.setdefault(participant, []).append(post)
-            keys = [key(kind, participant) for participant in ids for kind in _LOADED]
-            wanted = msgspec.json.encode([*ids.values()])
-            found = self._partition.redis.eval(_LOAD, len(keys), *keys, TEXT_STATE.name, wanted)
-            for (participant, some), (raw, *known) in zip(ids.items(), found, strict=True):
-                text_states[participant] = TEXT_STATE.decode(raw)
-                for at, value in known:
-                    revisions[participant, some[at]] = _decode(value).revised_at if value else inf
-        return revisions, text_states
-
-    def history(self, participant: str) -> list[ScoredPost]:
+    def history(self, source: Reader, participant: str) -> list[ScoredPost]:
         """Return all of a person's posts, in reading order."""
-        history = []
-        for post, value in self._partition.fetch_all(PersonKey.POSTS, participant).items():
-            stored = _decode(value)
-            rows = [row + [0.0] * (_COLUMNS - len(row)) for row in stored.vectors]
-            history.append(ScoredPost(stored.time, post, rows, stored.revised_at))
-        return sorted(history)
+        stored = self.all(source, participant).items()
+        return sorted(ScoredPost(p.time, id_, p.vectors, p.revised_at) for id_, p in stored)
 
     def add(self, commit: Commit, participant: str, posts: Iterable[ScoredPost]) -> None:
         """Store a participant's posts, replacing any with the same id."""
-        fields = {
-            post.id: msgspec.msgpack.encode(_StoredPost(post.time, post.vectors, post.revised_at))
-            for post in posts
-        }
-        commit.put(self._partition.keys.person(PersonKey.POSTS, participant), fields)
+        self.put(
+            commit, participant, {p.id: StoredPost(p.time, p.vectors, p.revised_at) for p in posts}
+        )
 
-    def remove(self, commit: Commit, participant: str, ids: Collection[str]) -> None:
-        """Remove posts with their texts."""
-        for person_key in (PersonKey.POSTS, PersonKey.TEXTS):
-            commit.write_many("HDEL", self._partition.keys.person(person_key, participant), ids)
+    def allowed(self, source: Reader, participant: str, narrowing: Narrowing) -> set[str]:
+        """Return the ids of the stored posts that the new consent covers."""
+        stored = self.all(source, participant).items()
+        return {id_ for id_, post in stored if narrowing.consent.allows(consent.POSTS, post.time)}
 
-    def mark_deleted(self, commit: Commit, participant: str, post: str) -> None:
-        """Record that no version of a post may ever be stored again."""
-        commit.put(self._partition.keys.person(PersonKey.DELETED_POSTS, participant), {post: 1})
+    def cut(self, commit: Commit, participant: str, narrowing: Narrowing) -> None:
+        if erased := self.all(commit, participant).keys() - self.allowed(
+            commit, participant, narrowing
+        ):
+            self.put(commit, participant, dict.fromkeys(erased))
+            ENROLMENT.mark_excluded(commit, topics.POSTS, [participant])
 
-    def texts(self, participant: str) -> dict[str, str]:
-        """Return the texts that are kept as possible evidence, by post id."""
-        stored = self._partition.fetch_all(PersonKey.TEXTS, participant)
-        return {post: text.decode() for post, text in stored.items()}
+    def summary(self, source: Reader, participant: str) -> Summary | None:
+        return Summary("post", count) if (count := len(self.fields(source, participant))) else None
 
-    def put_texts(self, commit: Commit, participant: str, texts: Mapping[str, str | None]) -> None:
-        """Store texts by post id, and delete those given as None."""
-        commit.put(self._partition.keys.person(PersonKey.TEXTS, participant), texts)
+    def copy(self, source: Reader, participant: str) -> dict[str, Any]:
+        return {"posts": [post._asdict() for post in self.history(source, participant)]}
+
+
+class _Texts(TextTable):
+    """By a post's id, its text, only while it may become evidence."""
+
+    name = "texts"
+    is_derived = True
+
+    def cut(self, commit: Commit, participant: str, narrowing: Narrowing) -> None:
+        erased = {*self.fields(commit, participant)} - POSTS.allowed(commit, participant, narrowing)
+        self.put(commit, participant, dict.fromkeys(erased))
+
+
+class _DeletedPosts(TextTable):
+    """The ids of deleted posts, so that no version of one is ever stored again."""
+
+    name = "deleted-posts"
+    is_derived = False  # Kafka may have lost the deletion and not the post.
+    uncut = "A deletion has no date, and must outlast any enrolment."
+
+    def copy(self, source: Reader, participant: str) -> dict[str, Any]:
+        return {"deleted_posts": sorted(self.fields(source, participant))}
+
+
+class EpisodeAlert(Struct):
+    """The alert of a person's latest episode, and the statistic at its last decision."""
+
+    id: str
+    decisions: int = 0
+    """How many decisions the agent has seen."""
+    decided_on: float = 0.0
+
+
+class TextState(Struct):
+    """What the text agent keeps on a participant, beside each post's vectors."""
+
+    last_post: tuple[int, str] | None = None
+    """The greatest (time, id) read. A post before it means reading everything again."""
+    models: dict[str, str] = {}
+    """The model behind each task's reading, in the order of the stored vectors."""
+    readings: dict[str, Reading] = {}
+    alerted: dict[str, int] = {}
+    """By `task/model/policy`: how many alerts have been raised, which numbers the next."""
+    unread: int = 0
+    """How many stored changes to the posts the readings lack, because they wait for a tick."""
+    unread_at: int = 0
+    """When Kafka got the last of those."""
+    signs_until: dict[str, int] = {}
+    """By task: the last sign of the episode that was open when the readings were last discarded.
+    Kafka may have lost the posts that tie the rest of that episode to its alert."""
+    episode_alerts: dict[str, EpisodeAlert] = {}
+    """By task."""
+
+    def without_readings(self) -> TextState:
+        """Return what must outlast a second reading of the posts, so that none alerts twice."""
+        now = self.last_post[0] if self.last_post else 0
+        still_open = {t: r.quiet_since or now for t, r in self.readings.items() if r.in_episode}
+        return TextState(alerted=self.alerted, signs_until=self.signs_until | still_open)
+
+    def scores(self, participant: str) -> Iterator[TextScore]:
+        for task, reading in self.readings.items():
+            yield TextScore(
+                participant=participant,
+                task=task,
+                model=self.models[task],
+                posts=reading.posts,
+                positive=reading.positive,
+                negative=reading.negative,
+                score=reading.positive - reading.negative,
+                statistic=reading.statistic,
+                not_being_read=reading.is_unread,
+            )
+
+
+class _TextStates(Record[TextState]):
+    """Each task's reading, and which episodes have alerted.
+
+    Its indexes are each task's ranking, and the set of those whose posts wait to be read.
+    """
+
+    field = "writing"
+    type = TextState
+    is_derived = True
 
     def mark_late(self, commit: Commit, participant: str, *, is_late: bool) -> None:
-        """Add a person to those whose posts are waiting to be read again, or remove them."""
-        commit.write("SADD" if is_late else "SREM", self._partition.keys.late_posts, participant)
+        """Add a person to those whose posts wait to be read again, or remove them."""
+        commit.write("SADD" if is_late else "SREM", commit.keys.late_posts, participant)
 
-    def late(self) -> list[str]:
+    def late(self, source: Reader) -> list[str]:
         """Return the participants whom `mark_late` has marked, sorted."""
-        found = self._partition.redis.smembers(self._partition.keys.late_posts)
-        return sorted(person.decode() for person in found)
+        return sorted(person.decode() for person in source.redis.smembers(source.keys.late_posts))
 
-    def rank(self, commit: Commit, task: str, statistics: Mapping[str, float]) -> None:
-        """Set these participants' statistics in a task's ranking. Everyone else's stay."""
-        self.rank_each(commit, {task: statistics} if statistics else {})
+    def rank(self, commit: Commit, text_states: Mapping[str, TextState]) -> None:
+        """Set these participants' statistics in the rankings. Everyone else's stay."""
+        pairs: dict[str, list[float | str]] = {}
+        for person, text_state in text_states.items():
+            for task, reading in text_state.readings.items():
+                # Negated, so that Redis's own order is highest first with ties by id.
+                pairs.setdefault(task, []).extend((-reading.statistic, person))
+        for task, some in pairs.items():
+            commit.write_many("ZADD", commit.keys.ranking(task), some)
 
-    def rank_each(self, commit: Commit, by_task: Mapping[str, Mapping[str, float]]) -> None:
-        """Do as `rank` does for several tasks, each of which must have a statistic."""
-        for task, statistics in by_task.items():
-            # Negated, so that Redis's own order is highest first with ties by id.
-            pairs = (item for person, value in statistics.items() for item in (-value, person))
-            commit.write_many("ZADD", self._partition.keys.ranking(task), pairs)
-        commit.write_many("SADD", self._partition.keys.ranked_tasks, by_task)
-
-    def unrank(self, commit: Commit, task: str, participants: Iterable[str]) -> None:
-        """Take these participants out of a task's ranking."""
-        commit.write_many("ZREM", self._partition.keys.ranking(task), participants)
-
-    def leaders(self, task: str, count: int) -> list[tuple[float, str]]:
+    def leaders(self, source: Reader, task: str, count: int) -> list[tuple[float, str]]:
         """Return the top `count` of a task's ranking as (negated statistic, participant) pairs.
 
         They are negated so that the pairs of several partitions sort into one ranking. A `count` of
         0 returns the whole ranking.
         """
-        key = self._partition.keys.ranking(task)
-        found = self._partition.redis.zrange(key, 0, count - 1, withscores=True)
+        found = source.redis.zrange(source.keys.ranking(task), 0, count - 1, withscores=True)
         return [(negated, person.decode()) for person, negated in found]
 
-    def forget(self, commit: Commit, participants: Iterable[str], tasks: Iterable[str]) -> None:
-        """Delete these participants' posts and texts, and the rankings of `ranked_tasks`."""
-        keys = self._partition.keys
-        for participant in participants:
-            for person_key in (PersonKey.POSTS, PersonKey.TEXTS):
-                commit.write("DEL", keys.person(person_key, participant))
-        for task in self._partition.ranked_tasks(tasks):
-            commit.write("DEL", keys.ranking(task))
+    def index(self, commit: Commit, participant: str) -> None:
+        text_state = self.of(commit, participant)
+        self.rank(commit, {participant: text_state})
+        self.mark_late(commit, participant, is_late=bool(text_state.unread))
+
+    def unindex(self, commit: Commit, participant: str) -> None:
+        for task in {*TASKS, *self.of(commit, participant).models}:
+            commit.write("ZREM", commit.keys.ranking(task), participant)
+        self.mark_late(commit, participant, is_late=False)
+
+    def published(self, source: Reader, participant: str) -> Iterable[tuple[str, str]]:
+        tasks = self.of(source, participant).readings
+        return [(topics.SCORES, score_key(participant, "text", task)) for task in tasks]
+
+    def cut(self, commit: Commit, participant: str, narrowing: Narrowing) -> None:
+        """Have the next tick read the posts that are left."""
+        if (text_state := self.of(commit, participant)).last_post:
+            text_state.unread, text_state.unread_at = text_state.unread + 1, narrowing.log_time
+            self.save(commit, {participant: text_state})
+            self.mark_late(commit, participant, is_late=True)
+
+    def reset(self, commit: Commit, participant: str) -> None:
+        if text_state := self.get(commit, participant, self.field):
+            self.save(commit, {participant: text_state.without_readings()})
+
+
+POSTS, TEXTS, DELETED_POSTS, TEXT_STATE = _Posts(), _Texts(), _DeletedPosts(), _TextStates()

@@ -1,14 +1,19 @@
-"""The reviews of alerts, and their indexes. A stored format: only add fields, with defaults."""
+"""What staff have done about each alert: who has opened it, and what they decided."""
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import Literal, NamedTuple, get_args
 
-import msgspec
 from msgspec import Struct
 
-from .commit import Commit
-from .keys import PartitionKeys, PersonKey
+from lowtide.events.inputs import moment
+from lowtide.events.outputs import Review, stable_id
+
+from .commit import Commit, Conflict
+from .partition import Partition
+from .reader import Reader
+from .table import Table, TextTable
 
 DecisionValue = Literal["acknowledged", "escalated", "dismissed", "reopened"]
 Status = Literal["open", "acknowledged", "escalated", "dismissed"]
@@ -125,6 +130,25 @@ class AlertReview(Struct, frozen=True):
         """The index in which the alert belongs under its current status."""
         return AlertIndex(self.status, self.kind, self.task)
 
+    def messages(self, participant: str, alert_id: str) -> list[Review]:
+        return [
+            Review(
+                id=stable_id(alert_id, number, decision.time),
+                alert_id=alert_id,
+                alert_kind=self.kind,
+                participant=participant,
+                task=self.task,
+                number=number,
+                decision=decision.verdict,
+                note=decision.note,
+                reviewer=decision.reviewer,
+                time=moment(decision.time),
+                action=decision.action,
+                leaves_open=decision.status == "open",
+            )
+            for number, decision in enumerate(self.decisions, 1)
+        ]
+
 
 class AlertIndex(NamedTuple):
     """Names the sorted set of the alerts that have one status, kind and task.
@@ -137,29 +161,81 @@ class AlertIndex(NamedTuple):
     task: str
 
 
-decode_review = msgspec.msgpack.Decoder(AlertReview).decode
+class _Reviews(Table[AlertReview]):
+    """By an alert's id, when it was raised, how it has changed, and the decisions on it.
+
+    Its indexes are the inbox's, each alert's participant, and when the notifier must next look.
+    """
+
+    name = "cases"
+    type = AlertReview
+    is_derived = False
+    uncut = "Staff have acted on it."
+
+    def watched(self, commit: Commit, participant: str, alert_id: str) -> AlertReview:
+        """Return an alert's review. The commit raises Conflict if anyone changes it meanwhile."""
+        commit.watch(self.key(commit, participant), alert_id)
+        if not (review := self.get(commit, participant, alert_id)):
+            raise Conflict("the alert is gone")
+        return review
+
+    def save(self, commit: Commit, participant: str, alert_id: str, review: AlertReview) -> None:
+        """Store a review, move its alert to the right index, and have the notifier look."""
+        commit.watch(self.key(commit, participant), alert_id)
+        if before := self.get(commit, participant, alert_id):
+            commit.write("ZREM", commit.keys.index(before.index), alert_id)
+        self.put(commit, participant, {alert_id: review})
+        _list(commit, participant, alert_id, review)
+
+    def index(self, commit: Commit, participant: str) -> None:
+        for alert_id, review in self.all(commit, participant).items():
+            _list(commit, participant, alert_id, review)
+
+    def unindex(self, commit: Commit, participant: str) -> None:
+        keys = commit.keys
+        for alert_id, review in self.all(commit, participant).items():
+            commit.put(keys.alert_owners, {alert_id: None})
+            commit.write("ZREM", keys.due_alerts, alert_id)
+            for status in STATUSES:  # Staff may decide before the commit runs.
+                commit.write("ZREM", keys.index(review.index._replace(status=status)), alert_id)
 
 
-def save_review(
-    commit: Commit, keys: PartitionKeys, participant: str, alert_id: str, review: AlertReview
-) -> None:
-    """Store a review, move its alert to the index for its status, and have the notifier look."""
-    if review.decisions:
-        remove_from_indexes(commit, keys, alert_id, review)
-    commit.put(
-        keys.person(PersonKey.REVIEWS, participant), {alert_id: msgspec.msgpack.encode(review)}
-    )
-    commit.put(keys.alert_owners, {alert_id: participant})
+def _list(commit: Commit, participant: str, alert_id: str, review: AlertReview) -> None:
+    keys = commit.keys
+    commit.put(keys.alert_owners, {alert_id: participant.encode()})
     commit.write("SADD", keys.indexes, "/".join(review.index))
     commit.write("ZADD", keys.index(review.index), review.listed_at, alert_id)
     commit.write("ZADD", keys.due_alerts, 0, alert_id)
 
 
-def remove_from_indexes(
-    commit: Commit, keys: PartitionKeys, alert_id: str, review: AlertReview
-) -> None:
-    """Take an alert out of the indexes, even if its status has changed since `review` was read."""
-    commit.write("HDEL", keys.alert_owners, alert_id)
-    commit.write("ZREM", keys.due_alerts, alert_id)
-    for status in STATUSES:
-        commit.write("ZREM", keys.index(AlertIndex(status, review.kind, review.task)), alert_id)
+class Opening(NamedTuple):
+    time: int
+    """Unix milliseconds."""
+    reviewer: str
+
+
+class _Openings(TextTable):
+    """Under `<alert's id>/<account>`, when that account first opened the alert's page."""
+
+    name = "openings"
+    is_derived = False
+    uncut = "It is part of the safety log."
+
+    def add(self, partition: Partition, participant: str, alert_id: str, opening: Opening) -> None:
+        """Record an opening at once, unless the reviewer has one or the person has withdrawn."""
+        commit, field = partition.begin(), f"{alert_id}/{opening.reviewer}"
+        commit.require(commit.keys.alert_owners, alert_id, participant)
+        commit.write("HSETNX", self.key(commit, participant), field, opening.time)
+        with suppress(Conflict):
+            commit.run()
+
+    def of(self, source: Reader, participant: str) -> dict[str, list[Opening]]:
+        """Return a participant's openings by alert id, oldest first."""
+        openings: dict[str, list[Opening]] = {}
+        for field, time in self.all(source, participant).items():
+            alert_id, _, reviewer = field.partition("/")
+            openings.setdefault(alert_id, []).append(Opening(int(time), reviewer))
+        return {alert_id: sorted(some) for alert_id, some in openings.items()}
+
+
+REVIEWS, OPENINGS = _Reviews(), _Openings()

@@ -3,58 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from datetime import date
-from functools import lru_cache
 from itertools import repeat
 from math import inf
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from lowtide.events import topics
-from lowtide.events.consent import POSTS, consented
+from lowtide.events.consent import POSTS, Consent
 from lowtide.events.decoding import InvalidRecord
 from lowtide.events.inputs import Enrolment, Post, SensorEvent, Withdrawal, milliseconds, type_of
-from lowtide.features.offline import zone_history
-from lowtide.features.timeline import DAY, Zones, day_of, first_moment
-from lowtide.store.backfills import mark_excluded
-from lowtide.store.participant_state import ENROLMENT, SENSOR_STATE, StoredEnrolment
+from lowtide.features.participants import zone_history
+from lowtide.store.participants import ENROLMENT
+from lowtide.store.sensors import SENSOR_STATE
 
 from .runtime.batch import Batch, ConsumerRecord
 from .runtime.intake import Intake
-
-
-class Consent(NamedTuple):
-    """What may be kept: these sources, from `since` up to `until`, in Unix milliseconds."""
-
-    since: float
-    until: float
-    sources: frozenset[str]
-
-    @classmethod
-    def of(cls, enrolment: StoredEnrolment, zones: Zones) -> Consent:
-        return _consent(enrolment.start, enrolment.end, enrolment.sources, zones)
-
-    def allows(self, source: str, time: float) -> bool:
-        return source in self.sources and self.since <= time < self.until
-
-    def exceeds(self, other: Consent) -> bool:
-        """Tell whether it allows anything that `other` does not."""
-        is_longer = self.since < other.since or self.until > other.until
-        return is_longer or not self.sources <= other.sources
-
-
-@lru_cache(maxsize=1 << 14)
-def _consent(
-    start: date | None, end: date | None, sources: tuple[str, ...] | None, zones: Zones | None
-) -> Consent:
-    """Without `zones`, return only what is allowed wherever the person may be."""
-    since, until = -inf, inf
-    if start:
-        since = first_moment(zones, day_of(start)) if zones else (day_of(start) + 2) * DAY
-    if end:
-        until = first_moment(zones, day_of(end) + 1) if zones else day_of(end) * DAY
-    return Consent(since, until, frozenset(consented(sources)))
 
 
 class Admission:
@@ -67,18 +31,18 @@ class Admission:
         """Take events and samples out of `intake`, with dead letters that hold nothing of them."""
         if topic == topics.PARTICIPANTS and not self._required:
             return
-        enrolments = ENROLMENT.load(batch.partition, intake.participants)
+        enrolments = ENROLMENT.load(batch.commit, intake.participants)
         enrolled = {person: each for person, each in enrolments.items() if each.start}
         if not (enrolled or self._required):
             return
         # Most data lies far from anyone's first and last day, and then needs no zones from Redis.
-        consents = {p: _consent(e.start, e.end, e.sources, None) for p, e in enrolled.items()}
+        consents = {p: e.consent(None) for p, e in enrolled.items()}
         if not (doubtful := self._doubtful(intake, consents)):
             return
         people = {intake.events[at].participant for at in doubtful} & enrolled.keys()
-        for person, state in SENSOR_STATE.load(batch.partition, people).items():
+        for person, state in SENSOR_STATE.load(batch.commit, people).items():
             zones = zone_history(self._timezone, state.zones)
-            consents[person] = Consent.of(enrolled[person], zones)
+            consents[person] = enrolled[person].consent(zones)
         if not (doubtful := self._doubtful(intake, consents)):
             return
         joining = {event.participant for event in intake.events if isinstance(event, Enrolment)}
@@ -95,7 +59,7 @@ class Admission:
             return event.participant in consents and bool(getattr(event, "samples", None))
 
         intake.refused += intake.keep_where(is_kept, among=doubtful)
-        mark_excluded(batch.partition, batch.commit, topic, excluded)
+        ENROLMENT.mark_excluded(batch.commit, topic, excluded)
 
     def _doubtful(self, intake: Intake, consents: Mapping[str, Consent]) -> list[int]:
         """Return the positions of the events that may lose something under these consents."""

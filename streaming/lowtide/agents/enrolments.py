@@ -2,75 +2,76 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from datetime import datetime
+from collections import defaultdict
+from collections.abc import Sequence
 
-from lowtide.alerts.erasure import erase_evidence
-from lowtide.alerts.stored import ParticipantAlerts
-from lowtide.events.consent import POSTS
+import numpy as np
+
+from lowtide.config import Study
 from lowtide.events.inputs import Enrolment, ParticipantEvent, Timezone, milliseconds
-from lowtide.features.timeline import date_of
-from lowtide.store.backfills import request_backfill
-from lowtide.store.participant_state import ENROLMENT, StoredEnrolment
+from lowtide.features.participants import Participants
+from lowtide.features.revise import NO_DAYS
+from lowtide.features.timeline import DAY, STRIDE_DAYS, Ints
+from lowtide.store import lifecycle
+from lowtide.store.features import FEATURES
+from lowtide.store.participants import ENROLMENT, StoredEnrolment
+from lowtide.store.sensors import SAMPLES, SENSOR_STATE
+from lowtide.store.table import Narrowing
 
-from .admission import Consent
+from .features import FeatureConfig, StoredFeatures
 from .runtime.batch import Batch
-from .sensors.erasure import erase_samples
-from .sensors.feature_update import FeatureConfig, FeatureUpdate
-from .text.erasure import erase_posts
+
+_AROUND = np.arange(-2, 3)
+"""A local date is within one of UTC's, and a sample can last into the next."""
 
 
 def apply_enrolments_and_zones(
-    batch: Batch,
-    accepted: Sequence[ParticipantEvent],
-    config: FeatureConfig,
-    alerts_of: Callable[[str], ParticipantAlerts],
-    *,
-    required: bool,
+    batch: Batch, accepted: Sequence[ParticipantEvent], config: FeatureConfig, study: Study
 ) -> None:
     """Store both, erase what falls outside, and ask for what now falls inside to be read again."""
     # A rebuild keeps the latest enrolment, so the earlier ones cannot erase anything again.
     kinds = Timezone if batch.is_reread else Timezone | Enrolment
     events = [event for event in accepted if isinstance(event, kinds)]
-    update = FeatureUpdate(batch, {event.participant for event in events}, config)
-    people = update.people
-    before = list(zip(people.enrolments, people.zones, strict=True))
+    commit, names = batch.commit, sorted({event.participant for event in events})
+    slots = {name: slot for slot, name in enumerate(names)}
+    states, enrolments = SENSOR_STATE.load(commit, names), ENROLMENT.load(commit, names)
+    people = Participants([*states.values()], config.timezone)
+    before = list(zip(enrolments.values(), people.zones, strict=True))
+    moved_from: dict[str, int] = {}
     for event in events:
-        slot = people.slots[event.participant]
-        if isinstance(event, Timezone):
-            update.add_zone(event.participant, milliseconds(event.time), event.zone)
-        elif (
-            isinstance(event, Enrolment)
-            and milliseconds(event.time) >= people.enrolments[slot].time
-        ):
-            people.enrolments[slot] = _stored(event)
-            ENROLMENT.save(batch.partition, batch.commit, {event.participant: _stored(event)})
-    for slot, participant in enumerate(() if batch.is_rebuild else people.names):
-        if not people.enrolments[slot].start:
-            continue
-        old, new = (
-            Consent.of(*before[slot]),
-            Consent.of(people.enrolments[slot], people.zones[slot]),
-        )
-        if new != old:
-            _erase(batch, update, alerts_of(participant), new)
-        # Before a first enrolment, a study that requires one has refused everything.
-        if new.exceeds(old) or (required and not before[slot][0].start):
-            request_backfill(batch.partition, batch.commit, participant)
-    update.finish()
+        person, time = event.participant, milliseconds(event.time)
+        if isinstance(event, Timezone) and people.add_zone(slots[person], time, event.zone):
+            moved_from[person] = min(time // DAY - 2, moved_from.get(person, STRIDE_DAYS))
+        elif isinstance(event, Enrolment) and time >= enrolments[person].time:
+            sources = None if event.sources is None else tuple(event.sources)
+            enrolments[person] = StoredEnrolment(time, event.start, event.end, event.group, sources)
+            ENROLMENT.save(commit, {person: enrolments[person]})
+    SENSOR_STATE.save(commit, states)
 
-
-def _stored(event: Enrolment) -> StoredEnrolment:
-    sources = None if event.sources is None else tuple(event.sources)
-    return StoredEnrolment(milliseconds(event.time), event.start, event.end, event.group, sources)
-
-
-def _erase(
-    batch: Batch, update: FeatureUpdate, alerts: ParticipantAlerts, consent: Consent
-) -> None:
-    def keeps_post(time: datetime) -> bool:
-        return consent.allows(POSTS, milliseconds(time))
-
-    days = erase_samples(batch, update, alerts.participant, consent)
-    erase_posts(batch, alerts.participant, consent)
-    erase_evidence(alerts, keeps_post, [*map(date_of, days.tolist())])
+    stale: defaultdict[str, Ints] = defaultdict(lambda: NO_DAYS)
+    narrowed = []
+    for slot, person in enumerate(names):
+        (old_enrolment, old_zones), enrolment, days = before[slot], enrolments[person], NO_DAYS
+        old, new = old_enrolment.consent(old_zones), enrolment.consent(people.zones[slot])
+        if enrolment.start and not batch.is_rebuild:
+            if new != old:
+                days, moved_from[person] = FEATURES.days(commit, person), 0
+                narrowing = Narrowing(
+                    new,
+                    states[person],
+                    days,
+                    config.catalog,
+                    study.behavior.window_days,
+                    batch.log_time,
+                    batch.position,
+                )
+                lifecycle.narrow(commit, person, narrowing)
+                narrowed.append(slot)
+            # Before a first enrolment, a study that requires one has refused everything.
+            if new.exceeds(old) or (study.enrolment.required and not old_enrolment.start):
+                ENROLMENT.request_backfill(commit, person)
+        for sensor in states[person].latest.keys() & new.sources if person in moved_from else ():
+            held = SAMPLES.days(commit, person, f"{sensor}/")
+            near = (held[held >= moved_from[person], None] + _AROUND).ravel()
+            stale[sensor] = np.union1d(stale[sensor], np.union1d(near, days) + slot * STRIDE_DAYS)
+    StoredFeatures(commit, names, config).update(batch, {}, stale, narrowed)

@@ -14,7 +14,7 @@ from lowtide.events.inputs import (
     milliseconds,
     moment,
 )
-from lowtide.store.participant_state import LABELS, Labels, StoredLabel
+from lowtide.store.participants import LABELS, Labels, StoredLabel
 
 from .runtime.batch import Batch
 from .runtime.intake import Intake
@@ -60,13 +60,13 @@ def apply_labels(
 ) -> None:
     """Store what a batch says about labels, and pass over its other events."""
     events = [event for event in accepted if isinstance(event, Label | LabelRemoved)]
-    stored = LABELS.load(batch.partition, {event.participant for event in events})
+    stored = LABELS.load(batch.commit, {event.participant for event in events})
     for event in events:
         if isinstance(event, Label):
             _add(stored[event.participant], event, settings)
         else:
             _remove(stored[event.participant], event)
-    LABELS.save(batch.partition, batch.commit, stored)
+    LABELS.save(batch.commit, stored)
 
 
 def _add(labels: Labels, event: Label, settings: LabelSettings) -> None:

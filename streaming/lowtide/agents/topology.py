@@ -11,14 +11,14 @@ from lowtide.config import Study
 from lowtide.events import topics
 from lowtide.features.catalog import Catalog
 from lowtide.features.samples import keyed_digest
-from lowtide.results.republishing import republish
 from lowtide.store import Store
 
 from .admission import Admission
+from .features import FeatureConfig
 from .participants import ParticipantsAgent
+from .republishing import republish
 from .runtime.pipeline import Pipeline
-from .sensors.agent import SensorAgent
-from .sensors.feature_update import FeatureConfig
+from .sensors import SensorAgent
 from .text.agent import TextAgent
 
 
@@ -37,9 +37,9 @@ def build_pipeline(study: Study, store: Store, clock: Callable[[], int] | None =
     )
     urgent = UrgentRules(study.urgent, study.labels)
     agents = {
-        topics.PARTICIPANTS: ParticipantsAgent(config, study, urgent, store.prefix),
+        topics.PARTICIPANTS: ParticipantsAgent(config, study, urgent),
         **{device: SensorAgent(device, study, config) for device in topics.DEVICES},
-        topics.POSTS: TextAgent(study.detectors(), urgent, store.prefix),
+        topics.POSTS: TextAgent(study.detectors(), urgent),
     }
     republisher = partial(
         republish, feature_names=catalog.names, behavior_model=study.behavior.models[0]

@@ -10,7 +10,7 @@ from operator import attrgetter
 
 from msgspec.structs import replace
 
-from lowtide.events.alerts import PostChange, PostEvidence, TextAlert, TextEvidence, alert_id
+from lowtide.events.alerts import PostEvidence, TextAlert, TextEvidence, alert_id
 from lowtide.events.inputs import Post, PostEvent, Task, milliseconds, moment
 from lowtide.ss3.explanation import Sentence, sentences
 from lowtide.ss3.policies import Contribution, Detector, Reading
@@ -59,33 +59,20 @@ def text_alert(
     )
 
 
-def after_change(alert: TextAlert, event: PostEvent, model: TextModel | None) -> TextAlert:
-    """Return an alert without any text that an edit or a deletion has taken back.
+def after_change(post: PostEvidence, event: PostEvent, model: TextModel | None) -> PostEvidence:
+    """Return a post in an alert, without any text that an edit or a deletion has taken back.
 
     An edited post shows its new wording, which `model` explains if the task is still on. Its step
     and sums stay those that raised the alert.
     """
-
-    def changed(post: PostEvidence) -> PostEvidence:
-        if post.id != event.id:
-            return post
-        text = event.text if isinstance(event, Post) else None
-        if (
-            text
-            and post.text == text[:MOST_CHARACTERS]
-            and all(s.text in text for s in post.sentences)
-        ):
-            return post
-        counted = Contribution(
-            post.id, milliseconds(post.time), post.positive, post.negative, post.step
-        )
-        change: PostChange = "deleted" if text is None else "edited"
-        if text is not None and post.change == "erased":
-            change = None  # A wider enrolment has brought it back.
-        return replace(post_evidence(model, counted, text), change=change)
-
-    posts = [changed(post) for post in alert.evidence.posts]
-    return replace(alert, evidence=replace(alert.evidence, posts=posts))
+    text = event.text if isinstance(event, Post) else None
+    if text and post.text == text[:MOST_CHARACTERS] and all(s.text in text for s in post.sentences):
+        return post
+    counted = Contribution(
+        post.id, milliseconds(post.time), post.positive, post.negative, post.step
+    )
+    change = "deleted" if text is None else "edited"
+    return replace(post_evidence(model, counted, text), change=change)
 
 
 def post_evidence(model: TextModel | None, post: Contribution, text: str | None) -> PostEvidence:

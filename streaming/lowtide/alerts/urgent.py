@@ -32,10 +32,10 @@ from lowtide.events.inputs import (
     moment,
 )
 from lowtide.events.revisions import revision
+from lowtide.store.alerts import ParticipantAlerts, publish_alert, raise_alert
 from lowtide.store.reviews import Change, Update
 from lowtide.urgent import Statement, StatementFinder
 
-from .stored import ParticipantAlerts
 from .text import MOST_CHARACTERS
 
 MODEL = "rules"
@@ -91,7 +91,7 @@ class UrgentRules:
             risk = self._risk(new, "self_harm", written, arrived, new.id, new.revised_at)
         is_news, holders = True, []
         for alert, at, old in _events(alerts):
-            if isinstance(old, UrgentPost) and old.id == event.id:
+            if isinstance(old, UrgentPost) and alerts.quotes(old, event.id):
                 revised = _revised_post(old, new)
                 said = {each.text for each in old.sentences}
                 is_news &= old.change != "erased" and not said >= {
@@ -210,7 +210,7 @@ def _raise_or_join(alerts: ParticipantAlerts, risk: _Risk, arrived: int) -> None
             _add_to_any(alerts, [joined], risk, "joined", arrived)
             return
     number = 1 + sum(alert.task == risk.task for alert in alerts.of_kind(UrgentAlert))
-    alerts.add(_alert(alerts.participant, risk, number), arrived)
+    raise_alert(alerts.commit, _alert(alerts.participant, risk, number), arrived)
 
 
 def _add_to_any(
@@ -227,8 +227,9 @@ def _add_to_any(
     for alert in holders:
         if alerts.review(alert.id).status == "open" and (risk.is_past or not alert.past):
             own = _alert(alerts.participant, risk, alert.episode)
-            alerts.publish(
-                replace(own, id=joining_id(alert.id, own.id), past=alert.past, joins=alert.id)
+            publish_alert(
+                alerts.commit,
+                replace(own, id=joining_id(alert.id, own.id), past=alert.past, joins=alert.id),
             )
             name = "post" if isinstance(risk.event, UrgentPost) else risk.event.instrument
             graver = replace(alert, task="self_harm") if risk.task == "self_harm" else alert

@@ -10,7 +10,7 @@ from msgspec import Meta, Struct
 from lowtide.events.inputs import Task
 
 if TYPE_CHECKING:
-    from lowtide.store.participant_state import StoredLabel
+    from lowtide.store.participants import StoredLabel
 
 Value = TypeVar("Value")
 Items = Sequence[int | None]

@@ -15,7 +15,7 @@ from msgspec import Meta, Struct, field
 from msgspec.structs import replace
 
 from lowtide.change.detector import ChangeSettings
-from lowtide.events.inputs import DAY_MS, TASK_PATTERN, Task
+from lowtide.events.inputs import DAY_MS, TASK_PATTERN, TASKS, Task
 from lowtide.features import FeatureSettings
 from lowtide.features.catalog import SENSORS
 from lowtide.features.sensors.app import load_categories
@@ -31,9 +31,8 @@ from .notifications import NotifySettings
 from .text_scorers import STARTER, load_text_model
 
 if TYPE_CHECKING:
-    from lowtide.store.participant_state import StoredLabel
+    from lowtide.store.participants import StoredLabel
 
-TASKS: tuple[Task, ...] = ("depression", "anorexia", "self_harm")
 """The tasks that have a starter model. `LabelSettings.all_tasks` has every task of a study."""
 
 Positive = Annotated[int, Meta(ge=1)]

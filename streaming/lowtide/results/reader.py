@@ -8,17 +8,18 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from lowtide.events.alerts import Alert, decode_alert, stored_id
+from lowtide.events.alerts import Alert, stored_id
 from lowtide.events.outputs import BehaviorScore, Review, TextScore
 from lowtide.events.topics import partition_of
 from lowtide.features.catalog import Catalog
 from lowtide.features.offline import feature_frame
 from lowtide.store import Partition, Store
+from lowtide.store.alerts import ALERTS
 from lowtide.store.features import FeatureStore
-from lowtide.store.keys import PersonKey
-from lowtide.store.participant_state import JOB_STATE, TEXT_STATE
+from lowtide.store.job import JOB_STATE
+from lowtide.store.posts import TEXT_STATE
+from lowtide.store.reviews import REVIEWS
 
-from .messages import behavior_score, reviews, text_scores
 from .safety_log import SafetyEntry, safety_log
 
 if TYPE_CHECKING:
@@ -52,24 +53,24 @@ class ResultReader:
 
     def text_scores(self) -> Iterator[TextScore]:
         for person, partition in self._people.items():
-            yield from text_scores(person, TEXT_STATE.load(partition, [person])[person])
+            yield from TEXT_STATE.of(partition, person).scores(person)
 
     def behavior_scores(self) -> Iterator[BehaviorScore]:
         for person, partition in self._people.items():
-            job_state = JOB_STATE.load(partition, [person])[person]
+            job_state = JOB_STATE.of(partition, person)
             for name, outcome in sorted(job_state.outcomes.items()):
                 task, model = name.split("/")
-                yield behavior_score(person, task, model, outcome)
+                yield outcome.message(person, task, model)
 
     def alerts(self) -> Iterator[bytes]:
         """Yield every alert ever raised, as JSON."""
         for person, partition in self._people.items():
-            yield from partition.fetch_all(PersonKey.ALERTS, person).values()
+            yield from partition.read_all(ALERTS.key(partition, person)).values()
 
     def reviews(self) -> Iterator[Review]:
         for person, partition in self._people.items():
-            for alert_id, review in sorted(partition.reviews(person).items()):
-                yield from reviews(person, alert_id, review)
+            for alert_id, review in sorted(REVIEWS.all(partition, person).items()):
+                yield from review.messages(person, alert_id)
 
     def safety_log(self) -> Iterator[SafetyEntry]:
         for person, partition in self._people.items():
@@ -97,8 +98,6 @@ def current_version(store: Store, alert: Alert) -> Alert | None:
     deleted. For a message that joins an alert, it is that whole alert under the message's id.
     """
     person = alert.participant
-    pair = person, stored_id(alert.id)
-    if stored := next(partition_for(store, person).fetch_pairs(PersonKey.ALERTS, [pair])):
-        whole = decode_alert(stored)
+    if whole := ALERTS.get(partition_for(store, person), person, stored_id(alert.id)):
         return whole if whole.id == alert.id else replace(whole, id=alert.id, joins=whole.id)
     return None if has_withdrawn(store, person) else alert

@@ -9,9 +9,8 @@ from typing import NamedTuple
 
 from lowtide.events.inputs import moment
 from lowtide.store import Partition
-from lowtide.store.notifications import Delivery, deliveries_of
-from lowtide.store.openings import Opening, openings_of
-from lowtide.store.reviews import AlertReview
+from lowtide.store.notifications import DELIVERIES, Delivery
+from lowtide.store.reviews import OPENINGS, REVIEWS, AlertReview, Opening
 
 _Step = tuple[int, str, str, str]
 
@@ -34,10 +33,12 @@ class SafetyEntry(NamedTuple):
 def safety_log(partition: Partition, participant: str) -> list[SafetyEntry]:
     """Return a participant's entries, alert by alert in order of time."""
     deliveries, openings = (
-        deliveries_of(partition, participant),
-        openings_of(partition, participant),
+        DELIVERIES.all(partition, participant),
+        OPENINGS.of(partition, participant),
     )
-    reviews = sorted(partition.reviews(participant).items(), key=lambda p: (p[1].raised_at, p[0]))
+    reviews = sorted(
+        REVIEWS.all(partition, participant).items(), key=lambda p: (p[1].raised_at, p[0])
+    )
     return [
         SafetyEntry(
             participant, alert_id, review.kind, review.task, moment(time), event, who, detail

@@ -12,10 +12,8 @@ from lowtide.events import topics
 from lowtide.events.outputs import TextScore
 from lowtide.ss3.policies import Contribution, Detector, Reading
 from lowtide.store import Partition, Store
-from lowtide.store.participant_state import TEXT_STATE
-from lowtide.store.posts import PostStore, ScoredPost
+from lowtide.store.posts import POSTS, TEXT_STATE, ScoredPost
 
-from .messages import text_scores
 from .reader import partition_for
 
 
@@ -34,7 +32,7 @@ def scored_with(store: Store) -> str | None:
 
 def _lacks_readings(partition: Partition) -> bool:
     """Tell whether posts that have been scored again still wait for the tick that reads them."""
-    waiting = TEXT_STATE.load(partition, PostStore(partition).late()).values()
+    waiting = TEXT_STATE.load(partition, TEXT_STATE.late(partition)).values()
     return any(each.unread and not each.readings for each in waiting)
 
 
@@ -48,13 +46,11 @@ def top_ranked(store: Store, task: str, count: int) -> list[TextScore]:
             "The text models are changing, and not everyone has been scored again yet. "
             "`lowtide status` shows how far the workers are."
         )
-    leaders = (entry for part in store for entry in PostStore(part).leaders(task, count))
+    leaders = (entry for part in store for entry in TEXT_STATE.leaders(part, task, count))
     return [
         score
         for _, person in nsmallest(count, leaders)
-        for score in text_scores(
-            person, TEXT_STATE.load(partition_for(store, person), [person])[person]
-        )
+        for score in TEXT_STATE.of(partition_for(store, person), person).scores(person)
         if score.task == task
     ]
 
@@ -76,8 +72,8 @@ def text_histories(
 
     A task is left out if they have no posts, or their stored vectors come from another model.
     """
-    models = TEXT_STATE.load(partition, [participant])[participant].models
-    posts = PostStore(partition).history(participant)
+    models = TEXT_STATE.of(partition, participant).models
+    posts = POSTS.history(partition, participant)
     return {
         task: list(_read(detector, posts, list(models).index(task)))
         for task, detector in detectors.items()

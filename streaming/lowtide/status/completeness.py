@@ -20,10 +20,11 @@ from lowtide.events.inputs import moment
 from lowtide.features.catalog import SENSORS, Catalog, Table
 from lowtide.features.timeline import DAY, WHOLE_DAY, Floats, date_of, day_of
 from lowtide.store import Partition, Store
+from lowtide.store import posts as stored_posts
 from lowtide.store.features import FeatureStore
-from lowtide.store.keys import SENSOR_STATE_FIELD, TEXT_STATE_FIELD
-from lowtide.store.participant_state import ENROLMENT, StateField, StoredEnrolment
-from lowtide.store.posts import PostStore
+from lowtide.store.participants import ENROLMENT, StoredEnrolment
+from lowtide.store.posts import TEXT_STATE
+from lowtide.store.sensors import SENSOR_STATE
 
 SPARSE_SOURCES, SPARSE_DAYS = ("call", "message", POSTS), 14
 """A week without a call, text or post is normal, so these take longer to count as silent."""
@@ -41,9 +42,6 @@ class _Latest(Struct):
     zones: list[tuple[int, str]] = []
     latest: dict[str, int] = {}
     last_post: tuple[int, str] | None = None
-
-
-_SENSED, _POSTED = StateField(SENSOR_STATE_FIELD, _Latest), StateField(TEXT_STATE_FIELD, _Latest)
 
 
 @dataclass
@@ -181,7 +179,7 @@ class Census:
             dates = map(date_of, days[known].tolist())
             found[sensor] = dict(zip(dates, shares[known].tolist(), strict=True))
         if POSTS in person.sources:
-            posts = PostStore(person.partition).history(person.id)
+            posts = stored_posts.POSTS.history(person.partition, person.id)
             times = (moment(post.time).astimezone(person.zone) for post in posts)
             hours = Counter(day for day, _ in {(each.date(), each.hour) for each in times})
             found[POSTS] = {day: count / 24 for day, count in hours.items()}
@@ -195,9 +193,11 @@ class Census:
 
     def _read(self, partition: Partition) -> Iterator[Participant]:
         enrolments = dict(ENROLMENT.everyones(partition))
-        last_posts = {name: record.last_post for name, record in _POSTED.everyones(partition)}
+        last_posts = {
+            name: record.last_post for name, record in TEXT_STATE.everyones_as(partition, _Latest)
+        }
         sources_of, none = cache(consented), StoredEnrolment()
-        for name, record in _SENSED.everyones(partition):
+        for name, record in SENSOR_STATE.everyones_as(partition, _Latest):
             enrolment = enrolments.get(name, none)
             zone = ZoneInfo(record.zones[-1][1]) if record.zones else self._zone
             sources, last_post = sources_of(enrolment.sources), last_posts.get(name)

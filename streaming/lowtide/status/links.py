@@ -10,7 +10,7 @@ from msgspec import Struct
 from lowtide.events.inputs import moment
 from lowtide.results.reader import partition_for
 from lowtide.store import Store
-from lowtide.store.links import Link, LinkStore
+from lowtide.store.links import LINKS, Link, LinkStore
 from lowtide.store.study.services import PollerStore
 
 
@@ -68,7 +68,7 @@ def by_service(statuses: Iterable[LinkStatus | ServiceStatus]) -> dict[str, Poll
 
 def links_of(store: Store, participant: str) -> list[LinkStatus]:
     """Return a participant's links, in the order of the services' names."""
-    return list(map(_status, LinkStore(partition_for(store, participant)).of(participant).values()))
+    return list(map(_status, LINKS.of(partition_for(store, participant), participant).values()))
 
 
 def all_links(store: Store) -> Iterator[LinkStatus]:

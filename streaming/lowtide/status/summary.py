@@ -159,7 +159,7 @@ def read_status(
     ran_at = store.job_ran_at()
     return Status(
         participants=sum(partition.participant_count() for partition in store),
-        alerts=sum(partition.alert_count() for partition in store),
+        alerts=sum(partition.redis.hlen(partition.keys.alert_owners) for partition in store),
         dead_letters=refusals.total
         if refusals.is_whole
         else sum(end - start for start, end in cluster.extents([topics.DEAD_LETTERS]).values()),

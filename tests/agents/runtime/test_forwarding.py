@@ -6,7 +6,7 @@ from lowtide.client import Label, Steps, StepsSample
 from lowtide.events import topics
 from lowtide.events.decoding import encode
 from lowtide.events.topics import partition_of
-from lowtide.store.participant_state import LABELS
+from lowtide.store.participants import LABELS
 from tests.samples import at
 from tests.studies import ConsumerRecord
 
@@ -57,7 +57,7 @@ def test_a_repeat_does_not_undo_a_label_that_was_corrected_on_its_own_partition(
     deliver(study, wrong)
     study.send([Label(PERSON, "depression", NOON, False)])
     deliver(study.restart(study.study), wrong)
-    (answer,) = LABELS.load(study.lease.partition, [PERSON])[PERSON].answers["depression"]
+    (answer,) = LABELS.of(study.lease.partition, PERSON).answers["depression"]
     assert answer.positive is False
 
 

@@ -3,9 +3,8 @@ import json
 import pandas as pd
 import pytest
 
+from lowtide.agents import sensors as sensing
 from lowtide.agents.runtime.claims import LogRange
-from lowtide.agents.sensors import agent as sensing
-from lowtide.agents.sensors.agent import SensorAgent
 from lowtide.client import Label, Steps, StepsSample, Withdrawal
 from lowtide.events import topics
 from lowtide.events.decoding import encode
@@ -162,13 +161,13 @@ def test_devices_that_share_a_commit_end_as_if_applied_in_turn(folded, monkeypat
     first = [next(e for e in events if topics.TOPIC_OF[type(e)] == t) for t in topics.DEVICES]
     in_turn, together = folded().send(first).send(events), folded().send(first)
     if is_broken:
-        apply = SensorAgent.apply_together
+        apply = sensing.SensorAgent.apply_together
 
         def fail_if_shared(agent, parts):
             (part,) = parts
             apply(agent, [part])
 
-        monkeypatch.setattr(SensorAgent, "apply_together", fail_if_shared)
+        monkeypatch.setattr(sensing.SensorAgent, "apply_together", fail_if_shared)
     for event in events:
         together.append(topics.TOPIC_OF[type(event)], [encode(event)])
     together.append(topics.FITBIT, [b"{"])

@@ -3,7 +3,7 @@
 import pytest
 
 from lowtide.agents import participants
-from lowtide.agents.sensors import agent as sensing
+from lowtide.agents import sensors as sensing
 from lowtide.client import Label, Steps, StepsSample, Withdrawal
 from lowtide.events import topics
 from tests.samples import DAY, MINUTE, at

@@ -21,8 +21,7 @@ from lowtide.client import (
 from lowtide.events import topics
 from lowtide.events.decoding import encode
 from lowtide.features.sensors.bluetooth import OwnDevices
-from lowtide.store.day_summaries import DaySummaryStore
-from lowtide.store.participant_state import SENSOR_STATE
+from lowtide.store.sensors import SAMPLES, SENSOR_STATE
 from tests.samples import DAY, HOUR, MINUTE, at, offline
 
 START = at("2026-03-02T00:00")
@@ -38,7 +37,7 @@ def send_on(study, day, events):
 
 
 def stored_days(study, sensor):
-    fields = study.lease.partition.fields("samples", "p")
+    fields = SAMPLES.fields(study.lease.partition, "p")
     return sorted(int(f.split("/")[1]) - START // DAY for f in fields if f.startswith(f"{sensor}/"))
 
 
@@ -148,8 +147,8 @@ def test_habits_outlive_sealed_samples_in_bounded_space_whatever_the_batches(fol
     assert stored_days(study, "bluetooth") == [25, 26, 27, 28, 29]
     assert_frame_equal(study.features(), offline([e for day in range(30) for e in life(day)]))
 
-    notes = DaySummaryStore(study.lease.partition, ["p"], OwnDevices, np.array([0])).read()
-    assert len(notes) == 256 + 5 * 41
+    notes = SAMPLES.load_summaries(study.lease.partition, ["p"], {OwnDevices.name: np.array([0])})
+    assert len(notes[OwnDevices.name]) == 256 + 5 * 41
 
 
 def test_a_day_that_version_1_sealed_for_the_phone_is_sealed_only_for_sensors_with_data(folded):
@@ -160,10 +159,10 @@ def test_a_day_that_version_1_sealed_for_the_phone_is_sealed_only_for_sensors_wi
     state = SENSOR_STATE.load(partition, ["p"])
     state["p"].open_days = {"phone": {today: today}}
     state["p"].sealed_days = {"phone": [(today - 5, today - 1)]}
-    SENSOR_STATE.save(partition, commit, state)
+    SENSOR_STATE.save(commit, state)
     study.lease.finish(commit, {})
 
-    send_on(study, 5, [calls[1], seen])
+    send_on(study.restart(study.study), 5, [calls[1], seen])
     assert_frame_equal(study.features(), offline([seen, *calls]))
     (letter,) = study.dead_letters()
     assert "sealed for bluetooth" in letter.reason
@@ -173,7 +172,7 @@ def test_a_day_that_version_1_sealed_for_the_phone_is_sealed_only_for_sensors_wi
 def test_people_updated_in_groups_get_all_their_features_and_refusals(
     sealing, monkeypatch, at_once
 ):
-    monkeypatch.setattr("lowtide.agents.sensors.agent._UPDATED_AT_ONCE", at_once)
+    monkeypatch.setattr("lowtide.agents.sensors._UPDATED_AT_ONCE", at_once)
 
     def walks(day, count):
         return [

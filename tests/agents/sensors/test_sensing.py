@@ -18,6 +18,7 @@ from lowtide.client import (
     Timezone,
 )
 from lowtide.events import topics
+from lowtide.store import lifecycle
 from tests.samples import HOUR, at, offline, random_events, scrambled
 
 ZONE = "America/New_York"
@@ -103,6 +104,5 @@ def test_contacts_and_addresses_are_stored_only_as_hashes_under_the_studys_key(f
     call = Call("p", [CallSample(NOON, "incoming", 5, "+4712345678")])
     one, other = (folded().send([call]) for _ in range(2))
     assert b"4712345678" not in one.dump()
-    assert one.lease.partition.fetch_all("samples", "p") != other.lease.partition.fetch_all(
-        "samples", "p"
-    )
+    first, second = (lifecycle.dump(each.lease.partition, "p")["samples"] for each in (one, other))
+    assert first != second

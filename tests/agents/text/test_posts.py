@@ -9,6 +9,7 @@ from lowtide.events import topics
 from lowtide.ss3 import Model
 from lowtide.ss3.policies import TaskSettings
 from lowtide.ss3.scoring import Scorer
+from lowtide.store.posts import TEXTS
 from tests.samples import LOW_POST, PLAIN_POST, at, posts
 
 HISTORY = [PLAIN_POST] * 3 + [f"{LOW_POST} {'Help. ' * n}" for n in range(14)] + [PLAIN_POST, "🙂"]
@@ -67,10 +68,10 @@ def test_only_the_ten_strongest_and_the_ten_latest_texts_are_kept(folded):
     study = folded(text={"anorexia": off, "self_harm": off})
     study.send(posts("p", [PLAIN_POST, *[LOW_POST] * 30]), batch=3).published(topics.SCORES)
     kept = {f"post-{number}" for number in (*range(1, 11), *range(21, 31))}
-    assert set(study.lease.partition.fields("texts", "p")) == kept
+    assert set(TEXTS.fields(study.lease.partition, "p")) == kept
     assert PLAIN_POST.encode() not in study.dump()
     study.send(posts("p", [PLAIN_POST], start="2026-05-02T12:00", first=100))
-    assert study.lease.partition.fields("texts", "p") == []
+    assert TEXTS.fields(study.lease.partition, "p") == []
 
 
 @pytest.mark.parametrize("policy", ["sequential", "paper", "cohort"])
@@ -78,7 +79,7 @@ def test_no_policy_keeps_more_than_twenty_texts(folded, policy):
     off = TaskSettings(enabled=False)
     tasks = {"depression": TaskSettings(policy=policy), "anorexia": off, "self_harm": off}
     study = folded(text=tasks).send(posts("p", [LOW_POST] * 50), batch=7)
-    assert len(study.lease.partition.fields("texts", "p")) == 20
+    assert len(TEXTS.fields(study.lease.partition, "p")) == 20
 
 
 def test_a_post_that_leaves_the_ten_strongest_and_comes_back_has_its_text(folded):
@@ -88,7 +89,7 @@ def test_a_post_that_leaves_the_ten_strongest_and_comes_back_has_its_text(folded
     first = replace(others.pop(), time=late.time - 1)
     study.send([first, weakest, *others]).send([late]).send([PostDeleted("p", first.id)])
     kept = {post.id for post in (late, weakest, *others)}
-    assert set(study.lease.partition.fields("texts", "p")) == kept
+    assert set(TEXTS.fields(study.lease.partition, "p")) == kept
 
 
 def test_an_alert_on_the_longest_posts_fits_a_kafka_message(folded):

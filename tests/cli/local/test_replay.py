@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 
 from lowtide.client import Steps, StepsSample
-from lowtide.config.study import TASKS
 from lowtide.events.decoding import encode
+from lowtide.events.inputs import TASKS
 from lowtide.ss3 import Model
 from lowtide.ss3.scoring import Scorer
 from tests.samples import DAY, LOW_POST, at, posts, random_events, scrambled

@@ -38,7 +38,7 @@ from lowtide.status.progress import (
     stoppages,
 )
 from lowtide.status.refusals import RefusalIndex
-from lowtide.store.participant_state import SENSOR_STATE
+from lowtide.store.sensors import SENSOR_STATE
 
 Offsets = Mapping[TopicPartition, int]
 

@@ -8,10 +8,9 @@ from pathlib import Path
 import typer
 
 from lowtide.config import Study
-from lowtide.config.study import TASKS
 from lowtide.config.text_scorers import STARTER
 from lowtide.events import inputs
-from lowtide.events.inputs import Task, milliseconds
+from lowtide.events.inputs import TASKS, Task, milliseconds
 from lowtide.events.revisions import surviving_posts
 from lowtide.importers import ImportOptions, RefusedRow, Source, open_sources, table_files
 from lowtide.importers.erisk.truth import read_verdicts

@@ -123,6 +123,9 @@ class Questionnaires:
                         "instrument": instrument,
                         "items": [given[item].value if item in given else None for item in numbers],
                     }
+                    began = min((a.time for a in given.values() if a not in new), default=time)
+                    if began != time:  # Later answers came first, and may have alerted.
+                        fields["corrects"] = began
                     original = msgspec.json.encode({"type": "label", **fields}).decode()
                     yield Parsed(lines[0], fields, original)
 

@@ -10,7 +10,7 @@ from functools import partial
 from lowtide.config.instruments import precedence
 from lowtide.config.study import LabelSettings
 from lowtide.events.inputs import TASK_PATTERN, Label, milliseconds
-from lowtide.store.participant_state import StoredLabel
+from lowtide.store.participants import StoredLabel
 
 from .. import table_files
 from ..base import ImportOptions, Source

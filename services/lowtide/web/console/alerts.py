@@ -15,11 +15,10 @@ from lowtide.events.alerts import ALERT_KINDS, stored_id
 from lowtide.events.inputs import TASK_PATTERN
 from lowtide.results.reader import is_known, partition_for
 from lowtide.store import Conflict
-from lowtide.store.inbox import find_alert
-from lowtide.store.openings import Opening, record_opening
-from lowtide.store.reviews import Action, Decision, DecisionValue, Status
+from lowtide.store.inbox import StoredAlert, find_alert
+from lowtide.store.reviews import OPENINGS, Action, Decision, DecisionValue, Opening, Status
 
-from ..views.alerts import Entry, evidence
+from ..views.alerts import evidence
 from ..views.follow_up import follow_up
 from ..views.inbox import Filter, inbox, inbox_version, red_bar
 from .requests import FORM, PageNumber, Reviewer, UserRequest, redirect
@@ -125,15 +124,15 @@ def _way_back(user_request: UserRequest) -> dict[str, str]:
     }
 
 
-def _find(user_request: UserRequest, alert_id: str) -> Entry:
+def _find(user_request: UserRequest, alert_id: str) -> StoredAlert:
     if not (stored_alert := find_alert(user_request.view.store, stored_id(alert_id))):
         raise HTTPException(404, "There is no such alert. Its participant may have withdrawn.")
-    return Entry.of(stored_alert)
+    return stored_alert
 
 
 def _show(
     user_request: UserRequest,
-    entry: Entry,
+    entry: StoredAlert,
     status: int = 200,
     problem: str = "",
     note: str = "",
@@ -144,7 +143,7 @@ def _show(
     store, person = user_request.view.store, entry.alert.participant
     user_request.record("viewed an alert", person, entry.alert.id)
     opening = Opening(store.now_ms(), user_request.account.name)
-    record_opening(partition_for(store, person), person, entry.alert.id, opening)
+    OPENINGS.add(partition_for(store, person), person, entry.alert.id, opening)
     return user_request.page(
         "alert.html",
         status,

@@ -11,7 +11,6 @@ from typing import Annotated
 from fastapi import Form, HTTPException, Response
 from msgspec.structs import replace
 
-from lowtide.alerts.stored import ParticipantAlerts
 from lowtide.alerts.urgent import UrgentRules
 from lowtide.config.instruments import plain_name
 from lowtide.config.study import LabelSettings
@@ -19,7 +18,8 @@ from lowtide.events.alerts import UrgentAlert, UrgentQuestionnaire
 from lowtide.events.inputs import EARLIEST_TIME_MS, Label, LabelRemoved, milliseconds, moment
 from lowtide.events.legible import RefusedLabel, legible
 from lowtide.results.reader import partition_for
-from lowtide.store.participant_state import LABELS, Labels, StoredLabel
+from lowtide.store.alerts import ParticipantAlerts
+from lowtide.store.participants import LABELS, Labels, StoredLabel
 from lowtide.wording import task_name
 
 from ..views.study import StudyView
@@ -157,8 +157,7 @@ def _raise_alert(user_request: UserRequest, refused: RefusedLabel) -> str | None
 
 def _alerts(view: StudyView, participant: str) -> ParticipantAlerts:
     """Return their alerts under a commit that is never run, since only a worker raises one."""
-    partition = partition_for(view.store, participant)
-    return ParticipantAlerts(partition, partition.begin(), participant, view.store.prefix)
+    return ParticipantAlerts(partition_for(view.store, participant).begin(), participant)
 
 
 def _urgent_answers(alerts: ParticipantAlerts, instrument: str) -> list[UrgentQuestionnaire]:
@@ -195,7 +194,7 @@ def _time_on(view: StudyView, day: date) -> int:
 def _stored(user_request: UserRequest, participant: str) -> Labels:
     require_known(user_request, participant)
     store = user_request.view.store
-    return LABELS.load(partition_for(store, participant), [participant])[participant]
+    return LABELS.of(partition_for(store, participant), participant)
 
 
 def _find(stored: Labels, task: str, digest: str) -> StoredLabel:

@@ -24,7 +24,7 @@ from lowtide.events.decoding import decode, encode
 from lowtide.events.inputs import Enrolment, Withdrawal
 from lowtide.export.files import export_study
 from lowtide.results.reader import has_withdrawn, is_known
-from lowtide.store.participant_state import StoredEnrolment
+from lowtide.store.participants import StoredEnrolment
 
 from ..views.links import enrolment_of, person_links
 from ..views.person import person

@@ -27,8 +27,9 @@ from lowtide.kafka.writer import ProducerRecord, SharedWriter
 from lowtide.monitoring.logs import describe
 from lowtide.monitoring.status_poller import StatusPoller
 from lowtide.results.reader import has_withdrawn, is_known, partition_for
+from lowtide.store.participants import AUDIT_DETAILS
 from lowtide.store.study.accounts import Account, AccountStore
-from lowtide.store.study.audit import Attempt, AuditLog, keep_details
+from lowtide.store.study.audit import Attempt, AuditLog
 
 from ..pages import render
 from ..views.completeness import RecentCensus
@@ -137,7 +138,7 @@ class UserRequest:
         with AuditLog(store).attempt(user, action, participant, alert, address=self.address) as it:
             if details:
                 partition = partition_for(store, participant)
-                keep_details(partition, participant, {it.entry.time_us: details})
+                AUDIT_DETAILS.add(partition, participant, {str(it.entry.time_us): details})
             yield it
 
     def page(self, template: str, status: int = 200, **values: object) -> Response:

@@ -72,4 +72,5 @@ def _split(body: bytes) -> list[bytes] | list[msgspec.Raw]:
     except (msgspec.DecodeError, RecursionError):
         # What is not JSON Lines stays whole, so that its dead letter can be mended and sent again.
         lines = body.splitlines()
-        return [body] if is_array or lines[0].strip() == b"{" else lines
+        is_indented = (lines[0].strip(), lines[-1].strip()) == (b"{", b"}")
+        return [body] if is_array or is_indented else lines

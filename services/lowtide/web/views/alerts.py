@@ -12,7 +12,6 @@ from msgspec.structs import replace
 from lowtide.alerts.text import MOST_CHARACTERS
 from lowtide.change.findings import Finding
 from lowtide.events.alerts import (
-    Alert,
     BaseAlert,
     BehaviorAlert,
     ChangeAlert,
@@ -20,13 +19,10 @@ from lowtide.events.alerts import (
     PostEvidence,
     TextAlert,
     UrgentPost,
-    decode_alert,
 )
 from lowtide.relevance.trends import Trend
 from lowtide.ss3.explanation import strongest_weight
 from lowtide.ss3.scoring import Word
-from lowtide.store.inbox import StoredAlert
-from lowtide.store.reviews import AlertReview
 from lowtide.wording.alerts import details, findings, trust
 
 from .charts import Chart, finding_chart, score_history_chart, trend_chart
@@ -34,17 +30,6 @@ from .study import ScoreHistory, StudyView, person_zone, score_histories
 
 _TRENDS_DRAWN = 4
 _READ_AT_A_GLANCE = 1_500
-
-
-class Entry(NamedTuple):
-    """An alert in a list, with what staff have decided on it."""
-
-    alert: Alert
-    review: AlertReview
-
-    @classmethod
-    def of(cls, stored_alert: StoredAlert) -> Entry:
-        return cls(decode_alert(stored_alert.alert), stored_alert.review)
 
 
 @dataclass(frozen=True)

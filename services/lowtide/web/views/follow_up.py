@@ -14,18 +14,17 @@ from lowtide.results.safety_log import SafetyEntry, safety_log
 from lowtide.ss3.explanation import strongest_weight
 from lowtide.ss3.policies import STRONGEST_POSTS, Contribution
 from lowtide.ss3.scoring import TextModel
-from lowtide.store.inbox import alerts_of
-from lowtide.store.participant_state import TEXT_STATE, TextState
-from lowtide.store.posts import PostStore
+from lowtide.store.inbox import StoredAlert, alerts_of
+from lowtide.store.posts import TEXT_STATE, TEXTS, TextState
 
-from .alerts import Entry, ShownPost, shown_post
+from .alerts import ShownPost, shown_post
 from .study import StudyView
 
 
 class Companion(NamedTuple):
     """Another open alert on some of the same posts, which one decision can settle too."""
 
-    entry: Entry
+    entry: StoredAlert
     version: str
 
 
@@ -39,16 +38,16 @@ class FollowUp:
     """The present one, for a text alert."""
     worse_from: float | None
     """Where it would come back after a decision now, or None if its episode is over."""
-    others: list[Entry]
+    others: list[StoredAlert]
     companions: list[Companion]
     history: list[SafetyEntry]
 
 
-def follow_up(view: StudyView, entry: Entry) -> FollowUp:
+def follow_up(view: StudyView, entry: StoredAlert) -> FollowUp:
     alert, person = entry.alert, entry.alert.participant
     partition = partition_for(view.store, person)
-    text_state = TEXT_STATE.load(partition, [person])[person]
-    texts = PostStore(partition).texts(person)
+    text_state = TEXT_STATE.of(partition, person)
+    texts = TEXTS.all(partition, person)
     later = [
         post_evidence(model, post, texts.get(post.id))
         for post, model in _weighty_since(view, text_state, alert.task, milliseconds(alert.time))
@@ -60,9 +59,7 @@ def follow_up(view: StudyView, entry: Entry) -> FollowUp:
         is_watched = reading.in_episode and (watched is None or watched.id == alert.id)
         if is_watched and alert.task in view.detectors:
             worse_from = view.detectors[alert.task].worse_from(statistic)
-    others = [
-        each for each in map(Entry.of, alerts_of(partition, person)) if each.alert.id != alert.id
-    ]
+    others = [each for each in alerts_of(partition, person) if each.alert.id != alert.id]
     return FollowUp(
         version_of(*entry, text_state),
         [shown_post(post) for post in later],
@@ -93,7 +90,7 @@ def _weighty_since(
     return sorted(found.values(), key=lambda each: -each[0].time)[: 2 * STRONGEST_POSTS]
 
 
-def _post_ids(entry: Entry) -> set[str]:
+def _post_ids(entry: StoredAlert) -> set[str]:
     alert = entry.alert
     if isinstance(alert, UrgentAlert):
         return {event.id for event in alert.evidence.events if isinstance(event, UrgentPost)}

@@ -8,11 +8,10 @@ from typing import NamedTuple
 
 from lowtide.events.outputs import stable_id
 from lowtide.results.reader import partition_for
-from lowtide.store.inbox import Inbox
-from lowtide.store.reviews import AlertIndex
+from lowtide.store.inbox import Inbox, StoredAlert
+from lowtide.store.reviews import REVIEWS, AlertIndex
 from lowtide.wording import counted
 
-from .alerts import Entry
 from .study import PAGE_SIZE, Page, StudyView, locate
 
 _SHOWN_EACH = 5
@@ -34,7 +33,7 @@ class Filter:
 
 class ParticipantEntry(NamedTuple):
     participant: str
-    entries: list[Entry]
+    entries: list[StoredAlert]
     """Their first few alerts that match the filter."""
     total: int
 
@@ -62,13 +61,11 @@ def inbox(view: StudyView, wanted: Filter, page: int) -> InboxView:
     people, most = study_inbox.by_participant(wanted.admits), _SHOWN_EACH
     if person := wanted.participant:
         people, most = [each for each in people if each.participant == person], 10 * PAGE_SIZE
-        reviews = partition_for(view.store, person).reviews(person)
+        reviews = REVIEWS.all(partition_for(view.store, person), person)
         counts = Counter(review.index for review in reviews.values())
     number, rows = locate(page, len(people))
     entries = [
-        ParticipantEntry(
-            each.participant, [*map(Entry.of, study_inbox.read(each, most))], len(each.alert_ids)
-        )
+        ParticipantEntry(each.participant, study_inbox.read(each, most), len(each.alert_ids))
         for each in people[rows]
     ]
     by_status: Counter[str] = Counter()

@@ -13,7 +13,7 @@ from lowtide.results.reader import partition_for
 from lowtide.status.links import LinkStatus, ServiceStatus, all_links, links_of, service_statuses
 from lowtide.status.problems import poller_problems
 from lowtide.store import Store
-from lowtide.store.participant_state import ENROLMENT, StoredEnrolment
+from lowtide.store.participants import ENROLMENT, StoredEnrolment
 from lowtide.store.study.consent_links import ConsentLink, ConsentLinks
 from lowtide.store.study.services import PollerStore
 
@@ -80,7 +80,7 @@ def state_of(status: LinkStatus | ServiceStatus) -> State:
 
 
 def enrolment_of(store: Store, participant: str) -> StoredEnrolment:
-    return ENROLMENT.load(partition_for(store, participant), [participant])[participant]
+    return ENROLMENT.of(partition_for(store, participant), participant)
 
 
 def readable_sources(enrolment: StoredEnrolment, service: str) -> list[str]:

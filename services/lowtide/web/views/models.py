@@ -6,15 +6,15 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 from functools import lru_cache
 
-from lowtide.config.study import TASKS
 from lowtide.config.text_scorers import STARTER
 from lowtide.events.alerts import Validation
+from lowtide.events.inputs import TASKS
 from lowtide.results.validation import TestedOn, read_test, sensor_messages
 from lowtide.ss3.policies import Detector
 from lowtide.ss3.scoring import TextModel
 from lowtide.store.inbox import Inbox
-from lowtide.store.participant_state import LABELS, TEXT_STATE, label_that_counts
-from lowtide.store.posts import PostStore
+from lowtide.store.participants import LABELS, label_that_counts
+from lowtide.store.posts import TEXT_STATE
 from lowtide.store.reviews import AlertIndex
 
 from .study import StudyView
@@ -167,7 +167,7 @@ def _against_labels(
     writers = {
         person
         for partition in view.store
-        for _, person in PostStore(partition).leaders(any_task, partition.participant_count())
+        for _, person in TEXT_STATE.leaders(partition, any_task, partition.participant_count())
     }
     counts: dict[str, Counter[tuple[bool, bool]]] = {}
     for task in view.detectors:

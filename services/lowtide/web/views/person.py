@@ -14,10 +14,9 @@ from lowtide.features.timeline import date_of, day_of
 from lowtide.relevance.cohort import is_coverage
 from lowtide.results.reader import partition_for
 from lowtide.store.features import FeatureStore
-from lowtide.store.inbox import alerts_of
+from lowtide.store.inbox import StoredAlert, alerts_of
 from lowtide.wording import task_name
 
-from .alerts import Entry
 from .charts import Answer, Chart, Days, timeline_chart
 from .ranking import ParticipantRow, participant_row
 from .study import StudyView, person_zone, score_histories
@@ -30,7 +29,7 @@ _FIRST_CHOICES = ("screen_unlock_minutes", "steps_total", "location_distance_m")
 @dataclass(frozen=True)
 class PersonView:
     participant_row: ParticipantRow
-    alerts: list[Entry]
+    alerts: list[StoredAlert]
     features: list[Feature[Any]]
     """Those that have a value on any of their days."""
     feature: Feature[Any] | None
@@ -48,7 +47,7 @@ def person(view: StudyView, participant: str, feature: str, until: date | None) 
     """Show the days up to `until`, or else up to the newest of `feature` or of any data."""
     partition, zone = partition_for(view.store, participant), person_zone(view, participant)
     row, names = participant_row(view, participant), view.catalog.names
-    alerts = [Entry.of(stored_alert) for stored_alert in alerts_of(partition, participant)]
+    alerts = alerts_of(partition, participant)
     histories = list(score_histories(view, participant, view.detectors, zone).values())
     answers = _answers(view, row)
     stored, table = FeatureStore(partition, names).read_person(participant)

@@ -7,17 +7,16 @@ from dataclasses import dataclass
 from lowtide.results.reader import partition_for
 from lowtide.results.text_scores import scored_with
 from lowtide.ss3.policies import Reading
-from lowtide.store.participant_state import (
+from lowtide.store.job import JOB_STATE, BehaviorResult
+from lowtide.store.participants import (
     ENROLMENT,
-    JOB_STATE,
     LABELS,
-    TEXT_STATE,
-    BehaviorResult,
     StoredEnrolment,
     StoredLabel,
     label_that_counts,
 )
-from lowtide.store.posts import PostStore
+from lowtide.store.posts import TEXT_STATE
+from lowtide.store.reviews import REVIEWS
 
 from .study import Page, StudyView, locate
 
@@ -73,7 +72,7 @@ def participant_row(view: StudyView, participant: str) -> ParticipantRow:
         JOB_STATE.load(partition, one)[participant].outcomes,
         labels,
         {task: label_that_counts(answers, now) for task, answers in labels.items()},
-        sum(review.status == "open" for review in partition.reviews(participant).values()),
+        sum(review.status == "open" for review in REVIEWS.all(partition, participant).values()),
         ENROLMENT.load(partition, one)[participant],
     )
 
@@ -89,7 +88,7 @@ def _scores(view: StudyView, order: str) -> dict[str, float]:
     scores: dict[str, float] = {}
     for partition in view.store:
         if "/" not in order:
-            leaders = PostStore(partition).leaders(order, partition.participant_count())
+            leaders = TEXT_STATE.leaders(partition, order, partition.participant_count())
             scores |= {person: -negated for negated, person in leaders}
             continue
         for person, record in JOB_STATE.everyones(partition):

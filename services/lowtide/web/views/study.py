@@ -20,7 +20,7 @@ from lowtide.ss3.policies import Detector
 from lowtide.status.completeness import Census
 from lowtide.status.problems import paging_warning
 from lowtide.store import Store
-from lowtide.store.participant_state import SENSOR_STATE
+from lowtide.store.sensors import SENSOR_STATE
 from lowtide.store.study.services import NotifierStore
 from lowtide.wording import SILENT_HOURS
 
@@ -101,7 +101,7 @@ class ScoreHistory:
 
 def person_zone(view: StudyView, participant: str) -> ZoneInfo:
     partition = partition_for(view.store, participant)
-    zones = SENSOR_STATE.load(partition, [participant])[participant].zones
+    zones = SENSOR_STATE.of(partition, participant).zones
     return ZoneInfo(zones[-1][1]) if zones else view.zone
 
 

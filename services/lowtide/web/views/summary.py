@@ -12,7 +12,7 @@ from typing import NamedTuple
 from lowtide.events.alerts import ALERT_KINDS
 from lowtide.features.timeline import MINUTE
 from lowtide.status.completeness import Census, Participant
-from lowtide.store.reviews import AlertReview
+from lowtide.store.reviews import REVIEWS, AlertReview
 
 from .study import StudyView
 
@@ -76,7 +76,7 @@ def summary(view: StudyView) -> Summary:
         by_group[each.group][each.status] += 1
     reviews: defaultdict[str, list[tuple[str, AlertReview]]] = defaultdict(list)
     for person in census.people:
-        for review in person.partition.reviews(person.id).values():
+        for review in REVIEWS.all(person.partition, person.id).values():
             reviews[review.kind].append((person.id, review))
     begun = [each for each in people if each.days]
     return Summary(

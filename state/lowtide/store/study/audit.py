@@ -17,9 +17,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 from redis import RedisError
 
-from ..commit import Conflict
-from ..keys import PersonKey, audit_key, audit_lists_key, audit_shown_key
-from ..partition import Partition
+from ..keys import audit_key, audit_lists_key, audit_shown_key
 from . import Store, UnusableState
 
 Outcome = Literal["unfinished", "waiting", "failed", "done"]
@@ -212,21 +210,6 @@ class Attempt:
     def settle(self, outcome: Outcome, people: Iterable[str] | None = None) -> None:
         """Log the outcome, and whose data it held if that is now better known."""
         self.entry = self._log.amend(self.entry, outcome, people)
-
-
-def keep_details(partition: Partition, participant: str, details: Mapping[int, str]) -> None:
-    """Store what entries say about a person, by `time_us`, unless they have withdrawn."""
-    commit, key = partition.begin(), partition.keys.person(PersonKey.AUDIT_DETAILS, participant)
-    commit.require(partition.keys.withdrawn, partition.marker(participant), None)
-    commit.put(key, {str(time_us): text for time_us, text in details.items()})
-    with suppress(Conflict):
-        commit.run()
-
-
-def details_of(partition: Partition, participant: str) -> dict[int, str]:
-    """Return what `keep_details` has stored about a person, oldest first."""
-    stored = partition.fetch_all(PersonKey.AUDIT_DETAILS, participant)
-    return dict(sorted((int(time_us), text.decode()) for time_us, text in stored.items()))
 
 
 def _decode(members: list[bytes]) -> list[AuditEntry]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from lowtide.store import Commit, Lease, Partition
+from lowtide.store import Commit, Lease
 from lowtide.store.progress import Progress
 
 from .batch import Batch
@@ -43,14 +43,8 @@ class Agent:
         """
         raise NotImplementedError
 
-    def on_claim(
-        self, partition: Partition, commit: Commit, progress: Progress, log: LogRange
-    ) -> Progress:
+    def on_claim(self, commit: Commit, progress: Progress, log: LogRange) -> Progress:
         """Prepare a newly claimed partition, and return the progress from which to read."""
-        return progress
-
-    def on_rebuild(self, partition: Partition, commit: Commit, progress: Progress) -> Progress:
-        """Delete the state that reading the topic again restores. `progress` is already rewound."""
         return progress
 
     def on_log_day(self, lease: Lease, today: int) -> None:

@@ -28,7 +28,7 @@ class ConsumerRecord(Protocol):
 class Batch:
     """The context of one call to an agent.
 
-    The agent reads from `partition` and writes only to `commit`, so a batch is all or nothing.
+    The agent reads and writes through `commit`, so a batch is all or nothing.
     """
 
     partition: Partition

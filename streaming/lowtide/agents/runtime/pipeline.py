@@ -18,9 +18,8 @@ from redis import RedisError
 
 from lowtide.events.decoding import InvalidRecord, decode
 from lowtide.events.inputs import DAY_MS, Withdrawal
-from lowtide.store import Lease, Store, UnusableState
-from lowtide.store.backfills import requested_backfills, take_backfills
-from lowtide.store.participant_state import forget_input
+from lowtide.store import Lease, Store, UnusableState, lifecycle
+from lowtide.store.participants import ENROLMENT
 from lowtide.store.progress import Progress
 
 from .agent import Agent
@@ -72,17 +71,16 @@ class Pipeline:
         """
         lease = self._store.partition(number).claim()
         logs = read_logs()  # Only now, or the former owner could have read past these ends.
-        partition, commit, stored = lease.partition, lease.begin(), lease.progress
+        commit, stored = lease.begin(), lease.progress
         if any(each.rebuild_requested for each in stored.values()):
             stored = {
-                topic: self._agents[topic].on_rebuild(partition, commit, rewind(each, logs[topic]))
+                topic: replace(rewind(each, logs[topic]), models=self.settings_ids[topic])
                 for topic, each in stored.items()
             }
-            forget_input(partition, commit, partition.roster())
+            for participant in commit.roster():
+                lifecycle.reset(commit, participant)
         progress = {
-            topic: self._agents[topic].on_claim(
-                partition, commit, resume(stored.get(topic), log), log
-            )
+            topic: self._agents[topic].on_claim(commit, resume(stored.get(topic), log), log)
             for topic, log in logs.items()
         }
         # `accept-loss` covers the problem that was shown, and no later one.
@@ -136,12 +134,12 @@ class Pipeline:
         return self._start_backfills(lease)
 
     def _start_backfills(self, lease: Lease) -> bool:
-        markers, progress = requested_backfills(lease.partition), lease.progress
+        markers, progress = ENROLMENT.requested_backfills(lease.partition), lease.progress
         if not markers or any(each.is_rereading for each in progress.values()):
             return False
         commit = lease.begin()
         readable = [topic for topic, each in progress.items() if each.offset]
-        due = take_backfills(lease.partition, commit, markers, readable)
+        due = ENROLMENT.take_backfills(commit, markers, readable)
         lease.finish(commit, {topic: rewind_for(due[topic], progress[topic]) for topic in due})
         return bool(due)
 
@@ -195,7 +193,7 @@ class Pipeline:
             wanted, marker = set(lease.progress[topic].backfill_for), cache(batch.partition.marker)
             intake.keep_where(lambda event, _: marker(event.participant) in wanted)
         self._admit(batch, topic, intake)
-        batch.partition.add_to_roster(batch.commit, intake.participants)
+        batch.commit.add_to_roster(intake.participants)
         return intake
 
     def _isolate_fault(

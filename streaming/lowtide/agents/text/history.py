@@ -10,15 +10,13 @@ import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from lowtide.alerts.stored import ParticipantAlerts
 from lowtide.alerts.text import model_and_policy, text_alert
 from lowtide.events.alerts import TextAlert
 from lowtide.events.inputs import Task, milliseconds
 from lowtide.ss3.policies import Contribution, Detector, Reading
-from lowtide.store import Commit, Partition
-from lowtide.store.keys import PersonKey
-from lowtide.store.participant_state import EpisodeAlert, TextState
-from lowtide.store.posts import PostStore, ScoredPost
+from lowtide.store import Commit
+from lowtide.store.alerts import ParticipantAlerts, raise_alert
+from lowtide.store.posts import POSTS, TEXT_STATE, TEXTS, EpisodeAlert, ScoredPost, TextState
 from lowtide.store.reviews import Worsening
 
 from .episodes import Episode, RaisedAlert, match_alerts
@@ -58,26 +56,32 @@ def steps_of(detectors: Mapping[Task, Detector], rows: NDArray[np.float64]) -> l
 
 @dataclass
 class HistoryUpdate:
-    """Reads one person's posts in one commit. It changes `text_state`, which the caller saves."""
+    """Reads one person's posts in one commit. It changes `text_state`, which the caller saves.
 
-    partition: Partition
+    The commit must hold the changed posts already.
+    """
+
     commit: Commit
+    participant: str
     detectors: Mapping[Task, Detector]
     text_state: TextState
-    alerts: ParticipantAlerts
     _peaks: dict[str, float] = field(default_factory=dict, init=False)
     """By task: the greatest statistic that staff could have seen, had each post come alone."""
 
+    @property
+    def alerts(self) -> ParticipantAlerts:
+        return ParticipantAlerts(self.commit, self.participant)
+
     def read(self, changes: PostChanges, log_time: int) -> None:
         """Bring the readings up to date, raise alerts, and keep the texts that may be evidence."""
-        post_store, participant = PostStore(self.partition), self.alerts.participant
+        participant = self.participant
         held = self._evidence_ids()
         before = {task: reading.statistic for task, reading in self.text_state.readings.items()}
         episodes = self._fold(changes.added) if changes.follow(self.text_state) else None
         if episodes is None or any(self._depends_on_earlier(*each) for each in episodes.items()):
-            held = set(self.partition.fields(PersonKey.TEXTS, participant))
-            post_store.mark_late(self.commit, participant, is_late=False)
-            episodes = self._fold_whole_history(changes)
+            held = set(TEXTS.fields(self.commit, participant))
+            TEXT_STATE.mark_late(self.commit, participant, is_late=False)
+            episodes = self._fold_whole_history()
         for task, some in episodes.items():
             if some:
                 self._alert(task, some, changes, log_time)
@@ -86,7 +90,7 @@ class HistoryUpdate:
         wanted = self._evidence_ids()
         keep = {post: changes.texts[post] for post in wanted & changes.texts.keys()}
         if texts := {**dict.fromkeys(held - wanted), **keep}:
-            post_store.put_texts(self.commit, participant, texts)
+            TEXTS.put(self.commit, participant, texts)
 
     def _depends_on_earlier(self, task: Task, opened: Sequence[Episode]) -> bool:
         """Tell whether it takes the whole history to say which alert the open episode has."""
@@ -95,13 +99,12 @@ class HistoryUpdate:
         state = self.text_state  # Format 1 did not record the episode's alert.
         return state.readings[task].in_episode and task not in state.episode_alerts
 
-    def _fold_whole_history(self, changes: PostChanges) -> dict[Task, list[Episode]]:
-        stored = PostStore(self.partition).history(self.alerts.participant)
-        kept = [post for post in stored if post.id not in changes.removed]
-        steps = steps_of(self.detectors, np.array([post.vectors for post in kept]))
+    def _fold_whole_history(self) -> dict[Task, list[Episode]]:
+        stored = POSTS.history(self.commit, self.participant)
+        steps = steps_of(self.detectors, np.array([post.vectors for post in stored]))
         state = self.text_state
         state.readings, state.last_post, state.unread, state.unread_at = {}, None, 0, 0
-        posts = sorted([*zip(kept, steps, strict=True), *changes.added])
+        posts = list(zip(stored, steps, strict=True))
         episodes = self._fold(posts) if posts else {}
         self._peaks = {task: reading.statistic for task, reading in state.readings.items()}
         return episodes
@@ -132,7 +135,7 @@ class HistoryUpdate:
     def _alert(
         self, task: Task, episodes: Sequence[Episode], changes: PostChanges, log_time: int
     ) -> None:
-        detector, participant = self.detectors[task], self.alerts.participant
+        detector, participant = self.detectors[task], self.participant
         matched = match_alerts(episodes, self._raised(task), detector.settings.quiet_days)
         series, counts = f"{task}/{model_and_policy(detector)}", self.text_state.alerted
         alert_id = ""
@@ -141,11 +144,11 @@ class HistoryUpdate:
                 counts[series] = episode.reading.episodes = counts.get(series, 0) + 1
                 texts = changes.texts
                 if any(post.id not in texts for post in episode.reading.strongest):
-                    texts = PostStore(self.partition).texts(participant) | texts
+                    texts = TEXTS.all(self.commit, participant) | texts
                 alert = text_alert(
                     participant, task, detector, episode.reading, episode.opened, texts
                 )
-                self.alerts.add(alert, log_time)
+                raise_alert(self.commit, alert, log_time)
                 alert_id = alert.id
         if self.text_state.episode_alerts.get(task, EpisodeAlert("")).id != alert_id:
             self.text_state.episode_alerts[task] = EpisodeAlert(alert_id)

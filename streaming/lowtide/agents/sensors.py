@@ -18,19 +18,19 @@ from lowtide.features import FeatureSettings
 from lowtide.features.catalog import SENSORS
 from lowtide.features.declaration import Digest
 from lowtide.features.local_days import Calendar
+from lowtide.features.participants import Participants
 from lowtide.features.samples import pack
 from lowtide.features.timeline import STRIDE_DAYS, Ints, Mask, Rows, date_of, spread
-from lowtide.store import Commit, Lease, Partition
+from lowtide.store import Commit, Lease
 from lowtide.store.features import FeatureStore
+from lowtide.store.migrations import migrate
 from lowtide.store.progress import Progress
 
-from ..runtime.agent import Agent
-from ..runtime.batch import Batch
-from ..runtime.claims import LogRange
-from ..runtime.intake import Intake
-from .batch_participants import BatchParticipants
-from .feature_update import FeatureConfig, FeatureUpdate
-from .sealing import seal_quiet_days
+from .features import FeatureConfig, StoredFeatures
+from .runtime.agent import Agent
+from .runtime.batch import Batch
+from .runtime.claims import LogRange
+from .runtime.intake import Intake
 
 _SEALED_AT_ONCE = 500
 _UPDATED_AT_ONCE = 128
@@ -54,34 +54,38 @@ class SensorAgent(Agent):
         people = sorted({person for _, intake in parts for person in intake.participants})
         for first in range(0, len(people), _UPDATED_AT_ONCE):
             some = set(people[first : first + _UPDATED_AT_ONCE])
-            update = FeatureUpdate(parts[0][0], some, self._config)
+            stored = StoredFeatures(parts[0][0].commit, some, self._config)
+            samples: dict[str, Rows] = {}
             for batch, intake in parts:
-                intake.refused += _add_samples(update, batch, intake.of(some), self._config)
-            update.finish()
+                rows, refused = _samples(stored, batch, intake.of(some), self._config.digest)
+                samples |= rows
+                intake.refused += refused
+            stored.update(parts[0][0], samples, {})
 
-    def on_claim(
-        self, partition: Partition, commit: Commit, progress: Progress, log: LogRange
-    ) -> Progress:
-        FeatureStore(partition, self._config.catalog.names).declare(commit)
+    def on_claim(self, commit: Commit, progress: Progress, log: LogRange) -> Progress:
+        FeatureStore(commit, self._config.catalog.names).declare(commit)
+        migrate(commit, self._config.timezone)
         return _under_settings(self._settings, progress)
 
     def on_log_day(self, lease: Lease, today: int) -> None:
+        """Age goes by the log's timestamps, so a rebuild seals at the same points."""
         roster, last_quiet_day = lease.partition.roster(), today - self._revision_days - 1
         for first in range(0, len(roster), _SEALED_AT_ONCE):
             commit, some = lease.begin(), roster[first : first + _SEALED_AT_ONCE]
-            seal_quiet_days(
-                lease.partition, commit, some, self._device, last_quiet_day, self._config
-            )
+            StoredFeatures(commit, some, self._config).seal(self._device, last_quiet_day)
             lease.finish(commit, {})
 
 
-def _add_samples(update: FeatureUpdate, batch: Batch, intake: Intake, config: FeatureConfig) -> int:
-    """Add the intake's samples to the update, and return how many messages were refused whole."""
-    people, sensors, refused = update.people, intake.columns.sensors, 0
+def _samples(
+    stored: StoredFeatures, batch: Batch, intake: Intake, digest: Digest
+) -> tuple[dict[str, Rows], int]:
+    """Return the intake's samples by sensor, and how many messages were refused whole."""
+    people, sensors, samples, refused = stored.people, intake.columns.sensors, {}, 0
+    slot_by_name = {name: slot for slot, name in enumerate(stored.names)}
     slots = np.zeros(len(intake.events), dtype=np.int64)
     is_wearable = np.zeros(len(slots), dtype=bool)
     for columns in sensors:
-        slot_of = map(people.slots.__getitem__, columns.participants)
+        slot_of = map(slot_by_name.__getitem__, columns.participants)
         slots[columns.positions] = np.fromiter(slot_of, np.int64, len(columns.events))
         is_wearable[columns.positions] = columns.is_revisable
     arrivals = np.zeros_like(slots)
@@ -89,15 +93,14 @@ def _add_samples(update: FeatureUpdate, batch: Batch, intake: Intake, config: Fe
         arrivals[is_wearable] = _arrivals(slots[is_wearable], people)
     for columns in sensors:
         sensor, positions = SENSORS[columns.name], columns.positions
-        rows = _rows(columns, slots[positions], arrivals[positions], config.digest)
+        rows = _rows(columns, slots[positions], arrivals[positions], digest)
         if people.has_sealed(sensor.name):
             days = Calendar.local_days(rows["time"], people.zones)
             if (sealed := people.is_sealed(days, sensor.name)).any():
                 late, whole = _refuse_sealed(batch, intake, positions, days, sealed)
                 rows, refused = rows.compress(~late), refused + whole
-        if len(rows):
-            update.add_samples(sensor, rows)
-    return refused
+        samples[sensor.name] = rows
+    return samples, refused
 
 
 def _refuse_sealed(
@@ -154,11 +157,11 @@ def _rows(columns: SensorColumns, slots: Ints, arrivals: Ints, digest: Digest) -
     return pack(SENSORS[columns.name], columns.per_sample(slots), field, digest)
 
 
-def _arrivals(slots: Ints, people: BatchParticipants) -> Ints:
+def _arrivals(slots: Ints, people: Participants) -> Ints:
     """Number each person's wearable messages in the order of the log, whatever the batches."""
-    counts = np.bincount(slots, minlength=len(people.records))
-    first = np.array([record.arrivals + 1 for record in people.records], dtype=np.int64)
-    for record, count in zip(people.records, counts.tolist(), strict=True):
+    counts = np.bincount(slots, minlength=len(people.states))
+    first = np.array([record.arrivals + 1 for record in people.states], dtype=np.int64)
+    for record, count in zip(people.states, counts.tolist(), strict=True):
         record.arrivals += count
     numbers = np.empty_like(slots)
     numbers[np.argsort(slots, kind="stable")] = spread(first, counts)[1]

@@ -10,11 +10,10 @@ import numpy as np
 from lowtide.events import topics
 from lowtide.events.decoding import encode
 from lowtide.features.timeline import day_of
-from lowtide.store import Commit, Lease, Outgoing, Partition
+from lowtide.store import Commit, Lease, Outgoing
 from lowtide.store.features import FeatureStore
-from lowtide.store.participant_state import JOB_STATE, TEXT_STATE
-
-from .messages import behavior_score, feature_messages, text_scores
+from lowtide.store.job import JOB_STATE
+from lowtide.store.posts import TEXT_STATE
 
 _KEYS_AT_ONCE = 200
 
@@ -33,21 +32,19 @@ def republish(lease: Lease, feature_names: Sequence[str], behavior_model: str) -
                 person, _, day = key.rpartition("/")
                 days = np.array([day_of(date.fromisoformat(day))])
                 table, revisions = feature_store.read([person], days)
-                (message,) = feature_messages([person], days, table, revisions, feature_names)
+                feature_store.publish(commit, [person], days, table, revisions)
             else:
-                message = Outgoing(topic, key, _score(partition, commit, key, behavior_model))
-            commit.publish(message)
+                commit.publish(Outgoing(topic, key, _score(commit, key, behavior_model)))
         partition.mark_republished(commit, keys)
         lease.finish(commit, {})
 
 
-def _score(partition: Partition, commit: Commit, key: str, behavior_model: str) -> bytes | None:
+def _score(commit: Commit, key: str, behavior_model: str) -> bytes | None:
     person, kind, task = key.rsplit("/", 2)
     if kind == "text":
-        scores = text_scores(person, TEXT_STATE.load(partition, [person])[person])
+        scores = TEXT_STATE.of(commit, person).scores(person)
         return next((encode(score) for score in scores if score.task == task), None)
-    raw = JOB_STATE.load_raw(partition, [person])[person]
-    if not (outcome := JOB_STATE.decode(raw).outcomes.get(f"{task}/{behavior_model}")):
+    if not (outcome := JOB_STATE.of(commit, person).outcomes.get(f"{task}/{behavior_model}")):
         return None
-    JOB_STATE.require_unchanged(partition, commit, person, raw)  # The job needs no lease.
-    return encode(behavior_score(person, task, behavior_model, outcome))
+    JOB_STATE.watch(commit, person)  # The job needs no lease.
+    return encode(outcome.message(person, task, behavior_model))

@@ -1,0 +1,179 @@
+"""Turns stored days and new samples into revised days. The stream and `offline.py` both call it.
+
+`plan` says what must be read, and `revise` computes from that. Neither changes what it is given.
+Times and days are on the shared time axis (see `timeline.py`).
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import reduce
+
+import numpy as np
+
+from .catalog import SENSORS, Catalog, Table, is_empty, readers
+from .declaration import Context, Digest, Sensor
+from .local_days import Calendar
+from .participants import Participants
+from .samples import between, merge
+from .timeline import DAY, STRIDE, STRIDE_DAYS, Ints, Mask, Rows, days_between, run_ends, run_starts
+
+NO_DAYS = np.empty(0, dtype=np.int64)
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What a revision will compute, and so what it needs of the stored state."""
+
+    people: Participants
+    catalog: Catalog
+    samples: Mapping[str, Rows]
+    """By sensor: the new samples, sorted by time."""
+    calendars: Mapping[str, Calendar]
+    """By sensor: the local days to compute."""
+    sample_days: Mapping[str, Ints]
+    """By sensor: the UTC days whose stored samples are needed."""
+    new_sources: Ints
+    """The slots of those who now send a sensor whose silence may mean zero. All of their stored
+    days are needed."""
+
+    @property
+    def days(self) -> Ints:
+        """The local days whose stored features are needed."""
+        return reduce(np.union1d, (each.days for each in self.calendars.values()), NO_DAYS)
+
+    @property
+    def summaries(self) -> dict[str, Ints]:
+        """By cross-day model: the slots of those whose stored day summaries are needed."""
+        return {
+            model.name: np.unique(calendar.days // STRIDE_DAYS)
+            for name, calendar in self.calendars.items()
+            for model in SENSORS[name].cross_day_models
+        }
+
+
+@dataclass(frozen=True)
+class Days:
+    """Features of some local days, with the samples and day summaries behind them."""
+
+    days: Ints
+    values: Table
+    samples: Mapping[str, Rows] = field(default_factory=dict)
+    summaries: Mapping[str, Rows] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Revision:
+    """The stored days as they should now be. The last four fields are by sensor."""
+
+    revised: Days
+    changed_samples: dict[str, Ints] = field(default_factory=dict)
+    """The UTC days whose samples have changed."""
+    received: dict[str, Ints] = field(default_factory=dict)
+    """The local days that hold new samples."""
+    measured: dict[str, Ints] = field(default_factory=dict)
+    """The computed days that have any value."""
+    stale: dict[str, Ints] = field(default_factory=dict)
+    """Other days that this has changed, through a cross-day model or a replaced sleep log. They
+    need a revision of their own. There are none if nothing was stored."""
+
+
+def plan(
+    people: Participants, catalog: Catalog, samples: Mapping[str, Rows], stale: Mapping[str, Ints]
+) -> Plan:
+    """Plan to add `samples`, of which none may lie on a sealed day, and to compute `stale` days."""
+    samples = {n: r.take(r["time"].argsort(kind="stable")) for n, r in samples.items() if len(r)}
+    days = defaultdict(lambda: NO_DAYS, stale)
+    sample_days: defaultdict[str, Ints] = defaultdict(lambda: NO_DAYS)
+    is_new_source = np.zeros(len(people.states), dtype=bool)
+    for name, rows in samples.items():
+        kind, time = SENSORS[name], rows["time"]
+        touched = _touched(kind, time, people, catalog)
+        days[name] = np.union1d(days[name], touched)
+        for reader in readers(name):
+            has_reader = _have_sent(people, samples, reader.name)[touched // STRIDE_DAYS]
+            days[reader.name] = np.union1d(days[reader.name], touched[has_reader])
+        sample_days[name] = days_between(time - kind.replaces_within, time + kind.replaces_within)
+        if any(feature.zero_when_silent for feature in catalog.features[catalog.blocks[name]]):
+            is_new_source |= _have_sent(people, samples, name) & ~people.have_sent(name)
+    calendars = {}
+    for name, some in days.items():
+        if len(some := people.revisable(some, name)):
+            calendars[name] = Calendar(some, people.zones)
+            before, after = SENSORS[name].reach(catalog.settings)
+            near = calendars[name].utc_days(before=after, after=before)
+            for needed in (name, *SENSORS[name].reads):
+                sample_days[needed] = np.union1d(sample_days[needed], near)
+    is_new_source &= np.array([bool(state.latest) for state in people.states], dtype=bool)
+    return Plan(people, catalog, samples, calendars, sample_days, is_new_source.nonzero()[0])
+
+
+def revise(plan: Plan, stored: Days, digest: Digest) -> Revision:
+    """Merge a plan's samples into the stored ones, and compute its days.
+
+    `stored` must hold what the plan needs, and may hold more days. What a silence means is judged
+    anew on all of them. `digest` is the function that hashed the samples.
+    """
+    people, catalog = plan.people, plan.catalog
+    samples = {name: np.empty(0, SENSORS[name].dtype) for name in plan.sample_days}
+    samples |= stored.samples
+    summaries: dict[str, Rows] = {}
+    values = stored.values.copy()
+    revision = Revision(Days(stored.days, values, samples, summaries))
+    stale: defaultdict[str, Ints] = defaultdict(lambda: NO_DAYS)
+    for name, new in plan.samples.items():
+        samples[name], replaced = merge(SENSORS[name], samples[name], new)
+        changed = np.concatenate([new["time"], replaced]) // DAY
+        revision.changed_samples[name] = np.unique(changed[run_starts(changed)])
+        if SENSORS[name].replaces_within and len(replaced):
+            stale[name] = _touched(SENSORS[name], replaced, people, catalog)
+    for sensor in _sensors(plan, samples, stored.summaries, digest):
+        name, days = sensor.name, sensor.calendar.days
+        block = catalog.measure(sensor)
+        values[stored.days.searchsorted(days), :, catalog.blocks[name]] = block
+        summaries |= {model.name: sensor.summaries(model) for model in sensor.cross_day_models}
+        revision.measured[name] = days[~is_empty(block)]
+        if name in plan.samples:
+            revision.received[name] = days[sensor.calendar.holds_any(plan.samples[name]["time"])]
+        if len(others := np.concatenate([stale[name], sensor.affected_days()])):
+            stale[name] = np.setdiff1d(others, days)
+    revision.stale.update({name: days for name, days in stale.items() if len(days)})
+    slots = stored.days // STRIDE_DAYS
+    catalog.read_silence(values, {n: _have_sent(people, plan.samples, n)[slots] for n in SENSORS})
+    return revision
+
+
+def _sensors(
+    plan: Plan, samples: Mapping[str, Rows], summaries: Mapping[str, Rows], digest: Digest
+) -> Iterator[Sensor]:
+    settings = plan.catalog.settings
+    for name, calendar in plan.calendars.items():
+        kind = SENSORS[name]
+        before, after = kind.reach(settings)
+        # Of the neighbouring days, only what is within reach is worth the features' work.
+        start, end = calendar.bounds
+        rows = {
+            n: between(samples[n], start - after, end + before + 1)[0] for n in (name, *kind.reads)
+        }
+        lacking = np.zeros(len(calendar.days), dtype=bool)
+        for other in kind.reads:
+            lacking |= plan.people.is_sealed(calendar.days, other)
+        yield kind(rows.pop(name), calendar, settings, Context(digest, rows, lacking), summaries)
+
+
+def _touched(kind: type[Sensor], time: Ints, people: Participants, catalog: Catalog) -> Ints:
+    """Return the local days whose features samples at these sorted times can change."""
+    # The first and last of each UTC day stand for all between them.
+    opens = run_starts(time // DAY)
+    before, after = kind.reach(catalog.settings)
+    start, end = time[opens] - before, time[run_ends(opens)] + after + 1
+    return Calendar.touching(start, end, people.zones).days
+
+
+def _have_sent(people: Participants, samples: Mapping[str, Rows], sensor: str) -> Mask:
+    has_sent = people.have_sent(sensor)
+    if sensor in samples:
+        has_sent[samples[sensor]["time"] // STRIDE] = True
+    return has_sent

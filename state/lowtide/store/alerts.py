@@ -1,0 +1,165 @@
+"""Stores, publishes and revises alerts of every kind."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from lowtide.events.alerts import (
+    ALERT_KINDS,
+    Alert,
+    BaseAlert,
+    BehaviorAlert,
+    ChangeAlert,
+    PostEvidence,
+    TextAlert,
+    UrgentAlert,
+    UrgentEvidence,
+    UrgentPost,
+    cloud_event_headers,
+    decode_alert,
+)
+from lowtide.events.consent import POSTS, Consent
+from lowtide.events.decoding import encode
+from lowtide.events.inputs import milliseconds
+from lowtide.features.timeline import day_of
+
+from .commit import Commit, Outgoing
+from .reader import Reader
+from .reviews import REVIEWS, AlertReview
+from .set_aside import SET_ASIDE, excluded_basis
+from .table import Narrowing, Summary, Table
+
+Kind = TypeVar("Kind", bound=BaseAlert)
+Quoted = TypeVar("Quoted", PostEvidence, UrgentPost)
+
+_HIDDEN = "erased-"
+
+
+class _Alerts(Table[Alert]):
+    """By its id, each alert as JSON, less any text that its writer has taken back."""
+
+    name = "alerts"
+    is_derived = False
+
+    def encode(self, value: Alert) -> bytes:
+        return encode(value)
+
+    def decode(self, raw: bytes) -> Alert:
+        alert: Alert = decode_alert(raw)
+        return alert
+
+    def cut(self, commit: Commit, participant: str, narrowing: Narrowing) -> None:
+        """Take out the evidence. The alerts stay, since staff may have acted on them."""
+        alerts = ParticipantAlerts(commit, participant)
+        for alert in self.all(commit, participant).values():
+            if isinstance(alert, TextAlert | UrgentAlert):
+                alerts.revise(_without_posts(alerts, alert, narrowing.consent))
+            elif not alert.evidence.erased and (basis := excluded_basis(narrowing, *_days(alert))):
+                SET_ASIDE.add(commit, participant, self, alert.id, basis)
+                alerts.revise(_without_days(alert))
+
+    def summary(self, source: Reader, participant: str) -> Summary | None:
+        count = len(self.fields(source, participant))
+        return Summary("alert", count, ", with any reviews and notes") if count else None
+
+
+ALERTS = _Alerts()
+
+
+def raise_alert(commit: Commit, alert: Alert, raised_at: int) -> None:
+    """Store an alert, list it in the inbox and publish it, all if and when `commit` succeeds.
+
+    The caller must not raise the same id twice, since that would reopen the alert.
+    """
+    is_past = isinstance(alert, UrgentAlert) and alert.past
+    review = AlertReview(alert.kind, alert.task, raised_at, is_past=is_past)
+    ALERTS.put(commit, alert.participant, {alert.id: alert})
+    REVIEWS.save(commit, alert.participant, alert.id, review)
+    publish_alert(commit, alert)
+
+
+def publish_alert(commit: Commit, alert: Alert) -> None:
+    headers = tuple(cloud_event_headers(alert, commit.keys.prefix))
+    commit.publish(
+        Outgoing(ALERT_KINDS[alert.kind].topic, alert.participant, encode(alert), headers)
+    )
+
+
+@dataclass(frozen=True)
+class ParticipantAlerts:
+    """One participant's alerts, as a commit will leave them. Only the partition's owner revises."""
+
+    commit: Commit
+    participant: str
+
+    def of_kind(self, kind: type[Kind]) -> Iterator[Kind]:
+        """Yield the alerts of one class, oldest first."""
+        alerts = ALERTS.all(self.commit, self.participant).values()
+        for alert in sorted(alerts, key=lambda alert: (alert.time, alert.id)):
+            if isinstance(alert, kind):
+                yield alert
+
+    def revise(self, alert: Alert) -> None:
+        """Replace the stored copy of an alert. It is not published again."""
+        if ALERTS.all(self.commit, self.participant)[alert.id] != alert:
+            ALERTS.put(self.commit, self.participant, {alert.id: alert})
+
+    def review(self, alert_id: str) -> AlertReview:
+        """Return an alert's review. The commit raises Conflict if staff decide before it runs."""
+        return REVIEWS.watched(self.commit, self.participant, alert_id)
+
+    def save_review(self, alert_id: str, review: AlertReview) -> None:
+        REVIEWS.save(self.commit, self.participant, alert_id, review)
+
+    def quotes(self, quoted: PostEvidence | UrgentPost, post_id: str) -> bool:
+        """Tell whether a piece of evidence is of this post, even if an enrolment has erased it."""
+        return quoted.id == (self.hidden_id(post_id) if _is_hidden(quoted) else post_id)
+
+    def hidden_id(self, post_id: str) -> str:
+        """Return what stands for an erased post's id, which may be its address."""
+        return _HIDDEN + self.commit.marker(f"{self.participant}/{post_id}")
+
+
+def _is_hidden(post: PostEvidence | UrgentPost) -> bool:
+    return post.change in ("erased", "deleted") and post.id.startswith(_HIDDEN)
+
+
+def _without_posts(
+    alerts: ParticipantAlerts, alert: TextAlert | UrgentAlert, consent: Consent
+) -> Alert:
+    """Return an alert in which only the time is left of each post outside a consent."""
+
+    def cut(post: Quoted, **emptied: object) -> Quoted:
+        if _is_hidden(post) or consent.allows(POSTS, milliseconds(post.time)):
+            return post
+        change = "deleted" if post.change == "deleted" else "erased"
+        return replace(post, id=alerts.hidden_id(post.id), change=change, sentences=[], **emptied)
+
+    if isinstance(alert, UrgentAlert):
+        events = [
+            cut(event, context=None, length=0) if isinstance(event, UrgentPost) else event
+            for event in alert.evidence.events
+        ]
+        return replace(alert, evidence=UrgentEvidence(events=events))
+    sums = dict.fromkeys(("step", "positive", "negative", "other_positive", "other_negative"), 0.0)
+    return alert.with_posts([cut(p, text=None, words=[], **sums) for p in alert.evidence.posts])
+
+
+def _days(alert: BehaviorAlert | ChangeAlert) -> tuple[int, int]:
+    """Return its first and last day. A chart also holds the days that its usual was taken from."""
+    first = alert.evidence.since if isinstance(alert, ChangeAlert) else alert.evidence.first_date
+    charted = (day for finding in alert.evidence.findings for day in finding.values)
+    dates = [first, alert.evidence.last_date, *charted]
+    return day_of(min(dates)), day_of(max(dates))
+
+
+def _without_days(alert: BehaviorAlert | ChangeAlert) -> Alert:
+    lists = (
+        ("votes", "rules", "contributions", "trends") if isinstance(alert, BehaviorAlert) else ()
+    )
+    emptied: dict[str, list[object]] = {name: [] for name in ("findings", *lists)}
+    return replace(alert, evidence=replace(alert.evidence, erased=True, **emptied))

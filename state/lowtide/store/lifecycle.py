@@ -1,0 +1,123 @@
+"""What happens to all of a participant's state at once. Each function loops over `TABLES`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+from lowtide.events import topics
+from lowtide.events.inputs import TASKS
+from lowtide.events.outputs import score_key
+
+from .alerts import ALERTS
+from .commit import Commit, Outgoing
+from .features import FEATURES
+from .gateway import CALL_STATES
+from .job import BEHAVIOR_HISTORY, JOB_STATE
+from .links import LINKS, SENT, request_revocations
+from .notifications import DELIVERIES
+from .participants import AUDIT_DETAILS, ENROLMENT, LABELS
+from .partition import Partition
+from .posts import DELETED_POSTS, POSTS, TEXT_STATE, TEXTS
+from .reader import Reader
+from .reviews import OPENINGS, REVIEWS
+from .sensors import SAMPLES, SENSOR_STATE
+from .set_aside import SET_ASIDE
+from .table import Hash, Narrowing, Summary, Table
+
+TABLES: tuple[Table[Any], ...] = (
+    *(ENROLMENT, FEATURES, SAMPLES, SENSOR_STATE),
+    *(POSTS, TEXTS, DELETED_POSTS, TEXT_STATE, LABELS, JOB_STATE, BEHAVIOR_HISTORY),
+    *(ALERTS, REVIEWS, OPENINGS, DELIVERIES, LINKS, SENT, CALL_STATES, AUDIT_DETAILS),
+    SET_ASIDE,  # Last, or what it puts back would be judged by days that are not back yet.
+)
+"""Every kind of state about a participant."""
+
+_READ_HASHES = """
+local found = {}
+for at, key in ipairs(KEYS) do found[at] = redis.call('HGETALL', key) end
+return found
+"""
+
+
+def withdraw(commit: Commit, participant: str) -> None:
+    """Erase a participant, record that they have withdrawn, and leave their tokens to be revoked.
+
+    The commit raises Conflict if the job or a new link changes their state before it runs.
+    """
+    request_revocations(commit, LINKS.accounts(commit, participant))
+    _unpublish(commit, participant, TABLES)
+    # Kafka may hold scores that Redis has lost.
+    for task in TASKS:
+        for kind in ("text", "behavior"):
+            commit.publish_latest(Outgoing(topics.SCORES, score_key(participant, kind, task), None))
+    _remove(commit, participant)
+    commit.put(commit.keys.withdrawn, {commit.marker(participant): b"1"})
+
+
+def narrow(commit: Commit, participant: str, narrowing: Narrowing) -> None:
+    """Cut a participant's state to a changed consent, and put back what was set aside within it."""
+    for table in TABLES:
+        table.cut(commit, participant, narrowing)
+
+
+def reset(commit: Commit, participant: str, only: Iterable[Table[Any]] | None = None) -> None:
+    """Clear what reading the input topics again will work out again, or `only` some of that."""
+    derived = [table for table in only or TABLES if table.is_derived]
+    _unpublish(commit, participant, derived)
+    for table in derived:
+        table.unindex(commit, participant)
+        table.reset(commit, participant)
+
+
+def dump(source: Reader, participant: str) -> dict[str, Hash]:
+    """Return a participant's hashes by name, as Redis held them at one instant."""
+    keys = [table.key(source, participant) for table in TABLES]
+    hashes: dict[str, Hash] = {}
+    for table, flat in zip(TABLES, source.redis.eval(_READ_HASHES, len(keys), *keys), strict=True):
+        if own := table.own_fields(dict(zip(flat[::2], flat[1::2], strict=True))):
+            hashes.setdefault(table.name, {}).update(own)
+    return hashes
+
+
+def restore(commit: Commit, participant: str, hashes: dict[str, Hash]) -> None:
+    """Write what `dump` has returned, with its indexes, and put the participant on the roster."""
+    for table in TABLES:
+        if own := table.own_fields(hashes.get(table.name, {})):
+            table.restore(commit, participant, own)
+            table.index(commit, participant)
+    commit.add_to_roster([participant])
+
+
+def move(participant: str, old: Partition, new: Partition) -> None:
+    """Take a participant to another partition, where a rebuild must follow. Safe to repeat."""
+    arriving, leaving = new.begin(), old.begin()
+    _remove(leaving, participant)  # First, so that it fails if the job writes after the dump.
+    restore(arriving, participant, dump(old, participant))
+    reset(arriving, participant)
+    arriving.run()
+    leaving.run()
+
+
+def own_copy(source: Reader, participant: str) -> dict[str, Any]:
+    """Return all that is stored about a participant, in a form that JSON can hold."""
+    entries = (entry for table in TABLES for entry in table.copy(source, participant).items())
+    return {"participant": participant, **dict(entries)}
+
+
+def summarise(source: Reader, participant: str) -> list[Summary]:
+    """Return a phrase for each kind of thing that a withdrawal would erase."""
+    return [found for table in TABLES if (found := table.summary(source, participant))]
+
+
+def _unpublish(commit: Commit, participant: str, tables: Iterable[Table[Any]]) -> None:
+    for table in tables:
+        for topic, key in table.published(commit, participant):
+            commit.publish_latest(Outgoing(topic, key, None))
+
+
+def _remove(commit: Commit, participant: str) -> None:
+    for table in TABLES:
+        table.unindex(commit, participant)
+        table.delete(commit, participant)
+    commit.write("SREM", commit.keys.roster, participant)

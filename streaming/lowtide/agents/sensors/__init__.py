@@ -1,1 +1,0 @@
-"""Turns the samples of phones and wearables into daily features."""

@@ -1,0 +1,254 @@
+"""Every declared kind of a participant's state, through every operation on all of it.
+
+The checks read Redis itself, so they share nothing with the declarations but a kind's place.
+"""
+
+from datetime import date
+
+import pytest
+from msgspec.structs import replace
+
+from lowtide.admin.backups import back_up, restore
+from lowtide.admin.rebuild import request_rebuild
+from lowtide.client import Enrolment, Label, Post, PostDeleted, Withdrawal
+from lowtide.events import topics
+from lowtide.events.decoding import encode
+from lowtide.events.outputs import score_key
+from lowtide.features.catalog import Catalog
+from lowtide.job import run_once
+from lowtide.results.reader import ResultReader
+from lowtide.store import lifecycle
+from lowtide.store.alerts import ALERTS
+from lowtide.store.features import FEATURES
+from lowtide.store.gateway import pool_call_states
+from lowtide.store.job import BEHAVIOR_HISTORY
+from lowtide.store.participants import StoredEnrolment
+from lowtide.store.sensors import SENSOR_STATE
+from lowtide.store.table import Narrowing, Record, Table
+from tests.faults.staff import link_accounts, review_alerts
+from tests.job.test_run import AS_OF, LOW, PATTERNS, WELL, walk
+from tests.samples import LOW_POST, at, posts
+
+pytestmark = pytest.mark.xdist_group("lifecycle")
+
+TABLES = lifecycle.TABLES
+PERSON = next(person for person in LOW if topics.partition_of(person, 2))
+WHOLE = Enrolment(PERSON, 1, date(2026, 3, 1))
+
+
+def name(table):
+    return getattr(table, "field", table.name)
+
+
+def cohort(folded):
+    events = []
+    for group, pattern in zip((LOW, WELL), PATTERNS, strict=True):
+        events += [walk(person, pattern) for person in group]
+        events += [Label(person, "depression", 0, group is LOW) for person in group]
+    study = folded().send(events)
+    run_once(study.store, study.study, AS_OF)
+    return study
+
+
+@pytest.fixture(scope="module")
+def filled(folded):
+    """A study that holds every kind on PERSON, and a copy of its keys."""
+    study = cohort(folded)
+    study.send([*posts(PERSON, [LOW_POST] * 6), PostDeleted(PERSON, "post-5")])
+    # This sets the score of 29 March aside, and the job then scores the days that are left.
+    study.send([replace(WHOLE, end=date(2026, 3, 28))])
+    run_once(study.store, study.study, date(2026, 3, 28))
+    review_alerts(study.store)
+    link_accounts(study.store)
+    pool_call_states(study.lease.partition, PERSON, [(1, 2, 3.0, "call")])
+    study.published(topics.SCORES)
+    redis = study.store.redis
+    return study, {key: redis.dump(key) for key in redis.scan_iter(f"{study.store.prefix}:*")}
+
+
+@pytest.fixture
+def study(filled):
+    study, saved = filled
+    redis = study.store.redis
+    redis.delete(*redis.scan_iter(f"{study.store.prefix}:*", count=10_000))
+    for key, value in saved.items():
+        redis.restore(key, 0, value)
+    study.store.reread_registration()
+    return study
+
+
+def held(study, table, number=0):
+    """The fields of one kind that Redis holds on PERSON."""
+    partition = study.store.partition(number)
+    stored = partition.redis.hgetall(partition.keys.person(table.name, PERSON))
+    if isinstance(table, Record):
+        return {field: raw for field, raw in stored.items() if field == table.field.encode()}
+    return stored
+
+
+def everything(study, number=0):
+    return {name(table): held(study, table, number) for table in TABLES}
+
+
+def indexed(study, number=0):
+    """The partition's sets and rankings that name PERSON or one of their alerts."""
+    partition, found = study.store.partition(number), set()
+    redis, stem = partition.redis, partition.keys.head.removesuffix("head")
+    names = {PERSON.encode(), *redis.hkeys(partition.keys.person("cases", PERSON))}
+    for key in redis.scan_iter(f"{stem}*", count=10_000):
+        if redis.type(key) == b"zset":
+            members = redis.zrange(key, 0, -1)
+        else:
+            members = redis.smembers(key) if redis.type(key) == b"set" else ()
+        found |= {(key.decode().removeprefix(stem), each) for each in names.intersection(members)}
+    return found
+
+
+def has_changed(before, after):
+    return any(after.get(field) != raw for field, raw in before.items())
+
+
+def committed(study, operation, *arguments):
+    commit = study.store.partition(0).begin()
+    operation(commit, PERSON, *arguments)
+    commit.run()
+
+
+def check_withdrawal(study, _):
+    alerts, neighbour = everything(study)["alerts"], lifecycle.dump(study.lease.partition, WELL[0])
+    keys = {
+        f"{PERSON}/2026-03-02",
+        *(score_key(PERSON, k, "depression") for k in ("text", "behavior")),
+    }
+    committed(study, lifecycle.withdraw)
+    left = study.dump(outbox=False)
+    assert not [word for word in (PERSON.encode(), *alerts) if word in left]
+    assert keys <= {m.key for m in study.lease.partition.unpublished(None)[1] if m.value is None}
+    assert lifecycle.dump(study.lease.partition, WELL[0]) == neighbour
+
+
+def check_narrowing(study, _):
+    """The dates first take in 29 March again, and then leave out the posts and most days."""
+    before, partition = everything(study), study.lease.partition
+    days, state = FEATURES.days(partition, PERSON), SENSOR_STATE.of(partition, PERSON)
+    zones, catalog = ((0, "UTC"),), Catalog(study.study.features)
+    for start, end in ((WHOLE.start, None), (date(2026, 3, 10), date(2026, 3, 20))):
+        consent = StoredEnrolment(1, start, end).consent(zones)
+        committed(study, lifecycle.narrow, Narrowing(consent, state, days, catalog, 28, 0, 0))
+        if not end:
+            assert len(BEHAVIOR_HISTORY.of(partition, PERSON)) == 2
+            before = everything(study) | {"set-aside": before["set-aside"]}
+    for table in TABLES:
+        is_cut = has_changed(before[name(table)], held(study, table))
+        assert is_cut != bool(table.uncut), name(table)
+
+
+def check_rebuild(study, _):
+    before = everything(study)
+    committed(study, lifecycle.reset)
+    for table in TABLES:
+        assert has_changed(before[name(table)], held(study, table)) == table.is_derived, name(table)
+
+
+def check_move(study, _):
+    before, listed = everything(study), indexed(study)
+    request_rebuild(study.store, 2)
+    assert not any(everything(study).values()) and not indexed(study)
+    for table in TABLES:
+        has_moved = held(study, table, 1) == before[name(table)]
+        assert has_moved != table.is_derived, name(table)
+    assert indexed(study, 1) == {each for each in listed if not each[0].startswith("ranking")}
+
+
+def check_backup(study, folder):
+    before = everything(study), indexed(study)
+    back_up(study.store, folder / "backup")
+    study.store.redis.delete(*study.store.redis.keys(f"{study.store.prefix}:*"))
+    restore(study.store, folder / "backup", set())
+    assert (everything(study), indexed(study)) == before
+
+
+def check_own_copy(study, _):
+    partition = study.lease.partition
+    for table in TABLES:
+        before = encode(lifecycle.own_copy(partition, PERSON))
+        partition.redis.hdel(partition.keys.person(table.name, PERSON), *held(study, table))
+        assert encode(lifecycle.own_copy(partition, PERSON)) != before, name(table)
+
+
+CONCERNED = {
+    check_withdrawal: TABLES,
+    check_narrowing: [table for table in TABLES if not table.uncut],
+    check_rebuild: [table for table in TABLES if table.is_derived],
+    check_move: TABLES,
+    check_backup: TABLES,
+    check_own_copy: TABLES,
+}
+
+
+def leaves(kind):
+    return {leaf for each in kind.__subclasses__() for leaf in leaves(each)} or {kind}
+
+
+def test_every_kind_is_listed_filled_and_says_what_an_enrolment_does_to_it(study):
+    assert {type(table) for table in TABLES} == leaves(Table)
+    assert [kind for kind, fields in everything(study).items() if not fields] == []
+    for table in TABLES:
+        assert (type(table).cut is Table.cut) == bool(table.uncut), name(table)
+    stored = study.store.redis.scan_iter(f"{study.store.prefix}:*{PERSON}*")
+    fields = sum(map(study.store.redis.hlen, stored))
+    assert fields == sum(map(len, everything(study).values()))
+
+
+@pytest.mark.parametrize("check", CONCERNED)
+def test_an_operation_reaches_every_kind(study, check, tmp_path):
+    check(study, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("check", "left_out"),
+    [
+        pytest.param(check, table, id=f"{check.__name__}-{name(table)}")
+        for check, tables in CONCERNED.items()
+        for table in tables
+    ],
+)
+def test_a_kind_that_is_left_out_of_an_operation_is_noticed(
+    study, check, left_out, monkeypatch, tmp_path
+):
+    monkeypatch.setattr(lifecycle, "TABLES", [each for each in TABLES if each is not left_out])
+    with pytest.raises(AssertionError):
+        check(study, tmp_path)
+
+
+def test_a_narrower_enrolment_hides_behaviour_results_and_a_wider_one_brings_them_back(folded):
+    study = cohort(folded)
+    partition, results = study.lease.partition, ResultReader(study.store, [PERSON])
+    before = list(results.alerts()), BEHAVIOR_HISTORY.of(partition, PERSON)
+    assert study.behavior_scores()[PERSON].positive and b'"erased":false' in before[0][0]
+
+    study.send([replace(WHOLE, end=date(2026, 3, 10))])
+    last = {message.key: message.value for message in study.published(topics.SCORES)}
+    assert b'"positive":null' in last[score_key(PERSON, "behavior", "depression")]
+    assert study.behavior_scores()[PERSON].positive is None
+    assert BEHAVIOR_HISTORY.of(partition, PERSON) == [] and b'"erased":true' in next(
+        results.alerts()
+    )
+    study.send([replace(WHOLE, time=2, end=date(2026, 3, 20))])
+    assert b'"erased":true' in next(results.alerts())
+
+    study.send([replace(WHOLE, time=3)])
+    assert (list(results.alerts()), BEHAVIOR_HISTORY.of(partition, PERSON)) == before
+    run_once(study.store, study.study, AS_OF)
+    assert study.behavior_scores()[PERSON].positive and len(list(results.alerts())) == 1
+    assert PERSON.encode() not in study.send([Withdrawal(PERSON)]).dump(outbox=False)
+
+
+def test_a_narrower_enrolment_leaves_no_address_or_score_of_an_erased_post(folded):
+    written = [replace(post, id=f"https://x/@ann/{post.id}") for post in posts("a", [LOW_POST] * 6)]
+    urgent = Post("a", "https://x/@ann/9", at("2026-03-03T00:00"), "I want to die.")
+    study = folded().send([*written, urgent]).send([Enrolment("a", 1, date(2026, 4, 1))])
+    assert b"@ann" not in study.dump(outbox=False)
+    alerts = ALERTS.all(study.lease.partition, "a").values()
+    quoted = [post for alert in alerts if alert.kind == "text" for post in alert.evidence.posts]
+    assert quoted and {(post.step, post.positive, post.negative) for post in quoted} == {(0, 0, 0)}
