@@ -7,11 +7,11 @@ from msgspec.structs import replace
 
 from benchmarks.rig import Rig
 from benchmarks.rows import Row
-from lowtide.cli.local.demo import fill
 from lowtide.config import Study
 from lowtide.events.alerts import decode_alert
 from lowtide.events.outputs import stable_id
 from lowtide.results.reader import ResultReader, partition_for
+from lowtide.standalone.demo import fill
 from lowtide.store import lifecycle
 from lowtide.store.reviews import REVIEWS, AlertReview
 from lowtide.store.study.audit import AuditLog

@@ -68,3 +68,31 @@ def test_a_person_gets_all_that_is_held_on_them_and_nothing_of_anyone_else(live)
     assert stored["samples"]["location"]["latitude"] == [595_000_000]
     assert stored["records"]["labels"]["answers"]["anorexia"][0]["positive"] is True
     assert (len(stored["posts"]), set(stored["texts"].values())) == (4, {LOW_POST})
+
+
+def send_screen(study, *rows):
+    lines = "".join(f"17724816{second:02}000,{who},{status}\n" for second, who, status in rows)
+    (study.folder / "screen.csv").write_text(f"timestamp,device_id,screen_status\n{lines}")
+    return study.run("send", "screen.csv").stdout
+
+
+def unresolved(study):
+    listed = study.run("dead-letters", "list", "--json").stdout.splitlines()
+    return sorted((each["participant"], each["origin"]["line"]) for each in map(json.loads, listed))
+
+
+def test_a_like_row_of_another_person_resolves_no_refusal(live):
+    study = live(partitions=1)
+    send_screen(study, (1, "ann", 3), (2, "ann", "x"))
+    send_screen(study, (1, "bob", 3), (2, "bob", "x"))
+    assert unresolved(study) == [("ann", 3), ("bob", 3)]
+
+
+def test_corrections_large_or_small_are_sent_and_a_person_resolves_their_refusals(live):
+    study = live(partitions=1)
+    send_screen(study, (1, "ann", 3), (2, "ann", "x"), (3, "ann", "y"))
+    corrected = send_screen(study, (1, "ann", 3), (2, "ann", 0), (4, "ann", 3))
+    assert "accepted 3 screen samples; refused 0." in corrected
+    assert unresolved(study) == [("ann", 3), ("ann", 4)]
+    assert "Resolved 2 " in study.run("dead-letters", "resolve", "--source", "screen.csv").stdout
+    assert unresolved(study) == []

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from lowtide.admin.rebuild import request_rebuild
-from lowtide.cli.study.sending import send_items
+from lowtide.admin.sending import send_items
 from lowtide.client import Enrolment, Label, Post, PostDeleted, Withdrawal
 from lowtide.config.study import EnrolmentSettings
 from lowtide.connectors.connector import Page

@@ -10,7 +10,7 @@ from pydantic import SecretStr
 from lowtide.admin.backups import back_up, restore
 from lowtide.admin.dead_letters import read_dead_letters
 from lowtide.admin.rebuild import request_rebuild
-from lowtide.cli.study.status import describe_status
+from lowtide.cli.status import describe_status
 from lowtide.client import Post, Withdrawal
 from lowtide.config import Study
 from lowtide.connectors import poller as poller_module

@@ -5,8 +5,9 @@ import zipfile
 
 import pytest
 
-from lowtide.cli.study.input_files import open_files
-from lowtide.cli.study.sending import send_sources
+from lowtide.admin.sending import send_sources
+from lowtide.cli.sending import open_files, show_sending
+from lowtide.config import Study
 from lowtide.importers import ImportOptions, UnreadableFile, open_sources
 from lowtide.importers.files import InputFile
 from lowtide.importers.study.documents import read_documents
@@ -71,7 +72,8 @@ def test_hundreds_of_files_take_two_lines(packed, capsys):
         write = flush = staticmethod(lambda *_: None)
 
     files = {f"{n}.csv": SCREEN for n in range(200)} | {f"{n}.txt": b"x" for n in range(300)}
-    send_sources(Writer(), open_files([packed(files)], "UTC", None, None))
+    sources = open_files([packed(files)], Study(), None, None)
+    show_sending(sources, lambda read: send_sources(Writer(), sources, None, read))
     skipped, sent = capsys.readouterr().out.splitlines()
     assert skipped.startswith("Skipped 300 files")
     assert sent == "200 files (AWARE screen): accepted 200 screen samples; refused 0."

@@ -2,7 +2,7 @@ from datetime import date
 
 import pytest
 
-from lowtide.cli.study.sending import send_sources
+from lowtide.admin.sending import send_sources
 from lowtide.events.inputs import Enrolment
 from lowtide.importers import ImportOptions, UnreadableFile, open_sources
 from tests.samples import at
@@ -94,9 +94,7 @@ def test_a_roster_is_applied_before_other_files_are_sent(opened):
         def flush(self):
             self.append("flush")
 
-        def wait_for_enrolments(self):
-            self.append("wait")
-
     screen = f"timestamp,device_id,screen_status\n{NOW},p,3\n"
-    send_sources(writer := Writer(), opened(screen, HEADER + "p,2026-02-03,"))
+    writer, sources = Writer(), opened(screen, HEADER + "p,2026-02-03,")
+    list(send_sources(writer, sources, lambda: writer.append("wait")))
     assert writer == ["participants", "flush", "wait", "phone", "flush"]

@@ -5,7 +5,7 @@ from datetime import timedelta
 
 from prometheus_client import generate_latest
 
-from lowtide.cli.study.status import describe_status
+from lowtide.cli.status import describe_status
 from lowtide.client import Screen, ScreenSample, Steps, StepsSample
 from lowtide.config import Connections
 from lowtide.events.inputs import moment

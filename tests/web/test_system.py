@@ -102,19 +102,6 @@ def test_a_resend_resolves_and_what_fails_again_counts_once(console):
     resolve_all(console)
 
 
-def test_a_mended_file_resolves_its_rows_and_another_of_its_name_does_not(console):
-    def send(*rows):
-        lines = "".join(f"17724816{second:02}000,e,{status}\n" for second, status in rows)
-        (console.study.folder / "m.csv").write_text(f"timestamp,device_id,screen_status\n{lines}")
-        return console.study.run("send", "m.csv").stdout
-
-    send((1, 3), (2, "x"), (3, "y"))
-    assert "esolved" not in send((11, 3), (12, 0), (13, 3))
-    assert "Resolved 1 earlier refusal" in send((1, 3), (2, 0), (3, "y"))
-    shows(console, "1 refusal is unresolved")
-    resolve_all(console)
-
-
 def test_resolutions_are_in_backups(console, tmp_path):
     other = console.study.connections.model_copy(update={"prefix": f"{console.store.prefix}-copy"})
     post(console, content=b"[{")

@@ -1,15 +1,12 @@
-"""Reads the dead letters, recovers the events that can be sent again, and resolves them."""
+"""Reads the dead letters, and resolves them."""
 
 from __future__ import annotations
 
-import time
 from collections.abc import Collection, Iterable, Iterator
 from functools import cache, partial
 
 from lowtide.config import Connections
 from lowtide.events import topics
-from lowtide.events.decoding import decode
-from lowtide.events.inputs import Event
 from lowtide.events.outputs import DeadLetter, decode_dead_letter
 from lowtide.kafka.reader import RecordReader
 from lowtide.results.reader import has_withdrawn
@@ -43,15 +40,8 @@ def read_letters(connections: Connections, refusals: Iterable[Refusal]) -> Itera
                     yield decode_dead_letter(record.value)
 
 
-def resolve(store: Store, index: RefusalIndex, ids: Collection[str], user: str, how: str) -> int:
-    """Resolve letters, write that to the audit log, and return how many they are."""
+def resolve(store: Store, index: RefusalIndex, ids: Collection[str], user: str, how: str) -> None:
+    """Resolve letters, and write that to the audit log."""
     if ids:
         index.resolve(store, ids)
         AuditLog(store).record(user, f"resolved {counted(len(ids), 'refusal')} {how}")
-    return len(ids)
-
-
-def event_in(letter: DeadLetter) -> Event | None:
-    """Return the letter's event, if its bytes make a valid one today."""
-    event, invalid = decode(letter.original_bytes, time.time_ns() // 1_000_000)
-    return None if invalid or letter.truncated else event

@@ -10,11 +10,8 @@ import typer
 
 from lowtide.wording import printable
 
-from . import text
-from .behavior import commands as behavior
-from .deployment import recovery, serve, services, users
-from .local import commands as local
-from .study import alerts, audit, commands, dead_letters, feature_list, report, status, withdraw
+from . import behavior, dead_letters, local, results, sending, status, text
+from .deployment import console, recovery, services
 
 app = typer.Typer(
     help="Live behaviour features and self-explaining alerts for mental-health sensing studies.",
@@ -26,16 +23,16 @@ app = typer.Typer(
 for _panel, _commands in {
     "Run on this machine": (local.demo, local.replay, local.up),
     "Everyday use": (
-        commands.send,
-        alerts.alerts,
-        commands.export,
-        report.report,
-        audit.audit,
+        sending.send,
+        results.alerts,
+        results.export,
+        results.report,
+        results.audit,
         status.status,
-        withdraw.withdraw,
-        feature_list.features,
+        sending.withdraw,
+        results.features,
     ),
-    "Run a deployment": (*services.COMMANDS, serve.serve, serve.contracts),
+    "Run a deployment": (*services.COMMANDS, console.serve, console.contracts),
     "Recovery": recovery.COMMANDS,
 }.items():
     for _command in _commands:
@@ -43,7 +40,7 @@ for _panel, _commands in {
 app.add_typer(dead_letters.app, name="dead-letters", rich_help_panel="Everyday use")
 app.add_typer(services.notify_app, name="notify", rich_help_panel="Run a deployment")
 app.add_typer(services.connect_app, name="connect", rich_help_panel="Run a deployment")
-app.add_typer(users.app, name="users", rich_help_panel="Run a deployment")
+app.add_typer(console.users, name="users", rich_help_panel="Run a deployment")
 app.add_typer(text.app, name="text", rich_help_panel="Models")
 app.add_typer(behavior.app, name="behavior", rich_help_panel="Models")
 

@@ -29,10 +29,6 @@ _RECORD_OVERHEAD = 100
 _TOPICS = (*topics.ALERTS, topics.DEAD_LETTERS)
 
 
-def is_local(cluster: Cluster) -> bool:
-    return cluster.is_mock
-
-
 class _PatientAssignor(RangePartitionAssignor):  # type: ignore[misc]
     @classmethod
     def assign(cls, cluster: Any, members: Any) -> Any:
@@ -42,7 +38,7 @@ class _PatientAssignor(RangePartitionAssignor):  # type: ignore[misc]
 
 
 def group_tuning(cluster: Cluster) -> GroupTuning:
-    if not is_local(cluster):
+    if not cluster.is_mock:
         return GroupTuning()
     # Every rebalance takes about one session, and a fetch waits out its whole time.
     return GroupTuning(
@@ -54,42 +50,50 @@ def group_tuning(cluster: Cluster) -> GroupTuning:
     )
 
 
-class PacedWriter:
-    """Writes no further ahead of the workers than the local broker can hold.
+def open_writer(
+    connections: Connections,
+    cluster: Cluster,
+    tracker: ProgressTracker,
+    catch_up: Callable[[], None] = lambda: None,
+) -> RecordWriter:
+    """Return a writer that gets no further ahead of the workers than the broker can hold.
 
     `catch_up` is called now and then, to let a reader of the output topics do the same.
     """
+    partitions = cluster.input_partitions()
+    if cluster.is_mock:
+        return _PacedWriter(connections, tracker, partitions, catch_up)
+    return RecordWriter(connections)
 
+
+class _PacedWriter(RecordWriter):
     def __init__(
         self,
-        writer: RecordWriter,
+        connections: Connections,
         tracker: ProgressTracker,
         partitions: int,
-        catch_up: Callable[[], None] = lambda: None,
+        catch_up: Callable[[], None],
     ) -> None:
-        self._writer, self._tracker, self._catch_up = writer, tracker, catch_up
-        self._partitions = partitions
+        self._tracker, self._partitions, self._catch_up = tracker, partitions, catch_up
         self._sent: Counter[TopicPartition] = Counter()
         self._stretch_start = tracker.ends()
+        super().__init__(connections)
 
     def write(self, topic: str, key: str | None, value: bytes) -> None:
         place = topic, partition_of(key or "", self._partitions)
         size = len(value) + len(key or "") + _RECORD_OVERHEAD
         if self._sent[place] + size > _STRETCH_BYTES:
-            self._writer.flush()
+            self.flush()
             self._tracker.wait_for(self._stretch_start)
             self._catch_up()
             self._stretch_start = self._tracker.ends()
             self._sent.clear()
         self._sent[place] += size
-        self._writer.write(topic, key, value)
-
-    def flush(self) -> None:
-        self._writer.flush()
+        super().write(topic, key, value)
 
 
 class Collector:
-    """Calls `receive(topic, value)` for every record, on a thread of its own."""
+    """Calls `receive(topic, value)` for each alert and dead letter before the broker drops it."""
 
     def __init__(
         self, connections: Connections, cluster: Cluster, receive: Callable[[str, bytes], None]
@@ -116,8 +120,7 @@ class Collector:
                 time.sleep(0.01)
 
     def _read(self) -> None:
-        reader = RecordReader(self._connections, _TOPICS)
-        try:
+        with RecordReader(self._connections, _TOPICS) as reader:
             while not self._stop.is_set():
                 for record in reader.poll():
                     topic = self._connections.topics.short(record.topic)
@@ -127,5 +130,3 @@ class Collector:
                         )
                     self._receive(topic, record.value)
                     self._next[topic, record.partition] = record.offset + 1
-        finally:
-            reader.close()

@@ -25,6 +25,7 @@ from lowtide.ss3 import Model
 from lowtide.ss3.policies import Detector, TaskSettings
 from lowtide.urgent import StatementFinder
 
+from .connections import Connections
 from .connectors import ConnectSettings
 from .instruments import INSTRUMENTS, Instrument, Items, look_up, plain_name, total
 from .notifications import NotifySettings
@@ -322,3 +323,17 @@ def _stamp(path: Path) -> tuple[int, int] | None:
     except OSError:
         return None
     return status.st_mtime_ns, status.st_size
+
+
+def load_settings(
+    study_file: Path | None, timezone: str | None = None, *, local: bool = False
+) -> tuple[Connections, Study]:
+    """Return the environment's connections and their study, with what is given laid over them.
+
+    With `local` they are for a local stack, as `Connections.local` describes.
+    """
+    read = Connections.local if local else Connections
+    connections = read(study=study_file) if study_file else read()
+    study = load_study(connections.study)
+    timezone = timezone or connections.timezone
+    return connections, replace(study, timezone=timezone) if timezone else study

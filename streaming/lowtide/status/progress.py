@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Collection, Mapping
+from itertools import compress
 
 from lowtide.events import topics
 from lowtide.kafka.admin import Cluster
@@ -18,19 +19,24 @@ _PATIENCE_S = 120
 
 
 class ProgressTracker:
-    """Waits for the workers. `check` is called meanwhile, and may raise to end the wait."""
+    """Waits for the workers. `check` is called meanwhile, and may raise to end the wait.
+
+    A wait raises TimeoutError after `patience_s` without progress, and OSError if work has stopped.
+    """
 
     def __init__(
         self,
         cluster: Cluster,
         store: Store,
         check: Callable[[], None] = lambda: None,
+        patience_s: float = _PATIENCE_S,
     ) -> None:
         self._cluster, self._store, self._check = cluster, store, check
+        self._patience_s = patience_s
 
-    def ends(self) -> dict[TopicPartition, int]:
-        """Return the next offset to be written to each input partition."""
-        return {place: end for place, (_, end) in self._cluster.extents(topics.INPUTS).items()}
+    def ends(self, wanted: Collection[str] = topics.INPUTS) -> dict[TopicPartition, int]:
+        """Return the next offset to be written to each partition of these topics."""
+        return {place: end for place, (_, end) in self._cluster.extents(wanted).items()}
 
     def wait_for(self, offsets: Mapping[TopicPartition, int]) -> None:
         """Block until the workers hold every partition, and have applied it up to `offsets`."""
@@ -38,14 +44,14 @@ class ProgressTracker:
         def behind() -> int:
             stored = progress_by_partition(self._store).items()
             applied = {place: each for place, each in stored if not each.rebuild_requested}
-            if stopped := stoppages(applied):
+            if stopped := stoppages({at: applied[at] for at in offsets if at in applied}):
                 raise OSError(stopped[0])
             return sum(
                 max(end - applied[place].offset, 0) if place in applied else end + 1
                 for place, end in offsets.items()
             )
 
-        wait_until_zero(behind, self._check, _PATIENCE_S)
+        wait_until_zero(behind, self._check, self._patience_s)
 
     def settle(self) -> None:
         """Block until all input is applied and all output published."""
@@ -53,7 +59,7 @@ class ProgressTracker:
         # Forwarded messages move the ends, and a backfill rewinds a topic.
         while (target := (self.ends(), self._rewound())) != applied:
             self.wait_for(target[0])
-            wait_until_published(self._store, self._check)
+            wait_until_published(self._store, self._check, self._patience_s)
             applied = target
 
     def _rewound(self) -> int:
@@ -63,7 +69,16 @@ class ProgressTracker:
 def wait_until_published(
     store: Store, check: Callable[[], None] = lambda: None, patience_s: float = _PATIENCE_S
 ) -> None:
-    wait_until_zero(lambda: sum(part.outbox_depth() for part in store), check, patience_s)
+    """Block until Kafka has all that the outboxes hold now."""
+    # Each must be empty once, since a busy study's may never all be empty together.
+    waiting = list(store)
+
+    def entries() -> int:
+        depths = [partition.outbox_depth() for partition in waiting]
+        waiting[:] = compress(waiting, depths)
+        return sum(depths)
+
+    wait_until_zero(entries, check, patience_s)
 
 
 def wait_until_zero(

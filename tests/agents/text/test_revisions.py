@@ -8,13 +8,13 @@ from msgspec.structs import replace
 from lowtide.admin.backups import back_up, restore
 from lowtide.admin.rebuild import request_rebuild
 from lowtide.agents.runtime.claims import LogRange
-from lowtide.cli.text.inputs import load_histories
 from lowtide.client import PostDeleted, Withdrawal
 from lowtide.config import Study
 from lowtide.events import topics
 from lowtide.events.alerts import decode_alert
 from lowtide.events.decoding import encode
 from lowtide.export.participant_export import stored_details
+from lowtide.importers.histories import load_histories
 from lowtide.results.reader import ResultReader, current_version
 from lowtide.results.text_scores import top_ranked
 from lowtide.web.report import write_report
@@ -52,7 +52,7 @@ def test_scores_are_those_of_a_history_that_was_always_so(folded, seed):
 def test_the_offline_commands_read_the_same_history(tmp_path):
     (path := tmp_path / "posts.jsonl").write_bytes(b"\n".join(map(encode, [*WRITTEN, *EDITS])))
     expected = sorted((post.time, post.id, post.text) for post in FINAL)
-    assert [(p.time, p.id, p.text) for p in load_histories([path], Study())["p"]] == expected
+    assert [(p.time, p.id, p.text) for p in load_histories([path], Study(), print)["p"]] == expected
 
 
 def test_a_repeat_with_other_text_is_ignored(folded):

@@ -2,17 +2,17 @@
 
 import typer
 
-from . import evaluation, explanation, questionnaire, ranking, scoring, training
+from . import evaluation, scoring, training
 
 app = typer.Typer(help="Train text models and score files of posts.", no_args_is_help=True)
 for _command in (
     *training.COMMANDS,
     scoring.score,
     scoring.top,
-    explanation.explain,
-    ranking.rank,
+    scoring.explain,
+    scoring.rank,
     evaluation.evaluate,
-    questionnaire.questionnaire,
+    evaluation.questionnaire,
     evaluation.documents,
 ):
     app.command()(_command)

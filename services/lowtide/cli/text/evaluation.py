@@ -1,16 +1,17 @@
-"""`lowtide text evaluate` and `documents`: eRisk's experiments, with no Kafka or Redis."""
+"""`lowtide text evaluate`, `questionnaire` and `documents`: eRisk's experiments, on files."""
+
+from __future__ import annotations
 
 import json
-from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
-from lowtide.wording import counted
+from lowtide.wording import counted, printable
 
-from ..options import Json, StudyFile, configure
-from .questionnaire import ModelName, PostFiles, Seed, questionnaire
+from ..options import Json, StudyFile, configure, warn
+from .training import open_model
 
 _DECISIONS = {
     "precision": ("Precision", ".3f"),
@@ -25,21 +26,21 @@ _DECISIONS = {
 }
 
 
-class Policy(StrEnum):
-    SEQUENTIAL = "sequential"
-    PAPER = "paper"
-    COHORT = "cohort"
-
-
-class Side(StrEnum):
-    POSITIVE = "positive"
-    NEGATIVE = "negative"
-
-
+Policy = Literal["sequential", "paper", "cohort"]
+Side = Literal["positive", "negative"]
 TaskName = Annotated[
     str | None,
     typer.Option(help="depression, anorexia or self_harm; else the labels' task, or depression."),
 ]
+PostFiles = Annotated[
+    list[Path], typer.Argument(help="eRisk XML, folders of it, or JSON Lines of post events.")
+]
+ModelName = Annotated[
+    str | None, typer.Option(help="A model file, or a task for its starter; else the study's.")
+]
+Seed = Annotated[int, typer.Option(help="Fixes the questionnaire's random answers.")]
+
+_NOTICE = "Unvalidated estimate: answers are partly random. It is no diagnosis and never alerts."
 
 
 def evaluate(
@@ -60,27 +61,26 @@ def evaluate(
     from msgspec.structs import replace
 
     from lowtide.importers.erisk.truth import holds_answers
+    from lowtide.importers.histories import load_histories, load_verdicts, match_truth
     from lowtide.ss3.histories import detection_report
     from lowtide.ss3.policies import Detector, TaskSettings
 
-    from .inputs import load_histories, load_model, load_verdicts, match
-
-    named = configure(study)[1].labels.task_named(task) if task else None
+    _, chosen = configure(study)
+    named = chosen.labels.task_named(task) if task else None
     if holds_answers(truth):
         if policy or named not in (None, "depression"):
             raise ValueError(f"{truth} holds questionnaires, which take no --policy or --task.")
         questionnaire(files, truth, model, seed, study, as_json)
         return
 
-    _, chosen = configure(study)
-    named, verdicts = load_verdicts(truth, named, chosen)
+    named, verdicts = load_verdicts(truth, named, chosen, warn)
     settings = chosen.text.get(named, TaskSettings())
     if policy:
-        settings = replace(settings, policy=policy.value)
-    detector = Detector(load_model(model or settings.model, named), settings)
-    histories = match(load_histories(files, chosen), verdicts, truth)
+        settings = replace(settings, policy=policy)
+    detector = Detector(open_model(model or settings.model, named), settings)
+    histories = match_truth(load_histories(files, chosen, warn), verdicts, truth, warn)
     report = {"task": named, **detection_report(detector, histories, verdicts)}
-    typer.echo(json.dumps(report) if as_json else "\n".join(_lines(report)))
+    typer.echo(json.dumps(report) if as_json else "\n".join(_detection_lines(report)))
 
 
 def documents(
@@ -91,18 +91,22 @@ def documents(
     study: StudyFile = None,
 ) -> None:
     """Print each post as a line for `train`, labelled positive or negative as its author is."""
-    from .inputs import load_histories, load_verdicts, match
+    from lowtide.importers.histories import load_histories, load_verdicts, match_truth
 
     _, chosen = configure(study)
-    _, verdicts = load_verdicts(truth, (chosen.labels.task_named(task) if task else None), chosen)
-    for person, posts in match(load_histories(files, chosen), verdicts, truth).items():
-        side = Side.POSITIVE if verdicts[person] else Side.NEGATIVE
+    _, verdicts = load_verdicts(
+        truth, (chosen.labels.task_named(task) if task else None), chosen, warn
+    )
+    for person, posts in match_truth(
+        load_histories(files, chosen, warn), verdicts, truth, warn
+    ).items():
+        side = "positive" if verdicts[person] else "negative"
         if only in (None, side):
             lines = (json.dumps({"label": side, "text": post.text}) + "\n" for post in posts)
             typer.echo("".join(lines), nl=False)
 
 
-def _lines(report: dict[str, Any]) -> list[str]:
+def _detection_lines(report: dict[str, Any]) -> list[str]:
     lines = [
         f"Task {report['task']}, model {report['model']}, policy {report['policy']}.",
         f"{counted(report['participants'], 'participant')} with {counted(report['posts'], 'post')}"
@@ -116,4 +120,51 @@ def _lines(report: dict[str, Any]) -> list[str]:
         for posts, measures in ranking.items():
             cells = "".join(f"{value:>10.3f}" for value in measures.values())
             lines.append(f"{'after ' + counted(posts, 'post'):<22}{cells}")
+    return lines
+
+
+def questionnaire(
+    files: PostFiles,
+    truth: Annotated[
+        Path | None, typer.Option(help="True answers: a subject and 21 answers on each line.")
+    ] = None,
+    model: ModelName = None,
+    seed: Seed = 0,
+    study: StudyFile = None,
+    as_json: Json = False,
+) -> None:
+    """Estimate each person's BDI level and 21 answers. Unvalidated; it never alerts."""
+    from lowtide.importers.erisk.truth import read_answers
+    from lowtide.importers.histories import load_histories, match_truth
+    from lowtide.ss3.policies import TaskSettings
+    from lowtide.ss3.questionnaire import questionnaire_report
+
+    _, chosen = configure(study)
+    loaded = open_model(model or chosen.text.get("depression", TaskSettings()).model, "depression")
+    real = read_answers(truth) if truth else {}
+    histories = load_histories(files, chosen, warn)
+    if truth:
+        histories |= match_truth(histories, real, truth, warn)
+    report = {"notice": _NOTICE, **questionnaire_report(loaded, histories, real, seed)}
+    typer.echo(json.dumps(report) if as_json else "\n".join(_questionnaire_lines(report)))
+
+
+def _questionnaire_lines(report: dict[str, Any]) -> list[str]:
+    lines = [_NOTICE, f"Model {report['model']}, seed {report['seed']}."]
+    for each in report["estimates"]:
+        lines.append(
+            f"\n{printable(each['participant'])}: level {each['level']} of 63 "
+            f"({each['category']}), from {counted(each['posts'], 'post')}"
+        )
+        lines += [f"  {method}  {' '.join(filled)}" for method, filled in each["answers"].items()]
+    if "measures" not in report:
+        return lines
+    heading = " " * 5 + "".join(f"{name.upper():>20}" for name in report["measures"]["UNSLA"])
+    lines += [f"\nThese answers, for {counted(report['participants'], 'participant')}", heading]
+    for method, measures in report["measures"].items():
+        lines.append(method + "".join(f"{value:>20.2%}" for value in measures.values()))
+    lines += [f"\nWhere 95% of {report['runs']:,} runs fall", heading]
+    for method, spreads in report["intervals"].items():
+        cells = (f"{each['mean']:.2%} ± {each['margin']:.2%}" for each in spreads.values())
+        lines.append(method + "".join(f"{cell:>20}" for cell in cells))
     return lines

@@ -11,11 +11,13 @@ import typer
 
 from lowtide.wording import counted
 
-from ..options import Json, StudyFile, configure
+from ..options import Json, StudyFile, configure, warn
 
 if TYPE_CHECKING:
+    from lowtide.config import Study
     from lowtide.ss3 import Model
     from lowtide.ss3.labels import Document
+    from lowtide.ss3.policies import TaskSettings
 
 ModelName = Annotated[
     str, typer.Argument(help="A model file, or depression, anorexia or self_harm.")
@@ -108,21 +110,20 @@ def calibrate(
     study_file: StudyFile = None,
 ) -> None:
     """Set a model's threshold from ordinary posts, or refit its calibration on labelled ones."""
+    from lowtide.importers.histories import read_ordinary
     from lowtide.importers.study.documents import read_documents
-
-    from .ordinary import rates, read_ordinary, settings_for
 
     _protect(files, out)
     before = open_model(model)
     _, study = configure(study_file)
-    texts = read_ordinary(files, before, study, whatever_the_label=ordinary)
+    texts = read_ordinary(files, before, study, warn, whatever_the_label=ordinary)
     if texts is None:
         documents = _only(before.labels, read_documents(*files))
         after = before.calibrated(*_columns(documents), unseen=unseen)
         _save(after, out, f"calibrated on {counted(len(documents), 'document')}")
         return
     after = before.calibrated_to_ordinary(texts)
-    report = rates(before, after, texts, settings_for(model, before, study))
+    report = _rates(before, after, texts, _settings_for(model, before, study))
     _save(after, out, f"calibrated on {counted(len(texts), 'ordinary post')}")
     typer.echo(report)
 
@@ -194,13 +195,16 @@ def tune(
 COMMANDS = (train, update, calibrate, tune)
 
 
-def open_model(name: str) -> Model:
-    """The model in a file, or a task's starter."""
+def open_model(name: str, task: str | None = None) -> Model:
+    """Load a model file or a named task's starter. With a `task`, `starter` names its starter."""
+    from lowtide.config.text_scorers import STARTER
     from lowtide.ss3.labels import label_key
     from lowtide.ss3.model import STARTER_TASKS, Model
 
     if Path(name).is_file():
         return Model.load(name)
+    if task and label_key(name) == STARTER:
+        return Model.starter(task)
     if label_key(name) in STARTER_TASKS:
         return Model.starter(label_key(name))
     raise ValueError(f"{name} is neither a file nor a task ({', '.join(STARTER_TASKS)}).")
@@ -209,7 +213,7 @@ def open_model(name: str) -> Model:
 def _read_sides(
     files: Sequence[Path], positive: str | None, negatives: Sequence[str]
 ) -> tuple[list[Document], str | None, list[str]]:
-    """The documents to train on, the label that means risk if any, and the negatives if named."""
+    """Return the documents, the label that means risk if any, and the negatives if named."""
     from lowtide.importers.study.documents import read_documents
     from lowtide.ss3.labels import find_label, implied_positive
 
@@ -268,3 +272,42 @@ def _save(model: Model, out: Path, how: str, *, aside: bool = False) -> None:
         f"value, categories {list(model.categories)}.\n{use}",
         err=aside,
     )
+
+
+def _settings_for(name: str, model: Model, study: Study) -> TaskSettings:
+    """Return the settings of the study's task that this model is for, or else the defaults."""
+    from msgspec.structs import replace
+
+    from lowtide.ss3.labels import label_key
+    from lowtide.ss3.policies import TaskSettings
+
+    tasks = (label_key(name), label_key(model.positive or ""))
+    using = [each for each in study.text.values() if Path(each.model) == Path(name).resolve()]
+    named = [each for task, each in study.text.items() if task in tasks]
+    return replace([*using, *named, TaskSettings()][0], policy="sequential")
+
+
+def _rates(before: Model, after: Model, texts: Sequence[str], settings: TaskSettings) -> str:
+    """Say how often each model would alert a writer who drew these posts at random."""
+    from lowtide.ss3.calibration import alerts_per_10000_posts
+    from lowtide.ss3.policies import Detector
+    from lowtide.ss3.scoring import Scorer
+
+    budget = settings.false_alerts_per_10000_posts
+    try:
+        new = Detector(after, settings)
+    except ValueError:
+        raise ValueError(
+            f"No threshold keeps these posts within {budget:g} false alerts per 10,000: to the "
+            "model they look like its positive category. Train a model with them as negatives."
+        ) from None
+    steps = new.steps(Scorer([after]).rows(texts)[:, 0])
+    lines = [f"Alerts per 10,000 of these posts, with a budget of {budget:g}:"]
+    for when, model in (("before", before), ("after", after)):
+        try:
+            h = Detector(model, settings).threshold
+        except ValueError:
+            lines.append(f"  {when}: no threshold kept to the budget")
+        else:
+            lines.append(f"  {when}: {alerts_per_10000_posts(steps, h):.2f}, at threshold {h:.2f}")
+    return "\n".join(lines)

@@ -1,4 +1,4 @@
-"""The commands that bring their own broker and Redis."""
+"""`lowtide demo`, `replay` and `up`, which bring their own Kafka and Redis."""
 
 from __future__ import annotations
 
@@ -8,7 +8,8 @@ from typing import Annotated
 
 import typer
 
-from ..options import AsOf, Devices, Files, Participant, StudyFile, Timezone, configure
+from .options import AsOf, Devices, Files, Participant, StudyFile, Timezone, configure
+from .sending import open_files, show_sending
 
 
 def demo(
@@ -23,11 +24,10 @@ def demo(
     from lowtide.events.alerts import ALERT_KINDS
     from lowtide.job import yesterday
     from lowtide.simulate import ZONE
+    from lowtide.standalone.demo import fill, send_simulated
+    from lowtide.standalone.replay import replay_into
     from lowtide.wording import NOTICE
     from lowtide.wording.alerts import describe_alert
-
-    from .demo import fill, send_simulated
-    from .replay import replay_into
 
     connections, study = configure(study_file, ZONE, local=not send)
     if send:
@@ -36,8 +36,14 @@ def demo(
             alerts = list(subscriber)
     else:
         last_day = yesterday(ZONE)
-        simulate = partial(send_simulated, last_day=last_day)
-        alerts = replay_into(out, study, connections.study, simulate, last_day, simulated=True)
+        alerts = replay_into(
+            out,
+            study,
+            connections.study,
+            lambda writer, _: send_simulated(writer, last_day),
+            last_day,
+            simulated=True,
+        )
     print()
     for alert in sorted(alerts, key=lambda alert: (alert.participant, alert.time)):
         print(describe_alert(alert))
@@ -56,20 +62,18 @@ def replay(
     study_file: StudyFile = None,
 ) -> None:
     """Stream files through the real agents on a throw-away stack, and write the results."""
-    from ..study.input_files import open_files
-
     connections, study = configure(study_file, timezone, local=True)
-    sources = open_files(files, study.timezone, participant, devices, study)
+    sources = open_files(files, study, participant, devices)
     study.detectors()  # A bad model is better named now than in the worker's log.
 
-    from ..study.sending import send_sources
-    from .replay import replay_into
+    from lowtide.admin.sending import send_sources
+    from lowtide.standalone.replay import replay_into
 
     replay_into(
         out,
         study,
         connections.study,
-        lambda writer: send_sources(writer, sources),
+        lambda writer, wait: show_sending(sources, partial(send_sources, writer, sources, wait)),
         as_of.date() if as_of else None,
         inputs=files,
     )
@@ -106,7 +110,7 @@ def up(
     ] = None,
 ) -> None:
     """Run a local stack and its console until Ctrl-C. Other commands in this folder find it."""
-    from .up import up_in_memory, up_on_disk
+    from lowtide.standalone.up import up_in_memory, up_on_disk
 
     if restore and not (data and data.is_dir()):
         raise ValueError("--restore needs --data, with the folder of the study that was backed up.")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections import Counter
 from typing import TYPE_CHECKING, Annotated
 
@@ -9,7 +10,7 @@ import typer
 
 from lowtide.wording import counted, printable
 
-from ..options import Json
+from .options import Json, print_json
 
 if TYPE_CHECKING:
     from lowtide.config import Connections
@@ -35,11 +36,6 @@ def list_(
     with_resolved: WithResolved = False,
 ) -> None:
     """Print each unresolved letter's origin and reason."""
-    import json
-    import sys
-
-    import msgspec
-
     from lowtide.admin.dead_letters import read_letters
 
     connections, index = _read_refusals()
@@ -50,7 +46,7 @@ def list_(
         elif originals:
             sys.stdout.buffer.write(b" ".join(letter.original_bytes.splitlines()) + b"\n")
         elif as_json:
-            print(json.dumps(msgspec.to_builtins(letter)))
+            print_json(letter)
         else:
             at = letter.origin
             where = f"{at.file}:{at.line}" if at.file else f"{at.topic}[{at.partition}]@{at.offset}"
@@ -64,15 +60,13 @@ def summary(
     participant: Whose = None, as_json: Json = False, with_resolved: WithResolved = False
 ) -> None:
     """Count the unresolved letters by their code."""
-    import json
-
     counts: Counter[str] = Counter()
     examples: dict[str, str] = {}
     for letter in _read_refusals()[1].select(None, participant, with_resolved=with_resolved):
         counts[letter.code] += 1
         examples.setdefault(letter.code, letter.reason)
     if as_json:
-        print(json.dumps(dict(counts.most_common())))
+        print_json(dict(counts.most_common()))
         return
     for code, count in counts.most_common():
         print(printable(f"{count:>9,}  {code:<19} such as: {examples[code]}"))
@@ -84,36 +78,19 @@ def resend(
     code: Code = None, participant: Whose = None, with_resolved: WithResolved = False
 ) -> None:
     """Send again and resolve every letter that is now a valid event. A repeat is harmless."""
-    from lowtide.admin import dead_letters
+    from lowtide.admin import dead_letters, sending
     from lowtide.admin.accounts import COMMAND_LINE
-    from lowtide.events.topics import TOPIC_OF
-    from lowtide.kafka.admin import Cluster
-    from lowtide.status.progress import ProgressTracker
-
-    from .sending import open_writer
 
     connections, index = _read_refusals()
-    store, sent, left = connections.open_store(), set(), 0
     chosen = index.select(code, participant, with_resolved=with_resolved)
-    with (
-        Cluster(connections) as cluster,
-        open_writer(connections, cluster, ProgressTracker(cluster, store)) as writer,
-    ):
-        for letter in list(dead_letters.read_letters(connections, chosen)):
-            # Its sender may have had no right to the topic where it belongs.
-            if (event := dead_letters.event_in(letter)) and (letter.code != "wrong_topic" or code):
-                writer.write(TOPIC_OF[type(event)], event.participant, letter.original_bytes)
-                sent.add(letter.id)
-            else:
-                left += 1
-        writer.flush()
-    dead_letters.resolve(store, index, sent, COMMAND_LINE, "by a resend")
+    sent = sending.resend(connections, chosen, with_wrong_topic=code == "wrong_topic")
+    dead_letters.resolve(connections.open_store(), index, set(sent), COMMAND_LINE, "by a resend")
     print(f"Sent {counted(len(sent), 'letter')} again.")
-    if left:
+    if left := len(chosen) - len(sent):
         print(
             f"Left {left:,}: mend those from `list --originals` and `send` them, or send their "
-            "file again. Letters on the wrong topic go only with --code wrong_topic. Data "
-            "outside an enrolment comes back when the enrolment is widened."
+            "file again, and then `resolve` them. Letters on the wrong topic go only with --code "
+            "wrong_topic. Data outside an enrolment comes back when the enrolment is widened."
         )
 
 
@@ -131,8 +108,8 @@ def resolve(
 
     connections, index = _read_refusals()
     ids = {each.id for each in index.select(code, participant, source)}
-    count = dead_letters.resolve(connections.open_store(), index, ids, COMMAND_LINE, "by hand")
-    print(f"Resolved {counted(count, 'letter')}.")
+    dead_letters.resolve(connections.open_store(), index, ids, COMMAND_LINE, "by hand")
+    print(f"Resolved {counted(len(ids), 'letter')}.")
 
 
 def _read_refusals() -> tuple[Connections, RefusalIndex]:

@@ -17,9 +17,10 @@ from msgspec.structs import replace
 
 from lowtide.admin import backups
 from lowtide.admin.accounts import COMMAND_LINE, new_password, set_account
-from lowtide.config import Connections, Study, load_study
+from lowtide.config import Connections, Study, load_settings, load_study
 from lowtide.config.sources import STACK_FILE
-from lowtide.local.durable import Settings, opened
+from lowtide.local.apache_kafka import find_kafka
+from lowtide.local.durable import DurableStack, Settings, opened
 from lowtide.local.folder import CLIENT_FILE, announce, claimed
 from lowtide.local.stack import LocalStack
 from lowtide.local.supervisor import Supervisor
@@ -29,7 +30,6 @@ from lowtide.status.problems import NO_RECIPIENTS, recipient_problem
 from lowtide.store.study.accounts import AccountStore
 from lowtide.wording import counted, printable
 
-from ..options import configure
 from .demo import fill, keep_posting
 
 
@@ -38,7 +38,7 @@ def up_in_memory(with_demo: bool, port: int, study_file: Path | None, timezone: 
     here = Path.cwd()
     with claimed(here, "lowtide up"):
         timezone = timezone or (ZONE if with_demo else None)
-        connections, study = configure(study_file, timezone, local=True)
+        connections, study = load_settings(study_file, timezone, local=True)
         with LocalStack(STACK_FILE.parent, study, connections.study) as stack:
             stack.serve(port)
             _start_notifier(stack, study)
@@ -57,9 +57,6 @@ def up_on_disk(
     backup: Path | None = None,
 ) -> None:
     """Run the study that `data` holds, or begin one there, until a signal ends it."""
-    from lowtide.local.apache_kafka import find_kafka
-    from lowtide.local.durable import DurableStack
-
     version = find_kafka().version
     with opened(data) as folder, ExitStack() as claims:
         places = sorted({Path.cwd(), folder.path})
@@ -182,7 +179,7 @@ def _stay_up(stack: LocalStack, places: Iterable[Path], kept: str, *, posting: b
 
 def _post(connections: Connections) -> None:
     try:
-        keep_posting(connections, lambda: None)
+        keep_posting(connections)
     except (OSError, KafkaError) as error:
         _say(f"The simulated people have stopped posting. {error}")
 

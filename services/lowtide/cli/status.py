@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from lowtide.wording import SILENT_HOURS, counted, printable
 
-from ..options import Json
+from .options import Json, print_json
 
 if TYPE_CHECKING:
-    from collections.abc import Iterator
-    from datetime import datetime
-
     from lowtide.config import Connections
     from lowtide.status.summary import Status
 
@@ -29,11 +28,6 @@ def status(
     strict: Annotated[bool, typer.Option("--strict", help="Exit 1 for a warning too.")] = False,
 ) -> None:
     """Show what has been applied and what is waiting. Exits 1 if there is a problem."""
-    import json
-    from datetime import timedelta
-
-    import msgspec
-
     from lowtide.config import Connections, load_study
     from lowtide.kafka.admin import Cluster
     from lowtide.status.refusals import RefusalIndex
@@ -45,10 +39,10 @@ def status(
         found = read_status(
             cluster, connections.open_store(), silent_after, study, RefusalIndex(connections)
         )
-    # ASCII only, so that no character of an id reaches the terminal as a command.
-    print(
-        json.dumps(msgspec.to_builtins(found)) if as_json else describe_status(found, connections)
-    )
+    if as_json:
+        print_json(found)
+    else:
+        print(describe_status(found, connections))
     if found.problems or (strict and found.warnings):
         raise typer.Exit(1)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Iterable
+from contextlib import closing
 from datetime import date
 from functools import cache, partial
 from pathlib import Path
@@ -20,26 +21,28 @@ from lowtide.export.manifest import read_lag
 from lowtide.export.writing import write_lines
 from lowtide.job import last_busy_day, run_once, yesterday
 from lowtide.job.run import describe_run
-from lowtide.local.quirks import Collector
+from lowtide.kafka.writer import RecordWriter
+from lowtide.local.quirks import Collector, open_writer
 from lowtide.local.stack import LocalStack
 from lowtide.results.reader import current_version, has_withdrawn
 from lowtide.web.report import write_report
 from lowtide.wording import counted, printable
-
-from ..study.sending import Writer, open_writer
 
 
 def replay_into(
     folder: Path,
     study: Study,
     study_file: Path | None,
-    send: Callable[[Writer], None],
+    send: Callable[[RecordWriter, Callable[[], None]], None],
     as_of: date | None,
     *,
     simulated: bool = False,
     inputs: Iterable[Path] = (),
 ) -> list[Alert]:
-    """Return the alerts that came off the alert topics, oldest first."""
+    """Write the results of what `send` writes to `folder`, and return the alerts, oldest first.
+
+    `send` is given a writer, and a function that waits until the rosters sent so far are applied.
+    """
     alerts: list[bytes] = []
     with (
         new_export(folder, inputs) as draft,
@@ -55,19 +58,15 @@ def replay_into(
                 alerts.append(value)
 
         with Collector(stack.connections, stack.cluster, receive) as collector:
-            with open_writer(
-                stack.connections,
-                stack.cluster,
-                stack.tracker,
-                collector.catch_up,
-                has_own_worker=True,
-            ) as writer:
-                send(writer)
-            stack.tracker.settle()
+            tracker = stack.tracker
+            writer = open_writer(stack.connections, stack.cluster, tracker, collector.catch_up)
+            with closing(writer):
+                send(writer, lambda: tracker.wait_for(tracker.ends([topics.PARTICIPANTS])))
+            tracker.settle()
             until = as_of or date.max  # Some people's days go on after the last busy one.
             as_of = as_of or last_busy_day(stack.store) or yesterday(study.timezone)
             print(describe_run(run_once(stack.store, study, as_of, complete_until=until)))
-            stack.tracker.settle()
+            tracker.settle()
             collector.catch_up()
 
         if simulated:

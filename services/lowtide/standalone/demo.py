@@ -3,31 +3,32 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable
+from contextlib import closing
 from datetime import UTC, date, datetime
 
+from lowtide.admin.sending import send_items
 from lowtide.client import Post, Producer
 from lowtide.config import Connections, Study
 from lowtide.events.inputs import SIMULATED_PREFIX
 from lowtide.job import run_once, yesterday
 from lowtide.job.run import describe_run
 from lowtide.kafka.admin import Cluster
+from lowtide.kafka.writer import RecordWriter
+from lowtide.local.quirks import open_writer
 from lowtide.simulate import ZONE, later_posts, simulate_study
 from lowtide.status.progress import ProgressTracker
-
-from ..study.sending import Writer, open_writer, send_items
 
 _POST_EVERY_S = 5
 
 
-def send_simulated(writer: Writer, last_day: date) -> None:
+def send_simulated(writer: RecordWriter, last_day: date) -> None:
     print("Simulating four weeks of phones, Fitbits and posts. None of these people exist.")
     name = "The simulated study"
     print(send_items(writer, name, simulate_study(last_day=last_day)).describe(name), flush=True)
 
 
 def fill(connections: Connections, study: Study) -> None:
-    """Return once the study's alerts are published."""
+    """Send the simulated study, run the job, and return once the alerts are published."""
     store, last_day = connections.open_store(), yesterday(ZONE)
     if not all(each.startswith(SIMULATED_PREFIX) for part in store for each in part.roster()):
         raise ValueError(
@@ -37,18 +38,17 @@ def fill(connections: Connections, study: Study) -> None:
     store.mark_simulated()
     with Cluster(connections) as cluster:
         tracker = ProgressTracker(cluster, store)
-        with open_writer(connections, cluster, tracker) as writer:
+        with closing(open_writer(connections, cluster, tracker)) as writer:
             send_simulated(writer, last_day)
         tracker.settle()
         print(describe_run(run_once(store, study, last_day, complete_until=last_day)))
         tracker.settle()
 
 
-def keep_posting(connections: Connections, check: Callable[[], None]) -> None:
+def keep_posting(connections: Connections) -> None:
     """Send a post every few seconds, so that alerts arrive, until everyone has had their turn."""
     with Producer(connections.kafka, prefix=connections.prefix) as producer:
         for number, (participant, text) in enumerate(later_posts()):
             time.sleep(_POST_EVERY_S)
-            check()
             producer.send(Post(participant, f"later-{number}", datetime.now(UTC), text))
             producer.flush()

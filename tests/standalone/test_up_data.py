@@ -14,7 +14,6 @@ import redis
 
 from lowtide.admin.backups import back_up
 from lowtide.admin.reviews import decide
-from lowtide.cli.local.up import settle_settings
 from lowtide.client import Subscriber, read_features
 from lowtide.config import Connections
 from lowtide.events.decoding import encode
@@ -23,6 +22,7 @@ from lowtide.local.children import free_ports
 from lowtide.local.durable import Settings, opened
 from lowtide.local.redis_server import LocalRedis
 from lowtide.results.reader import ResultReader
+from lowtide.standalone.up import settle_settings
 from lowtide.store.reviews import Decision
 from tests.docs.test_manual import blocks, run
 from tests.samples import LOW_POST, posts

@@ -1,0 +1,287 @@
+"""Sends files and dead letters to a study, and counts what was accepted and what was refused."""
+
+from __future__ import annotations
+
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from kafka.errors import KafkaError
+from msgspec.structs import replace
+from redis import RedisError
+
+from lowtide.config import Connections
+from lowtide.events import topics
+from lowtide.events.decoding import decode, encode
+from lowtide.events.inputs import Event, SensorEvent, Timezone, milliseconds, type_of
+from lowtide.events.outputs import DeadLetter, Origin, decode_dead_letter
+from lowtide.importers import RefusedRow, Source
+from lowtide.importers.study.roster import KIND as ROSTER
+from lowtide.importers.zones import Report
+from lowtide.kafka.admin import Cluster
+from lowtide.kafka.reader import RecordReader
+from lowtide.kafka.writer import RecordWriter, refusal_records
+from lowtide.local.quirks import open_writer
+from lowtide.results.reader import partition_for
+from lowtide.status.problems import HEARTBEAT_LIMIT_S
+from lowtide.status.progress import (
+    ProgressTracker,
+    TopicPartition,
+    progress_by_partition,
+    wait_until_published,
+)
+from lowtide.status.refusals import Refusal
+from lowtide.store.sensors import SENSOR_STATE
+from lowtide.wording import counted, printable
+
+from .dead_letters import read_letters
+
+Offsets = Mapping[TopicPartition, int]
+Reader = Callable[[Source], Iterable[Event | RefusedRow]]
+
+_EXAMPLES_SHOWN = 5
+_STALL_S = 20
+_LONGEST_WAIT_S = 300
+# ValueError is for a Redis that holds no study yet, and OSError for a denial, a lost broker or a
+# wait that was given up.
+_OUT_OF_REACH = (RedisError, KafkaError, ValueError, OSError)
+
+
+@dataclass
+class Tally:
+    """What became of one file, or of several together."""
+
+    accepted: Counter[str] = field(default_factory=Counter)
+    refused: int = 0
+    examples: dict[str, str] = field(default_factory=dict)
+    """The first few distinct reasons, and a place that gave each."""
+    recipients: set[tuple[str, str]] = field(default_factory=set)
+    """Each topic and participant that got a message."""
+    by_agents: Counter[str] = field(default_factory=Counter)
+    """How many of the refusals were the agents', by code."""
+    agents_reasons: dict[str, str] = field(default_factory=dict)
+
+    def add(self, other: Tally, name: str) -> None:
+        self.accepted.update(other.accepted)
+        self.refused += other.refused
+        self.by_agents.update(other.by_agents)
+        self.agents_reasons = other.agents_reasons | self.agents_reasons
+        for reason, place in other.examples.items():
+            if len(self.examples) < _EXAMPLES_SHOWN:
+                self.examples.setdefault(reason, f"{name}, {place}")
+
+    def describe(self, name: str) -> str:
+        parts = [counted(count, noun) for noun, count in self.accepted.items()] or ["nothing"]
+        verb = "sent" if self.by_agents else "accepted"
+        lines = [f"{name}: {verb} {', '.join(parts)}; refused {self.refused:,}."]
+        lines += [f"  {place}: {reason}" for reason, place in self.examples.items()]
+        lines += [
+            f"  The agents refused {count:,} as {code}: {self.agents_reasons[code]}"
+            for code, count in self.by_agents.items()
+        ]
+        return "\n".join(map(printable, lines))
+
+
+def send_items(writer: RecordWriter, name: str, items: Iterable[Event | RefusedRow]) -> Tally:
+    """Send events to their topics and refused rows to the dead letters, and wait for Kafka."""
+    tally = Tally()
+    for item in items:
+        if isinstance(item, RefusedRow):
+            for record in refusal_records(item.refusal, Origin(file=name, line=item.line)):
+                writer.write(*record)
+            tally.refused += 1
+            if len(tally.examples) < _EXAMPLES_SHOWN:
+                tally.examples.setdefault(item.refusal.reason, f"line {item.line:,}")
+            continue
+        writer.write(topics.TOPIC_OF[type(item)], item.participant, encode(item))
+        tally.recipients.add((topics.TOPIC_OF[type(item)], item.participant))
+        if isinstance(item, SensorEvent):
+            tally.accepted[f"{type_of(item)} sample"] += len(item.samples)
+        else:
+            tally.accepted[type_of(item)] += 1
+    writer.flush()
+    return tally
+
+
+def send_sources(
+    writer: RecordWriter,
+    sources: Sequence[Source],
+    wait_for_rosters: Callable[[], None],
+    read: Reader = Source.read,
+) -> Iterator[tuple[Source, Tally]]:
+    """Send each source, and yield its tally once Kafka has it.
+
+    Rosters go first and are waited for, so that data outside them is never stored: a worker reads
+    the topics in no set order.
+    """
+    rosters = [source for source in sources if source.kind == ROSTER]
+    others = [source for source in sources if source.kind != ROSTER]
+    for source in (*rosters, *others):
+        if rosters and others and source is others[0]:
+            wait_for_rosters()
+        yield source, send_items(writer, source.name, read(source))
+
+
+def resend(
+    connections: Connections, refusals: Iterable[Refusal], with_wrong_topic: bool
+) -> list[str]:
+    """Send again each letter whose bytes are a valid event today, and return their ids.
+
+    The sender of a letter on the wrong topic may have had no right to the topic where it belongs,
+    so it goes only `with_wrong_topic`.
+    """
+    sent = []
+    with Cluster(connections) as cluster:
+        tracker = ProgressTracker(cluster, connections.open_store())
+        with closing(open_writer(connections, cluster, tracker)) as writer:
+            for letter in list(read_letters(connections, refusals)):
+                event, invalid = decode(letter.original_bytes, time.time_ns() // 1_000_000)
+                is_allowed = with_wrong_topic or letter.code != "wrong_topic"
+                if event and is_allowed and not invalid and not letter.truncated:
+                    topic = topics.TOPIC_OF[type(event)]
+                    writer.write(topic, event.participant, letter.original_bytes)
+                    sent.append(letter.id)
+            writer.flush()
+    return sent
+
+
+class _Sent(NamedTuple):
+    """A file's tally, and the offsets between which its messages lie."""
+
+    tally: Tally
+    starts: Offsets
+    ends: Offsets
+
+
+class FileSender:
+    """Sends files to a study that is running elsewhere.
+
+    The study's zones place local times, and what its agents refuse is counted against each file.
+    Kafka alone is enough to send, so nothing here fails for want of Redis or a worker: `warn` is
+    told instead.
+    """
+
+    def __init__(
+        self, connections: Connections, cluster: Cluster, warn: Callable[[str], None]
+    ) -> None:
+        self._connections, self._cluster, self._warn = connections, cluster, warn
+        self._store = connections.open_store()
+        self._tracker = ProgressTracker(cluster, self._store)
+        self._has_redis = True
+        self.is_checked = False
+        """Whether the tallies of the last `send` include the agents' refusals."""
+
+    def send(self, sources: Sequence[Source], read: Reader) -> Iterator[tuple[Source, Tally]]:
+        """Send as `send_sources` does. The agents' refusals join the tallies after the last one."""
+        sent: list[_Sent] = []
+        letters_from: Offsets = {}
+        with closing(open_writer(self._connections, self._cluster, self._tracker)) as writer:
+            with suppress(*_OUT_OF_REACH):
+                letters_from = self._tracker.ends([topics.DEAD_LETTERS])
+            for zones in {source.zones for source in sources}:
+                zones.consult(self._zones)
+            ends = self._tracker.ends()
+            for source, tally in send_sources(writer, sources, self._wait_for_rosters, read):
+                starts, ends = ends, self._tracker.ends()
+                sent.append(_Sent(tally, starts, ends))
+                yield source, tally
+        with suppress(*_OUT_OF_REACH):
+            self.is_checked = self._add_agents_refusals(sent, letters_from)
+
+    def _wait_for_rosters(self) -> None:
+        try:
+            self._wait_for(self._tracker.ends([topics.PARTICIPANTS]))
+        except _OUT_OF_REACH:
+            self._warn(
+                "No worker has applied the roster yet. Data outside it is erased when one does."
+            )
+
+    def _add_agents_refusals(self, sent: Sequence[_Sent], letters_from: Offsets) -> bool:
+        """Count each against its file. Return False if the dead letters may not be read."""
+        files_of: defaultdict[tuple[str, str | None], list[_Sent]] = defaultdict(list)
+        for each in sent:
+            for recipient in each.tally.recipients:
+                files_of[recipient].append(each)
+        if not files_of or not letters_from:
+            return not files_of
+        used = {topic for topic, _ in files_of}
+        starts, ends = sent[0].starts, sent[-1].ends
+        self._wait_for({at: end for at, end in ends.items() if at[0] in used and end > starts[at]})
+        wait_until_published(self._store, self._patience(), _STALL_S)
+        letters: dict[str, DeadLetter] = {}  # By id, since a worker may publish one twice.
+        for record in self._records(topics.DEAD_LETTERS, letters_from):
+            letter = decode_dead_letter(record.value)
+            letters[letter.id] = replace(letter, original="")  # The input may be a megabyte.
+        for letter in letters.values():
+            topic = self._connections.topics.short(letter.origin.topic or "")
+            at, offset = (topic, letter.origin.partition or 0), letter.origin.offset or 0
+            for each in files_of.get((topic, letter.participant), ()):
+                if each.starts[at] <= offset < each.ends[at]:
+                    each.tally.refused += 1
+                    each.tally.by_agents[letter.code] += 1
+                    each.tally.agents_reasons.setdefault(letter.code, letter.reason)
+        return True
+
+    def _wait_for(self, ends: Offsets) -> None:
+        ProgressTracker(self._cluster, self._store, self._patience(), _STALL_S).wait_for(ends)
+
+    def _patience(self) -> Callable[[], None]:
+        """Return a check that ends a wait once it has lasted too long, or no worker is running."""
+        deadline = time.monotonic() + _LONGEST_WAIT_S
+
+        def check() -> None:
+            silent_ms = self._store.now_ms() - max(self._store.heartbeats().values(), default=0)
+            if silent_ms >= HEARTBEAT_LIMIT_S * 1000 or time.monotonic() > deadline:
+                raise TimeoutError
+
+        return check
+
+    def _zones(self, participant: str) -> list[Report]:
+        """Return the person's reports of their zone, with those still in Kafka last."""
+        waiting = self._waiting_zones[participant]  # First, or one applied meanwhile is in neither.
+        if self._has_redis:
+            try:
+                states = SENSOR_STATE.load(partition_for(self._store, participant), [participant])
+                return [*states[participant].zones, *waiting]
+            except _OUT_OF_REACH:
+                self._do_without_redis()
+        return waiting
+
+    @cached_property
+    def _waiting_zones(self) -> defaultdict[str, list[Report]]:
+        applied: Offsets = {}
+        try:
+            applied = {at: each.offset for at, each in progress_by_partition(self._store).items()}
+        except _OUT_OF_REACH:
+            self._do_without_redis()
+        reports: defaultdict[str, list[Report]] = defaultdict(list)
+        try:
+            for record in self._records(topics.PARTICIPANTS, applied):
+                event, _ = decode(record.value, record.timestamp)
+                if isinstance(event, Timezone):
+                    reports[event.participant].append((milliseconds(event.time), event.zone))
+        except PermissionError:
+            self._lack_zones("Kafka's ACLs hide the zones that no worker has applied yet")
+        return reports
+
+    def _do_without_redis(self) -> None:
+        self._has_redis = False
+        self._lack_zones("the zones that the study keeps in Redis cannot be read")
+
+    def _lack_zones(self, cause: str) -> None:
+        self._warn(f"Warning: {cause}, so local times follow only the other zones.")
+
+    def _records(self, topic: str, offsets: Offsets) -> Iterator[Any]:
+        extents = self._cluster.extents([topic])
+        starts = {
+            at: offset if first <= (offset := offsets.get(at, 0)) <= end else first
+            for at, (first, end) in extents.items()
+        }
+        if any(starts[at] < end for at, (_, end) in extents.items()):
+            with RecordReader(self._connections, [topic]) as reader:
+                reader.seek({number: start for (_, number), start in starts.items()})
+                yield from reader.read(follow=False)

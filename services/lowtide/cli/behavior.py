@@ -1,0 +1,365 @@
+"""`lowtide behavior`: changes in a table of features, and the models' accuracy on a cohort.
+
+None of these commands needs Kafka or Redis.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import date
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from lowtide.wording import counted, printable
+
+from .options import Json, StudyFile, configure
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from lowtide.relevance import Cohort
+    from lowtide.relevance.evaluation import Evaluation
+    from lowtide.relevance.studies import Point
+
+Features = Annotated[
+    Path, typer.Argument(help="A features.csv, or GLOBEM's files; or a folder or zip of either.")
+]
+Labels = Annotated[
+    Path, typer.Argument(help="A table of labels, or GLOBEM's dep_endterm.csv; or their folder.")
+]
+TaskName = Annotated[str, typer.Option(help="Whose labels: depression, anxiety or another task.")]
+Days = Annotated[int | None, typer.Option(min=7, help="Use only this many of the last days.")]
+Align = Annotated[
+    bool | None,
+    typer.Option(
+        help="Line people up by weekday, back from their label's date. "
+        "By default, only if they share no calendar.",
+        show_default=False,
+    ),
+]
+app = typer.Typer(
+    help="Find changes in a table of features, or measure the behaviour models on it.",
+    no_args_is_help=True,
+)
+_METRICS = {
+    "balanced_accuracy": "Balanced accuracy",
+    "accuracy": "Accuracy",
+    "precision": "Precision",
+    "recall": "Recall",
+    "f1": "F1",
+}
+
+
+def _plot_file(path: Path) -> Path:
+    """Refuse before the study runs what could only fail after it."""
+    if path.suffix.lower() not in (".png", ".svg", ".pdf"):
+        raise ValueError(f"The plot's name must end in .png, .svg or .pdf, unlike {path}.")
+    if not path.parent.is_dir():
+        raise ValueError(f"There is no folder {path.parent} for the plot.")
+    return path
+
+
+Plot = Annotated[Path, typer.Option(callback=_plot_file, help="A .png, .svg or .pdf to write.")]
+Seed = Annotated[int, typer.Option(min=0, help="Fixes the random draws.")]
+
+
+@app.command()
+def changes(
+    features: Annotated[
+        list[Path],
+        typer.Argument(help="A features.csv, or GLOBEM's files; or a folder or zip of either."),
+    ],
+    budget: Annotated[
+        float | None,
+        typer.Option(help="Alerts per person-year, from 0.1 to 12, in place of the study's."),
+    ] = None,
+    study: StudyFile = None,
+    as_json: Json = False,
+) -> None:
+    """List lasting changes from each person's own usual, a line each. It needs no labels."""
+    import msgspec
+
+    from lowtide.change.detector import ChangeSettings, find_changes, watched_days
+    from lowtide.importers.daily_measures import load_measures
+
+    _, chosen = configure(study)
+    settings = chosen.change
+    if budget is not None:
+        try:
+            settings = msgspec.convert({"alerts_per_person_year": budget}, ChangeSettings)
+        except msgspec.ValidationError:
+            raise ValueError(f"The budget must be from 0.1 to 12, not {budget:g}.") from None
+    cohorts = load_measures(features, chosen.valid_days)
+    found = [change for cohort in cohorts for change in find_changes(cohort, settings)]
+    for change in found:
+        print(
+            msgspec.json.encode(change).decode()
+            if as_json
+            else f"{change.date}  {printable(change.participant)}  changed since {change.since}, "
+            f"against {change.baseline_since} to {change.baseline_until} (score {change.score:.1f})"
+        )
+    people = {person for cohort in cohorts for person in cohort.participants}
+    columns = sorted({name.removesuffix(":day") for cohort in cohorts for name in cohort.columns})
+    days = sum(int(watched_days(cohort).sum()) for cohort in cohorts)
+    print(
+        f"{counted(len(found), 'change')} in {counted(days, 'watched day')} of "
+        f"{counted(len(people), 'participant')}, from {', '.join(columns)}."
+        + ("" if days else " A person is watched from their 18th day with data."),
+        file=sys.stderr,
+    )
+
+
+@app.command()
+def evaluate(
+    features: Features,
+    labels: Labels,
+    permutations: Annotated[
+        int, typer.Option(min=0, help="The most shuffles of the labels; 0 skips the test.")
+    ] = 199,
+    baselines: Annotated[
+        bool, typer.Option("--baselines", help="Add the paper's eight baselines.")
+    ] = False,
+    days: Days = None,
+    align: Align = None,
+    task: TaskName = "depression",
+    seed: Seed = 0,
+    study: StudyFile = None,
+    as_json: Json = False,
+) -> None:
+    """Predict each person from other people, and test each model against shuffled labels."""
+    from lowtide.relevance import MODELS, evaluation
+
+    cohort, verdicts = _load_cohort(features, labels, task, study, days, align)
+    results = {
+        model: evaluation.evaluate(model, cohort, verdicts, permutations=permutations, seed=seed)
+        for model in MODELS
+    }
+    if baselines:
+        from lowtide.relevance.baselines import BASELINES, evaluate_baseline
+
+        results |= {name: evaluate_baseline(name, cohort, verdicts) for name in BASELINES}
+    if as_json:
+        _print_json(results)
+        return
+    print(_evaluation_table(results))
+    print("\nEach person is predicted from the others alone. Brackets hold 95% intervals.")
+    for name, result in results.items():
+        if name in MODELS or result.reason:
+            print(f"{name} {_verdict(result)}")
+    print("To raise alerts, a model must pass stricter tests in the running study.")
+
+
+@app.command()
+def weeks(
+    features: Features,
+    labels: Labels,
+    plot: Plot = Path("weeks.png"),
+    days: Days = None,
+    align: Align = None,
+    task: TaskName = "depression",
+    study: StudyFile = None,
+    as_json: Json = False,
+) -> None:
+    """Accuracy by weeks of data, forward from the start and backward from the end."""
+    from lowtide.relevance.studies import by_weeks
+
+    cohort, verdicts = _load_cohort(features, labels, task, study, days, align)
+    _report("Weeks", by_weeks(cohort, verdicts), plot, as_json)
+
+
+@app.command()
+def people(
+    features: Features,
+    labels: Labels,
+    plot: Plot = Path("people.png"),
+    repeats: Annotated[int, typer.Option(min=1, help="Random draws of each size.")] = 100,
+    days: Days = None,
+    align: Align = None,
+    task: TaskName = "depression",
+    seed: Seed = 0,
+    study: StudyFile = None,
+    as_json: Json = False,
+) -> None:
+    """Accuracy by the number of people trained on."""
+    from lowtide.relevance.studies import by_people
+
+    cohort, verdicts = _load_cohort(features, labels, task, study, days, align)
+    _report("People trained on", by_people(cohort, verdicts, repeats, seed), plot, as_json)
+
+
+@app.command()
+def sensors(
+    features: Features,
+    labels: Labels,
+    plot: Plot = Path("sensors.png"),
+    days: Days = None,
+    align: Align = None,
+    task: TaskName = "depression",
+    study: StudyFile = None,
+    as_json: Json = False,
+) -> None:
+    """Accuracy with each sensor left out."""
+    from lowtide.relevance.studies import without_each_sensor
+
+    cohort, verdicts = _load_cohort(features, labels, task, study, days, align)
+    _report("Sensor left out", without_each_sensor(cohort, verdicts), plot, as_json)
+
+
+@app.command()
+def transfer(
+    features: Features,
+    labels: Labels,
+    second_features: Features,
+    second_labels: Labels,
+    plot: Plot = Path("transfer.png"),
+    days: Annotated[int, typer.Option(min=7, max=366, help="Days before each label.")] = 28,
+    task: TaskName = "depression",
+    study: StudyFile = None,
+    as_json: Json = False,
+) -> None:
+    """Train on one cohort and test on another, both ways, aligned by weekday."""
+    import numpy as np
+
+    from lowtide.relevance import studies, tables
+
+    frame, verdicts, ends = _load_tables(features, labels, task, study)
+    other, other_verdicts, other_ends = _load_tables(second_features, second_labels, task, study)
+    dates = tables.aligned_dates(frame, ends)[-1] + np.arange(1 - days, 1)
+    first = tables.aligned_cohort(frame, ends, dates)
+    second = tables.aligned_cohort(other, other_ends, dates)
+    _report("Direction", studies.transfer(first, verdicts, second, other_verdicts), plot, as_json)
+
+
+def _load_tables(
+    features: Path, labels: Path, task: str, study_file: Path | None
+) -> tuple[pd.DataFrame, dict[str, bool], dict[str, date]]:
+    from lowtide.importers.cohorts import load_labelled
+
+    _, study = configure(study_file)
+    return load_labelled(
+        features,
+        labels,
+        study.labels.task_named(task),
+        study.labels.verdict,
+        study.labels,
+        study.valid_days,
+    )
+
+
+def _load_cohort(
+    features: Path,
+    labels: Path,
+    task: str,
+    study_file: Path | None,
+    days: int | None,
+    align: bool | None,
+) -> tuple[Cohort, dict[str, bool]]:
+    """Return the labelled people on one day axis, and say on stderr which it is."""
+    from lowtide.relevance import tables
+
+    frame, verdicts, ends = _load_tables(features, labels, task, study_file)
+    window = slice(-days if days else None, None)
+    if align or (align is None and not tables.share_calendar(frame, verdicts)):
+        cohort = tables.aligned_cohort(frame, ends, tables.aligned_dates(frame, ends)[window])
+        axis = "aligned by weekday, back from each label's date"
+    else:
+        dates = tables.shared_dates(frame, verdicts)[window]
+        cohort, axis = tables.calendar_cohort(frame, verdicts, dates), f"{dates[0]} to {dates[-1]}"
+    print(
+        f"{counted(len(verdicts), 'labelled participant')} with data "
+        f"({sum(verdicts.values())} positive), {counted(len(cohort.columns), 'column')}, "
+        f"{counted(len(cohort.dates), 'day')}: {axis}.",
+        file=sys.stderr,
+    )
+    return cohort, verdicts
+
+
+def _report(setting: str, study: Iterable[Point], plot: Path, as_json: bool) -> None:
+    points = list(study)
+    if as_json:
+        _print_json(points)
+    else:
+        print(_study_table(setting, points))
+    _save_plot(plot, setting, points)
+    typer.echo(f"Wrote {plot}.", err=True)
+
+
+def _print_json(results: object) -> None:
+    import msgspec
+
+    print(msgspec.json.encode(results).decode())
+
+
+def _evaluation_table(results: Mapping[str, Evaluation]) -> str:
+    rows = [["Model", "Scored", *_METRICS.values()]]
+    for name, result in results.items():
+        figures = [_figure(getattr(result, key), result.intervals.get(key)) for key in _METRICS]
+        rows.append([name, str(result.people - result.unscored), *figures])
+    return _table(rows)
+
+
+def _verdict(result: Evaluation) -> str:
+    """Say whether a model passes one test against shuffled labels, at the 5% level."""
+    from lowtide.relevance.evaluation import SIGNIFICANCE
+
+    if result.balanced_accuracy is None:
+        return f"could not be evaluated. {result.reason}"
+    if result.p_value is None:
+        return "was not tested against chance, since --permutations is 0."
+    test = f"p = {result.p_value:.3f} from {result.permutations} shuffles of the labels"
+    if result.is_significant():
+        return f"passes this one test ({test})."
+    if result.p_value == 1 / (result.permutations + 1) > SIGNIFICANCE:
+        test += ", which are too few to tell"
+    return f"does not pass this test ({test})."
+
+
+def _study_table(setting: str, points: Sequence[Point]) -> str:
+    rows = [["Model", setting, "Scored", "Balanced accuracy", "F1", ""]]
+    for p in points:
+        figures = _figure(p.balanced_accuracy, p.interval), _figure(p.f1, None)
+        rows.append([p.series, printable(str(p.setting)), str(p.scored), *figures, p.reason or ""])
+    return _table(rows)
+
+
+def _save_plot(path: Path, setting: str, points: Sequence[Point]) -> None:
+    """Draw each series' balanced accuracy and range, joined by a line if settings are numbers."""
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(8, 4.5), layout="constrained")
+    axes = figure.subplots()
+    settings = list(dict.fromkeys(point.setting for point in points))
+    names = list(dict.fromkeys(point.series for point in points))
+    for index, name in enumerate(names):
+        aside = 0.08 * (index - (len(names) - 1) / 2)  # So that ranges do not hide each other.
+        drawn = [
+            (settings.index(p.setting) + aside, p.balanced_accuracy, *p.interval)
+            for p in points
+            if p.series == name and p.interval
+        ]
+        if drawn:
+            x, y, low, high = zip(*drawn, strict=True)
+            axes.plot(
+                x, y, "o-" if isinstance(settings[0], int) else "o", c=f"C{index}", label=name
+            )
+            axes.vlines(x, low, high, colors=f"C{index}", alpha=0.5)
+    axes.axhline(0.5, color="grey", linestyle=":", label="chance")
+    axes.set_xticks(range(len(settings)), [printable(str(s)) for s in settings], parse_math=False)
+    axes.set(xlabel=setting, ylabel="Balanced accuracy, with 95% range", ylim=(0, 1.02))
+    axes.set_xlim(-0.5, len(settings) - 0.5)
+    figure.legend(loc="outside upper center", ncols=len(names) + 1, fontsize="small")
+    figure.savefig(path, dpi=150)
+
+
+def _figure(value: float | None, interval: tuple[float, float] | None) -> str:
+    if value is None:
+        return "-"
+    return f"{value:.2f} ({interval[0]:.2f}-{interval[1]:.2f})" if interval else f"{value:.2f}"
+
+
+def _table(rows: Sequence[Sequence[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)

@@ -1,1 +1,0 @@
-"""`lowtide behavior`: measures the behaviour models on a cohort, with no Kafka or Redis."""

@@ -1,0 +1,121 @@
+"""The commands for the web server: `serve`, `contracts`, and `users` for its accounts."""
+
+from __future__ import annotations
+
+import sys
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from ..options import Devices, StudyFile, become_service, configure, open_store
+
+users = typer.Typer(help="Say who may sign in to the console.", no_args_is_help=True)
+
+Name = Annotated[str, typer.Argument(help="The user name. Letter case does not count.")]
+Role = Literal["reviewer", "administrator"]  # Importing the store's would slow `--help`.
+
+
+def serve(
+    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65_535, help="0 picks a free one.")] = 8000,
+    devices: Devices = None,
+    study_file: StudyFile = None,
+) -> None:
+    """Serve the console, and take events over HTTP and uploads from AWARE phones."""
+    become_service()
+
+    import gc
+    import socket
+
+    import uvicorn
+
+    from lowtide.web.app import create_app
+
+    connections, study = configure(study_file)
+    connections.devices = devices or connections.devices
+    app = create_app(connections, study)
+    # A long list makes many objects, and each collection would walk all of the libraries too.
+    gc.freeze()
+    gc.set_threshold(50_000)
+    family, shown = (socket.AF_INET6, f"[{host}]") if ":" in host else (socket.AF_INET, host)
+    with socket.create_server((host, port), family=family) as listener:
+        print(f"Listening on http://{shown}:{listener.getsockname()[1]}", flush=True)
+        # No access log: the phones' key is part of their URL.
+        config = uvicorn.Config(
+            app, access_log=False, log_config=None, ws="none", timeout_graceful_shutdown=20
+        )
+        uvicorn.Server(config).run([listener])
+
+
+def contracts(
+    out: Annotated[Path, typer.Option(help="The folder for the files.")] = Path("contracts"),
+) -> None:
+    """Write JSON Schema for the messages, AsyncAPI for the topics and OpenAPI for the routes."""
+    import logging
+
+    from lowtide.config import Connections, Study
+    from lowtide.web.app import create_app
+    from lowtide.web.contracts import write_contracts
+
+    logging.disable(logging.WARNING)  # That the gateway has no secrets does not matter here.
+    connections = Connections.local()
+    write_contracts(create_app(connections, Study()), connections.prefix, out)
+    print(f"Wrote asyncapi.json, openapi.json and schemas/ to {out}.")
+
+
+@users.command()
+def add(
+    name: Name,
+    role: Annotated[
+        Role | None,
+        typer.Option(help="A new account is a reviewer's, and an old one keeps its role."),
+    ] = None,
+    password_stdin: Annotated[
+        bool, typer.Option("--password-stdin", help="Read the password, rather than make one.")
+    ] = False,
+) -> None:
+    """Add an account, or give one a new password, and print that password."""
+    from lowtide.admin import accounts
+
+    store = open_store()
+    store.reread_registration()  # An account under a mistyped prefix would help nobody.
+    earlier = accounts.find_account(store, name)
+    password = sys.stdin.readline().rstrip("\r\n") if password_stdin else accounts.new_password()
+    account = accounts.set_account(store, name, role, password, accounts.COMMAND_LINE)
+    # Not refused, because a script that sets up a deployment gives the same one on every run.
+    if password_stdin and earlier and accounts.has_password(earlier, password):
+        print(f"That is the password that {account.name} already had.", file=sys.stderr)
+    print(f"{account.name} can sign in as {account.role}.")
+    if not password_stdin:
+        print(f"Password: {password}")
+
+
+@users.command("role")
+def change_role(
+    name: Name, role: Annotated[Role, typer.Argument(help="The role from now on.")]
+) -> None:
+    """Give an account another role. Its password and sessions stay."""
+    from lowtide.admin.accounts import COMMAND_LINE, set_role
+
+    account = set_role(open_store(), name, role, COMMAND_LINE)
+    print(f"The role of {account.name} is {account.role}.")
+
+
+@users.command("list")
+def list_() -> None:
+    """Print each account and its role."""
+    from lowtide.store.study.accounts import AccountStore
+
+    accounts = AccountStore(open_store()).accounts()
+    lines = [f"{account.name}  {account.role}" for account in accounts]
+    print("\n".join(lines) or "There are no accounts. Add one with `lowtide users add`.")
+
+
+@users.command()
+def remove(name: Name) -> None:
+    """Remove an account, and end its sessions. Its decisions keep its name."""
+    from lowtide.admin.accounts import COMMAND_LINE, remove_account
+
+    remove_account(open_store(), name, COMMAND_LINE)
+    print("The account is removed.")

@@ -1,1 +1,0 @@
-"""The commands that bring their own broker and Redis: `demo`, `replay` and `up`."""

@@ -1,0 +1,175 @@
+"""`lowtide send` and `withdraw`, which write to the input topics."""
+
+from __future__ import annotations
+
+import sys
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from lowtide.wording import counted, printable
+
+from .options import Devices, Files, Participant, StudyFile, configure, open_store, warn
+
+if TYPE_CHECKING:
+    from lowtide.admin.sending import Reader, Tally
+    from lowtide.config import Study
+    from lowtide.events.inputs import Event
+    from lowtide.importers import RefusedRow, Source
+    from lowtide.store import Store
+
+_FILES_LISTED = 12
+_NOT_CHECKED = (
+    "The agents have not checked this yet, or their refusals cannot be read from here. "
+    "Once a worker has applied it, `lowtide dead-letters list` shows what they refused."
+)
+
+
+def send(
+    files: Files,
+    timezone: Annotated[
+        str | None, typer.Option(help="The zone of times with no offset, if not the study's.")
+    ] = None,
+    participant: Participant = None,
+    devices: Devices = None,
+    study_file: StudyFile = None,
+) -> None:
+    """Send files to the running study. Sending one twice is harmless."""
+    connections, study = configure(study_file, timezone)
+    sources = open_files(files, study, participant, devices)
+
+    from lowtide.admin.sending import FileSender
+    from lowtide.kafka.admin import Cluster
+
+    with Cluster(connections) as cluster:
+        sender = FileSender(connections, cluster, warn)
+        show_sending(sources, partial(sender.send, sources))
+    if not sender.is_checked:
+        print(_NOT_CHECKED)
+
+
+def open_files(
+    paths: Sequence[Path], study: Study, participant: str | None, devices: Path | None
+) -> list[Source]:
+    """Recognise what the user named, and say what was passed over in folders and zips."""
+    from lowtide.importers import ImportOptions, open_sources
+    from lowtide.importers.devices import load_devices
+    from lowtide.importers.folders import describe_skipped
+
+    owners = load_devices(devices) if devices else None
+    options = ImportOptions(study.timezone, participant, devices=owners, study=study)
+    skipped: list[str] = []
+    sources = open_sources(paths, options, skipped.append)
+    if skipped:
+        print(printable(describe_skipped(skipped)))
+    return sources
+
+
+def show_sending(
+    sources: Sequence[Source], send: Callable[[Reader], Iterable[tuple[Source, Tally]]]
+) -> None:
+    """Have `send` read the sources under a progress bar, and print a summary."""
+    from rich import progress
+    from rich.console import Console
+
+    console = Console(stderr=True)
+    bar = progress.Progress(
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.TaskProgressColumn(),
+        progress.TimeRemainingColumn(),
+        console=console,
+        transient=True,
+        disable=not console.is_terminal,
+    )
+    task = bar.add_task("", total=sum(source.size for source in sources))
+
+    def read(source: Source) -> Iterator[Event | RefusedRow]:
+        bar.update(task, description=printable(source.name))
+        shown = 0
+        for item in source.read():
+            yield item
+            if source.position != shown:
+                bar.advance(task, source.position - shown)
+                shown = source.position
+
+    sent: list[tuple[Source, Tally]] = []
+    try:
+        with bar:
+            sent.extend(send(read))
+    finally:  # Whatever stops the command, say what has gone.
+        _describe(sent)
+    if refused := sum(tally.refused for _, tally in sent):
+        noun = "refusal" if any(tally.by_agents for _, tally in sent) else "refused row"
+        print(f"{counted(refused, noun)} went to the dead letters.")
+
+
+def _describe(sent: Sequence[tuple[Source, Tally]]) -> None:
+    """Print a line for each file if they are few, and else for each kind of file."""
+    from lowtide.admin.sending import Tally
+
+    if len(sent) <= _FILES_LISTED:
+        for source, tally in sent:
+            print(tally.describe(f"{source.name} ({source.kind})"))
+        return
+    totals: defaultdict[str, Tally] = defaultdict(Tally)
+    for source, tally in sent:
+        totals[source.kind].add(tally, source.name)
+    for kind, files in Counter(source.kind for source, _ in sent).items():
+        print(totals[kind].describe(f"{counted(files, 'file')} ({kind})"))
+
+
+def withdraw(
+    participant: Annotated[str, typer.Argument(help="The participant's id.")],
+    yes: Annotated[bool, typer.Option("--yes", help="Do not ask, even at a terminal.")] = False,
+) -> None:
+    """Erase a participant, and drop whatever else arrives from them. It cannot be undone."""
+    from lowtide.admin.accounts import COMMAND_LINE
+    from lowtide.admin.audit import WITHDREW
+    from lowtide.client import Producer, Withdrawal
+    from lowtide.results.reader import has_withdrawn, is_known
+    from lowtide.status.progress import wait_until_zero
+    from lowtide.store.study.audit import AuditLog
+
+    store = open_store()
+    was_known = is_known(store, participant) or has_withdrawn(store, participant)
+    # A script that captures the output may still share a terminal's input, and would hang unseen.
+    is_watched = sys.stdin is not None and sys.stdin.isatty() and sys.stdout.isatty()
+    if is_watched and not yes and not has_withdrawn(store, participant):
+        _confirm(store, participant)
+    with AuditLog(store).attempt(COMMAND_LINE, WITHDREW, participant) as attempt:
+        with Producer() as producer:
+            producer.send(Withdrawal(participant, time.time_ns() // 1_000_000))
+        attempt.settle("waiting")
+    name = printable(participant)
+    if not was_known:
+        print(f"The study held nothing on {name}. Check the spelling: ids are case-sensitive.")
+    try:
+        wait_until_zero(lambda: not has_withdrawn(store, participant), lambda: None, patience_s=30)
+    except TimeoutError:
+        raise TimeoutError("Kafka has the withdrawal, but no worker has applied it yet.") from None
+    attempt.settle("done")
+    print(f"{name} is withdrawn.")
+
+
+def _confirm(store: Store, participant: str) -> None:
+    """Show what would be erased, and exit with status 1 unless the user agrees."""
+    from lowtide.admin.withdrawal_summary import similar_ids, withdrawal_summary
+
+    name = printable(participant)
+    if held := withdrawal_summary(store, participant):
+        print(f"This erases all that the study holds on {name}:")
+        print("\n".join(f"  {printable(each)}" for each in held))
+    else:
+        print(f"Warning: the study holds nothing on {name}. Ids are case-sensitive.")
+        if similar := similar_ids(store, participant):
+            print(f"Did you mean {' or '.join(map(printable, similar))}?")
+    print("Whatever arrives under this id will be dropped for ever. It cannot be undone.")
+    if not typer.confirm(f"Withdraw {name}?"):
+        print("Nobody was withdrawn.")
+        raise typer.Exit(1)

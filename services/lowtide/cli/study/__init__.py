@@ -1,1 +1,0 @@
-"""The commands that staff use on a running study."""

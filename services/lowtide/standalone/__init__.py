@@ -1,0 +1,1 @@
+"""Runs a whole study on this machine, with its own Kafka and Redis: `demo`, `replay` and `up`."""
