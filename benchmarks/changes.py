@@ -13,7 +13,7 @@ import numpy as np
 
 from lowtide.change.detector import ChangeSettings, find_changes, watched_days
 from lowtide.features.valid_days import ValidDays
-from lowtide.importers.daily_measures import load_measures
+from lowtide.importers.cohorts import load_measures
 
 LEAD_DAYS, WITHIN_DAYS = 28, 14
 # Each measure's factor and addend.

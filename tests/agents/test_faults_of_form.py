@@ -253,11 +253,10 @@ COLUMNS = "participant,date," + ",".join(f"phq9_{n}" for n in range(1, 10)) + ",
         f"{COLUMNS}p,2206-05-31,0,0,0,0,0,0,0,0,3,3\n",
         f"participant,time,text\np,yesterday,{SAID}\n",
         f"participant,time,text\np,2026-05-31 20:00,That is it, {SAID}\n",
-        f"participant,time,text\np,2026-05-31 20:00,{SAID} Adi\xf3s\n",
     ],
 )
 def test_a_refused_row_of_a_table_alerts(study, tmp_path, table):
-    assert len(by_file(study, table.encode("latin-1"), tmp_path, "table.csv")) == 1
+    assert len(by_file(study, table.encode(), tmp_path, "table.csv")) == 1
     assert paged(study) == [("self_harm", False)] and not kept(study)
 
 

@@ -59,6 +59,7 @@ def test_known_files_are_read_and_the_rest_counted(packed):
     [
         ({"notes.txt": b"hello"}, "no file of a known kind"),
         ({**EXPORT, "cut.gz": gzip.compress(SCREEN * 9000)[:-9]}, "cut.gz: .*damaged"),
+        ({**EXPORT, "b.csv": b"M\xe4rz\n" + SCREEN}, "b.csv: line 1 is not UTF-8"),
         ({"f.csv": b"pid,date,f_slp:x:night\np,2020-01-01,1"}, "GLOBEM.*offline commands"),
     ],
 )
@@ -90,7 +91,7 @@ def test_training_texts(packed):
         (lambda: gzip.compress(SCREEN) + gzip.compress(b"\n" * 10**6) * 999, "200 times"),
         (lambda: zipped({"a": SCREEN + b"\n" * 51_000_000}), "200 times"),
         (lambda: zipped({"a": gzip.compress(SCREEN) + gzip.compress(bytes(10**6)) * 999}), "over"),
-        (lambda: SCREEN + b"x" * 30_000_000, "line 3: over 10,000,000 characters"),
+        (lambda: SCREEN + b"x" * 30_000_000, "line 3: over 10,000,000 bytes"),
         (lambda: zipped(EXPORT)[:-30], "zip is damaged"),
     ],
 )

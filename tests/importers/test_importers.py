@@ -18,7 +18,7 @@ from lowtide.events.inputs import (
 )
 from lowtide.importers import ImportOptions, RefusedRow, UnreadableFile, open_sources, tables
 from lowtide.importers.aware import tables as aware
-from lowtide.importers.tabular.cells import Spelling
+from lowtide.importers.tabular.cells import Notation
 
 T = 1_772_457_300_000  # 2026-03-02 13:15 UTC, 08:15 in New York
 OPTIONS = ImportOptions(timezone="America/New_York", now_ms=T)
@@ -138,11 +138,27 @@ def test_a_bad_row_is_refused_alone(read, row, cause):
     assert (refused[4].original, refused[4].participant) == (row.encode(), "p")
 
 
-def test_lines_are_counted_through_quoted_breaks_and_bad_bytes(read):
-    rows = f'{T},p,A,"two\nlines",-1\n{T},p,B,café,-2\n{T},p,é,,-3\n'
-    events, refused = read((BLUETOOTH + rows).encode("latin-1"))
+def test_lines_are_counted_through_quoted_breaks(read):
+    events, refused = read(f'{BLUETOOTH}{T},p,A,"two\nlines",-1\n{T},p,B,café,-2\n{T},p,é,,weak\n')
     assert [sample.device for sample in samples(events)] == ["A", "B"]
-    assert refused[5].original == f"{T},p,é,,-3".encode("latin-1")
+    assert refused[5].original == f"{T},p,é,,weak".encode()
+
+
+@pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+@pytest.mark.parametrize(
+    ("header", "row"),
+    [
+        (BLUETOOTH, f"{T},p,A,NAME,-1"),
+        ("Id,ActivityMinute,Steps,note\n", "p,3/2/2026 8:00:00 AM,5,NAME"),
+        ("participant,start,end,name\n", "p,2026-03-01,2026-03-02,NAME"),
+        ("participant,time,text\n", "p,2026-03-01,NAME"),
+    ],
+)
+def test_a_table_that_is_not_utf8_stops_before_streaming(source, header, row, pack, ending):
+    sound = (header + f"{row}\n" * 5000).replace("NAME", "Zoë").replace("\n", ending).encode()
+    with pytest.raises(UnreadableFile, match="input: line 5002 is not UTF-8"):
+        source(pack(sound + row.replace("NAME", "Zoë").encode("latin-1")))
 
 
 def test_other_android_call_types_are_refused_by_name(read):
@@ -234,7 +250,7 @@ def test_rows_too_large_for_one_message_are_split(read):
 
 def test_rows_need_no_file_and_are_not_held_without_bound(monkeypatch):
     monkeypatch.setattr(tables, "MAX_HELD_SAMPLES", 10)
-    reader = tables.RowReader(aware.SCREEN, SCREEN.split(","), Spelling(UTC), OPTIONS)
+    reader = tables.RowReader(aware.SCREEN, SCREEN.split(","), Notation(UTC), OPTIONS)
     rows = iter([(i, [str(T), f"p{i}", "2"], "") for i in range(25)])
     assert next(reader.read(rows)).samples == [ScreenSample(T, "locked")]
     assert len(list(rows)) == 15

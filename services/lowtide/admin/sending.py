@@ -183,7 +183,7 @@ class FileSender:
             with suppress(*_OUT_OF_REACH):
                 letters_from = self._tracker.ends([topics.DEAD_LETTERS])
             for zones in {source.zones for source in sources}:
-                zones.consult(self._zones)
+                zones.add_study(self._zones)
             ends = self._tracker.ends()
             for source, tally in send_sources(writer, sources, self._wait_for_rosters, read):
                 starts, ends = ends, self._tracker.ends()

@@ -83,7 +83,7 @@ def changes(
     import msgspec
 
     from lowtide.change.detector import ChangeSettings, find_changes, watched_days
-    from lowtide.importers.daily_measures import load_measures
+    from lowtide.importers.cohorts import load_measures
 
     _, chosen = configure(study)
     settings = chosen.change

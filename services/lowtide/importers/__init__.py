@@ -2,6 +2,6 @@
 
 from .base import ImportOptions, RefusedRow, Source
 from .files import UnreadableFile
-from .opening import open_sources
+from .registry import open_sources
 
 __all__ = ["ImportOptions", "RefusedRow", "Source", "UnreadableFile", "open_sources"]

@@ -9,13 +9,13 @@ from datetime import tzinfo
 from typing import TYPE_CHECKING, NamedTuple, Self
 from zoneinfo import available_timezones
 
-from lowtide.events.decoding import InvalidRecord
+from lowtide.events.decoding import InvalidRecord, decode, encode_input
 from lowtide.events.inputs import Event, Timezone
 from lowtide.events.legible import legible
 
 from .devices import DeviceMap
-from .files import InputFile
-from .zones import ZoneBook
+from .files import InputFile, UnreadableFile
+from .zones import ParticipantZones
 
 if TYPE_CHECKING:
     from lowtide.config.study import Study
@@ -36,7 +36,7 @@ class ImportOptions:
     participant: str | None = None
     now_ms: int = field(default_factory=lambda: time.time_ns() // 1_000_000)
     devices: DeviceMap | None = None
-    zones: ZoneBook = field(default_factory=ZoneBook, compare=False, repr=False)
+    zones: ParticipantZones = field(default_factory=ParticipantZones, compare=False, repr=False)
     study: Study | None = field(default=None, compare=False, repr=False)
 
     def __post_init__(self) -> None:
@@ -47,6 +47,13 @@ class ImportOptions:
         """Return the zone of this person's wearable."""
         return self.zones.zone(participant, self.timezone)
 
+    def participant_of(self, file: InputFile) -> str:
+        """Return the person in a file that names nobody, or raise `UnreadableFile`."""
+        if self.participant is None:
+            cause = "it names no participant; say whose it is with --participant."
+            raise UnreadableFile(file.name, cause)
+        return self.participant
+
 
 class RefusedRow(NamedTuple):
     """Input that cannot be used, and the line where it starts, counted from 1."""
@@ -54,10 +61,28 @@ class RefusedRow(NamedTuple):
     line: int
     refusal: InvalidRecord
 
-    def holding(self, **fields: object) -> Self:
+    @classmethod
+    def uncopied(cls, line: int, reason: str, participant: str | None = None) -> Self:
+        """Refuse a row with no copy of it, since it may hold what must not be kept."""
+        return cls(line, InvalidRecord("invalid_row", reason, b"", participant))
+
+    def with_legible(self, **fields: object) -> Self:
         """Add what can be read of a post or questionnaire in it, as the fields of a message."""
         found = (*self.refusal.legible, *legible(fields))
         return self._replace(refusal=self.refusal._replace(legible=found))
+
+
+Events = Iterator[Event | RefusedRow]
+
+
+def validated(line: int, participant: str, message: object, options: ImportOptions) -> Events:
+    """Pass a message through the agents' own decoder, so that the limits are stated once."""
+    event, refusals = decode(encode_input(message), options.now_ms)
+    if event is not None:
+        yield event
+    for refusal in refusals:
+        # A message that is too large is refused before its participant is read.
+        yield RefusedRow(line, refusal._replace(participant=participant))
 
 
 @dataclass(frozen=True)
@@ -66,11 +91,19 @@ class Source:
 
     kind: str
     _file: InputFile
-    _read: Callable[[], Iterator[Event | RefusedRow]]
+    _read: Callable[[], Events]
     reported_zones: Callable[[], Iterable[Timezone]] = tuple
     """Reads just the file's valid `timezone` events."""
-    zones: ZoneBook = field(default_factory=ZoneBook, compare=False, repr=False)
+    zones: ParticipantZones = field(default_factory=ParticipantZones, compare=False, repr=False)
     """What all the files that were opened with this one know of people's zones."""
+
+    @classmethod
+    def checked(cls, kind: str, file: InputFile, read: Callable[[], Events]) -> Self:
+        """Return the source after reading it through once, so that a broken file sends nothing."""
+        for _ in read():
+            pass
+        file.position = 0
+        return cls(kind, file, read)
 
     @property
     def name(self) -> str:
@@ -87,11 +120,7 @@ class Source:
         """Bytes on disk that `read` has consumed: 0 before it starts, `size` once it ends."""
         return self._file.position
 
-    def lines(self) -> Iterator[str]:
-        """Stream the file's text, line by line."""
-        return self._file.lines(track=False)
-
-    def read(self) -> Iterator[Event | RefusedRow]:
+    def read(self) -> Events:
         """Stream valid events and refused rows from the file's start, in bounded memory.
 
         Refused rows may come out of line order. Raises `UnreadableFile` if the disk fails or a

@@ -1,4 +1,4 @@
-"""A finished study's features with its labels: what evaluation and a reference cohort read."""
+"""Loads a finished study's features: with its labels, or as the measures of change alerts."""
 
 from __future__ import annotations
 
@@ -6,14 +6,19 @@ from collections.abc import Callable, Sequence
 from datetime import UTC, date, datetime
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
+from lowtide.change.detector import HISTORY_DAYS
+from lowtide.change.scores import MEASURES
 from lowtide.config.study import LabelSettings
 from lowtide.features.valid_days import ValidDays, only_valid_rows
-from lowtide.relevance.tables import days_with_data
+from lowtide.relevance import Cohort
+from lowtide.relevance.tables import calendar_cohort, days_with_data
 from lowtide.store.participants import StoredLabel
 
-from .feature_tables import read_feature_table, read_label_table
+from .feature_tables import KEYS, read_feature_table, read_label_table
+from .study.globem import STAND_INS
 from .study.labels import latest as latest_labels
 from .tabular.cells import quoted
 
@@ -53,6 +58,35 @@ def load_labelled(
             "check that both tables use the same ids."
         )
     return frame, verdicts, ends
+
+
+def load_measures(paths: Sequence[Path], valid_days: ValidDays) -> list[Cohort]:
+    """Return a cohort for each period of the tables, split where nobody has data for months.
+
+    Raises:
+        ValueError: If a file cannot be read, or no measure has a value for a whole day.
+    """
+    names = [column.removesuffix(":day") for column in MEASURES]
+    table = only_valid_rows(read_feature_table(paths, daily=names), valid_days)
+    table = table[table["epoch"] == "day"].dropna(axis="columns", how="all")
+    sources = {
+        found[0]: name
+        for name in names
+        if (found := [title for title in (name, *STAND_INS[name]) if title in table])
+    }
+    if not sources:
+        raise ValueError(
+            f"No valid day has a value of {', '.join(names)}, or of GLOBEM's columns for them. "
+            "In a table with epochs, only the rows of the `day` epoch are read."
+        )
+    table = table[[*KEYS, *sources]].dropna(subset=list(sources), how="all").rename(columns=sources)
+    days = np.unique(table["date"].to_numpy().astype("datetime64[D]"))
+    cohorts = []
+    for period in np.split(days, np.flatnonzero(np.diff(days).astype(int) > HISTORY_DAYS) + 1):
+        rows = table[table["date"].between(period[0], period[-1])]
+        dates = np.arange(period[0], period[-1] + 1)
+        cohorts.append(calendar_cohort(rows, set(rows["participant"]), dates))
+    return cohorts
 
 
 def _paths(given: Path | Sequence[Path]) -> Sequence[Path]:

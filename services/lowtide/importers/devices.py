@@ -14,10 +14,10 @@ from typing import NamedTuple
 from lowtide.events.decoding import InvalidRecord
 from lowtide.events.inputs import LATEST_TIME_MS
 
-from .files import InputFile, UnreadableFile
+from .files import InputFile, UnreadableFile, naming
 from .tabular import periods
 from .tabular.cells import Ambiguous, quoted
-from .tabular.delimited import Header, possible_headers
+from .tabular.delimited import Header, only_column, possible_headers
 from .workbooks import LINE_BREAK, sheets
 
 DEVICE = re.compile(r"(?:(?:aware)?device|fitbit)(?:s|ids?)?\d*|phoneids?\d*")
@@ -91,13 +91,11 @@ def load_devices(path: Path) -> DeviceMap:
     if tables[1:]:
         raise UnreadableFile(str(path), "several of its sheets are device maps; keep one.")
     file, header = tables[0]
-    try:
+    with naming(file):
         for line, device, loan in _loans(file, header):
             loans[device].setdefault(loan, line)
         for device, lines in loans.items():
             _check_apart(device, lines)
-    except Ambiguous as error:
-        raise UnreadableFile(file.name, f"{error}.") from None
     if not loans:
         raise UnreadableFile(file.name, "it names no device.")
     return DeviceMap({device: list(lines) for device, lines in loans.items()})
@@ -112,7 +110,7 @@ def _header(file: InputFile) -> Header | None:
 
 def _loans(file: InputFile, header: Header) -> Iterator[tuple[int, str, Loan]]:
     table = dict(periods.checked_rows(file.lines(), header))
-    person = periods.person_column(header) or 0
+    person = only_column(header.names, periods.PERSON) or 0
     held = [(line, each) for line, row in table.items() for each in _devices(header, row)]
     holders = defaultdict(set)
     for line, device in held:

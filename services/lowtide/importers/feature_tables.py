@@ -3,35 +3,57 @@
 from __future__ import annotations
 
 import io
+import math
 import re
 from collections.abc import Callable, Mapping, Sequence
+from datetime import UTC
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from lowtide.events.inputs import Label
 from lowtide.features.timeline import EPOCHS
 
-from . import table_files
 from .base import ImportOptions, RefusedRow, Source
-from .files import InputFile, UnreadableFile
+from .files import InputFile, UnreadableFile, naming
 from .folders import recognise_all
 from .study import globem, labels
-from .study.feature_cells import dates, epochs, numbers, participants
-from .tabular.cells import Ambiguous, plain, quoted
+from .tables import nearest_table, recognise_table
+from .tabular.cells import (
+    NO_VALUE,
+    Ambiguous,
+    BadCell,
+    Notation,
+    has_decimal_comma,
+    has_padded_counts,
+    number,
+    one_of,
+    plain,
+    quoted,
+    whole,
+)
 from .tabular.delimited import Header, possible_headers, titles, whole_rows
+from .tabular.times import calendar_date, notation_of
 
 KEYS = ["participant", "date", "epoch"]
 
 _PERSON = ("participant", "participantid", "pid")
-_LABEL_TABLES = (labels.VERDICTS, labels.SCORES, globem.END_TERM)
 _ROW_NUMBERS = re.compile(r"|unnamed\d+")  # What R and pandas call a saved index.
 _NOT_FEATURES = (
     "it is neither a table with `participant`, `date`, `epoch` and features nor one of GLOBEM's."
 )
 _NOT_DAILY = "it is not one of GLOBEM's tables, and lacks `participant`, `date` or any of {}."
+_epoch = one_of(
+    {epoch: epoch for epoch in EPOCHS} | {"allday": "day", "daily": "day"},
+    f"one of {', '.join(EPOCHS)}",
+)
+_FORMULA_STARTS = ("=", "+", "-", "@")
+_PLAIN = Notation(UTC)
+_COUNT_TITLE = re.compile(r"(?:count|steps.?total|sumsteps|^steps)(?::\w+)?$", re.IGNORECASE)
+_GROUPED_COUNT = re.compile(r"\d{1,3}|[1-9]\d{0,2}(?:[.,]\d{3})+")
 
 
 def read_feature_table(
@@ -88,26 +110,25 @@ def read_label_table(
 def _labels(file: InputFile, options: ImportOptions) -> Source | None:
     if globem.is_weekly_survey(file):
         return None
-    return labels.recognise(file, options) or table_files.recognise(_LABEL_TABLES, file, options)
+    tables = *labels.TABLES, globem.END_TERM
+    return labels.recognise(file, options) or recognise_table(tables, file, options)
 
 
 def _why_not_labels(file: InputFile) -> str:
     if globem.is_weekly_survey(file):
         return "it is GLOBEM's weekly survey; give dep_endterm.csv."
     unknown = "it is neither a table with `participant`, `task` and `positive` nor dep_endterm.csv."
-    return table_files.nearest_miss(_LABEL_TABLES[:2], file) or unknown
+    return nearest_table(labels.TABLES, file) or unknown
 
 
 def _features(file: InputFile, daily: Mapping[str, str]) -> pd.DataFrame | None:
     read = _parquet if "".join(file.head[:1]).startswith("PAR1") else _delimited
-    try:
+    with naming(file):
         if (cells := read(file, daily)) is None:
             return None
         if _is_daily(list(cells.columns), daily):
             cells = cells.assign(epoch="day")
         return _typed(cells.rename(columns=lambda title: daily.get(plain(title), title)))
-    except Ambiguous as error:
-        raise UnreadableFile(file.name, f"{error}.") from None
 
 
 def _is_features(columns: Sequence[str], daily: Mapping[str, str]) -> bool:
@@ -125,7 +146,7 @@ def _is_daily(columns: Sequence[str], daily: Mapping[str, str]) -> bool:
 
 def _parquet(file: InputFile, daily: Mapping[str, str]) -> pd.DataFrame | None:
     try:
-        cells = pd.read_parquet(io.BytesIO(file.read_bytes()))
+        cells = pd.read_parquet(io.BytesIO(b"".join(file.chunks())))
     except (ValueError, OSError):
         raise Ambiguous("the Parquet data is damaged or cut short; copy the file again") from None
     cells = cells.reset_index(drop=not any(cells.index.names)).rename(columns=str)
@@ -164,11 +185,12 @@ def _typed(cells: pd.DataFrame) -> pd.DataFrame:
         raise Ambiguous(f"it has two {quoted(twice)} columns; remove one")
     title_of = {plain(title): title for title in cells.columns}
     person = next(title_of[name] for name in _PERSON if name in title_of)
-    keys: list[Any] = [participants(cells[person]), dates(cells[title_of["date"]])]
+    keys: list[Any] = [_participants(cells[person]), _dates(cells[title_of["date"]])]
     if "epoch" in title_of:
-        index = pd.MultiIndex.from_arrays([*keys, epochs(cells[title_of["epoch"]])], names=KEYS)
+        epochs = _each(cells[title_of["epoch"]], lambda cell: _epoch(cell, _PLAIN))
+        index = pd.MultiIndex.from_arrays([*keys, epochs], names=KEYS)
         features = cells.drop(columns=[person, title_of["date"], title_of["epoch"]])
-        return numbers(features).set_axis(index)
+        return _numbers(features).set_axis(index)
     by_epoch: dict[str, dict[str, str]] = {}
     for title in cells.columns:
         if feature := globem.feature_of(title):
@@ -176,8 +198,88 @@ def _typed(cells: pd.DataFrame) -> pd.DataFrame:
     if not by_epoch:
         raise Ambiguous("all its columns are derived ones, which use later days")
     return pd.concat(
-        numbers(cells[list(names)])
+        _numbers(cells[list(names)])
         .rename(columns=names)
         .set_axis(pd.MultiIndex.from_arrays([*keys, [epoch] * len(cells)], names=KEYS))
         for epoch, names in by_epoch.items()
     )
+
+
+def _participants(column: pd.Series[Any]) -> list[str]:
+    """Keep ids as text, less the `'` that stops a spreadsheet from running one as a formula."""
+
+    def read(cell: str) -> str:
+        is_guarded = cell.startswith("'") and cell[1:].lstrip().startswith(_FORMULA_STARTS)
+        return cell[1:] if is_guarded else cell
+
+    return _each(column, read)
+
+
+def _dates(column: pd.Series[Any]) -> pd.DatetimeIndex:
+    """Read calendar dates. One such as 31/05/2026 settles the order of the rest."""
+    notation = notation_of([str(cell).strip() for cell in column.unique()])
+    return pd.DatetimeIndex(_each(column, lambda cell: calendar_date(cell, notation))).as_unit("ns")
+
+
+def _numbers(cells: pd.DataFrame) -> pd.DataFrame:
+    """Return floats, NaN where missing. A column of words with no number in it is left out."""
+    texts = cells.select_dtypes(exclude="number").to_numpy().ravel()
+    has_commas = any(isinstance(cell, str) and "," in cell for cell in texts)
+    decimal_comma = has_commas and has_decimal_comma(str(cell).strip() for cell in texts)
+    notation = Notation(UTC, decimal_comma)
+    read = {title: _column_of_numbers(cells[title], notation) for title in cells.columns}
+    return pd.DataFrame(
+        {t: values for t, values in read.items() if values is not None}, cells.index
+    )
+
+
+def _column_of_numbers(column: pd.Series[Any], notation: Notation) -> np.ndarray[Any, Any] | None:
+    def read(cell: str) -> float:
+        return math.nan if cell.lower() in NO_VALUE else number(cell, notation)
+
+    def is_number(cell: str) -> bool:
+        try:
+            return not math.isnan(read(cell))
+        except BadCell:
+            return False
+
+    cells = column.to_numpy(dtype=object, na_value="")
+    if _COUNT_TITLE.search(str(column.name).strip()):
+        counts = {c.strip() for c in cells if isinstance(c, str) and c.strip()[:1].isdigit()}
+        if counts and all(map(_GROUPED_COUNT.fullmatch, counts)):
+            grouped = Notation(UTC, padded_counts=has_padded_counts(counts))
+            found = _each(column, lambda c: whole(c, grouped) if c in counts else read(c), math.nan)
+            return np.array(found, dtype=float)
+    if not notation.decimal_comma:
+        try:  # Nearly every column is plain, and this is many times quicker.
+            values = np.where(cells == "", "nan", cells).astype(float)
+        except (ValueError, TypeError):
+            pass
+        else:
+            if not np.isinf(values).any():
+                return values
+    words = {str(cell).strip() for cell in cells}
+    is_text = any(word[:1].isalpha() and word.lower() not in NO_VALUE for word in words)
+    if is_text and not any(is_number(word) for word in words if word and "," not in word):
+        return None
+    return np.array(_each(column, read, empty=math.nan), dtype=float)
+
+
+def _each(
+    column: pd.Series[Any], read: Callable[[str], object], empty: float | None = None
+) -> list[Any]:
+    """Read each distinct cell once, or raise `Ambiguous` naming the first bad one.
+
+    An empty cell is bad, unless `empty` stands for it.
+    """
+    cells = [str(cell).strip() for cell in column.to_numpy(dtype=object, na_value="")]
+    values = {}
+    for cell in dict.fromkeys(cells):
+        try:
+            if not cell and empty is None:
+                raise BadCell("is empty")
+            values[cell] = read(cell) if cell else empty
+        except (BadCell, Ambiguous) as error:
+            place = f"{column.index.name} {column.index[cells.index(cell)]}"
+            raise Ambiguous(f"on {place}, {quoted(str(column.name))} {error}") from None
+    return [values[cell] for cell in cells]

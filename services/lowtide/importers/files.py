@@ -1,9 +1,9 @@
-"""The one place that opens files."""
+"""The one place that opens files, and that decodes them."""
 
 from __future__ import annotations
 
+import codecs
 import gzip
-import io
 import re
 import stat
 import zipfile
@@ -12,13 +12,15 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing, contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import IO, NamedTuple, cast
+from typing import IO, NamedTuple
+
+from .tabular.cells import Ambiguous
 
 HEAD_LINES = 100
-MAX_LINE_CHARACTERS = 10_000_000
+MAX_LINE_BYTES = 10_000_000
 MAX_EXPANSION = 200
 ALWAYS_UNPACKED_BYTES = 50_000_000
-_HEAD_CHARACTERS = 1_000_000
+_HEAD_BYTES = 1_000_000
 _GZIP_MAGIC = b"\x1f\x8b"
 _ZIP_MAGIC = b"PK\x03\x04"
 _OLD_OFFICE_MAGIC = b"\xd0\xcf\x11\xe0"
@@ -36,9 +38,13 @@ class PrivateFile(UnreadableFile):
     """A file that no reader may try. It is skipped if it was found, and an error if named."""
 
 
-def original_bytes(text: str) -> bytes:
-    """Return what the file held for lines from `InputFile.lines`, less the last line ending."""
-    return text.rstrip("\r\n").encode(errors="surrogateescape")
+@contextmanager
+def naming(file: InputFile) -> Iterator[None]:
+    """Turn an `Ambiguous` into an `UnreadableFile` that names the file."""
+    try:
+        yield
+    except Ambiguous as error:
+        raise UnreadableFile(file.name, f"{error}.") from None
 
 
 def check_expansion(name: str, packed: int, unpacked: int) -> None:
@@ -72,6 +78,7 @@ class InputFile:
         self.position = 0
         self._source = source
         self._zipped = isinstance(source, Member)
+        self._is_text = False
         with self._explaining_errors():
             if isinstance(source, Member):
                 _, self.size, self._packed, self._open, _ = source
@@ -92,10 +99,25 @@ class InputFile:
 
     def verify(self) -> None:
         """Check checksums, so that a download that was cut short fails before any is sent."""
-        if self._gzipped or self._zipped:
-            with self._opened() as (stored, content):
-                while content.read(_CHUNK):
-                    self._check_expansion(stored, content)
+        if (self._gzipped or self._zipped) and not self._is_text:
+            for _ in self.chunks():
+                pass
+
+    def check_text(self) -> None:
+        """Raise `UnreadableFile`, naming the line, unless the whole file is UTF-8."""
+        if self._is_text:
+            return
+        decoder, breaks = codecs.getincrementaldecoder("utf-8")(), 0
+        try:
+            for chunk in self.chunks():
+                decoder.decode(chunk)
+                breaks += chunk.count(b"\n") or chunk[:-1].count(b"\r")
+            decoder.decode(b"", final=True)
+        except UnicodeDecodeError as error:
+            line = breaks + len(error.object[: error.end].splitlines())
+            cause = f"line {line} is not UTF-8 text; save the file as UTF-8."
+            raise UnreadableFile(self.name, cause) from None
+        self._is_text = True
 
     @property
     def is_workbook(self) -> bool:
@@ -110,20 +132,23 @@ class InputFile:
 
     @cached_property
     def head(self) -> list[str]:
-        """The first lines, by which the file is recognised. Fewer, if they are very long."""
+        """The first lines, or fewer if they are very long. Any file has them, a photo too.
+
+        They serve only to recognise the file. Its data comes from `lines` or `chunks`.
+        """
         head, length = [], 0
-        with closing(self.lines(track=False)) as lines:
+        with closing(self.byte_lines()) as lines:
             for line in lines:
-                head.append(line)
+                head.append(line.decode(errors="replace"))
                 length += len(line)
-                if len(head) == HEAD_LINES or length > _HEAD_CHARACTERS:
+                if len(head) == HEAD_LINES or length > _HEAD_BYTES:
                     break
         return head
 
     def beginning(self) -> str:
-        """Return the first characters less leading space, however long the first line is."""
-        with self._opened() as (_, content):
-            return content.read(_CHUNK).decode("utf-8-sig", "replace").lstrip()
+        """Return the start of `head` less leading space, however long the first line is."""
+        with closing(self.chunks()) as chunks:
+            return next(chunks, b"").decode(errors="replace").lstrip()
 
     def beside(self, names: re.Pattern[str]) -> list[InputFile]:
         """Return the other files of its folder, in a zip too, whose lower-case names match."""
@@ -141,53 +166,40 @@ class InputFile:
         """Free `head` until it is next asked for: thousands of files may be waiting their turn."""
         vars(self).pop("head", None)
 
-    def lines(self, *, track: bool = True) -> Generator[str]:
-        """Yield each line with its ending. With `track`, `position` follows.
-
-        Bytes that are not UTF-8 come through as surrogates, so that they spoil one row at most.
-        """
-        with (
-            self._opened() as (stored, content),
-            io.TextIOWrapper(content, "utf-8-sig", "surrogateescape", newline="") as text,
-        ):
-            number = 0
-            while chunk := text.read(_CHUNK):
-                chunk += text.readline(MAX_LINE_CHARACTERS + 1)
-                self._check_expansion(stored, content)
-                # Only the last line can be long.
-                start = 1 + max(chunk.rfind("\n", 0, _CHUNK - 1), chunk.rfind("\r", 0, _CHUNK - 1))
-                if len(chunk) - start > MAX_LINE_CHARACTERS:
-                    number += len(_split(chunk[:start])) + 1
-                    limit = f"over {MAX_LINE_CHARACTERS:,} characters"
-                    raise UnreadableFile(self.name, f"line {number}: {limit}, which is the limit.")
-                lines = _split(chunk)
-                number += len(lines)
+    def chunks(self, *, track: bool = False) -> Generator[bytes]:
+        """Yield the unpacked bytes, less a byte-order mark. With `track`, `position` follows."""
+        with self._explaining_errors(), self._open() as stored:
+            content = gzip.GzipFile(fileobj=stored) if self._gzipped else stored
+            chunk = content.read(_CHUNK).removeprefix(codecs.BOM_UTF8)
+            while chunk:
+                if self._gzipped:
+                    consumed = stored.tell() * self._packed // self.size
+                    check_expansion(self.name, consumed, content.tell())
                 if track:
                     self.position = stored.tell()
+                yield chunk
+                chunk = content.read(_CHUNK)
+
+    def byte_lines(self, *, track: bool = False) -> Generator[bytes]:
+        """Yield each line with its ending, which is CR, LF or both."""
+        number, unfinished = 1, bytearray()
+        for chunk in self.chunks(track=track):
+            # A CR at the very end may be the first half of a CRLF.
+            end = 1 + max(chunk.rfind(b"\n"), chunk.rfind(b"\r", 0, -1))
+            unfinished += chunk[: end or None]
+            if len(unfinished) > MAX_LINE_BYTES:
+                limit = f"over {MAX_LINE_BYTES:,} bytes, which is the limit"
+                raise UnreadableFile(self.name, f"line {number}: {limit}.")
+            if end:
+                lines = bytes(unfinished).splitlines(keepends=True)
+                number, unfinished = number + len(lines), bytearray(chunk[end:])
                 yield from lines
+        yield from bytes(unfinished).splitlines(keepends=True)
 
-    def read_bytes(self, limit: int | None = None) -> bytes:
-        """Return all the contents, for a format that cannot be read in order, up to a `limit`."""
-        if limit is None or self.size <= limit:
-            self.verify()
-            with self._opened() as (_, content):
-                if limit is None or not self._gzipped or content.seek(0, io.SEEK_END) <= limit:
-                    content.seek(0)
-                    return content.read()
-        raise UnreadableFile(self.name, f"it has over {limit:,} bytes, which is the limit.")
-
-    def _check_expansion(self, stored: IO[bytes], content: IO[bytes]) -> None:
-        if self._gzipped:
-            consumed = stored.tell() * self._packed // self.size
-            check_expansion(self.name, consumed, content.tell())
-
-    @contextmanager
-    def _opened(self) -> Iterator[tuple[IO[bytes], IO[bytes]]]:
-        with self._explaining_errors(), self._open() as stored:
-            yield (
-                stored,
-                cast(IO[bytes], gzip.GzipFile(fileobj=stored)) if self._gzipped else stored,
-            )
+    def lines(self, *, track: bool = False) -> Iterator[str]:
+        """Return the lines as text, once `check_text` has passed the whole file."""
+        self.check_text()
+        return map(bytes.decode, self.byte_lines(track=track))
 
     @contextmanager
     def _explaining_errors(self) -> Iterator[None]:
@@ -199,8 +211,3 @@ class InputFile:
             raise UnreadableFile(self.name, cause) from error
         except OSError as error:
             raise UnreadableFile(self.name, f"{error.strerror or error}.") from error
-
-
-def _split(text: str) -> list[str]:
-    """Unlike `str.splitlines`, end lines only at CR and LF."""
-    return io.StringIO(text, newline="").readlines()

@@ -1,9 +1,13 @@
-"""Finds the files in folders and zips. Nothing is ever unpacked to disk."""
+"""Finds the files in folders, zips and tars. Nothing is ever unpacked to disk."""
 
 from __future__ import annotations
 
+import gzip
+import io
 import re
+import tarfile
 import zipfile
+import zlib
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import lru_cache, partial
@@ -12,8 +16,7 @@ from typing import IO, TypeVar
 
 from .exported import exported_tables
 from .files import InputFile, Member, PrivateFile, UnreadableFile, check_expansion
-from .posts.layouts import MASTODON_OUTBOX, unread
-from .tars import tar_members
+from .posts.archives import MASTODON_OUTBOX, unread
 from .workbooks import sheets
 
 _Known = TypeVar("_Known")
@@ -25,6 +28,9 @@ _LITTER = frozenset({"thumbs.db", "desktop.ini", "__macosx"})
 _ENCRYPTED = 0x1
 _NAMES_SHOWN = 3
 _DEEPEST_ARCHIVE = 16
+MAX_HELD_BYTES = 500_000_000
+_TAR_MAGIC_AT, _TAR_MAGIC = 257, b"ustar"
+_DAMAGED_TAR = (OSError, EOFError, zlib.error, tarfile.TarError)
 
 
 def recognise_all(
@@ -124,7 +130,7 @@ class _Walk:
                         yield from self._found(path / name)
         elif holds_files(path):
             yield from self._members(path)
-        elif outboxes := tar_members(path, MASTODON_OUTBOX):
+        elif outboxes := _tar_members(path, MASTODON_OUTBOX):
             yield from (InputFile(member, found=True) for member in outboxes)
         elif is_named or path.is_file() or not path.exists():  # A broken link is lost data.
             yield InputFile(path, found=not is_named)
@@ -189,6 +195,45 @@ def _archive(path: Path) -> zipfile.ZipFile:
 @lru_cache(1)  # Opening a zip reads its whole index, which is too slow to do for every member.
 def _opened(path: Path, version: tuple[int, ...]) -> zipfile.ZipFile:
     return zipfile.ZipFile(path)
+
+
+def _tar_members(path: Path, names: re.Pattern[str]) -> list[Member]:
+    """Return the files of a `.tar.gz` whose lower-case names match, or nothing if it is no tar.
+
+    They are held in memory, since a tar has no index and can only be read from its start.
+    """
+    if not _is_tar(path):
+        return []
+    members, held = [], 0
+    try:
+        with gzip.open(path) as content, tarfile.open(fileobj=content, mode="r:") as tar:
+            for entry in tar:
+                inner = PurePosixPath(entry.name.lstrip("/"))
+                if not (entry.isfile() and names.fullmatch(inner.name.lower())):
+                    continue
+                name, held = f"{path}/{inner}", held + entry.size
+                check_expansion(name, path.stat().st_size, held)
+                if held > MAX_HELD_BYTES:
+                    cause = f"it has over {MAX_HELD_BYTES:,} bytes, which is the limit."
+                    raise UnreadableFile(name, cause)
+                if stored := tar.extractfile(entry):
+                    opener = partial(io.BytesIO, stored.read())
+                    members.append(Member(name, entry.size, entry.size, opener))
+            content.seek(0, io.SEEK_END)  # The checksum comes last.
+    except _DAMAGED_TAR:
+        cause = "the archive is damaged or cut short; copy the file again."
+        raise UnreadableFile(str(path), cause) from None
+    return members
+
+
+def _is_tar(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    try:
+        with gzip.open(path) as content:
+            return content.read(_TAR_MAGIC_AT + len(_TAR_MAGIC))[_TAR_MAGIC_AT:] == _TAR_MAGIC
+    except _DAMAGED_TAR:
+        return False
 
 
 def _is_litter(name: str) -> bool:

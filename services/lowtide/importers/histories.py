@@ -16,16 +16,15 @@ from lowtide.ss3.histories import Post, in_reading_order
 from lowtide.ss3.labels import label_key, label_name
 from lowtide.wording import counted
 
-from . import ImportOptions, RefusedRow, Source, open_sources, table_files
-from .erisk.truth import read_verdicts
+from . import ImportOptions, RefusedRow, Source, open_sources
+from .erisk import read_verdicts
 from .files import InputFile, UnreadableFile
 from .folders import describe_skipped, holds_files
 from .study import labels
 from .study.documents import read_unlabelled
+from .tables import nearest_table, recognise_table
 
 Warn = Callable[[str], None]
-
-_LABEL_TABLES = (labels.VERDICTS, labels.SCORES)
 
 
 def load_histories(paths: Sequence[Path], study: Study, warn: Warn) -> dict[str, list[Post]]:
@@ -52,12 +51,12 @@ def load_verdicts(
     With no `task`, it is the table's only one. eRisk's truth names none, which means depression.
     """
     file, options = InputFile(path), ImportOptions(timezone=study.timezone)
-    source = labels.recognise(file, options) or table_files.recognise(_LABEL_TABLES, file, options)
+    source = labels.recognise(file, options) or recognise_table(labels.TABLES, file, options)
     if source is None:
         try:
             return task or "depression", read_verdicts(path)
         except UnreadableFile:
-            if hint := table_files.nearest_miss(_LABEL_TABLES, file):
+            if hint := nearest_table(labels.TABLES, file):
                 raise UnreadableFile(file.name, hint) from None
             raise
     rows = [event for event in _accepted(source, warn) if isinstance(event, inputs.Label)]
@@ -131,7 +130,7 @@ def _holds_events(path: Path) -> bool:
         return True
     first = next((line for line in InputFile(path).head if line.strip()), "")
     try:
-        fields = msgspec.json.decode(first.encode(errors="replace"), type=dict[str, object])
+        fields = msgspec.json.decode(first, type=dict[str, object])
     except (msgspec.DecodeError, RecursionError):
         return False
     return {"type", "participant"} <= fields.keys() and "label" not in fields

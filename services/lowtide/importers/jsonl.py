@@ -1,18 +1,22 @@
-"""Events as JSON Lines: one message of the wire format on each line."""
+"""Events as JSON Lines: one message of the wire format on each line.
+
+Each line goes to the agents' decoder as bytes, so it is judged just as it would be in Kafka.
+"""
 
 from __future__ import annotations
 
+from codecs import BOM_UTF8
 from collections.abc import Iterator
 from functools import partial
 
 import msgspec
 
 from lowtide.events.decoding import decode, whole_characters
-from lowtide.events.inputs import Event, Timezone
+from lowtide.events.inputs import Timezone
 from lowtide.events.legible import legible_in
 
-from .base import ImportOptions, RefusedRow, Source
-from .files import InputFile, original_bytes
+from .base import Events, ImportOptions, RefusedRow, Source
+from .files import InputFile
 
 _decode_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
@@ -23,24 +27,23 @@ def recognise(file: InputFile, options: ImportOptions) -> Source | None:
     In a folder or zip it needs a `participant` too, since much other JSON has a `type`.
     """
     keys = {"type", "participant"} if file.found else {"type"}
-    if any(_has(keys, line) for line in file.head):
+    if any(_has(keys, line.encode()) for line in file.head):
         return Source("events", file, partial(_read, file, options), partial(_zones, file, options))
     return None
 
 
-def _has(keys: set[str], line: str) -> bool:
+def _has(keys: set[str], line: bytes) -> bool:
     try:
-        fields = _decode_fields(whole_characters(original_bytes(line)))
+        fields = _decode_fields(whole_characters(line))
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
-        return bool(legible_in(original_bytes(line)))
+        return bool(legible_in(line))
     return keys <= fields.keys() and "features" not in fields  # GeoJSON has a `type` too.
 
 
-def _read(file: InputFile, options: ImportOptions) -> Iterator[Event | RefusedRow]:
-    for number, line in enumerate(file.lines(), 1):
-        # Files that were joined keep their byte-order marks.
-        if message := line.removeprefix("\ufeff").strip():
-            event, refusals = decode(original_bytes(message), options.now_ms)
+def _read(file: InputFile, options: ImportOptions) -> Events:
+    for number, line in enumerate(file.byte_lines(track=True), 1):
+        if message := _message(line):
+            event, refusals = decode(message, options.now_ms)
             if event is not None:
                 yield event
             for refusal in refusals:
@@ -48,8 +51,13 @@ def _read(file: InputFile, options: ImportOptions) -> Iterator[Event | RefusedRo
 
 
 def _zones(file: InputFile, options: ImportOptions) -> Iterator[Timezone]:
-    for line in file.lines(track=False):
-        if "timezone" in line:  # Most lines then need no decoding.
-            event, _ = decode(original_bytes(line.removeprefix("\ufeff").strip()), options.now_ms)
+    for line in file.byte_lines():
+        if b"timezone" in line:  # Most lines then need no decoding.
+            event, _ = decode(_message(line), options.now_ms)
             if isinstance(event, Timezone):
                 yield event
+
+
+def _message(line: bytes) -> bytes:
+    """Files that were joined keep their byte-order marks."""
+    return line.removeprefix(BOM_UTF8).strip()

@@ -1,23 +1,25 @@
-"""Every kind of file that can be imported. A new kind is one line here."""
+"""Opens a study's files, each as the kind that it is. A new kind is one line here."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from . import jsonl, posts, table_files
+from . import erisk, jsonl
 from .aware import tables as aware
 from .base import ImportOptions, Source
-from .erisk import posts as erisk
 from .files import InputFile
-from .fitbit import fitbit_json as fitbit
-from .fitbit import google_health, responses, sleep_files
-from .fitbit import tables as wearable_tables
+from .fitbit import fitbit_json, google_health, responses, sleep
+from .fitbit import tables as wearables
 from .folders import recognise_all
+from .posts import mastodon, reddit, x
+from .posts import table as post_table
 from .study import labels, redcap, roster
 from .study.globem import is_globem
-from .tabular.delimited import possible_headers
+from .tables import nearest_table, recognise_table
+from .zones import ParticipantZones
 
 TABLES = (
     aware.SCREEN,
@@ -29,23 +31,26 @@ TABLES = (
     aware.APPS,
     aware.ANDROID_ACTIVITY,
     aware.IOS_ACTIVITY,
-    labels.VERDICTS,
-    labels.SCORES,
+    *labels.TABLES,
     aware.TIMEZONE,  # Last, since any other table may have a `timezone` column too.
 )
 
 # Tried in order. Each returns None for a file that is not its own.
 _FORMATS: tuple[Callable[[InputFile, ImportOptions], Source | None], ...] = (
-    posts.recognise,  # First, or an archive's private messages could pass for bad events.
+    # Archives come first, or their private messages would pass for bad events and be copied into
+    # dead letters.
+    x.recognise,
+    mastodon.recognise,
+    reddit.recognise,
     erisk.recognise,
-    partial(responses.recognise, (*fitbit.FORMATS, *google_health.FORMATS)),
+    partial(responses.recognise, (*fitbit_json.FORMATS, *google_health.FORMATS)),
     jsonl.recognise,
-    wearable_tables.recognise,
+    partial(recognise_table, wearables.TABLES),
     redcap.recognise,
     labels.recognise,
-    partial(table_files.recognise, TABLES),
+    partial(recognise_table, TABLES),
     roster.recognise,
-    posts.recognise_table,  # Last, since any other table may have a time and a text too.
+    post_table.recognise,  # Last, since any other table may have a time and a text too.
 )
 
 
@@ -55,14 +60,18 @@ def open_sources(
     """Recognise every file, or raise `UnreadableFile` for the first that cannot be read.
 
     A folder or zip stands for the files in it, and `skip` is told of those of no known kind.
-    The sources need no closing.
+    A wearable's local times follow the zones in any of the files. The sources need no closing.
     """
-    sources = recognise_all(paths, partial(_recognise, options=options), _why_not, skip)
+    zones = ParticipantZones(
+        lambda: (event for source in sources for event in source.reported_zones())
+    )
+    options = replace(options, zones=zones)
+    sources: list[Source] = recognise_all(paths, partial(_recognise, options), _why_not, skip)
     roster.check_agreement(sources)
-    return sleep_files.counted_once(sources, options)
+    return [replace(source, zones=zones) for source in sleep.counted_once(sources, options)]
 
 
-def _recognise(file: InputFile, options: ImportOptions) -> Source | None:
+def _recognise(options: ImportOptions, file: InputFile) -> Source | None:
     return next(filter(None, (recognise(file, options) for recognise in _FORMATS)), None)
 
 
@@ -72,15 +81,13 @@ def _why_not(file: InputFile) -> str:
         return "it is empty."
     if "\0" in start:
         return "it is not UTF-8 text; save it as CSV or JSON Lines in UTF-8."
-    if fitbit.EXPORTED_STEPS.begins(file):
+    if fitbit_json.EXPORTED_STEPS.begins(file):
         return "it looks like a Fitbit export; if it holds steps, put `steps` in its name."
     if start[0] in "[{":
         return "it is not JSON Lines of events; put one object with a `type` on each line."
     if is_globem(file):
         return "it is a GLOBEM table, which is for the offline commands (`lowtide behavior`)."
-    if any(aware.is_other_app_table(header.names) for header in possible_headers(file.head)):
-        return "of AWARE's tables of apps, only `applications_foreground` can be read."
     kinds = ", ".join(dict.fromkeys([*(table.kind for table in TABLES), roster.KIND, "posts"]))
     unknown = f"it is neither JSON Lines of events nor a table with a known header ({kinds})."
-    miss = table_files.nearest_miss(TABLES, file) or wearable_tables.nearest_miss(file)
+    miss = nearest_table((*TABLES, *wearables.TABLES), file)
     return miss or roster.nearest_miss(file) or unknown

@@ -1,57 +1,87 @@
-"""Declares a kind of table, and turns its rows into valid events. Knows nothing of files."""
+"""The one reader of tables of events, whether their rows come from a file, an upload or a database.
+
+A `Table` declares the columns. A `RowReader` reads each row's cells into the fields of a message
+and gives the row to its owner. `batched` then gathers the rows into valid events. For a file,
+`recognise_table` finds its `Table`, and a `TableFile` takes it through those steps.
+"""
 
 from __future__ import annotations
 
+import dataclasses
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from datetime import tzinfo
-from functools import lru_cache
+from dataclasses import dataclass, replace
+from datetime import datetime, tzinfo
+from functools import lru_cache, partial
+from itertools import islice
 from math import isfinite
 from typing import Any, NamedTuple
+from zoneinfo import ZoneInfo
 
 from lowtide.events.decoding import InvalidRecord, decode, encode
-from lowtide.events.inputs import Event, SensorEvent
+from lowtide.events.inputs import Event, SensorEvent, Timezone
 
-from .base import ImportOptions, RefusedRow
+from .base import Events, ImportOptions, RefusedRow, Source
 from .devices import DeviceMap, local_date, outside_loans
-from .files import original_bytes
+from .files import HEAD_LINES, InputFile, naming
 from .tabular.cells import (
     NO_VALUE,
     Ambiguous,
     BadCell,
     CellReader,
-    Spelling,
+    Notation,
+    count,
     degrees,
+    has_decimal_comma,
+    has_padded_counts,
     number,
+    on_line,
     plain,
     quoted,
     text,
+    whole,
 )
-from .tabular.delimited import CUT_OFF, CutOff, Row
+from .tabular.delimited import (
+    CUT_OFF,
+    TOO_WIDE,
+    CutOff,
+    Header,
+    Row,
+    find_column,
+    only_column,
+    possible_headers,
+    rows,
+)
+from .tabular.times import instant, notation_of
 
 MESSAGE_SAMPLES = 1_000
 MAX_HELD_SAMPLES = 100_000
 _REMEMBERED_CELLS = 512
-_NAMES_OF_PEOPLE = frozenset({"participant", "participantid", "pid"})
+_REVISED_SAMPLES = frozenset({"steps", "sleep", "heart_rate"})
 
 Fields = dict[str, Any]
 
 
 class Parsed(NamedTuple):
-    """A row whose cells have been read. `fields` includes `participant`, as the row names it."""
+    """A row whose cells have been read. `fields` includes `participant`, as the row names it.
+
+    `original` is the text that a dead letter keeps. With none, it keeps the refused message.
+    """
 
     line: int
     fields: Fields
-    original: str
+    original: str = ""
 
     def refused(self, reason: str, code: str = "invalid_row") -> RefusedRow:
         """Return the row as one that cannot be used."""
-        whose = self.fields.get("participant")
-        return RefusedRow(
-            self.line, InvalidRecord(code, reason, original_bytes(self.original), whose)
-        )
+        refusal = InvalidRecord(code, reason, b"", self.fields.get("participant"))
+        return self.refused_as(refusal)
+
+    def refused_as(self, refusal: InvalidRecord) -> RefusedRow:
+        """Return a refusal with this row's line and text."""
+        original = self.original.rstrip("\r\n").encode() or refusal.original
+        return RefusedRow(self.line, refusal._replace(original=original))
 
 
 Items = Iterator[Parsed | RefusedRow]
@@ -70,41 +100,49 @@ class Column:
     optional: bool = False
     default: object = None
 
-    def index(self, header: Sequence[str]) -> int | None:
-        """Return the column's place among `plain` names."""
-        return next((header.index(name) for name in map(plain, self.names) if name in header), None)
-
 
 @dataclass(frozen=True)
 class Table:
-    """A kind of table. Each row is a sample of an `event_type` event, or else a whole event.
-
-    `marks` are the fields of optional columns that the header must have all the same.
-    `combine` stands between rows and samples, for a table where they are not one to one.
-    """
+    """A kind of table. Each row is a sample of an `event_type` event, or else a whole event."""
 
     kind: str
     event_type: str
-    participant: tuple[str, ...]
+    participant: Column
     columns: tuple[Column, ...]
     rows_are_samples: bool = True
-    marks: tuple[str, ...] = ()
+    required: tuple[str, ...] = ()
+    """The fields of optional columns that the header must have all the same."""
     combine: Callable[[Items], Items] | None = None
+    """Stands between rows and samples where they are not one to one."""
+
+    # The rest concerns only tables in files.
+    events: Callable[[TableFile], Events] | None = None
+    """Takes the place of `batched` where rows need their owner's zone, or a second pass."""
+    applies: Callable[[InputFile, Header], bool] | None = None
+    """Tells the table from others with the same columns."""
+    lookalike: str = ""
+    """What to tell the user of a file that has the columns, but to which it does not apply."""
+    check: Callable[[TableFile], None] | None = None
+    """Raises `Ambiguous` for a file that would be misread."""
+    month_first: bool = False
+    """Whether the vendor writes 4/5/2016 for 5 April."""
+    has_thousands: bool = False
+    """Whether a count of 10.000 is ten thousand when nothing else in the file tells."""
 
     def missing(self, header: Sequence[str]) -> list[str]:
         """Return the required columns that are not among the `plain` names in `header`."""
-        required = (c for c in self.columns if not c.optional or c.field in self.marks)
-        return [column.names[0] for column in required if column.index(header) is None]
+        required = (c for c in self.columns if not c.optional or c.field in self.required)
+        return [c.names[0] for c in required if find_column(header, c.names) is None]
 
 
 class RowReader:
-    """Reads the rows of one table, whether they come from a file or a request."""
+    """Reads the rows of one table."""
 
     def __init__(
         self,
         table: Table,
         header: Sequence[str],
-        spelling: Spelling,
+        notation: Notation,
         options: ImportOptions,
         *,
         refuse_ambiguous: bool = False,
@@ -115,7 +153,7 @@ class RowReader:
         can mend and send again, and that would otherwise hold up all later ones.
         """
         self._refuse_ambiguous = refuse_ambiguous
-        self._table, self._options, self._zone = table, options, spelling.zone
+        self._table, self._options, self._zone = table, options, notation.zone
         names = [plain(name) for name in header]
         if missing := table.missing(names):
             raise Ambiguous(f"it lacks the column `{missing[0]}`")
@@ -123,47 +161,33 @@ class RowReader:
         self._defaults: Fields = {
             c.field: c.default for c in table.columns if c.default is not None
         }
-        person = Column("participant", table.participant)
-        self._devices = None
-        if (whose := person.index(names)) is None:
+        person, self._devices = table.participant, None
+        if (whose := find_column(names, person.names)) is None:
             if options.participant is None:
                 fix = f"add a `{person.names[0]}` column or give --participant"
                 raise Ambiguous(f"it names no participant; {fix}")
             self._defaults["participant"] = options.participant
-        elif names[whose] not in _NAMES_OF_PEOPLE:
-            self._devices = options.devices
+        elif names[whose] == plain("device_id") and options.devices:
+            person, self._devices = Column("participant", ("device_id",)), options.devices
         self._plan = []
         for column in (person, *table.columns):
-            if (index := column.index(names)) is not None:
+            if (index := only_column(names, column.names)) is not None:
                 title = next(name for name in column.names if plain(name) == names[index])
-                if names.count(names[index]) > 1:
-                    raise Ambiguous(f"it has two `{title}` columns; remove one")
-                self._plan.append((column.field, index, _cell_reader(column, title, spelling)))
+                self._plan.append((column.field, index, _cell_reader(column, title, notation)))
 
-    def read(self, rows: Iterable[Row]) -> Iterator[Event | RefusedRow]:
+    def read(self, rows: Iterable[Row]) -> Events:
         """Yield valid events and refused rows. Raises `Ambiguous`, naming the line."""
-        held: defaultdict[str, list[Parsed]] = defaultdict(list)
-        count = 0
-        per_message = MESSAGE_SAMPLES if self._table.rows_are_samples else 1
+        table = self._table
+        return batched(table.event_type, self.owned(rows), self._options, table.rows_are_samples)
+
+    def owned(self, rows: Iterable[Row]) -> Items:
+        """Yield the rows read and combined, with a device's rows given to whoever had it."""
         items = self.parsed(rows)
         if self._table.combine:
             items = self._table.combine(items)
         if self._devices:
             items = (_owned(item, self._devices, self._zone) for item in items)
-        for item in items:
-            if isinstance(item, RefusedRow):
-                yield item
-                continue
-            participant = item.fields.pop("participant")
-            batch = held[participant]
-            batch.append(item)
-            count += 1
-            if len(batch) == per_message or count == MAX_HELD_SAMPLES:
-                for name in [participant] if len(batch) == per_message else list(held):
-                    count -= len(held[name])
-                    yield from self._validated(name, held.pop(name))
-        for name, batch in held.items():
-            yield from self._validated(name, batch)
+        return items
 
     def parsed(self, rows: Iterable[Row]) -> Items:
         """Yield each row with its cells read, before it is combined, given an owner or checked."""
@@ -178,7 +202,8 @@ class RowReader:
                 yield self._refused(row, cells, str(error), error.code)
             except Ambiguous as error:
                 if not self._refuse_ambiguous:
-                    raise Ambiguous(f"on line {line}, {error}") from None
+                    with on_line(line):
+                        raise
                 yield self._refused(row, cells, f"The row cannot be read: {error}.")
             else:
                 yield row
@@ -195,7 +220,7 @@ class RowReader:
             combine = self._table.combine or iter
             for item in combine(iter([row._replace(fields={"time": None, **row.fields})])):
                 if isinstance(item, Parsed):
-                    refused = refused.holding(**item.fields)
+                    refused = refused.with_legible(**item.fields)
         return refused
 
     def _fill(self, fields: Fields, cells: list[str]) -> None:
@@ -204,63 +229,215 @@ class RowReader:
         for field, index, read in self._plan:
             fields[field] = read(cells[index])
         if len(cells) > self._width and "".join(cells[self._width :]).strip():
-            raise BadCell(
-                "The row has more cells than the header; quote any that hold a separator."
-            )
+            raise BadCell(f"The row {TOO_WIDE}.")
 
-    def _validated(self, participant: str, batch: list[Parsed]) -> Iterator[Event | RefusedRow]:
-        """Pass rows through the agents' own decoder, so that the limits are stated once."""
-        event, refusals = self._decode(participant, batch)
-        if event is not None and not refusals:
+
+class TableFile:
+    """One file's rows, which can be read more than once."""
+
+    def __init__(
+        self, file: InputFile, header: Header, table: Table, options: ImportOptions
+    ) -> None:
+        """Raise `UnreadableFile` for what is ambiguous, so that it is found before any is sent."""
+        self.table, self.options = table, options
+        self._file, self._header = file, header
+        with naming(file):
+            self._notation = self._find_notation()
+            # Tables of samples are too long to read twice, and a program wrote them, so their
+            # first rows speak for the rest.
+            trial = rows(file.lines(), header)
+            for _ in self._reader().parsed(
+                islice(trial, HEAD_LINES if table.rows_are_samples else None)
+            ):
+                pass
+            if table.check:
+                table.check(self)
+
+    def rows(self, *, track: bool = False) -> Items:
+        """Yield each row with its owner, or refused. With `track`, they count as progress."""
+        with naming(self._file):
+            yield from self._reader().owned(rows(self._file.lines(track=track), self._header))
+
+    def usable_rows(self) -> Iterator[Parsed]:
+        """Yield the rows that are not refused."""
+        return (row for row in self.rows() if isinstance(row, Parsed))
+
+    def events(self) -> Events:
+        """Yield valid events and refused rows."""
+        return self.table.events(self) if self.table.events else self.batched(self.rows(track=True))
+
+    def batched(self, items: Items) -> Events:
+        """Gather rows, or the samples that were made of them, into this table's events."""
+        return batched(self.table.event_type, items, self.options, self.table.rows_are_samples)
+
+    def zones(self) -> Iterator[Timezone]:
+        """Yield the valid `timezone` events, if it is a table of them."""
+        if self.table.event_type == "timezone":
+            yield from (item for item in self.batched(self.rows()) if isinstance(item, Timezone))
+
+    def _reader(self) -> RowReader:
+        """Make a new one, since it caches cells and thousands of files may be waiting."""
+        return RowReader(self.table, self._header.names, self._notation, self.options)
+
+    def _find_notation(self) -> Notation:
+        """Let the values that have one reading settle those that have two."""
+        table, head = self.table, self._file.head
+        times = [column for column in table.columns if column.field == "time"]
+        numbers = [column for column in table.columns if column.read in (number, degrees)]
+        counts = [c for c in table.columns if c.read in (whole, count) and not c.optional]
+        of_times = notation_of(
+            list(self._cells(head, times)),
+            ZoneInfo(self.options.timezone),
+            whole_column=lambda: self._cells(self._file.lines(), times),
+            month_first=table.month_first,
+            # AWARE's `timestamp` is in milliseconds even if every row is from a reset clock.
+            is_milliseconds="timestamp" in self._header.names
+            and any(column.read is instant for column in times),
+        )
+        padded = has_padded_counts(self._cells(head, counts))
+        return replace(
+            of_times,
+            decimal_comma=has_decimal_comma(self._cells(head, numbers)),
+            padded_counts=bool(padded) if table.has_thousands else padded,
+        )
+
+    def _cells(self, lines: Iterable[str], columns: Sequence[Column]) -> Iterator[str]:
+        found = (find_column(self._header.names, column.names) for column in columns)
+        places = [place for place in found if place is not None]
+        for _, cells, original in rows(lines, self._header):
+            if not isinstance(original, CutOff):
+                yield from (cells[place].strip() for place in places if place < len(cells))
+
+
+@dataclass(frozen=True)
+class TableSource(Source):
+    """A recognised table, whose rows can be compared with those of other files."""
+
+    table_file: TableFile = dataclasses.field(kw_only=True, compare=False, repr=False)
+
+
+def recognise_table(
+    tables: Sequence[Table], file: InputFile, options: ImportOptions
+) -> Source | None:
+    """Return the file as the first of `tables` whose columns it has, if any."""
+    for header in possible_headers(file.head):
+        for table in tables:
+            if table.missing(header.names) or (table.applies and not table.applies(file, header)):
+                continue
+            found = TableFile(file, header, table, options)
+            return TableSource(table.kind, file, found.events, found.zones, table_file=found)
+    return None
+
+
+def nearest_table(tables: Sequence[Table], file: InputFile) -> str | None:
+    """Say why a file that is none of `tables` is not the one that it resembles, if any."""
+    best, hint = 1, None
+    for header in possible_headers(file.head):
+        for table in tables:
+            if not (missing := table.missing(header.names)):
+                return table.lookalike
+            found = sum(find_column(header.names, c.names) is not None for c in table.columns)
+            if found > best:
+                lacks = " and ".join(f"`{name}`" for name in missing)
+                best, hint = found, f"it looks like {table.kind}, but its header lacks {lacks}."
+    return hint
+
+
+def batched(
+    event_type: str,
+    items: Iterable[Parsed | RefusedRow],
+    options: ImportOptions,
+    are_samples: bool = True,
+) -> Events:
+    """Gather samples into each person's valid events, in bounded memory, and pass refusals on.
+
+    Unless they `are_samples`, each row is a whole event.
+    """
+
+    def decoded(participant: str, batch: list[Parsed]) -> tuple[Event | None, list[InvalidRecord]]:
+        rows = [row.fields for row in batch]
+        body = {"samples": rows} if are_samples else rows[0]
+        message = {"type": event_type, "participant": participant, **body}
+        return decode(encode(message), options.now_ms)
+
+    def flush(participant: str) -> Events:
+        batch = held.pop(participant)
+        if event_type in _REVISED_SAMPLES:
+            # Within a message order does not count, so let the later of two rows win here.
+            batch = list({_identity(row.fields): row for row in batch}.values())
+        return _checked(batch, partial(decoded, participant))
+
+    held: defaultdict[str, list[Parsed]] = defaultdict(list)
+    total, per_message = 0, MESSAGE_SAMPLES if are_samples else 1
+    for item in items:
+        if isinstance(item, RefusedRow):
+            yield item
+            continue
+        participant = item.fields.pop("participant")
+        batch = held[participant]
+        batch.append(item)
+        total += 1
+        if len(batch) == per_message or total == MAX_HELD_SAMPLES:
+            for name in [participant] if len(batch) == per_message else list(held):
+                total -= len(held[name])
+                yield from flush(name)
+    for name in list(held):
+        yield from flush(name)
+
+
+def _identity(sample: Fields) -> object:
+    """A day's total of sleep is known by its date alone, whatever its length."""
+    if "in_bed_s" in sample:
+        return sample["time"]
+    return sample["time"], sample.get("duration_s"), sample.get("source")
+
+
+def _checked(
+    batch: list[Parsed], decoded: Callable[[list[Parsed]], tuple[Event | None, list[InvalidRecord]]]
+) -> Events:
+    """Yield what the agents' decoder accepts of a batch, and each other row with its refusal."""
+    event, refusals = decoded(batch)
+    if event is not None and not refusals:
+        yield event
+    elif len(batch) == 1:
+        reason = refusals[0].reason.replace("Sample 1 ", "The row ", 1)
+        yield batch[0].refused_as(refusals[0]._replace(reason=reason))
+    else:
+        good = []
+        for row in batch:
+            if decoded([row])[1]:
+                yield from _checked([row], decoded)
+            else:
+                good.append(row)
+        if len(good) == len(batch) and isinstance(event, SensorEvent):
+            # These times are wrong only beside the others.
             yield event
-        elif len(batch) == 1:
-            line, _, original = batch[0]
-            reason = refusals[0].reason.replace("Sample 1 ", "The row ", 1)
-            refusal = refusals[0]._replace(reason=reason, original=original_bytes(original))
-            yield RefusedRow(line, refusal)
-        else:
-            good = []
-            for row in batch:
-                if self._decode(participant, [row])[1]:
-                    yield from self._validated(participant, [row])
-                else:
-                    good.append(row)
-            if len(good) == len(batch) and isinstance(event, SensorEvent):
-                # These times are wrong only beside the others.
-                yield event
-                kept = {sample.time for sample in event.samples}
-                wrong = (row for row in batch if row.fields["time"] not in kept)
-                for (line, _, original), refusal in zip(wrong, refusals, strict=True):
-                    yield RefusedRow(line, refusal._replace(original=original_bytes(original)))
-            elif len(good) == len(batch):  # No row is at fault, so together they are too large.
-                yield from self._validated(participant, good[: len(good) // 2])
-                yield from self._validated(participant, good[len(good) // 2 :])
-            elif good:
-                yield from self._validated(participant, good)
-
-    def _decode(
-        self, participant: str, batch: list[Parsed]
-    ) -> tuple[Event | None, list[InvalidRecord]]:
-        rows = [fields for _, fields, _ in batch]
-        body = {"samples": rows} if self._table.rows_are_samples else rows[0]
-        message = {"type": self._table.event_type, "participant": participant, **body}
-        return decode(encode(message), self._options.now_ms)
+            kept = {sample.time for sample in event.samples}
+            wrong = (row for row in batch if row.fields["time"] not in kept)
+            for row, refusal in zip(wrong, refusals, strict=True):
+                yield row.refused_as(refusal)
+        elif len(good) == len(batch):  # No row is at fault, so together they are too large.
+            yield from _checked(good[: len(good) // 2], decoded)
+            yield from _checked(good[len(good) // 2 :], decoded)
+        elif good:
+            yield from _checked(good, decoded)
 
 
 def _owned(item: Parsed | RefusedRow, devices: DeviceMap, zone: tzinfo) -> Parsed | RefusedRow:
     if isinstance(item, RefusedRow):
-        return devices_refusal(item, devices)
+        return _under_holder(item, devices)
     device = item.fields["participant"]
     if not devices.loans(device):
         return item.refused(f"Device {quoted(device)} is not in the device map.", "unknown_device")
-    day = local_date(item.fields["time"], zone)
+    time = item.fields["time"]  # A wearable's is still the time that its clock showed.
+    day = time.date() if isinstance(time, datetime) else local_date(time, zone)
     if (owner := devices.participant(device, day)) is None:
         return RefusedRow(item.line, outside_loans(device, day))
     item.fields["participant"] = owner
     return item
 
 
-def devices_refusal(row: RefusedRow, devices: DeviceMap) -> RefusedRow:
+def _under_holder(row: RefusedRow, devices: DeviceMap) -> RefusedRow:
     """File a device's refused row under its holder, since a withdrawal finds dead letters so.
 
     If the device has had several holders, the row is nobody's and is not copied.
@@ -273,12 +450,12 @@ def devices_refusal(row: RefusedRow, devices: DeviceMap) -> RefusedRow:
     return row._replace(refusal=row.refusal._replace(participant=owner, original=original))
 
 
-def _cell_reader(column: Column, title: str, spelling: Spelling) -> Callable[[str], object]:
+def _cell_reader(column: Column, title: str, notation: Notation) -> Callable[[str], object]:
     @lru_cache(_REMEMBERED_CELLS)  # Ids, codes and the time of one scan repeat from row to row.
     def read(padded: str) -> object:
         if cell := padded.strip():
             try:
-                return column.read(cell, spelling)
+                return column.read(cell, notation)
             except BadCell as error:
                 if not (column.optional and cell.lower() in NO_VALUE):
                     raise type(error)(f"`{title}` {error}.") from None
@@ -294,5 +471,5 @@ def _cell_reader(column: Column, title: str, spelling: Spelling) -> Callable[[st
             return read(padded)
         return value if isfinite(value) else read(padded)
 
-    is_plain_number = column.read in (number, degrees) and not spelling.decimal_comma
+    is_plain_number = column.read in (number, degrees) and not notation.decimal_comma
     return read_measurement if is_plain_number else read

@@ -66,7 +66,7 @@ def only_sheet(file: InputFile) -> InputFile:
 def _tables(file: InputFile) -> Iterator[tuple[str, bytes]]:
     from openpyxl import load_workbook  # It is slow to import, and most files do not need it.
 
-    packed = io.BytesIO(file.read_bytes())
+    packed = io.BytesIO(b"".join(file.chunks()))
     with zipfile.ZipFile(packed) as archive:
         if sum(entry.file_size for entry in archive.infolist()) > MAX_UNPACKED_BYTES:
             raise UnreadableFile(file.name, _TOO_LARGE)

@@ -17,7 +17,7 @@ Report = tuple[int, str]
 _MILLISECOND = timedelta(milliseconds=1)
 
 
-class ZoneBook:
+class ParticipantZones:
     """Everyone's reports of their zone. Nothing is read until a local time needs it."""
 
     def __init__(self, in_files: Callable[[], Iterable[Timezone]] = tuple) -> None:
@@ -25,7 +25,7 @@ class ZoneBook:
         self._in_study: Callable[[str], Iterable[Report]] = lambda participant: ()
         self._zones: dict[tuple[str, str], tzinfo] = {}
 
-    def consult(self, in_study: Callable[[str], Iterable[Report]]) -> None:
+    def add_study(self, in_study: Callable[[str], Iterable[Report]]) -> None:
         """Count a running study's reports too. A file's replaces one of the same time."""
         self._in_study = in_study
         self._zones.clear()

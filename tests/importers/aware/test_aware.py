@@ -8,7 +8,7 @@ import pytest
 
 from lowtide.events.inputs import CallSample, Timezone
 from lowtide.importers import ImportOptions, RefusedRow, UnreadableFile, open_sources
-from lowtide.importers.aware.ios_calls import State, call_of, group, is_ios
+from lowtide.importers.aware.calls import State, call_of, group, is_ios
 from lowtide.importers.devices import load_devices
 
 T = 1_772_457_300_000

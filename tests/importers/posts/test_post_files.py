@@ -2,6 +2,7 @@ import csv
 import io
 import json
 import tarfile
+import tracemalloc
 import zipfile
 from datetime import date, datetime
 
@@ -216,6 +217,49 @@ def test_an_archive_that_was_cut_short_sends_nothing(tmp_path, pack):
     file.write_bytes(file.read_bytes()[:-6])
     with pytest.raises(UnreadableFile, match="cut short"):
         open_sources([path], ImportOptions(participant="p"))
+
+
+def test_an_outbox_may_repeat_its_key(tmp_path):
+    text = MASTODON["outbox.json"].replace('"orderedItems"', '"orderedItems": [], "orderedItems"')
+    assert posts(read(folder(tmp_path, {"outbox.json": text}))) == MASTODON_POSTS
+    assert read(folder(tmp_path, {"outbox.json": outbox()})) == []
+
+
+@pytest.mark.parametrize("half", ["\ud83d", "\ude22"])
+def test_whole_and_half_emoji_at_the_edge_of_a_chunk(tmp_path, half):
+    words = f"\U0001f622{half}é\\ud83d"
+    text = script("tweets", [tweet(1, 0, words)]) + ";\n"
+    for before_edge in range(32):
+        padding = " " * (65_536 - before_edge - text.index("\\ud83d"))
+        path = folder(tmp_path, {"tweets.js": "\ufeff" + text.replace("[", "[" + padding, 1)})
+        assert [post.text for post in read(path)] == [words.replace(half, "\ufffd")]
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b'{"first": {"orderedItems": [{}]}}', "no list of posts"),
+        (b'{"orderedItems": [\n{"content": "caf\xe9"}]}', "line 2 is not UTF-8"),
+        (b'{"orderedItems": [{}, {"content": marzipan}]}', "damaged"),
+        (b'{"orderedItems": ' + b"[" * 5000 + b"]" * 5000 + b"}", "too deeply"),
+    ],
+    ids=["nested", "Latin-1", "damaged", "deep"],
+)
+def test_an_outbox_that_cannot_be_read_says_why(tmp_path, content, cause):
+    (tmp_path / "outbox.json").write_bytes(content)
+    with pytest.raises(UnreadableFile, match=cause) as error:
+        read(tmp_path)
+    assert SECRET not in str(error.value)
+
+
+def test_an_outbox_is_streamed(tmp_path):
+    folder(tmp_path, {"outbox.json": outbox(*[{"type": "Announce", "pad": "x" * 10_000}] * 1000)})
+    tracemalloc.start()
+    try:
+        assert read(tmp_path) == []
+        assert tracemalloc.get_traced_memory()[1] < 5_000_000
+    finally:
+        tracemalloc.stop()
 
 
 def test_a_refused_entry_of_an_archive_is_not_copied(tmp_path):

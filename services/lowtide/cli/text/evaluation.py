@@ -60,7 +60,7 @@ def evaluate(
     """Replay histories post by post and report eRisk's measures."""
     from msgspec.structs import replace
 
-    from lowtide.importers.erisk.truth import holds_answers
+    from lowtide.importers.erisk import holds_answers
     from lowtide.importers.histories import load_histories, load_verdicts, match_truth
     from lowtide.ss3.histories import detection_report
     from lowtide.ss3.policies import Detector, TaskSettings
@@ -134,7 +134,7 @@ def questionnaire(
     as_json: Json = False,
 ) -> None:
     """Estimate each person's BDI level and 21 answers. Unvalidated; it never alerts."""
-    from lowtide.importers.erisk.truth import read_answers
+    from lowtide.importers.erisk import read_answers
     from lowtide.importers.histories import load_histories, match_truth
     from lowtide.ss3.policies import TaskSettings
     from lowtide.ss3.questionnaire import questionnaire_report

@@ -10,7 +10,7 @@ from lowtide.config import Connections, Study
 from lowtide.config.connectors import AwareSettings
 from lowtide.importers import RefusedRow
 from lowtide.importers.aware.questionnaires import ESMS
-from lowtide.importers.aware.records import Record, RecordReader
+from lowtide.importers.aware.records import AwareReader, Record
 from lowtide.importers.devices import DeviceMap, folded, load_devices
 from lowtide.importers.tabular.cells import quoted
 from lowtide.store.links import SentItems
@@ -87,7 +87,7 @@ class Aware:
 
     def __init__(self, study: Study, connections: Connections) -> None:
         self._settings = study.connect.aware or AwareSettings()
-        self._reader, self._map_path = RecordReader(study), connections.devices
+        self._reader, self._map_path = AwareReader(study), connections.devices
         secret = connections.aware_database_password
         if not secret:
             raise ValueError("[connect.aware] needs LOWTIDE_AWARE_DATABASE_PASSWORD.")

@@ -10,10 +10,10 @@ from functools import partial
 
 from lowtide.events.inputs import Event
 from lowtide.importers import RefusedRow
-from lowtide.importers.aware import call_logs
-from lowtide.importers.aware.ios_calls import is_ios
+from lowtide.importers.aware import calls
+from lowtide.importers.aware.calls import is_ios
 from lowtide.importers.aware.questionnaires import ESMS
-from lowtide.importers.aware.records import Record, RecordReader
+from lowtide.importers.aware.records import AwareReader, Record
 from lowtide.importers.aware.tables import CALLS
 from lowtide.importers.devices import DeviceMap, Loan
 from lowtide.importers.tables import Items, Parsed
@@ -31,7 +31,7 @@ _NEIGHBOURS = 400
 class PageReader:
     """Reads the pages of one poll. With no map of `devices`, a device's id is its participant."""
 
-    reader: RecordReader
+    reader: AwareReader
     devices: DeviceMap | None
     _unmapped: set[str] = field(default_factory=set)
 
@@ -49,19 +49,19 @@ class PageReader:
             if not device or not devices.loans(device):
                 self._warn_unmapped(device)
                 continue
-            shares = self.reader.share_out(stored.table, device, own, devices)
-            if shares.is_past_loans:
+            assigned = self.reader.by_owner(stored.table, device, own, devices)
+            if assigned.is_past_loans:
                 self._warn_unmapped(device)
-            yield from shares.unowned
+            yield from assigned.unowned
             if stored.table is not CALLS and stored.table is not ESMS:
-                for owner, rows in shares.owned.items():
+                for owner, rows in assigned.owned.items():
                     yield from self.reader.read(stored.table, owner, rows)
                 continue
             # The database itself remembers the rest of a call or a questionnaire.
             near = stored.rows(0, own[0].line - 1, _NEIGHBOURS, [written], from_end=True)
             near += stored.rows(own[-1].line + 1, last_read, _NEIGHBOURS, [written])
-            others = self.reader.share_out(stored.table, device, near, devices).owned
-            for owner, rows in shares.owned.items():
+            others = self.reader.by_owner(stored.table, device, near, devices).owned
+            for owner, rows in assigned.owned.items():
                 known = self.reader.parsed(stored.table, owner, others[owner])
                 join = _calls if stored.table is CALLS else partial(self._labels, owner)
                 yield from self.reader.read(stored.table, owner, rows, partial(join, known))
@@ -79,7 +79,7 @@ class PageReader:
 
 
 def _calls(known: list[Parsed], rows: list[Parsed]) -> Items:
-    states = [call_logs.state_of(row) for row in known]
-    if is_ios([*states, *map(call_logs.state_of, rows)]):
-        return call_logs.finished(states, rows)
-    return call_logs.android(rows)
+    states = [calls.state_of(row) for row in known]
+    if is_ios([*states, *map(calls.state_of, rows)]):
+        return calls.finished(states, rows)
+    return calls.android(rows)

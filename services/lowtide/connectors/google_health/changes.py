@@ -22,7 +22,8 @@ from lowtide.events.inputs import (
     StepsSample,
     milliseconds,
 )
-from lowtide.importers.fitbit.google_health import no_sleep, read_heart_rate, read_sleep, read_steps
+from lowtide.importers.fitbit.google_health import read_heart_rate, read_sleep, read_steps
+from lowtide.importers.fitbit.sleep_samples import no_sleep
 from lowtide.importers.tabular.cells import Ambiguous, BadCell
 
 from ..connector import Poll, fingerprint

@@ -11,7 +11,7 @@ from lowtide.config import Connections
 from lowtide.config.study import Study
 from lowtide.events.decoding import InvalidRecord
 from lowtide.events.inputs import Enrolment, Label
-from lowtide.importers.study.redcap_records import RecordReader, Row
+from lowtide.importers.study.redcap_records import RedcapReader, Row
 from lowtide.store.links import SentItems
 
 from ..connector import NeedsAttention, Page, PollError, ServiceDown
@@ -37,7 +37,7 @@ class Redcap:
         if settings is None or not (settings.questionnaires or settings.roster):
             raise ValueError("[connect.redcap] must name a questionnaire or a roster.")
         self._settings, self._labels = settings, study.labels
-        self._reader = RecordReader(study, settings)
+        self._reader = RedcapReader(study, settings)
         token = connections.redcap_token.get_secret_value() if connections.redcap_token else ""
         self._api = Api(settings.url or "", token.strip())
 

@@ -20,7 +20,7 @@ ANSWERED_AT = "double_esm_user_answer_timestamp"
 ESMS = Table(
     "AWARE esms",
     "label",
-    ("device_id",),
+    Column("participant", ("device_id",)),
     (
         Column("time", ("timestamp",), instant),
         Column("status", ("esm_status",), number),
@@ -29,7 +29,7 @@ ESMS = Table(
         Column("answer", ("esm_user_answer",), optional=True, default=""),
     ),
     rows_are_samples=False,
-    marks=("answer",),
+    required=("answer",),
 )
 _ANSWERED = 2
 _SKIPPED = ("", "na")  # NA is a button that either client can show beside a question.

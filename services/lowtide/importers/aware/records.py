@@ -18,7 +18,7 @@ from lowtide.events.inputs import Event
 from ..base import ImportOptions, RefusedRow
 from ..devices import DeviceMap, local_date, outside_loans
 from ..tables import Items, Parsed, RowReader, Table
-from ..tabular.cells import Ambiguous, BadCell, Spelling
+from ..tabular.cells import Ambiguous, BadCell, Notation
 from ..tabular.delimited import Row
 from ..tabular.times import instant
 from . import tables
@@ -51,7 +51,7 @@ class Record(NamedTuple):
 
 
 @dataclass
-class Shares:
+class DeviceRows:
     """One device's rows, by who had it."""
 
     owned: defaultdict[str, list[Row]] = field(default_factory=lambda: defaultdict(list))
@@ -74,11 +74,11 @@ def column_names(table: Table) -> list[str]:
     return [*names, ANSWERED_AT] if table is ESMS else names
 
 
-class RecordReader:
-    """Raises ValueError if the study's map of questions cannot be used."""
+class AwareReader:
+    """Reads AWARE's rows for a study. Raises ValueError if its map of questions cannot be used."""
 
     def __init__(self, study: Study) -> None:
-        self._spelling = Spelling(ZoneInfo(study.timezone), decimal_comma=False)
+        self._notation = Notation(ZoneInfo(study.timezone), decimal_comma=False)
         self.questionnaires = Questionnaires(study)
         asked = dict.fromkeys(("esms", "plugin_ios_esm") if self.questionnaires else (), ESMS)
         self.tables = asked | _SENSOR_TABLES
@@ -91,11 +91,11 @@ class RecordReader:
         trigger, question = (_cell(record, name) for name in ("esm_trigger", "esm_json"))
         return bool(self.questionnaires.items_asked(trigger, question))
 
-    def share_out(
+    def by_owner(
         self, table: Table, device: str, records: Iterable[Record], devices: DeviceMap
-    ) -> Shares:
+    ) -> DeviceRows:
         """Give each row to whoever had the device on its date. The map must have the device."""
-        shares, last_day = Shares(), max(loan.last for loan in devices.loans(device))
+        assigned, last_day = DeviceRows(), max(loan.last for loan in devices.loans(device))
         for record in records:
             time = _time(record)
             day = self._day(time)
@@ -104,12 +104,12 @@ class RecordReader:
                     time if column.field == "time" else _cell(record, *column.names)
                     for column in table.columns
                 ]
-                shares.owned[owner].append((record.line, cells, record.original))
-            elif day and last_day < day <= datetime.now(self._spelling.zone).date():
-                shares.is_past_loans = True
+                assigned.owned[owner].append((record.line, cells, record.original))
+            elif day and last_day < day <= datetime.now(self._notation.zone).date():
+                assigned.is_past_loans = True
             else:
-                shares.unowned.append(RefusedRow(record.line, outside_loans(device, day)))
-        return shares
+                assigned.unowned.append(RefusedRow(record.line, outside_loans(device, day)))
+        return assigned
 
     def read(
         self, table: Table, participant: str, rows: list[Row], join: Join | None = None
@@ -127,11 +127,11 @@ class RecordReader:
     def _reader(self, table: Table, participant: str) -> RowReader:
         header = [column.names[0] for column in table.columns]
         options = ImportOptions(participant=participant)
-        return RowReader(table, header, self._spelling, options, refuse_ambiguous=True)
+        return RowReader(table, header, self._notation, options, refuse_ambiguous=True)
 
     def _day(self, time: str) -> date | None:
         try:
-            return local_date(instant(time.strip(), self._spelling), self._spelling.zone)
+            return local_date(instant(time.strip(), self._notation), self._notation.zone)
         except (BadCell, Ambiguous):
             return None
 

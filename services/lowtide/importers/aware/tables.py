@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
 
 from ..base import RefusedRow
 from ..tables import Column, Items, Table
-from ..tabular.cells import Spelling, degrees, number, one_of, plain, text, whole
+from ..tabular.cells import BadCell, Notation, degrees, number, one_of, plain, quoted, whole
 from ..tabular.times import instant
-from . import activities, battery, call_logs
+from . import calls
 
-_DEVICE = ("device_id", "participant", "participant_id")
+_DEVICE = Column("participant", ("device_id", "participant", "participant_id"))
 _TIME = Column("time", ("timestamp", "time"), instant)
 
 _status = one_of({"0": "off", "1": "on", "2": "locked", "3": "unlocked"}, "0, 1, 2 or 3")
@@ -32,11 +31,44 @@ _OF_OTHER_APP_TABLES = frozenset(
         ),
     )
 )
+# Android's codes. iOS writes 4 when unplugged. Those below 0 mark a shutdown, a reboot and a boot.
+_BATTERY_STATES = {
+    **dict.fromkeys((-3.0, -2.0, -1.0, 0.0, 1.0), "unknown"),
+    2.0: "charging",
+    3.0: "discharging",
+    4.0: "not_charging",
+    5.0: "full",
+}
+# From com.google.android.gms.location.DetectedActivity. iOS's activities take these names too.
+_ANDROID_ACTIVITIES = {
+    "0": "in_vehicle",
+    "1": "on_bicycle",
+    "2": "on_foot",
+    "3": "still",
+    "4": "unknown",
+    "5": "tilting",
+    "7": "walking",
+    "8": "running",
+}
+# iOS may set several, as in a car at a red light. The first of these that is set counts.
+_IOS_FLAGS = {
+    "automotive": "in_vehicle",
+    "cycling": "on_bicycle",
+    "running": "running",
+    "walking": "walking",
+    "stationary": "still",
+    "unknown": "unknown",
+}
+_android_activity = one_of(
+    _ANDROID_ACTIVITIES | {name: name for name in _ANDROID_ACTIVITIES.values()},
+    "0 to 5, 7, 8 or an activity's name",
+)
+_flag = one_of({"0": False, "1": True, "false": False, "true": True}, "0 or 1")
 
 
-def _zone(cell: str, spelling: Spelling) -> str:
+def _zone(cell: str, notation: Notation) -> str:
     described = _DESCRIBED_ZONE.search(cell[:200])
-    return text(described[1] if described else cell, spelling)
+    return described[1] if described else cell
 
 
 def _sightings(items: Items) -> Items:
@@ -46,14 +78,35 @@ def _sightings(items: Items) -> Items:
             yield item
 
 
-def is_other_app_table(header: Sequence[str]) -> bool:
-    """Tell, from `plain` names, AWARE's other tables of apps from the one of apps in use."""
-    return plain("package_name") in header and not _OF_OTHER_APP_TABLES.isdisjoint(header)
+def _battery_status(cell: str, notation: Notation) -> str:
+    try:
+        return _BATTERY_STATES[degrees(cell, notation)]
+    except (BadCell, KeyError):
+        raise BadCell(f"is {quoted(cell)}; expected a code from -3 to 5") from None
 
 
-class _Foreground(Table):
-    def missing(self, header: Sequence[str]) -> list[str]:
-        return ["package_name"] if is_other_app_table(header) else super().missing(header)
+def _in_percent(items: Items) -> Items:
+    """Turn each row's level into a percentage of its scale."""
+    for item in items:
+        if isinstance(item, RefusedRow):
+            yield item
+            continue
+        level, scale = item.fields.pop("level"), item.fields.pop("scale")
+        if scale > 0 and 0 <= level <= scale:
+            item.fields["level_percent"] = min(100 * level / scale, 100)
+            yield item
+        else:
+            yield item.refused("`battery_level` must be from 0 to `battery_scale`.")
+
+
+def _from_flags(items: Items) -> Items:
+    """Give each iOS row its activity, and leave out the rows that have none."""
+    for item in items:
+        if isinstance(item, RefusedRow):
+            yield item
+        elif found := [name for each, name in _IOS_FLAGS.items() if item.fields.pop(each, False)]:
+            item.fields["activity"] = found[0]
+            yield item
 
 
 SCREEN = Table(
@@ -65,11 +118,11 @@ CALLS = Table(
     _DEVICE,
     (
         _TIME,
-        Column("direction", ("call_type",), call_logs.call_type),
+        Column("direction", ("call_type",), calls.call_type),
         Column("duration_s", ("call_duration",), whole),
         Column("contact", ("trace",), optional=True),
     ),
-    combine=call_logs.combine,
+    combine=calls.combine,
 )
 BLUETOOTH = Table(
     "AWARE bluetooth",
@@ -80,7 +133,7 @@ BLUETOOTH = Table(
         Column("device", ("bt_address",), optional=True, default=""),
         Column("rssi", ("bt_rssi",), number, optional=True),
     ),
-    marks=("device",),
+    required=("device",),
     combine=_sightings,
 )
 LOCATIONS = Table(
@@ -101,11 +154,11 @@ BATTERY = Table(
     _DEVICE,
     (
         _TIME,
-        Column("status", ("battery_status",), battery.status),
+        Column("status", ("battery_status",), _battery_status),
         Column("level", ("battery_level",), number),
         Column("scale", ("battery_scale",), number, optional=True, default=100),
     ),
-    combine=battery.in_percent,
+    combine=_in_percent,
 )
 MESSAGES = Table(
     "AWARE messages",
@@ -117,17 +170,19 @@ MESSAGES = Table(
         Column("contact", ("trace",), optional=True),
     ),
 )
-APPS = _Foreground(
+APPS = Table(
     "AWARE applications_foreground",
     "app",
     _DEVICE,
     (_TIME, Column("package", ("package_name",))),
+    applies=lambda file, header: _OF_OTHER_APP_TABLES.isdisjoint(header.names),
+    lookalike="of AWARE's tables of apps, only `applications_foreground` can be read.",
 )
 ANDROID_ACTIVITY = Table(
     "AWARE activity recognition",
     "activity",
     _DEVICE,
-    (_TIME, Column("activity", ("activity_type", "activity_name"), activities.android_activity)),
+    (_TIME, Column("activity", ("activity_type", "activity_name"), _android_activity)),
 )
 IOS_ACTIVITY = Table(
     "AWARE activity recognition",
@@ -135,9 +190,9 @@ IOS_ACTIVITY = Table(
     _DEVICE,
     (
         _TIME,
-        *(Column(name, (name,), activities.flag, name == "unknown") for name in activities.FLAGS),
+        *(Column(name, (name,), _flag, name == "unknown") for name in _IOS_FLAGS),
     ),
-    combine=activities.from_flags,
+    combine=_from_flags,
 )
 # `tzcode` is the column's name in RAPIDS' file of zones.
 TIMEZONE = Table(

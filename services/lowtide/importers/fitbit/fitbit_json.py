@@ -10,47 +10,52 @@ from typing import Any
 
 from lowtide.events.inputs import HeartRateSample, SleepSample, StepsSample, milliseconds
 
-from ..tabular.cells import Ambiguous, BadCell, Spelling, quoted
+from ..tabular.cells import Ambiguous, BadCell, Notation, count, degrees, numeric_id, quoted
 from .responses import Format, Log, Record, field, items, part
-from .samples import count, identifier, level, pulse, with_wakes
-from .wall_clock import SleepClock, StepsClock, as_written, readings, whole_day
+from .sleep_samples import level, with_wakes
+from .wall_clock import SleepClock, StepsClock, as_written, whole_day
 
 EXPORTED_SLEEP = "Fitbit export sleep"
 
-_EXPORTED = Spelling(UTC, day_first=False)
+_EXPORTED = Notation(UTC, day_first=False)
 
 
 def _exported_steps(document: Any, zone: tzinfo) -> Iterator[Record]:
     def read(minute: Any) -> StepsSample:
-        start, _ = readings(field(minute, "dateTime", as_written, _EXPORTED), UTC)
-        return StepsSample(start, field(minute, "value", count, _EXPORTED))
+        return StepsSample(_exported_time(minute), field(minute, "value", count, _EXPORTED))
 
     return ((minute, read) for minute in document)
 
 
+def _exported_time(record: Any) -> int:
+    """The export's steps and pulse are in UTC, though its sleep is in local time."""
+    written = field(record, "dateTime", as_written, _EXPORTED)
+    return milliseconds(written.replace(tzinfo=written.tzinfo or UTC))
+
+
 def _api_steps(document: Any, zone: tzinfo) -> Iterator[Record]:
     """Coarser intervals share their keys with minutes, so of those only the day's total is sent."""
-    spelling, clock = Spelling(zone), StepsClock(zone)
+    notation, clock = Notation(zone), StepsClock(zone)
     days = items(document, "activities-steps") or items(document, "activities-tracker-steps")
     intraday = part(document, "activities-steps-intraday")
     minutes = items(intraday, "dataset")
 
     def read_day(day: Any) -> StepsSample:
-        start, seconds = whole_day(field(day, "dateTime", as_written, spelling).date(), zone)
-        return StepsSample(start, field(day, "value", count, spelling), seconds)
+        start, seconds = whole_day(field(day, "dateTime", as_written, notation).date(), zone)
+        return StepsSample(start, field(day, "value", count, notation), seconds)
 
     if not minutes or intraday.get("datasetInterval", 1) not in (1, "1"):
         return ((day, read_day) for day in days)
     if len(days) != 1:
         raise Ambiguous("its minutes belong to no single date; request one day at a time")
-    date = field(days[0], "dateTime", as_written, spelling).date()
+    date = field(days[0], "dateTime", as_written, notation).date()
     # A total with nothing in its minutes was typed in, or came from a device that keeps none.
     if _count(days[0]) and all(_count(minute) == 0 for minute in minutes):
         return iter([(days[0], read_day)])
 
     def read_minute(minute: Any) -> StepsSample | None:
-        wall = datetime.combine(date, field(minute, "time", _time_of_day, spelling))
-        steps = field(minute, "value", count, spelling)
+        wall = datetime.combine(date, field(minute, "time", _time_of_day, notation))
+        steps = field(minute, "value", count, notation)
         start = clock.place(wall, steps, walked=steps > 0)
         return None if start is None else StepsSample(start, steps)
 
@@ -65,31 +70,31 @@ def _count(record: Any) -> int | None:
 
 def _exported_heart_rate(document: Any, zone: tzinfo) -> Iterator[Record]:
     def read(reading: Any) -> HeartRateSample:
-        start, _ = readings(field(reading, "dateTime", as_written, _EXPORTED), UTC)
-        return HeartRateSample(start, field(part(reading, "value"), "bpm", pulse, _EXPORTED))
+        start = _exported_time(reading)
+        return HeartRateSample(start, field(part(reading, "value"), "bpm", degrees, _EXPORTED))
 
     return ((reading, read) for reading in document)
 
 
 def _api_heart_rate(document: Any, zone: tzinfo) -> Iterator[Record]:
-    spelling, clock = Spelling(zone), StepsClock(zone)
+    notation, clock = Notation(zone), StepsClock(zone)
     days = items(document, "activities-heart")
     if not (intraday := part(document, "activities-heart-intraday")):
         raise Ambiguous("it has only days' summaries of heart rate; request the intraday series")
     if len(days) != 1:
         raise Ambiguous("its readings belong to no single date; request one day at a time")
-    date = field(days[0], "dateTime", as_written, spelling).date()
+    date = field(days[0], "dateTime", as_written, notation).date()
 
     def read(reading: Any) -> HeartRateSample | None:
-        wall = datetime.combine(date, field(reading, "time", _time_of_day, spelling))
-        bpm = field(reading, "value", pulse, spelling)
+        wall = datetime.combine(date, field(reading, "time", _time_of_day, notation))
+        bpm = field(reading, "value", degrees, notation)
         start = clock.place(wall, bpm, walked=bpm > 0)
         return None if start is None else HeartRateSample(start, bpm)
 
     return ((reading, read) for reading in items(intraday, "dataset"))
 
 
-def _time_of_day(cell: str, spelling: Spelling) -> time:
+def _time_of_day(cell: str, notation: Notation) -> time:
     with suppress(ValueError):
         return time.fromisoformat(cell)
     raise BadCell(f"is {quoted(cell)}; expected a time such as 08:15:00")
@@ -97,19 +102,19 @@ def _time_of_day(cell: str, spelling: Spelling) -> time:
 
 def _sleep(document: Any, zone: tzinfo) -> Iterator[Record]:
     logs = document if isinstance(document, list) else items(document, "sleep")
-    return ((log, partial(_log, Spelling(zone))) for log in logs)
+    return ((log, partial(_log, Notation(zone))) for log in logs)
 
 
-def _log(spelling: Spelling, log: Any) -> Log:
+def _log(notation: Notation, log: Any) -> Log:
     def entries(key: str) -> Iterator[tuple[datetime, int, Any]]:
         for entry in items(part(log, "levels"), key):
-            wall = field(entry, "dateTime", as_written, spelling).replace(tzinfo=None)
-            yield wall, field(entry, "seconds", count, spelling), entry
+            wall = field(entry, "dateTime", as_written, notation).replace(tzinfo=None)
+            yield wall, field(entry, "seconds", count, notation), entry
 
-    clock = SleepClock(spelling.zone)
+    clock = SleepClock(notation.zone)
     levels = {}
     for wall, seconds, entry in entries("data"):
-        start, name = clock.place(wall, seconds), field(entry, "level", level, spelling)
+        start, name = clock.place(wall, seconds), field(entry, "level", level, notation)
         levels[start] = wall, SleepSample(start, name, seconds)
 
     def wake(wall: datetime, seconds: int) -> SleepSample:
@@ -117,14 +122,14 @@ def _log(spelling: Spelling, log: Any) -> Log:
         for start, (began, sample) in levels.items():
             if 0 <= (into := (wall - began) / timedelta(seconds=1)) < sample.duration_s:
                 return SleepSample(start + round(into * 1000), "awake", seconds)
-        return SleepSample(milliseconds(wall.replace(tzinfo=spelling.zone)), "awake", seconds)
+        return SleepSample(milliseconds(wall.replace(tzinfo=notation.zone)), "awake", seconds)
 
     wakes = [wake(wall, seconds) for wall, seconds, _ in entries("shortData")]
     samples = with_wakes((sample for _, sample in levels.values()), wakes)
     if not samples:
         raise BadCell("the log has no `levels.data`; request sleep from version 1.2 of the API.")
     return Log(
-        None if log.get("logId") is None else field(log, "logId", identifier, spelling), samples
+        None if log.get("logId") is None else field(log, "logId", numeric_id, notation), samples
     )
 
 

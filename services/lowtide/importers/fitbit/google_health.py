@@ -13,13 +13,13 @@ import msgspec
 
 from lowtide.events.inputs import HeartRateSample, SleepSample, StepsSample
 
-from ..tabular.cells import BadCell, Spelling
+from ..tabular.cells import BadCell, Notation, count, degrees
 from ..tabular.times import instant
 from .responses import Format, Incomplete, Log, Record, field, items, part
-from .samples import count, level, pulse, with_wakes
+from .sleep_samples import level, no_sleep, with_wakes
 from .wall_clock import whole_day
 
-_SPELLING = Spelling(UTC)
+_NOTATION = Notation(UTC)
 _MINUTE_MS = 60_000
 
 _Span = tuple[int, int]
@@ -30,21 +30,23 @@ def read_steps(point: Any) -> StepsSample:
     steps = part(point, "steps")
     start, end = _span(part(steps, "interval"))
     # The JSON of protocol buffers leaves out a zero.
-    taken = field({"count": 0} | steps, "count", count, _SPELLING)
+    taken = field({"count": 0} | steps, "count", count, _NOTATION)
     return StepsSample(start, taken, (end - start) / 1000, _source(point))
 
 
 def read_heart_rate(point: Any) -> HeartRateSample:
     """Read a data point of heart rate."""
     reading = part(point, "heartRate")
-    time = field(part(reading, "sampleTime"), "physicalTime", instant, _SPELLING)
-    return HeartRateSample(time, field(reading, "beatsPerMinute", pulse, _SPELLING), _source(point))
+    time = field(part(reading, "sampleTime"), "physicalTime", instant, _NOTATION)
+    return HeartRateSample(
+        time, field(reading, "beatsPerMinute", degrees, _NOTATION), _source(point)
+    )
 
 
 def read_sleep(point: Any) -> Log:
     """Read a data point of sleep. Time out of bed is left out, since any level means in bed."""
     sleep = part(point, "sleep")
-    stages = [(_span(s), field(s, "type", level, _SPELLING)) for s in items(sleep, "stages")]
+    stages = [(_span(s), field(s, "type", level, _NOTATION)) for s in items(sleep, "stages")]
     stages = stages or _without_stages(sleep)
     away = sorted(map(_span, items(sleep, "outOfBedSegments")))
     samples = with_wakes(
@@ -53,13 +55,8 @@ def read_sleep(point: Any) -> Log:
     )
     # The rest of a name is the user, who may be given by id or as `me`.
     log_id = str(point.get("name") or point.get("dataPointName") or "").rpartition("/")[2]
-    revised_at = field(sleep, "updateTime", instant, _SPELLING) if "updateTime" in sleep else None
+    revised_at = field(sleep, "updateTime", instant, _NOTATION) if "updateTime" in sleep else None
     return Log(log_id or None, samples or [no_sleep(stages[0][0][0])], revised_at)
-
-
-def no_sleep(time: int) -> SleepSample:
-    """Return the sample of a log that holds nothing, which voids its earlier versions."""
-    return SleepSample(time, "unknown", 0)
 
 
 def _without_stages(sleep: Any) -> list[tuple[_Span, Any]]:
@@ -69,7 +66,7 @@ def _without_stages(sleep: Any) -> list[tuple[_Span, Any]]:
     start, end = _span(sleep["interval"])
     summary = part(sleep, "summary")
     before, after, asleep = (
-        field({key: 0} | summary, key, count, _SPELLING) * _MINUTE_MS
+        field({key: 0} | summary, key, count, _NOTATION) * _MINUTE_MS
         for key in ("minutesToFallAsleep", "minutesAfterWakeUp", "minutesAsleep")
     )
     onset = min(start + before, end)
@@ -99,7 +96,7 @@ def _sample(span: _Span, name: Any) -> SleepSample:
 
 
 def _span(record: Any) -> _Span:
-    start, end = (field(record, key, instant, _SPELLING) for key in ("startTime", "endTime"))
+    start, end = (field(record, key, instant, _NOTATION) for key in ("startTime", "endTime"))
     if end < start:
         raise BadCell("`endTime` is before `startTime`.")
     return start, end
@@ -148,13 +145,13 @@ def _day(zone: tzinfo, point: Any) -> StepsSample | None:
     if "countSum" not in part(point, "steps"):
         return None
     start, seconds = whole_day(day, zone)
-    return StepsSample(start, field(point["steps"], "countSum", count, _SPELLING), seconds)
+    return StepsSample(start, field(point["steps"], "countSum", count, _NOTATION), seconds)
 
 
 def _date(point: Any, key: str) -> date:
     parts = part(part(point, key), "date")
     with suppress(ValueError, OverflowError):
-        day = date(*(field(parts, name, count, _SPELLING) for name in ("year", "month", "day")))
+        day = date(*(field(parts, name, count, _NOTATION) for name in ("year", "month", "day")))
         if day < date.max:
             return day
     raise BadCell(f"`{key}` is not a date; request totals with `dailyRollUp`.")

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from datetime import UTC, tzinfo
 from functools import partial
@@ -13,20 +12,12 @@ from typing import Any, NamedTuple, TypeVar
 import msgspec
 
 from lowtide.events.decoding import encode
-from lowtide.events.inputs import (
-    Event,
-    HeartRate,
-    HeartRateSample,
-    Sleep,
-    SleepSample,
-    Steps,
-    StepsSample,
-)
+from lowtide.events.inputs import HeartRateSample, Sleep, SleepSample, StepsSample
 
-from ..base import ImportOptions, RefusedRow, Source
+from ..base import Events, ImportOptions, Source, validated
 from ..files import InputFile, UnreadableFile
-from ..tabular.cells import Ambiguous, BadCell, Spelling
-from .samples import Placed, messages, named_participant, refused, validated
+from ..tables import Parsed, batched
+from ..tabular.cells import Ambiguous, BadCell, Notation
 
 # A month of minutes, the most that a vendor puts in one file, is about 3 MB.
 MAX_DOCUMENT_BYTES = 32_000_000
@@ -73,19 +64,19 @@ def recognise(formats: Iterable[Format], file: InputFile, options: ImportOptions
     """Return the file as the first of `formats` that it is, if any."""
     for form in formats:
         if re.search(form.name, file.name) and form.begins(file):
-            participant = named_participant(file, options) if form.holds_data else ""
+            participant = options.participant_of(file) if form.holds_data else ""
             _records(file, form, UTC, track=False)  # Fail now, while nothing has been sent.
             return Source(form.kind, file, partial(_read, file, form, participant, options))
     return None
 
 
-def field(record: Any, key: str, read: Callable[[str, Spelling], T], spelling: Spelling) -> T:
+def field(record: Any, key: str, read: Callable[[str, Notation], T], notation: Notation) -> T:
     """Read a value that may be a string or a number. Raises `BadCell`, naming the key."""
     value = record.get(key) if isinstance(record, dict) else None
     try:
         if value is None:
             raise BadCell("is missing")
-        return read(str(value).strip(), spelling)
+        return read(str(value).strip(), notation)
     except BadCell as error:
         raise type(error)(f"`{key}` {error}.") from None
 
@@ -105,13 +96,13 @@ def items(record: Any, key: str) -> list[Any]:
 
 
 def _records(file: InputFile, form: Format, zone: tzinfo, *, track: bool) -> list[Record]:
+    file.check_text()
     content = bytearray()
-    with closing(file.lines(track=track)) as lines:
-        for line in lines:
-            content += line.encode(errors="replace")
-            if len(content) > MAX_DOCUMENT_BYTES:
-                cause = f"it holds over {MAX_DOCUMENT_BYTES // 10**6} MB of JSON; split it."
-                raise UnreadableFile(file.name, cause)
+    for chunk in file.chunks(track=track):
+        content += chunk
+        if len(content) > MAX_DOCUMENT_BYTES:
+            cause = f"it holds over {MAX_DOCUMENT_BYTES // 10**6} MB of JSON; split it."
+            raise UnreadableFile(file.name, cause)
     try:
         return list(form.records(msgspec.json.decode(content), zone))
     except (msgspec.DecodeError, RecursionError) as error:
@@ -121,30 +112,23 @@ def _records(file: InputFile, form: Format, zone: tzinfo, *, track: bool) -> lis
         raise UnreadableFile(file.name, f"{str(error).rstrip('.')}.") from None
 
 
-def _read(
-    file: InputFile, form: Format, participant: str, options: ImportOptions
-) -> Iterator[Event | RefusedRow]:
+def _read(file: InputFile, form: Format, participant: str, options: ImportOptions) -> Events:
     """A refusal's `line` is its record's number, since a response is often a single line."""
-    steps, pulses = [], []
-    zone = options.zone_of(participant)
+    samples: dict[str, list[Parsed]] = {"steps": [], "heart_rate": []}
+    zone, whose = options.zone_of(participant), {"participant": participant}
     for number, (record, read) in enumerate(_records(file, form, zone, track=True), 1):
         try:
             value = read(record)
-        except Incomplete as error:
-            yield refused(number, error, encode(record), participant)
-            continue
         except (BadCell, Ambiguous) as error:
-            cause = (type(error) if isinstance(error, BadCell) else BadCell)(
-                f"In record {number}, {error}"
-            )
-            yield refused(number, cause, encode(record), participant)
+            reason = f"{error}" if isinstance(error, Incomplete) else f"In record {number}, {error}"
+            row = Parsed(number, whose, encode(record).decode())
+            yield row.refused(reason, getattr(error, "code", BadCell.code))
             continue
         if isinstance(value, Log):
             log = Sleep(participant, value.samples, log_id=value.id, revised_at=value.revised_at)
-            yield from validated(log, [(number, value.samples[0])], options)
-        elif isinstance(value, HeartRateSample):
-            pulses.append(Placed(number, participant, value))
+            yield from validated(number, participant, log, options)
         elif value is not None:
-            steps.append(Placed(number, participant, value))
-    yield from messages(Steps, steps, options)
-    yield from messages(HeartRate, pulses, options)
+            kind = "heart_rate" if isinstance(value, HeartRateSample) else "steps"
+            samples[kind].append(Parsed(number, whose | msgspec.to_builtins(value)))
+    for kind, rows in samples.items():
+        yield from batched(kind, rows, options)

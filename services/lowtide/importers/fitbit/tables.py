@@ -1,315 +1,342 @@
-"""Wearables' data as tables: those of RAPIDS, Fitabase and Google Takeout."""
+"""Wearables' data as tables: those of RAPIDS, Fitabase and Google Takeout.
+
+A row's `time` is read as the clock showed it, and becomes an instant once its owner is known.
+"""
 
 from __future__ import annotations
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
-from datetime import date, time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from datetime import date, datetime, time, timedelta
 from functools import cache, partial
 from itertools import islice, pairwise
 from typing import Any
 
-from lowtide.events.inputs import (
-    Event,
-    HeartRate,
-    HeartRateSample,
-    Sleep,
-    SleepSample,
-    Steps,
-    StepsSample,
-)
+from lowtide.events.inputs import Sleep, SleepSample
 
-from ..base import ImportOptions, RefusedRow, Source
-from ..files import HEAD_LINES, InputFile, UnreadableFile, original_bytes
-from ..tables import Column
+from ..base import Events, RefusedRow, validated
+from ..files import HEAD_LINES, InputFile
+from ..tables import Column, Items, Parsed, Table, TableFile
 from ..tabular.cells import (
+    NO_VALUE,
     Ambiguous,
-    BadCell,
-    Spelling,
-    plain,
-)
-from ..tabular.delimited import Header, possible_headers
-from . import takeout
-from .layouts import Layout, Row, Table, TableSource
-from .samples import (
-    Placed,
+    Notation,
     count,
-    day_total,
-    identifier,
-    level,
-    messages,
-    pulse,
-    refused,
-    validated,
+    degrees,
+    numeric_id,
+    plain,
+    quoted,
 )
-from .wall_clock import SleepClock, whole_day
+from ..tabular.delimited import Header, rows
+from .sleep_samples import day_total, level
+from .wall_clock import SleepClock, StepsClock, as_written, whole_day
 
-MINUTE_SLEEP = "Fitabase minute sleep"
-SLEEP_STAGES = "Fitabase sleep stages"
-
-_NAMES_HEART_RATE = re.compile(r"(?i)heart[^/\\]*$")
 _FITABASE_TIME = re.compile(r"\d\d?/\d\d?/\d{4} \d\d?:\d\d:\d\d [AP]M")
+_MIDNIGHT = re.compile(r"[T ]00:00:00")
+_VERSION = re.compile(r"(?i)(?:^|v)(\d{1,6})$")
+_MINUTES_OF_HOUR = tuple(f"Steps{minute:02}" for minute in range(60))
 
 
-def _placed(
-    table: Table, sample: Callable[..., StepsSample | HeartRateSample]
-) -> Iterator[Placed | RefusedRow]:
-    """A row has the values of one or more minutes in a run."""
-    clock = table.steps_clocks()
-    for row in table.rows():
+def _name(cell: str, notation: Notation) -> str | None:
+    """Any spacing gives one name, lest a watch be taken for two."""
+    return None if cell.lower() in NO_VALUE else " ".join(cell.split())
+
+
+def _with_offset(cell: str, notation: Notation) -> datetime:
+    """Read an instant. A time that has lost its `Z` may be in UTC, or may have been made local."""
+    value = as_written(cell, notation)
+    if value.tzinfo is None:
+        raise Ambiguous(f"{quoted(cell)} has no `Z` or offset; add it, or use the original file")
+    return value
+
+
+def _version(cell: str, notation: Notation) -> int | None:
+    return int(match[1]) if (match := _VERSION.search(cell)) else None
+
+
+def _offset(cell: str, notation: Notation) -> timedelta | None:
+    """It only helps to match a night with its local times, so a spoilt one refuses nothing."""
+    with suppress(ValueError):
+        return datetime.strptime(cell, "%z").utcoffset()
+    return None
+
+
+def _is_wake(cell: str, notation: Notation) -> bool:
+    return plain(cell) in ("wake", "awake")
+
+
+def _each_row(file: TableFile, convert: Callable[[Parsed], Iterator[Any]]) -> Iterator[Any]:
+    """Yield what `convert` makes of each usable row, and the other rows' refusals."""
+    for row in file.rows(track=True):
         if isinstance(row, RefusedRow):
             yield row
-            continue
-        line, participant, wall, values, source, _ = row
-        start = clock(participant, source).place(wall, values, walked=any(values))
+        else:
+            yield from convert(row)
+
+
+def _steps_clocks(file: TableFile) -> Callable[[str, str | None], StepsClock]:
+    """Return what gives the one clock of a participant and source."""
+    return cache(lambda participant, source: StepsClock(file.options.zone_of(participant)))
+
+
+def _minutes(measure: str, columns: Sequence[str], file: TableFile) -> Events:
+    """A row has the `measure` of one minute, or of several in a run, in the fields `columns`."""
+    clock = _steps_clocks(file)
+
+    def samples(row: Parsed) -> Items:
+        line, fields, _ = row
+        participant, source = fields["participant"], fields.get("source")
+        values = [fields[name] for name in columns]
+        start = clock(participant, source).place(fields["time"], values, walked=any(values))
         if start is not None:
-            for minute, value in enumerate(values):
-                yield Placed(
-                    line, participant, sample(start + minute * 60_000, value, source=source)
+            for value in values:
+                yield Parsed(
+                    line,
+                    {"participant": participant, "time": start, measure: value, "source": source},
                 )
+                start += 60_000
+
+    return file.batched(_each_row(file, samples))
 
 
-def _minute_steps(table: Table) -> Iterator[Event | RefusedRow]:
-    return messages(Steps, _placed(table, StepsSample), table.options)
+_minute_steps = partial(_minutes, "steps", ["steps"])
+_heart_rate = partial(_minutes, "bpm", ["bpm"])
 
 
-def _heart_rate(table: Table) -> Iterator[Event | RefusedRow]:
-    return messages(HeartRate, _placed(table, HeartRateSample), table.options)
-
-
-def _daily_steps(table: Table) -> Iterator[Event | RefusedRow]:
+def _daily_steps(file: TableFile) -> Events:
     """Send days' totals. Hours would share their keys with minutes, and overwrite them."""
 
-    def day_of(row: Row) -> tuple[str, str | None, date]:
-        return row.participant, row.series, row.wall.date()
+    def day_of(row: Parsed) -> tuple[str, str | None, date]:
+        return row.fields["participant"], row.fields.get("source"), row.fields["time"].date()
 
-    def samples() -> Iterator[Placed | RefusedRow]:
-        clock = table.steps_clocks()
-        last_lines = {day_of(row): row.line for row in table.preview()}
-        days: defaultdict[object, Counter[int | None]] = defaultdict(Counter)
-        for row in table.rows():
-            if isinstance(row, RefusedRow):
-                yield row
-                continue
-            key, (steps,) = day_of(row), row.values
-            participant, source, day = key
-            days[key][clock(participant, source).place(row.wall, steps, walked=steps > 0)] = steps
-            if row.line == last_lines[key]:
-                start, seconds = whole_day(day, table.options.zone_of(participant))
-                total = StepsSample(start, days.pop(key).total(), seconds, source)
-                yield Placed(row.line, participant, total)
+    def total(row: Parsed) -> Items:
+        key, wall, steps = day_of(row), row.fields["time"], row.fields["steps"]
+        participant, source, day = key
+        days[key][clock(participant, source).place(wall, steps, walked=steps > 0)] = steps
+        if row.line == last_lines[key]:
+            start, seconds = whole_day(day, file.options.zone_of(participant))
+            sample = {"time": start, "steps": days.pop(key).total(), "duration_s": seconds}
+            yield Parsed(row.line, row.fields | sample)
 
-    return messages(Steps, samples(), table.options)
+    clock = _steps_clocks(file)
+    last_lines = {day_of(row): row.line for row in file.usable_rows()}
+    days: defaultdict[object, Counter[int | None]] = defaultdict(Counter)
+    return file.batched(_each_row(file, total))
 
 
-def _rapids_steps(table: Table) -> Iterator[Event | RefusedRow]:
+def _rapids_steps(file: TableFile) -> Events:
     """RAPIDS' summary table has the same columns as its intraday one, with a row each midnight."""
-    is_summary = all(row.wall.time() == time.min for row in table.preview())
-    return _daily_steps(table) if is_summary else _minute_steps(table)
+    is_summary = all(row.fields["time"].time() == time.min for row in file.usable_rows())
+    return _daily_steps(file) if is_summary else _minute_steps(file)
 
 
-def _rapids_sleep(table: Table) -> Iterator[Event | RefusedRow]:
+def _rapids_sleep(file: TableFile) -> Events:
     """`type_episode_id` counts from 0 in every file, so it cannot serve as a log's id."""
+    clocks = cache(lambda participant, episode: SleepClock(file.options.zone_of(participant)))
 
-    def samples() -> Iterator[Placed | RefusedRow]:
-        clock = cache(lambda participant, log: SleepClock(table.options.zone_of(participant)))
-        for row in table.rows():
-            if isinstance(row, RefusedRow):
-                yield row
-                continue
-            name, seconds = row.values
-            start = clock(row.participant, row.series).place(row.wall, seconds)
-            yield Placed(row.line, row.participant, SleepSample(start, name, seconds))
+    def sample(row: Parsed) -> Items:
+        fields = row.fields
+        clock = clocks(fields["participant"], fields.pop("episode", None))
+        fields["time"] = clock.place(fields["time"], fields["duration_s"])
+        yield row
 
-    return messages(Sleep, samples(), table.options)
+    return file.batched(_each_row(file, sample))
 
 
-def _sleep_logs(seconds: int, table: Table) -> Iterator[Event | RefusedRow]:
+def _sleep_logs(seconds: int, file: TableFile) -> Events:
     """Hold each log until its last row, since a second message would replace the first."""
 
-    def level_of(row: Row) -> Any:
-        name, _, *short_wake = row.values
-        return "awake" if any(short_wake) else name
-
-    last_lines = {(row.participant, row.values[1]): row.line for row in table.preview()}
-    logs: defaultdict[tuple[str, str], list[Row]] = defaultdict(list)
-    for row in table.rows():
-        if isinstance(row, RefusedRow):
-            yield row
-            continue
-        key = row.participant, row.values[1]
+    def whole_log(row: Parsed) -> Events:
+        key = participant, log_id = row.fields["participant"], row.fields["log_id"]
         logs[key].append(row)
         if row.line == last_lines[key]:
-            clock = SleepClock(table.options.zone_of(row.participant))
-            placed = sorted({clock.place(r.wall, seconds): r for r in logs.pop(key)}.items())
-            lines = [(r.line, SleepSample(t, level_of(r), seconds)) for t, r in placed]
-            log = Sleep(row.participant, [sample for _, sample in lines], log_id=key[1])
-            yield from validated(log, lines, table.options)
+            clock, held = SleepClock(file.options.zone_of(participant)), logs.pop(key)
+            placed = {clock.place(each.fields["time"], seconds): each.fields for each in held}
+            samples = [
+                SleepSample(start, "awake" if fields.get("is_wake") else fields["level"], seconds)
+                for start, fields in sorted(placed.items())
+            ]
+            log = Sleep(participant, samples, log_id=log_id)
+            yield from validated(held[0].line, participant, log, file.options)
+
+    last_lines = {(r.fields["participant"], r.fields["log_id"]): r.line for r in file.usable_rows()}
+    logs: defaultdict[tuple[str, str], list[Parsed]] = defaultdict(list)
+    return _each_row(file, whole_log)
 
 
-def _daily_sleep(table: Table) -> Iterator[Event | RefusedRow]:
-    def samples() -> Iterator[Placed | RefusedRow]:
-        for row in table.rows():
-            if isinstance(row, RefusedRow):
-                yield row
-            elif any(row.values[:2]):  # Zeros mean that the watch was not worn.
-                zone = table.options.zone_of(row.participant)
-                try:
-                    total = day_total(row.wall.date(), zone, *row.values)
-                except BadCell as error:
-                    yield refused(row.line, error, original_bytes(row.original), row.participant)
-                else:
-                    yield Placed(row.line, row.participant, total)
+def _daily_sleep(file: TableFile) -> Events:
+    def total(row: Parsed) -> Items:
+        fields = row.fields
+        participant, asleep, in_bed = fields["participant"], fields["asleep"], fields["in_bed"]
+        if asleep > in_bed:
+            yield row.refused(f"The row has {asleep} minutes asleep but only {in_bed} in bed.")
+        elif in_bed:  # Zeros mean that the watch was not worn.
+            day, zone = fields["time"].date(), file.options.zone_of(participant)
+            sample = day_total(day, zone, asleep, in_bed, fields.get("sleeps"))
+            yield row._replace(fields={"participant": participant, **sample})
 
-    return messages(Sleep, samples(), table.options)
+    return file.batched(_each_row(file, total))
 
 
-def _check_seconds(table: Table) -> None:
+def _check_seconds(file: TableFile) -> None:
     """A spreadsheet saves times without their seconds, and a minute's rows would then be one."""
-    first = list(islice(table.preview(), HEAD_LINES))
-    if not any(row.wall.second for row in first):
+    first, key = list(islice(file.usable_rows(), HEAD_LINES)), ("participant", "time", "source")
+    if not any(row.fields["time"].second for row in first):
         for one, other in pairwise(first):
-            if (one.participant, one.wall, one.series) == (
-                other.participant,
-                other.wall,
-                other.series,
-            ):
+            if all(one.fields.get(field) == other.fields.get(field) for field in key):
                 raise Ambiguous(
                     f"line {one.line} and line {other.line} have the same time, as when a "
                     "spreadsheet has dropped the seconds; use the original file"
                 )
 
 
-def _is_heart_rate(file: InputFile, header: Header) -> bool:
+def _is_fitabase_pulse(file: InputFile, header: Header) -> bool:
     """`Time` and `Value` could be anything, so the name or Fitabase's very form must tell."""
     first = "".join(file.head[header.line : header.line + 1])
     is_untouched = {*header.names} <= {"id", "time", "value"} and _FITABASE_TIME.search(first)
-    return bool(_NAMES_HEART_RATE.search(file.name) or is_untouched)
+    return bool(re.search(r"(?i)heart[^/\\]*$", file.name) or is_untouched)
 
 
-def _is_wake(cell: str, spelling: Spelling) -> bool:
-    return plain(cell) in ("wake", "awake")
+def _is_takeout_steps(file: InputFile, header: Header) -> bool:
+    """`live_pace` has the steps of workouts again, beside their distance."""
+    is_pace = plain("distance millimeters") in header.names or _is_named(file, "live.?pace")
+    return not is_pace and (plain("data source") in header.names or _is_named(file, r"steps_\d"))
 
 
-def _counts(*names: str) -> tuple[Column, ...]:
-    return tuple(Column("steps", (name,), count) for name in names)
+def _is_takeout_pulse(file: InputFile, header: Header) -> bool:
+    """`daily_resting_heart_rate` has the very same columns, and a row each midnight."""
+    lines = [original for _, _, original in rows(file.head, header)]
+    is_daily = len({*lines}) > 1 and all(map(_MIDNIGHT.search, lines))
+    return not (is_daily or _is_named(file, "resting"))
 
 
-_fitabase = partial(Layout, month_first=True)
-_takeout = partial(Layout, read_time=takeout.with_offset)
-_EACH_MINUTE = _counts(*(f"Steps{minute:02}" for minute in range(60)))
-_PULSE = (Column("bpm", ("heartrate",), pulse),)
-_EPISODE = Column("log", ("type_episode_id",))
-_INTERVAL = Column("level", ("level",), level), Column("duration_s", ("duration",), count)
-_MINUTE_OF_LOG = Column("level", ("value",), level), Column("log_id", ("logId",), identifier)
-_STAGE_OF_LOG = Column("level", ("SleepStage",), level), Column("log_id", ("LogId",), identifier)
-_DAY_OF_SLEEP = (
-    Column("duration_s", ("TotalMinutesAsleep",), count),
-    Column("in_bed_s", ("TotalTimeInBed",), count),
+def _is_named(file: InputFile, word: str) -> bool:
+    return bool(re.search(rf"(?i)(?<![a-z]){word}[^/\\]*$", file.name))
+
+
+def _steps(kind: str, time: Column, title: str, **rules: Any) -> Table:
+    columns = time, Column("steps", (title,), count), _SOURCE
+    return Table(kind, "steps", _PERSON, columns, **{"events": _minute_steps, **rules})
+
+
+def _pulse(kind: str, time: Column, title: str, **rules: Any) -> Table:
+    columns = time, Column("bpm", (title,), degrees), _SOURCE
+    return Table(kind, "heart_rate", _PERSON, columns, events=_heart_rate, **rules)
+
+
+def _sleep(kind: str, *columns: Column, **rules: Any) -> Table:
+    return Table(kind, "sleep", _PERSON, columns, **rules)
+
+
+def _local(title: str) -> Column:
+    return Column("time", (title,), as_written)
+
+
+_PERSON = Column("participant", ("participant", "participant_id", "device_id", "Id"), numeric_id)
+_SOURCE = Column("source", ("source", "data_source"), _name, optional=True)
+_RAPIDS_TIME = _local("local_date_time")
+_TAKEOUT_TIME = Column("time", ("timestamp",), _with_offset)
+_LOG_ID = Column("log_id", ("logId",), numeric_id)
+_TAKEOUT_LOG = (
+    Column("log_id", ("sleep_id",), numeric_id),
+    Column("version", ("algorithm_version",), _version, optional=True),
+    Column("offset", ("start_utc_offset",), _offset, optional=True),
 )
+_fitabase_steps = partial(_steps, month_first=True)
+_fitabase_days = partial(_fitabase_steps, events=_daily_steps, has_thousands=True)
+_fitabase_sleep = partial(_sleep, month_first=True)
 
-LAYOUTS = (
-    Layout("RAPIDS Fitbit steps", "local_date_time", _counts("steps"), _rapids_steps),
-    Layout("RAPIDS Fitbit sleep", "local_date_time", _INTERVAL, _rapids_sleep, series=_EPISODE),
-    Layout("RAPIDS Fitbit heart rate", "local_date_time", _PULSE, _heart_rate),
-    _fitabase("Fitabase minute steps", "ActivityHour", _EACH_MINUTE, _minute_steps),
-    _fitabase("Fitabase minute steps", "ActivityMinute", _counts("Steps"), _minute_steps),
-    _fitabase("Fitabase hourly steps", "ActivityHour", _counts("StepTotal"), _daily_steps),
-    _fitabase(
-        "Fitabase daily steps",
-        "ActivityDay",
-        _counts("StepTotal"),
-        _daily_steps,
-        has_thousands=True,
+MINUTE_SLEEP = _fitabase_sleep(
+    "Fitabase minute sleep",
+    _local("date"),
+    Column("level", ("value",), level),
+    _LOG_ID,
+    events=partial(_sleep_logs, 60),
+)
+FITABASE_STAGES = _fitabase_sleep(
+    "Fitabase sleep stages",
+    _local("Time"),
+    Column("level", ("SleepStage",), level),
+    _LOG_ID,
+    Column("is_wake", ("ShortWakes",), _is_wake, optional=True),
+    events=partial(_sleep_logs, 30),
+    check=_check_seconds,
+)
+# Takeout's sleep becomes events in `sleep.py`, which sees all the files together.
+TAKEOUT_STAGES = _sleep(
+    "Takeout sleep stages",
+    Column("time", ("sleep_stage_start",), _with_offset),
+    Column("end", ("sleep_stage_end",), _with_offset),
+    Column("value", ("sleep_stage_type",), level),
+    *_TAKEOUT_LOG,
+)
+TAKEOUT_SLEEPS = _sleep(
+    "Takeout sleeps",
+    Column("time", ("sleep_start",), _with_offset),
+    Column("end", ("sleep_end",), _with_offset),
+    Column("value", ("minutes_asleep",), count),
+    *_TAKEOUT_LOG,
+)
+TABLES = (
+    _steps("RAPIDS Fitbit steps", _RAPIDS_TIME, "steps", events=_rapids_steps),
+    _sleep(
+        "RAPIDS Fitbit sleep",
+        _RAPIDS_TIME,
+        Column("level", ("level",), level),
+        Column("duration_s", ("duration",), count),
+        Column("episode", ("type_episode_id",), _name, optional=True),
+        events=_rapids_sleep,
     ),
-    _fitabase(
-        "Fitabase daily activity",
-        "ActivityDate",
-        _counts("TotalSteps"),
-        _daily_steps,
-        has_thousands=True,
+    _pulse("RAPIDS Fitbit heart rate", _RAPIDS_TIME, "heartrate"),
+    Table(
+        "Fitabase minute steps",
+        "steps",
+        _PERSON,
+        (_local("ActivityHour"), *(Column(n, (n,), count) for n in _MINUTES_OF_HOUR), _SOURCE),
+        events=partial(_minutes, "steps", _MINUTES_OF_HOUR),
+        month_first=True,
     ),
-    _fitabase(MINUTE_SLEEP, "date", _MINUTE_OF_LOG, partial(_sleep_logs, 60)),
-    _fitabase(
-        SLEEP_STAGES,
-        "Time",
-        _STAGE_OF_LOG,
-        partial(_sleep_logs, 30),
-        optional=(Column("short_wake", ("ShortWakes",), _is_wake),),
-        check=_check_seconds,
+    _fitabase_steps("Fitabase minute steps", _local("ActivityMinute"), "Steps"),
+    _fitabase_steps(
+        "Fitabase hourly steps", _local("ActivityHour"), "StepTotal", events=_daily_steps
     ),
-    _fitabase(
+    _fitabase_days("Fitabase daily steps", _local("ActivityDay"), "StepTotal"),
+    _fitabase_days("Fitabase daily activity", _local("ActivityDate"), "TotalSteps"),
+    MINUTE_SLEEP,
+    FITABASE_STAGES,
+    _fitabase_sleep(
         "Fitabase daily sleep",
-        "SleepDay",
-        _DAY_OF_SLEEP,
-        _daily_sleep,
-        optional=(Column("sleep_count", ("TotalSleepRecords",), count),),
+        _local("SleepDay"),
+        Column("asleep", ("TotalMinutesAsleep",), count),
+        Column("in_bed", ("TotalTimeInBed",), count),
+        Column("sleeps", ("TotalSleepRecords",), count, optional=True),
+        events=_daily_sleep,
     ),
-    _fitabase(
+    _pulse(
         "Fitabase heart rate",
-        "Time",
-        (Column("bpm", ("Value",), pulse),),
-        _heart_rate,
-        applies=_is_heart_rate,
+        _local("Time"),
+        "Value",
+        applies=_is_fitabase_pulse,
+        lookalike="if its `Value` is a heart rate, put `heartrate` in its name.",
         check=_check_seconds,
+        month_first=True,
     ),
-    _takeout(
-        "Takeout steps", "timestamp", _counts("steps"), _minute_steps, applies=takeout.is_steps
+    _steps(
+        "Takeout steps",
+        _TAKEOUT_TIME,
+        "steps",
+        applies=_is_takeout_steps,
+        lookalike="of Takeout's tables with steps, only `steps_*.csv` can be read.",
     ),
-    _takeout(
+    _pulse(
         "Takeout heart rate",
-        "timestamp",
-        (Column("bpm", ("beats per minute",), pulse),),
-        _heart_rate,
-        applies=takeout.is_heart_rate,
+        _TAKEOUT_TIME,
+        "beats per minute",
+        applies=_is_takeout_pulse,
+        lookalike="of Takeout's tables of pulse, only `heart_rate_*.csv` can be read.",
     ),
-    takeout.STAGES,
-    takeout.SLEEPS,
+    TAKEOUT_STAGES,
+    TAKEOUT_SLEEPS,
 )
-
-
-_LOOKALIKES = {
-    "Fitabase heart rate": "if its `Value` is a heart rate, put `heartrate` in its name.",
-    "Takeout steps": "of Takeout's tables with steps, only `steps_*.csv` can be read.",
-    "Takeout heart rate": "of Takeout's tables of pulse, only `heart_rate_*.csv` can be read.",
-}
-
-
-def recognise(file: InputFile, options: ImportOptions) -> Source | None:
-    """Return the file as the first of `LAYOUTS` whose columns it has, if any."""
-    for header in possible_headers(file.head):
-        for layout in LAYOUTS:
-            has_all = all(column.index(header.names) is not None for column in layout.columns)
-            if has_all and layout.applies(file, header):
-                return _source(file, header, layout, options)
-    return None
-
-
-def nearest_miss(file: InputFile) -> str | None:
-    """Say what the file lacks, if it is one column short of a table that has several."""
-    for header in possible_headers(file.head):
-        for layout in LAYOUTS:
-            lacks = [c.names[0] for c in layout.columns if c.index(header.names) is None]
-            if not lacks and layout.kind in _LOOKALIKES:
-                return _LOOKALIKES[layout.kind]
-            if len(lacks) == 1 and len(layout.values) > 1:
-                return f"it looks like {layout.kind}, but its header lacks `{lacks[0]}`."
-    return None
-
-
-def _source(file: InputFile, header: Header, layout: Layout, options: ImportOptions) -> Source:
-    try:
-        table = Table(file, header, layout, options)
-        next(table.preview(), None)
-        layout.check(table)
-    except Ambiguous as error:
-        raise UnreadableFile(file.name, f"{error}.") from None
-
-    def read() -> Iterator[Event | RefusedRow]:
-        try:
-            yield from layout.events(table)
-        except Ambiguous as error:
-            raise UnreadableFile(file.name, f"{error}.") from None
-
-    return TableSource(layout.kind, file, read, table=table)

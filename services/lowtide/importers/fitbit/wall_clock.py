@@ -7,13 +7,12 @@ from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, date, datetime, time, timedelta, timezone, tzinfo
 
-from lowtide.events.inputs import EARLIEST_TIME_MS, LATEST_TIME_MS, milliseconds, moment
+from lowtide.events.inputs import LATEST_TIME_MS, milliseconds, moment
 
-from ..tabular.cells import BadTime, Spelling, quoted
-from ..tabular.times import instant
+from ..tabular.cells import BadTime, Notation, quoted
+from ..tabular.times import YEARS, instant
 
 _VENDORS_TIME = re.compile(r"(\d\d?)/(\d\d?)/(\d\d|\d{4}) (\d\d?):(\d\d):(\d\d)(?: ([AP])M)?")
-_YEARS = range(moment(EARLIEST_TIME_MS).year, moment(LATEST_TIME_MS).year)
 _RESET_YEARS = range(1969, 1974)
 _EPOCH_HOURS = 6
 _DAY_S = 23 * 3600, 25 * 3600
@@ -21,21 +20,21 @@ _ELSEWHERE = timezone(timedelta(hours=1))
 _HALF_A_CLOCK_CHANGE_MS = 900_000  # The smallest change is half an hour.
 
 
-def as_written(cell: str, spelling: Spelling) -> datetime:
+def as_written(cell: str, notation: Notation) -> datetime:
     """Read a time, which stays naive unless the cell itself says what instant it is."""
     try:
         value = datetime.fromisoformat(cell)
     except ValueError:
-        value = _in_vendors_form(cell, spelling) or _in_any_form(cell, spelling)
-    if value.year not in _YEARS:
+        value = _in_vendors_form(cell, notation) or _in_any_form(cell, notation)
+    if value.year not in YEARS:
         cause = ": a clock was reset to 1970" if value.year in _RESET_YEARS else ""
         raise BadTime(f"is {quoted(cell)}, which is not between 2000 and 2099{cause}")
     return value
 
 
-def _in_vendors_form(cell: str, spelling: Spelling) -> datetime | None:
+def _in_vendors_form(cell: str, notation: Notation) -> datetime | None:
     """Every row of a minute table has a new time, and the general reader is too slow for that."""
-    if spelling.day_first is False and (match := _VENDORS_TIME.fullmatch(cell)):
+    if notation.day_first is False and (match := _VENDORS_TIME.fullmatch(cell)):
         month, day, year, hour, minute, second = map(int, match.groups()[:6])
         if match[7]:
             hour = hour % 12 + 12 * (match[7] == "P")
@@ -45,8 +44,8 @@ def _in_vendors_form(cell: str, spelling: Spelling) -> datetime | None:
     return None
 
 
-def _in_any_form(cell: str, spelling: Spelling) -> datetime:
-    here, there = (instant(cell, replace(spelling, zone=zone)) for zone in (UTC, _ELSEWHERE))
+def _in_any_form(cell: str, notation: Notation) -> datetime:
+    here, there = (instant(cell, replace(notation, zone=zone)) for zone in (UTC, _ELSEWHERE))
     value = moment(min(max(here, 0), LATEST_TIME_MS))
     return value if here == there else value.replace(tzinfo=None)
 

@@ -7,11 +7,11 @@ from datetime import UTC
 from functools import partial
 from typing import Any
 
-from ..base import ImportOptions, Source
+from ..base import Events, ImportOptions, RefusedRow, Source
 from ..files import InputFile, UnreadableFile
-from ..tabular.cells import Spelling
+from ..tabular.cells import Notation
 from ..tabular.times import instant
-from .entries import MALFORMED, Items, checked_source, json_entries, owner, post, uncopied
+from .archives import MALFORMED, check_json, json_entries, post
 from .markup import plain_text
 
 _ACTIVITIES = re.compile(r'"orderedItems"\s*:\s*\[')
@@ -26,29 +26,32 @@ def recognise(file: InputFile, options: ImportOptions) -> Source | None:
     if not start.startswith("{"):
         return None
     if _ACTIVITIES.search(start) and not _LIST_OF_LINKS.search(start):
-        read = partial(_read, file, options, owner(file, options, "Mastodon"))
-        return checked_source("Mastodon posts", file, read)
+        read = partial(_read, file, options, options.participant_of(file))
+        check_json(file, "orderedItems")
+        return Source("Mastodon posts", file, read)
     if not file.found and (_ACTIVITY_STREAMS.search(start) or _LIST_OF_LINKS.search(start)):
         raise UnreadableFile(file.name, "of a Mastodon archive, only a whole outbox.json is read.")
     return None
 
 
-def _read(file: InputFile, options: ImportOptions, participant: str) -> Items:
-    for line, activity in json_entries(file, _ACTIVITIES):
+def _read(file: InputFile, options: ImportOptions, participant: str) -> Events:
+    for number, activity in json_entries(file, "orderedItems"):
         try:
             if activity["type"] != "Create" or _is_direct(activity):
                 continue
             note = activity["object"]
             parts = (note.get("summary") or "").strip(), plain_text(note.get("content") or "")
-            time = instant(note.get("published") or activity["published"], Spelling(UTC))
-            edited = instant(note["updated"], Spelling(UTC)) if note.get("updated") else None
+            time = instant(note.get("published") or activity["published"], Notation(UTC))
+            edited = instant(note["updated"], Notation(UTC)) if note.get("updated") else None
             fields = {"id": note["id"], "time": time, "revised_at": edited}
         except MALFORMED:
-            reason = "The entry is not a post with an `id`, a `published` time and an audience."
-            yield uncopied(line, reason, participant)
+            reason = (
+                f"Entry {number} is not a post with an `id`, a `published` time and an audience."
+            )
+            yield RefusedRow.uncopied(number, reason, participant)
         else:
             text = "\n\n".join(filter(None, parts))
-            yield from post(line, options, text, participant=participant, **fields)
+            yield from post(number, options, text, participant=participant, **fields)
 
 
 def _is_direct(activity: Any) -> bool:

@@ -6,15 +6,13 @@ import re
 from functools import partial
 from xml.sax.saxutils import unescape
 
-from ..base import ImportOptions, Source
-from ..files import InputFile
-from ..table_files import naming
-from ..tabular.cells import Ambiguous, BadCell
+from ..base import Events, ImportOptions, RefusedRow, Source
+from ..files import InputFile, naming
+from ..tabular.cells import BadCell, on_line
 from ..tabular.delimited import Header, possible_headers
-from .entries import Items, checked_source, owner, post, uncopied
+from .archives import post
 from .markup import markdown_text
-from .post_rows import Clock, ambiguous, places, post_rows, time_fault
-from .table import FIELDS, refuse_private
+from .table import FIELDS, PostTimes, places, post_rows, refuse_private, time_fault
 
 _COLUMNS = {name: (name,) for name in ("id", "date", "title", "body")}
 _REQUIRED = frozenset({"id", "date", "body"})
@@ -30,21 +28,21 @@ def recognise(file: InputFile, options: ImportOptions) -> Source | None:
         if names >= _REQUIRED and names & _MARKS:
             if not names.isdisjoint(FIELDS["participant"]):
                 return None  # It may hold other people's words.
-            read = partial(_read, file, header, options, owner(file, options, "Reddit"))
-            return checked_source("Reddit posts", file, read)
+            read = partial(_read, file, header, options, options.participant_of(file))
+            return Source.checked("Reddit posts", file, read)
     return None
 
 
-def _read(file: InputFile, header: Header, options: ImportOptions, participant: str) -> Items:
+def _read(file: InputFile, header: Header, options: ImportOptions, participant: str) -> Events:
     with naming(file):
         columns = places(header, _COLUMNS)
-        clock = Clock(file, header, columns, "UTC")
+        times = PostTimes(file, header, columns, "UTC")
         # Posts and comments are numbered apart, and Reddit's full names keep them so.
         kind = "t3_" if "title" in columns else "t1_"
         for row in post_rows(file, header, columns):
             cells = row.cells
             if row.fault or not cells["id"]:
-                yield uncopied(row.line, row.fault or "`id` is empty.", participant)
+                yield RefusedRow.uncopied(row.line, row.fault or "`id` is empty.", participant)
                 continue
             if cells["body"].lower() == "[deleted]":
                 continue
@@ -55,12 +53,10 @@ def _read(file: InputFile, header: Header, options: ImportOptions, participant: 
             text = f"{unescape(title)}\n{markdown_text(body)}"
             fields = {"participant": participant, "id": kind + cells["id"].removeprefix(kind)}
             try:
-                time = clock.read(cells)
+                with on_line(row.line):
+                    time = times.read(cells)
             except BadCell as error:
-                yield uncopied(row.line, time_fault(error), participant).holding(
-                    text=text, **fields
-                )
-            except Ambiguous as error:
-                raise ambiguous(row, error) from None
+                refused = RefusedRow.uncopied(row.line, time_fault(error), participant)
+                yield refused.with_legible(text=text, **fields)
             else:
                 yield from post(row.line, options, text, time=time, **fields)

@@ -1,4 +1,4 @@
-"""A plain table of posts or diary entries: one row each, with a time and a text."""
+"""Tables of posts or diary entries: one row each, with a time and a text."""
 
 from __future__ import annotations
 
@@ -6,21 +6,30 @@ import hashlib
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import PurePath
+from typing import NamedTuple
+from zoneinfo import ZoneInfo
 
-from lowtide.events.decoding import InvalidRecord
-
-from ..base import ImportOptions, RefusedRow, Source
-from ..files import InputFile, PrivateFile, original_bytes
-from ..table_files import naming
-from ..tabular.cells import NO_VALUE, Ambiguous, BadCell, plain, quoted
-from ..tabular.delimited import Header, possible_headers
+from ..base import Events, ImportOptions, RefusedRow, Source
+from ..files import InputFile, PrivateFile, naming
+from ..tables import Parsed
+from ..tabular.cells import NO_VALUE, Ambiguous, BadCell, is_rounded_id, on_line, plain, quoted
+from ..tabular.delimited import (
+    CUT_OFF,
+    TOO_WIDE,
+    CutOff,
+    Header,
+    ends_in_quotes,
+    only_column,
+    possible_headers,
+    rows,
+)
 from ..tabular.periods import PERSON
-from ..tabular.times import instant
-from .entries import Items, checked_source, post, uncopied
-from .post_rows import Clock, PostRow, ambiguous, places, post_rows, time_fault
+from ..tabular.times import calendar_date, day, instant, notation_of
+from ..workbooks import LINE_BREAK
+from .archives import post
 
 _PEOPLE = tuple(name for name in PERSON if name not in ("id", "subject", "recordid", "studyid"))
 _LOOSE_TEXT = ("message", "comment", "note")  # Staff's own tables have such columns too.
@@ -47,7 +56,102 @@ _PRIVATE_COLUMNS = frozenset(
 )
 _PRIVATE_FILES = re.compile(r"(?:direct)?messages(?:archive)?\d*|chathistory|drafts|scheduledposts")
 _PHONE_COLUMNS = frozenset({"deviceid", "packagename"})  # Notifications have a `text` too.
-_ROUNDED = re.compile(r"\d[.,]\d+E\+\d+", re.IGNORECASE)
+_BREAKS = re.compile(f"(?:_x000D_|\r*)[\n{LINE_BREAK}]|\r")  # Excel writes a CR as _x000D_.
+_CLOCK = re.compile(r"\d\d?:\d\d[\d:.]*(?: ?[ap]\.?m\.?)?(?: ?(?:z|utc|[+-][\d:]+))?", re.I)
+_TOO_WIDE = f"The row {TOO_WIDE}."
+
+
+class PostRow(NamedTuple):
+    """A row's stripped cells by field. With a `fault`, they may be in the wrong fields."""
+
+    line: int
+    cells: dict[str, str]
+    original: str
+    fault: str | None
+    is_aligned: bool
+    """Whether the cells are in the right fields all the same, and hold no other row's words."""
+
+
+def places(header: Header, fields: Mapping[str, Sequence[str]]) -> dict[str, int]:
+    """Return the column of each field that has one, under the first of its names that is there."""
+    found = {field: only_column(header.names, names) for field, names in fields.items()}
+    return {field: place for field, place in found.items() if place is not None}
+
+
+def post_rows(file: InputFile, header: Header, columns: Mapping[str, int]) -> Iterator[PostRow]:
+    """Yield each row, with one kind of line break and of space in its cells."""
+    for line, cells, original in rows(file.lines(track=True), header):
+        chosen = {
+            field: _tidy("".join(cells[index : index + 1])) for field, index in columns.items()
+        }
+        fault = _fault(cells, original, header, max(columns.values()))
+        is_aligned = not fault
+        if fault == _TOO_WIDE and columns["text"] == max(columns.values()):
+            parts = cells[columns["text"] :][: len(cells) - header.width + 1]
+            chosen["text"], is_aligned = _tidy(header.separator.join(parts)), True
+        yield PostRow(line, chosen, original, fault, is_aligned)
+
+
+def _tidy(cell: str) -> str:
+    return _BREAKS.sub("\n", cell).replace("\xa0", " ").replace("\0", "").strip()
+
+
+def _fault(cells: list[str], original: str, header: Header, last_read: int) -> str | None:
+    if isinstance(original, CutOff):
+        return f"The row {CUT_OFF}."
+    if ends_in_quotes(original, header):
+        return "The row opens a quotation mark that it never closes."
+    if "".join(cells[header.width :]).strip():
+        return _TOO_WIDE
+    if len(cells) <= last_read and len(cells) < header.width:
+        return "The row has fewer cells than the header; quote any that hold a line break."
+    return None
+
+
+class PostTimes:
+    """Reads `time` cells, with `date` cells if there are any, as the whole table spells them."""
+
+    def __init__(
+        self, file: InputFile, header: Header, columns: Mapping[str, int], zone: str
+    ) -> None:
+        sound = (row for row in post_rows(file, header, columns) if not row.fault)
+        cells = [cell for row in sound for cell in self._parts(row.cells)[:1] if cell]
+        self.notation = notation_of(cells, ZoneInfo(zone))
+        # A spreadsheet adds 00:00 to dates, but among times of day it is midnight.
+        self._has_only_dates = not any(map(self._has_time_of_day, cells))
+
+    def read(self, cells: Mapping[str, str]) -> int:
+        """Return the row's time. A bare date is local noon, which is safely inside that day."""
+        cell, clock = self._parts(cells)
+        if clock:
+            return instant(f"{calendar_date(cell, self.notation)} {clock}", self.notation)
+        is_date = self._has_only_dates or ":" not in cell
+        return (day if is_date else instant)(cell, self.notation)
+
+    def minute(self, cells: Mapping[str, str]) -> int:
+        """Return a time that stays the same if a spreadsheet drops seconds or adds 00:00."""
+        cell, clock = self._parts(cells)
+        if clock:
+            cell = f"{calendar_date(cell, self.notation)} {clock}"
+        return day(cell, self.notation) // 60_000
+
+    def _has_time_of_day(self, cell: str) -> bool:
+        try:
+            return day(cell, self.notation) == instant(cell, self.notation)
+        except (BadCell, Ambiguous):  # It is refused when its row is read.
+            return False
+
+    @staticmethod
+    def _parts(cells: Mapping[str, str]) -> tuple[str, str]:
+        date, time = cells.get("date", ""), cells.get("time", "")
+        return (date, time) if date and _CLOCK.fullmatch(time) else (time or date, "")
+
+
+def time_fault(error: BadCell) -> str:
+    """Say why a row's time is refused. The cell is not shown, since it may be a part of a post."""
+    if "rounded" in str(error).rpartition("'")[2]:
+        return "A spreadsheet has rounded the row's time; use the original file."
+    return "The row has no usable time; write one such as 2026-03-02T08:15:00-05:00, or a date."
 
 
 def _names_people(header: Header) -> bool:
@@ -85,14 +189,14 @@ def recognise(file: InputFile, options: ImportOptions) -> Source | None:
         is_anyones = names.isdisjoint(FIELDS["participant"]) and not names <= _KNOWN
         if file.found and (is_anyones or texts.issubset(_LOOSE_TEXT)):
             return None
-        return checked_source("posts", file, partial(_read, file, header, options))
+        return Source.checked("posts", file, partial(_read, file, header, options))
     return None
 
 
-def _read(file: InputFile, header: Header, options: ImportOptions) -> Items:
+def _read(file: InputFile, header: Header, options: ImportOptions) -> Events:
     with naming(file):
         columns = _columns(file, header, options)
-        clock = Clock(file, header, columns, options.timezone)
+        times = PostTimes(file, header, columns, options.timezone)
         seen: dict[tuple[str, str, int | None], tuple[int, str]] = {}
         sharing_time = Counter[tuple[str, int]]()
         for row in post_rows(file, header, columns):
@@ -100,23 +204,24 @@ def _read(file: InputFile, header: Header, options: ImportOptions) -> Items:
             participant = cells.get("participant", options.participant)
             text = _text(row)
             if row.fault or not participant:
-                refused = uncopied(row.line, row.fault or "The row names no participant.")
-                yield _holding(refused, row, participant, clock) if row.is_aligned else refused
+                refused = RefusedRow.uncopied(
+                    row.line, row.fault or "The row names no participant."
+                )
+                yield _with_post(refused, row, participant, times) if row.is_aligned else refused
                 continue
             if not text:
                 continue
             try:
-                time, digest = clock.read(cells), _digest(clock.minute(cells), text)
-                edited = _given(row, "revised_at")
-                revised_at = instant(edited, clock.spelling) if edited else None
+                with on_line(row.line):
+                    time, digest = times.read(cells), _digest(times.minute(cells), text)
+                    edited = _given(row, "revised_at")
+                    revised_at = instant(edited, times.notation) if edited else None
             except BadCell as error:
-                yield _refused(row, participant, time_fault(error), clock)
+                yield _refused(row, participant, time_fault(error), times)
                 continue
-            except Ambiguous as error:
-                raise ambiguous(row, error) from None
             name = _given(row, "id") or digest
-            if _ROUNDED.fullmatch(name):
-                yield _refused(row, participant, "A spreadsheet has rounded the row's id.", clock)
+            if is_rounded_id(name):
+                yield _refused(row, participant, "A spreadsheet has rounded the row's id.", times)
                 continue
             line, first = seen.setdefault((participant, name, revised_at), (row.line, digest))
             if first != digest:
@@ -162,23 +267,23 @@ def _text(row: PostRow) -> str:
     return "\n".join(filter(None, (row.cells.get("title"), row.cells["text"])))
 
 
-def _refused(row: PostRow, participant: str, reason: str, clock: Clock) -> RefusedRow:
-    refusal = InvalidRecord("invalid_row", reason, original_bytes(row.original), participant)
-    return _holding(RefusedRow(row.line, refusal), row, participant, clock)
+def _refused(row: PostRow, participant: str, reason: str, times: PostTimes) -> RefusedRow:
+    refused = Parsed(row.line, {"participant": participant}, row.original).refused(reason)
+    return _with_post(refused, row, participant, times)
 
 
-def _holding(
-    refused: RefusedRow, row: PostRow, participant: str | None, clock: Clock
+def _with_post(
+    refused: RefusedRow, row: PostRow, participant: str | None, times: PostTimes
 ) -> RefusedRow:
     """Add the row's post, where possible under the id that it will have once it is mended."""
     text, time = _text(row), None
-    name = "" if _ROUNDED.fullmatch(_given(row, "id")) else _given(row, "id")
+    name = "" if is_rounded_id(_given(row, "id")) else _given(row, "id")
     try:
-        time, name = clock.read(row.cells), name or _digest(clock.minute(row.cells), text)
+        time, name = times.read(row.cells), name or _digest(times.minute(row.cells), text)
     except (BadCell, Ambiguous):
         if row.fault:  # It may be the rest of the row above, with words where the id should be.
             return refused
     edited = _given(row, "revised_at")
-    return refused.holding(
+    return refused.with_legible(
         participant=participant, id=name, time=time, text=text, revised_at=edited
     )

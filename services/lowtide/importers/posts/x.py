@@ -12,21 +12,11 @@ from xml.sax.saxutils import unescape
 
 from lowtide.events.inputs import milliseconds
 
-from ..base import ImportOptions, RefusedRow, Source
+from ..base import Events, ImportOptions, RefusedRow, Source, validated
 from ..files import InputFile, UnreadableFile
-from ..tabular.cells import Spelling
+from ..tabular.cells import Notation
 from ..tabular.times import instant
-from .entries import (
-    MALFORMED,
-    Items,
-    checked_source,
-    json_entries,
-    owner,
-    post,
-    uncopied,
-    validated,
-)
-from .layouts import X_NOTES, X_TWEETS
+from .archives import MALFORMED, X_NOTES, X_TWEETS, check_json, json_entries, post
 
 _OPENING = re.compile(r"window\.YTD\.(\w+)\.part\d+\s*=\s*\[")
 _TWEETS = re.compile(r"(?:deleted_|community_)?tweets?")
@@ -43,9 +33,9 @@ _Notes = dict[int, list[str]]
 
 
 class _Tweet(NamedTuple):
-    """One version of a post. `first` is the id of its first version."""
+    """One version of a post. `number` is its place in the file, `first` its first version."""
 
-    line: int
+    number: int
     id: int
     first: int
     time: int
@@ -62,8 +52,11 @@ def recognise(file: InputFile, options: ImportOptions) -> Source | None:
     if (match := _OPENING.match(file.beginning())) is None:
         return None
     if _TWEETS.fullmatch(match[1]):
-        read = partial(_read, file, options, owner(file, options, "X"))
-        return checked_source("X posts", file, read)
+        read = partial(_read, file, options, options.participant_of(file))
+        for part in (file, *file.beside(X_TWEETS), *file.beside(X_NOTES)):
+            check_json(part)
+        _notes(file)  # Fail now, while nothing has been sent.
+        return Source("X posts", file, read)
     if _NOTES.fullmatch(match[1]):
         if not file.beside(X_TWEETS):
             cause = "it only completes the long posts of tweets.js; put both in one folder."
@@ -74,7 +67,7 @@ def recognise(file: InputFile, options: ImportOptions) -> Source | None:
     return None
 
 
-def _read(file: InputFile, options: ImportOptions, participant: str) -> Items:
+def _read(file: InputFile, options: ImportOptions, participant: str) -> Events:
     own = []
     for item in _tweets(file, participant):
         if isinstance(item, RefusedRow):
@@ -95,29 +88,33 @@ def _read(file: InputFile, options: ImportOptions, participant: str) -> Items:
             continue
         fields: dict[str, object] = {"participant": participant, "id": str(tweet.first)}
         if tweet.is_deleted:
-            yield from validated(tweet.line, options, {"type": "post_deleted", **fields})
+            yield from validated(
+                tweet.number, participant, {"type": "post_deleted", **fields}, options
+            )
             continue
         whole = _whole_text(tweet, notes)
         if whole or tweet.id != tweet.first:
             # By a millisecond, a whole text outranks the cut one that was sent without its note.
             fields["revised_at"] = tweet.time + bool(whole)
         text = _RETWEETED.sub("", whole or tweet.text)
-        yield from post(tweet.line, options, text, time=min(each.time for each in every), **fields)
+        yield from post(
+            tweet.number, options, text, time=min(each.time for each in every), **fields
+        )
 
 
 def _tweets(file: InputFile, participant: str) -> Iterator[_Tweet | RefusedRow]:
     are_deleted = file.beginning().startswith("window.YTD.deleted_")
-    for line, entry in json_entries(file, _OPENING):
+    for number, entry in json_entries(file):
         try:
             tweet = entry.get("tweet", entry)
-            number = int(tweet.get("id_str") or tweet["id"])
-            first = min([number, *_version_ids(tweet)])
+            tweet_id = int(tweet.get("id_str") or tweet["id"])
+            first = min([tweet_id, *_version_ids(tweet)])
             time, text = _time(tweet["created_at"]), "" if are_deleted else _text(tweet)
         except MALFORMED:
-            reason = "The entry is not a tweet with `id_str`, `created_at` and `full_text`."
-            yield uncopied(line, reason, participant)
+            reason = f"Entry {number} is not a tweet with `id_str`, `created_at` and `full_text`."
+            yield RefusedRow.uncopied(number, reason, participant)
         else:
-            yield _Tweet(line, number, first, time, text, are_deleted)
+            yield _Tweet(number, tweet_id, first, time, text, are_deleted)
 
 
 def _version_ids(tweet: Any) -> Iterator[int]:
@@ -131,7 +128,7 @@ def _time(written: str) -> int:
     try:
         return milliseconds(datetime.strptime(written, "%a %b %d %H:%M:%S %z %Y"))
     except ValueError:
-        return instant(written, Spelling(UTC))
+        return instant(written, Notation(UTC))
 
 
 def _text(tweet: Any) -> str:
@@ -148,16 +145,16 @@ def _text(tweet: Any) -> str:
 def _notes(file: InputFile) -> _Notes:
     notes = defaultdict(list)
     for part in file.beside(X_NOTES):
-        for line, entry in json_entries(part, _OPENING):
+        for number, entry in json_entries(part):
             try:
                 note = entry["noteTweet"]
                 text = unescape(note["core"]["text"])
                 for link in note["core"].get("urls") or ():
                     if link.get("shortUrl") and link.get("expandedUrl"):
                         text = text.replace(link["shortUrl"], link["expandedUrl"])
-                notes[instant(note["createdAt"], Spelling(UTC)) // 1000].append(text)
+                notes[instant(note["createdAt"], Notation(UTC)) // 1000].append(text)
             except MALFORMED:
-                cause = f"the long post on line {line} lacks `createdAt` or `core.text`."
+                cause = f"its entry {number} lacks `createdAt` or `core.text`."
                 raise UnreadableFile(part.name, cause) from None
     return notes
 

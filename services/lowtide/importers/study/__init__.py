@@ -1,1 +1,1 @@
-"""Reads a study's own files: labels, texts to train on, and the cells of feature tables."""
+"""Reads a study's own files: rosters, labels, REDCap's exports and texts to train on."""

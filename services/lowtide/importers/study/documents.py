@@ -1,6 +1,6 @@
 """Texts for training and scoring: JSON Lines, a table, or a folder as PySS3 lays them out."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -8,10 +8,10 @@ import msgspec
 
 from lowtide.ss3.labels import Document, label_name, respell
 
-from ..files import InputFile, UnreadableFile
+from ..files import InputFile, UnreadableFile, naming
 from ..folders import files_in, holds_files
-from ..tabular.cells import Ambiguous, plain
-from ..tabular.delimited import Header, possible_headers, whole_rows
+from ..tabular.cells import plain
+from ..tabular.delimited import Header, find_column, possible_headers, whole_rows
 from ..workbooks import only_sheet
 
 _TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl")
@@ -47,12 +47,12 @@ def read_unlabelled(path: Path) -> Iterator[tuple[str, object]]:
     if holds_files(path) or {*_TABLE_SUFFIXES, ".json", ".xlsx"} & {*map(str.lower, path.suffixes)}:
         return (row[1:] for row in _rows(path, labelled=False))
     file = InputFile(path)
-    first = next((line.strip() for line in _lines(file) if line.strip()), "")
+    first = next((line.strip() for line in file.lines() if line.strip()), "")
     # A post may begin with a bracket, and a later one may look like a table's header.
     with suppress(UnreadableFile):
         if first.startswith("{") or _header(file, first, labelled=False).line == 1:
             return (row[1:] for row in _file_rows(file, labelled=False))
-    return ((line.strip(), None) for line in _lines(file) if line.strip())
+    return ((line.strip(), None) for line in file.lines() if line.strip())
 
 
 def _rows(path: Path, *, labelled: bool) -> Iterator[_Row]:
@@ -62,7 +62,7 @@ def _rows(path: Path, *, labelled: bool) -> Iterator[_Row]:
 
 
 def _file_rows(file: InputFile, *, labelled: bool) -> Iterator[_Row]:
-    first = next((line.strip() for line in _lines(file) if line.strip()), "{")
+    first = next((line.strip() for line in file.lines() if line.strip()), "{")
     if first.startswith(("{", "[")):
         return _json_rows(file)
     return _table_rows(file, _header(file, first, labelled=labelled))
@@ -70,7 +70,7 @@ def _file_rows(file: InputFile, *, labelled: bool) -> Iterator[_Row]:
 
 def _json_rows(file: InputFile) -> Iterator[_Row]:
     decoder = msgspec.json.Decoder(dict[str, object])
-    for number, line in enumerate(_lines(file), 1):
+    for number, line in enumerate(file.lines(), 1):
         if line.isspace():
             continue
         place = f"{file.name}, line {number}"
@@ -89,8 +89,8 @@ def _json_rows(file: InputFile) -> Iterator[_Row]:
 
 def _header(file: InputFile, first: str, *, labelled: bool) -> Header:
     for header in possible_headers(file.head):
-        has_label = _column(header, _LABEL_COLUMNS) is not None
-        if _column(header, _TEXT_COLUMNS) is not None and (has_label or not labelled):
+        has_label = find_column(header.names, _LABEL_COLUMNS) is not None
+        if find_column(header.names, _TEXT_COLUMNS) is not None and (has_label or not labelled):
             return header
     if not labelled and plain(first) in _TEXT_COLUMNS:
         line = next(number for number, line in enumerate(file.head, 1) if line.strip())
@@ -99,15 +99,14 @@ def _header(file: InputFile, first: str, *, labelled: bool) -> Header:
     raise UnreadableFile(file.name, f"it is neither JSON Lines nor a table with {columns}.")
 
 
-def _column(header: Header, names: Iterable[str]) -> int | None:
-    return next((header.names.index(name) for name in names if name in header.names), None)
-
-
 def _table_rows(file: InputFile, header: Header) -> Iterator[_Row]:
-    text, label = _column(header, _TEXT_COLUMNS), _column(header, _LABEL_COLUMNS)
+    text, label = (
+        find_column(header.names, _TEXT_COLUMNS),
+        find_column(header.names, _LABEL_COLUMNS),
+    )
     width = header.width
-    try:
-        for number, cells, _ in whole_rows(_lines(file), header):
+    with naming(file):
+        for number, cells, _ in whole_rows(file.lines(), header):
             place = f"{file.name}, line {number}"
             # Either would silently cut a text short, or make a category of the rest of one.
             if len(cells) < width or "".join(cells[width:]).strip():
@@ -118,8 +117,6 @@ def _table_rows(file: InputFile, header: Header) -> Iterator[_Row]:
                 )
             found = dict[int | None, str](enumerate(cells))
             yield place, found[text].strip(), found.get(label)
-    except Ambiguous as error:
-        raise UnreadableFile(file.name, f"{error}.") from None
 
 
 def _folder_rows(folder: Path, *, labelled: bool) -> Iterator[_Row]:
@@ -130,22 +127,11 @@ def _folder_rows(folder: Path, *, labelled: bool) -> Iterator[_Row]:
     if any(parts[1:] for parts, _ in files):
         for parts, file in files:
             if parts[1:]:
-                yield file.name, "".join(_lines(file)), parts[0]
+                yield file.name, "".join(file.lines()), parts[0]
         return
     for (name,), file in files:
         label = Path(name.removesuffix(".gz")).stem
         if Path(name.removesuffix(".gz")).suffix.lower() in _TABLE_SUFFIXES:
             yield from _file_rows(file, labelled=labelled)
         else:
-            yield from ((file.name, line.strip(), label) for line in _lines(file) if line.strip())
-
-
-def _lines(file: InputFile) -> Iterator[str]:
-    for number, line in enumerate(file.lines(track=False), 1):
-        try:
-            line.encode()
-        except UnicodeEncodeError:
-            raise ValueError(
-                f"{file.name}, line {number}: this is not UTF-8 text. Save it as UTF-8."
-            ) from None
-        yield line
+            yield from ((file.name, line.strip(), label) for line in file.lines() if line.strip())

@@ -39,7 +39,7 @@ STAND_INS = {
 END_TERM = Table(
     "GLOBEM labels",
     "label",
-    ("pid",),
+    Column("participant", ("pid",)),
     (
         Column("time", ("date",), day),
         Column("positive", ("dep",), yes_or_no),
@@ -48,7 +48,7 @@ END_TERM = Table(
         Column("instrument", ("instrument",), optional=True, default="BDI-II"),
     ),
     rows_are_samples=False,
-    marks=("score",),
+    required=("score",),
 )
 
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from lowtide.config.instruments import INSTRUMENTS, look_up, plain_name
 
 from ..tables import Column, Fields, Items, Parsed
-from ..tabular.cells import NO_VALUE, BadCell, Spelling, degrees, number, plain, quoted
+from ..tabular.cells import NO_VALUE, BadCell, Notation, degrees, number, plain, quoted
 
 _MOST_ITEMS = 200
 UNREADABLE = 999
@@ -23,6 +23,7 @@ _FAMILIES = {
 }
 _ENDS_WITH_DIFFICULTY = ("phq9", "gad7")  # Their forms end with a question that is not scored.
 SUMMARIES = ("total", "totals", "grandtotal", "sum", "mean", "average", "median")
+SUMS_UP = "The row sums up the others, so it is nobody's answer."
 _FREQUENCIES = {"notatall": 0, "severaldays": 1, "morethanhalfthedays": 2, "nearlyeveryday": 3}
 
 
@@ -75,12 +76,12 @@ def find_questionnaires(header: Sequence[str]) -> list[Questionnaire]:
     return found
 
 
-def read_answer(cell: str, spelling: Spelling) -> int | str | None:
+def read_answer(cell: str, notation: Notation) -> int | str | None:
     """Read an answer, or return the cell. One bad cell must not hide an urgent answer beside it."""
     if cell.lower() in NO_VALUE:
         return None
     with suppress(BadCell):
-        if (value := degrees(cell, spelling)) % 1 == 0 and 0 <= value <= UNREADABLE:
+        if (value := degrees(cell, notation)) % 1 == 0 and 0 <= value <= UNREADABLE:
             return int(value)
     return _FREQUENCIES.get(plain(cell), cell)
 
@@ -104,7 +105,7 @@ def one_label_each(found: Sequence[Questionnaire], rows: Items) -> Items:
             yield row
             continue
         if not row.fields["time"] and plain(row.fields["participant"]) in SUMMARIES:
-            yield row.refused("The row sums up the others, so it is nobody's answer.")
+            yield row.refused(SUMS_UP)
             continue
         answered = [
             each
@@ -155,4 +156,4 @@ def _label(row: Parsed, name: str | None, columns: Questionnaire | None) -> Item
         yield row._replace(fields=fields)
     else:
         reason = "`task` is empty, and the row answers no built-in questionnaire."
-        yield row.refused(reason).holding(**fields)
+        yield row.refused(reason).with_legible(**fields)

@@ -12,20 +12,19 @@ from lowtide.config.study import LabelSettings
 from lowtide.events.inputs import TASK_PATTERN, Label, milliseconds
 from lowtide.store.participants import StoredLabel
 
-from .. import table_files
 from ..base import ImportOptions, Source
 from ..files import InputFile
-from ..tables import Column, Table
-from ..tabular.cells import NO_VALUE, BadCell, Spelling, number, one_of, plain, quoted
-from ..tabular.delimited import possible_headers
+from ..tables import Column, Table, recognise_table
+from ..tabular.cells import NO_VALUE, BadCell, Notation, number, one_of, plain, quoted
+from ..tabular.delimited import find_column, possible_headers
 from ..tabular.times import day
 from .item_columns import find_questionnaires, one_label_each
 
 _BUILT_IN_TASKS = {plain(task): task for task in LabelSettings().all_tasks}
-_PEOPLE = ("participant", "participant_id")
+_PERSON = Column("participant", ("participant", "participant_id"))
 
 
-def _task(cell: str, spelling: Spelling) -> str:
+def _task(cell: str, notation: Notation) -> str:
     """Spell a task as the study file must. Whether the study has it is the agent's to say."""
     name = _BUILT_IN_TASKS.get(plain(cell)) or re.sub(r"[\s-]+", "_", cell.lower())
     if cell.lower() in NO_VALUE or "?" in cell or not re.fullmatch(TASK_PATTERN, name):
@@ -48,37 +47,37 @@ def _labels(*required: str) -> Table:
         Column("instrument", ("instrument",), optional=True),
         Column("score", ("score", "total", "total_score"), number, optional=True),
     )
-    return Table("labels", "label", _PEOPLE, columns, rows_are_samples=False, marks=required)
+    return Table("labels", "label", _PERSON, columns, rows_are_samples=False, required=required)
 
 
 # Either form is enough to recognise the table, and its rows may mix the two.
-VERDICTS = _labels("positive")
-SCORES = _labels("instrument", "score")
+_SCORES = _labels("instrument", "score")
+TABLES = _labels("positive"), _SCORES
 
 
 def recognise(file: InputFile, options: ImportOptions) -> Source | None:
     """Return the file as labels if it has item columns, or columns named after instruments."""
     for header in possible_headers(file.head):
         names = header.names
-        if Column("participant", _PEOPLE).index(names) is None and options.participant is None:
+        if find_column(names, _PERSON.names) is None and options.participant is None:
             continue
         found = find_questionnaires(names)
         if "instrument" not in names:
             found = [each for each in found if each.instrument]
         if found:
-            task, *rest = SCORES.columns
+            task, *rest = _SCORES.columns
             table = replace(
-                SCORES,
+                _SCORES,
                 columns=(
                     replace(task, optional=True),
                     *rest,
                     *(column for each in found for column in each.columns),
                 ),
                 # With no `task`, a date under another name would pass unnoticed as no date.
-                marks=() if "task" in names else ("time",),
+                required=() if "task" in names else ("time",),
                 combine=partial(one_label_each, found),
             )
-            return table_files.recognise([table], file, options)
+            return recognise_table([table], file, options)
     return None
 
 

@@ -8,24 +8,28 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
-from lowtide.config.connectors import RedcapSettings
+from lowtide.config.connectors import QuestionnaireFields, RedcapSettings
+from lowtide.config.instruments import INSTRUMENTS
 from lowtide.config.study import Study
 from lowtide.events.decoding import InvalidRecord
 from lowtide.events.inputs import Event, Label
 
 from ..base import ImportOptions, RefusedRow, Source
-from ..files import InputFile, UnreadableFile
-from ..tabular.cells import Ambiguous, plain
-from ..tabular.delimited import Header, possible_headers, titles, whole_rows
-from ..tabular.times import is_day_first
-from .item_columns import SUMMARIES
-from .redcap_columns import guess_fields
-from .redcap_records import RecordReader, Row, refusal
+from ..files import InputFile, naming
+from ..tabular.cells import Ambiguous, on_line, plain
+from ..tabular.delimited import Header, possible_headers, titles
+from ..tabular.periods import checked_rows
+from ..tabular.times import notation_of
+from .item_columns import SUMMARIES, SUMS_UP, Questionnaire, find_questionnaires, scored_items
+from .redcap_records import TIMESTAMP, RedcapReader, Row
 
 KIND = "REDCap export"
 
 _OWN_COLUMNS = {"recordid", "redcapeventname", "redcaprepeatinstance", "redcapsurveyidentifier"}
 _LABELLED_COLUMNS = {"eventname", "repeatinstance", "surveytimestamp", "complete"}
+_PEOPLE = ("participant", "participantid")
+_LABEL_DATES = ("date", "time", "timestamp")
+_ANY_FORMS_DATES = (*_LABEL_DATES, "visitdate", "surveydate", "assessmentdate")
 
 
 def recognise(file: InputFile, options: ImportOptions) -> Source | None:
@@ -37,18 +41,16 @@ def recognise(file: InputFile, options: ImportOptions) -> Source | None:
             continue
         study = replace(options.study or Study(), timezone=options.timezone)
         settings = study.connect.redcap or RedcapSettings()
-        try:
+        with naming(file):
             written = titles(file.head, header)
             _refuse_labelled(names, written)
             is_mapped = settings.questionnaires or settings.roster
-            fields = _present(settings, names) if is_mapped else guess_fields(settings, names)
+            fields = _present(settings, names) if is_mapped else _usual_fields(settings, names)
             if fields is None:
                 continue
             items = list(_read(file, header, written, study, fields, options.now_ms))
             if not is_mapped:
                 _refuse_codes_from_one(study, items)
-        except Ambiguous as error:
-            raise UnreadableFile(file.name, f"{error}.") from None
         read = [each.instrument for each in fields.questionnaires] + ["roster"] * bool(
             fields.roster
         )
@@ -77,9 +79,65 @@ def _present(settings: RedcapSettings, names: Sequence[str]) -> RedcapSettings |
     roster = settings.roster if settings.roster and plain(settings.roster.start) in names else None
     if forms or roster:
         return replace(settings, questionnaires=forms, roster=roster)
-    if guess_fields(settings, names):
+    if _usual_fields(settings, names):
         raise Ambiguous("it is a REDCap export with none of the fields that [connect.redcap] names")
     return None
+
+
+def _usual_fields(settings: RedcapSettings, names: Sequence[str]) -> RedcapSettings | None:
+    """Return `settings` with the built-in questionnaires among these `plain` names.
+
+    Returns None if there are none, or if the file is an ordinary table of labels. Raises
+    `Ambiguous` if a questionnaire has no column that is surely its date.
+    """
+    person = next((name for name in _PEOPLE if name in names), None)
+    if "instrument" in names or "task" in names or (person and {*_LABEL_DATES} & {*names}):
+        return None
+    forms = tuple(_fields(each, names) for each in find_questionnaires(names) if each.instrument)
+    if not forms:
+        return None
+    return replace(settings, questionnaires=forms, participant=settings.participant or person)
+
+
+def _fields(found: Questionnaire, names: Sequence[str]) -> QuestionnaireFields:
+    name = found.instrument or ""
+    count = INSTRUMENTS[name].items
+    items = scored_items(name, found.items)
+    if items and sorted(items) != [*range(1, count + 1)]:
+        raise Ambiguous(
+            f"it is a REDCap export whose {name} columns are not items 1 to {count}; export them "
+            "all, or name them under [connect.redcap]"
+        )
+    return QuestionnaireFields(
+        instrument=name,
+        date=_dates(found, names),
+        items=tuple(items[at] for at in sorted(items)),
+        total=found.total,
+    )
+
+
+def _dates(found: Questionnaire, names: Sequence[str]) -> tuple[str, ...]:
+    """A form's columns begin with its timestamp, if it is a survey, and end with its status."""
+    first = names.index(found.items.get(1) or found.total or "")
+    status = next((name for name in names[first:] if name.endswith("complete")), "")
+    opening = next(
+        (n for n in reversed(names[:first]) if n.endswith(("complete", "timestamp"))), ""
+    )
+    survey = opening.removesuffix("timestamp") if opening.endswith("timestamp") else ""
+    form = status.removesuffix("complete") or survey
+    if f"{form}timestamp" in names and form != survey:
+        form = ""  # The columns were moved, so their order proves nothing.
+    stems = [*filter(None, (found.prefix, plain(found.instrument or ""), form))]
+    typed = [name for stem in stems for name in (f"{stem}date", f"date{stem}") if name in names]
+    stamped = [stem + TIMESTAMP for stem in stems if f"{stem}timestamp" in names]
+    shared = [name for name in _ANY_FORMS_DATES if name in names]
+    if dates := typed + stamped or shared[:1]:
+        return tuple(dict.fromkeys(dates))
+    raise Ambiguous(
+        f"it is a REDCap export with no date for its {found.instrument}; export the survey's "
+        f"timestamp, name the date's column `{found.prefix}_date`, or give a field map under "
+        "[connect.redcap]"
+    )
 
 
 def _place(field: str, names: Sequence[str], written: Sequence[str]) -> int:
@@ -104,25 +162,19 @@ def _read(
     places = {field: _place(field, names, written) for field in fields.fields}
     key = _record_column(names, places.get(fields.participant or ""))
     records: defaultdict[str, dict[int, Row]] = defaultdict(dict)
-    for line, cells, _ in whole_rows(file.lines(track=False), header):
-        if "".join(cells[header.width :]).strip():
-            raise Ambiguous(f"line {line} has more cells than the header")
-        cells = [*cells, *[""] * (header.width - len(cells))]
-        records[cells[key].strip()][line] = {name: cells[at].strip() for name, at in places.items()}
-    every_cell = (
-        cell for rows in records.values() for row in rows.values() for cell in row.values()
-    )
-    reader = RecordReader(study, fields, is_day_first(every_cell), stops_at_doubt=True)
+    for line, cells in checked_rows(file.lines(), header):
+        records[cells.get(key, "")][line] = {name: cells.get(at, "") for name, at in places.items()}
+    distinct = {cell for rows in records.values() for row in rows.values() for cell in row.values()}
+    reader = RedcapReader(study, fields, notation_of([*distinct]).day_first, stops_at_doubt=True)
     people: defaultdict[str, dict[int, Row]] = defaultdict(dict)
     for record, rows in records.items():
         whose = reader.participant(record, list(rows.values()))
         if not record:
-            yield from (RefusedRow(at, refusal(None, "The row has no record id.")) for at in rows)
+            yield from (RefusedRow.uncopied(at, "The row has no record id.") for at in rows)
         elif isinstance(whose, InvalidRecord):
             yield RefusedRow(min(rows), whose)
         elif plain(record) in SUMMARIES:
-            reason = "The row sums up the others, so it is nobody's answer."
-            yield from (RefusedRow(at, refusal(None, reason)) for at in rows)
+            yield from (RefusedRow.uncopied(at, SUMS_UP) for at in rows)
         elif re.fullmatch(r"\d+[.,]0+", whose):
             raise Ambiguous(
                 f"on line {min(rows)}, a spreadsheet seems to have made the id {whose!r} a "
@@ -134,10 +186,8 @@ def _read(
         if enrolment := reader.enrolment(participant, list(rows.values()), now):
             yield _placed(min(rows), enrolment)
         for line, row in rows.items():
-            try:
+            with on_line(line):
                 yield from (_placed(line, each) for each in reader.labels(participant, row, now))
-            except Ambiguous as error:
-                raise Ambiguous(f"on line {line}, {error}") from None
 
 
 def _record_column(names: Sequence[str], participant: int | None) -> int:

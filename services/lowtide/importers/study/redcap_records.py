@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import date, datetime
@@ -14,8 +13,8 @@ from lowtide.events.consent import SOURCES, consented
 from lowtide.events.decoding import InvalidRecord, decode, encode
 from lowtide.events.inputs import EARLIEST_TIME_MS, LATEST_TIME_MS, Enrolment, Label
 
-from ..tabular.cells import NO_VALUE, Ambiguous, BadCell, Spelling, degrees, plain, quoted
-from ..tabular.times import calendar_date, day, instant
+from ..tabular.cells import NO_VALUE, Ambiguous, BadCell, Notation, degrees, plain, quoted
+from ..tabular.times import day, instant, study_date
 from .item_columns import UNREADABLE, read_answer, worded_answer
 from .labels import yes_or_no
 
@@ -24,8 +23,6 @@ Row = Mapping[str, str]
 
 TIMESTAMP = "_timestamp"
 _UNFINISHED = "notcompleted"
-_YEARS = range(2000, 2100)
-_YEAR_AT_EITHER_END = re.compile(r"\d\d-\d\d-\d\d(?!\d)")
 
 
 def is_blank(cell: str) -> bool:
@@ -38,7 +35,7 @@ def refusal(participant: str | None, reason: str) -> InvalidRecord:
     return InvalidRecord("invalid_row", reason, b"", participant)
 
 
-class RecordReader:
+class RedcapReader:
     """Reads rows by one field map. `day_first` is the order of dates such as 01/02/2026."""
 
     def __init__(
@@ -51,7 +48,7 @@ class RecordReader:
     ) -> None:
         """Raise ValueError if the map does not fit the study's instruments."""
         self._study, self._fields, self._stops_at_doubt = study, fields, stops_at_doubt
-        self._typed = Spelling(ZoneInfo(study.timezone), day_first=day_first, time_unit="days")
+        self._typed = Notation(ZoneInfo(study.timezone), day_first=day_first, time_unit="days")
         self._stamped = replace(self._typed, zone=ZoneInfo(fields.timezone or study.timezone))
         self._forms = [(form, self._task(form)) for form in fields.questionnaires]
 
@@ -173,12 +170,9 @@ class RecordReader:
             if is_blank(cell := value(name)):
                 return None
             try:
-                found = calendar_date(cell, self._typed)
+                return study_date(cell, self._typed)
             except BadCell as error:
                 raise BadCell(f"`{name}` {error}") from None
-            if found.year not in _YEARS or _YEAR_AT_EITHER_END.match(cell):
-                raise BadCell(f"`{name}` is {quoted(cell)}, whose year is in doubt")
-            return found
 
         start, end = dated(roster.start), dated(roster.end)
         if start is None:

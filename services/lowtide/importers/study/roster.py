@@ -11,15 +11,15 @@ from contextlib import suppress
 from pathlib import PurePath
 
 from lowtide.events.consent import SOURCES, consented
-from lowtide.events.decoding import InvalidRecord, decode, encode
+from lowtide.events.decoding import decode, encode
 from lowtide.events.inputs import Enrolment
 
 from ..base import ImportOptions, RefusedRow, Source
 from ..devices import DEVICE
-from ..files import InputFile, UnreadableFile
+from ..files import InputFile, UnreadableFile, naming
 from ..tabular import periods
 from ..tabular.cells import NO_VALUE, Ambiguous, plain, quoted
-from ..tabular.delimited import Header, possible_headers, rows
+from ..tabular.delimited import Header, only_column, possible_headers, rows
 from ..tabular.periods import Cells
 
 KIND = "roster"
@@ -42,10 +42,8 @@ def recognise(file: InputFile, options: ImportOptions) -> Source | None:
     for header in possible_headers(file.head):
         start, end = _date_names(header)
         if {*periods.PERSON} & {*header.names} and any(map(start.fullmatch, header.names)):
-            try:
+            with naming(file):
                 items = _read(file, header, start, end, options)
-            except Ambiguous as error:
-                raise UnreadableFile(file.name, f"{error}.") from None
             if any(isinstance(item, Enrolment) for item in items):
                 return Source(KIND, file, items.__iter__)
             return None
@@ -93,8 +91,8 @@ def _read(
 ) -> list[Enrolment | RefusedRow]:
     if _is_another_table(file, header, start):
         return []
-    table = dict(periods.checked_rows(file.lines(track=False), header))
-    person = periods.person_column(header) or 0
+    table = dict(periods.checked_rows(file.lines(), header))
+    person = only_column(header.names, periods.PERSON) or 0
     first, last, group, listed = (periods.column(header, n) for n in (start, end, _GROUP, _SOURCES))
     answers = dict(_consent_columns(header, table.values()))
     known = {person, first, group, listed, *answers}
@@ -111,9 +109,7 @@ def _read(
         since, until = dates.read(line, row)
         if since is None and until is None:
             reason = "The row has no start date, so it enrols nobody."
-            # The row is not copied, since rosters hold names.
-            refusal = InvalidRecord("invalid_row", reason, b"", participant or None)
-            refused.append(RefusedRow(line, refusal))
+            refused.append(RefusedRow.uncopied(line, reason, participant or None))  # It has names.
             continue
         if since is None or not participant:
             raise Ambiguous(f"line {line} has no {'start date' if participant else 'participant'}")

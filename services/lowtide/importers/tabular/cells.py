@@ -9,7 +9,8 @@ from __future__ import annotations
 import math
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, tzinfo
 from typing import Literal
@@ -23,6 +24,8 @@ _GROUPED = re.compile(
     r"([+-]?[1-9]\d{0,2}([.,'\s\u2019\u066c])(?:(?:\d\d\2)+\d{3}|\d{3}(?:\2\d{3})*))"
     r"(?:(?!\2)[.,](\d+))?",
 )
+_ROUNDED_ID = re.compile(r"\d[.,]\d+E\+\d+", re.IGNORECASE)
+_WITH_POINT = re.compile(r"(\d+)[.,]0+")
 _THREE_ZEROS = re.compile(r"[+-]?\d+[.,]000")
 
 TimeUnit = Literal["milliseconds", "seconds", "days"]
@@ -44,8 +47,17 @@ class Ambiguous(ValueError):
     """Input with two readings. The message names the value and the fix."""
 
 
+@contextmanager
+def on_line(line: int) -> Iterator[None]:
+    """Add the line to the message of an `Ambiguous`."""
+    try:
+        yield
+    except Ambiguous as error:
+        raise Ambiguous(f"on line {line}, {error}") from None
+
+
 @dataclass(frozen=True)
-class Spelling:
+class Notation:
     """What is known of how one table writes its values. None means not known."""
 
     zone: tzinfo
@@ -57,9 +69,9 @@ class Spelling:
     """Whether whole numbers are written with three decimals, so that 10.000 is ten."""
 
 
-_DECIMAL_POINT = Spelling(UTC, decimal_comma=False)
+_DECIMAL_POINT = Notation(UTC, decimal_comma=False)
 
-CellReader = Callable[[str, Spelling], object]
+CellReader = Callable[[str, Notation], object]
 
 
 def plain(name: str) -> str:
@@ -72,43 +84,58 @@ def quoted(cell: str) -> str:
     return repr(cell[:40])
 
 
-def text(cell: str, spelling: Spelling) -> str:
+def text(cell: str, notation: Notation) -> str:
     """Keep the cell as it is, so that 007 and NA are ids like any other."""
-    if not cell.isascii():
-        try:
-            cell.encode()
-        except UnicodeEncodeError:
-            raise BadCell("is not UTF-8; save the file as UTF-8") from None
     return cell
 
 
-def number(cell: str, spelling: Spelling) -> float:
+def is_rounded_id(cell: str) -> bool:
+    """Return whether a spreadsheet has made a long id into a number such as 1.5E+17."""
+    return _ROUNDED_ID.fullmatch(cell) is not None
+
+
+def numeric_id(cell: str, notation: Notation) -> str:
+    """Read an id that its vendor writes in figures, which other tools then take for a number."""
+    if is_rounded_id(cell):
+        raise BadCell(f"is {quoted(cell)}, which a spreadsheet has rounded; use the original file")
+    return match[1] if (match := _WITH_POINT.fullmatch(cell)) else cell
+
+
+def number(cell: str, notation: Notation) -> float:
     """Read a finite number, with either decimal mark and any grouping of thousands."""
     try:
-        value = _local_number(cell, spelling) if spelling.decimal_comma else float(cell)
+        value = _local_number(cell, notation) if notation.decimal_comma else float(cell)
     except ValueError:
-        value = _local_number(cell, spelling)
+        value = _local_number(cell, notation)
     if not math.isfinite(value):
         raise BadCell("is not a number")
     return value
 
 
-def degrees(cell: str, spelling: Spelling) -> float:
-    """Read a coordinate. It has no thousands, so a comma is its decimal mark."""
+def degrees(cell: str, notation: Notation) -> float:
+    """Read a number with no thousands, such as a coordinate, so that a comma is a decimal mark."""
     return number(cell.replace(",", "."), _DECIMAL_POINT)
 
 
-def whole(cell: str, spelling: Spelling) -> float:
+def whole(cell: str, notation: Notation) -> float:
     """Read a number that its source records with no fraction, so that 1,234 has one meaning."""
     if not _ONE_MARK_THEN_THREE_DIGITS.fullmatch(cell):
-        return number(cell, spelling)
+        return number(cell, notation)
     units, thousands = cell[:-4], cell[:-4] + cell[-3:]
-    if cell.endswith("000") and spelling.padded_counts is None:
+    if cell.endswith("000") and notation.padded_counts is None:
         raise Ambiguous(
             f"{quoted(cell)} could be {thousands}, with grouped thousands, or {units}; "
             "write it as one of those"
         )
-    return float(units if cell.endswith("000") and spelling.padded_counts else thousands)
+    return float(units if cell.endswith("000") and notation.padded_counts else thousands)
+
+
+def count(cell: str, notation: Notation) -> int:
+    """Read a whole number that is not negative."""
+    value = whole(cell, notation)
+    if value < 0 or not value.is_integer():
+        raise BadCell(f"is {quoted(cell)}; expected a whole number, 0 or more")
+    return int(value)
 
 
 def has_padded_counts(cells: Iterable[str]) -> bool | None:
@@ -126,11 +153,11 @@ def one_of(meanings: Mapping[str, object], expected: str) -> CellReader:
     """Return a reader of codes or words, in any case and spacing. A code 1 may be written 1.0."""
     words = {plain(word): meaning for word, meaning in meanings.items() if not word.isdigit()}
 
-    def read(cell: str, spelling: Spelling) -> object:
+    def read(cell: str, notation: Notation) -> object:
         if cell in meanings:
             return meanings[cell]
         try:
-            return meanings[f"{degrees(cell, spelling):.15g}"]
+            return meanings[f"{degrees(cell, notation):.15g}"]
         except (BadCell, KeyError):
             if plain(cell) in words and "?" not in cell:
                 return words[plain(cell)]
@@ -146,14 +173,14 @@ def has_decimal_comma(cells: Iterable[str]) -> bool | None:
     return marks == {","} if len(marks) == 1 else None
 
 
-def _local_number(cell: str, spelling: Spelling) -> float:
+def _local_number(cell: str, notation: Notation) -> float:
     cell = unicodedata.normalize("NFKC", cell).replace("\u2212", "-")
     if _ONE_MARK_THEN_THREE_DIGITS.fullmatch(cell):
         digits, mark = cell[:-4] + cell[-3:], cell[-4]
-        if mark == "," and spelling.decimal_comma is None:
+        if mark == "," and notation.decimal_comma is None:
             readings = f"{digits} or {cell.replace(',', '.')}"
             raise Ambiguous(f"{quoted(cell)} could be {readings}; write it as one of those")
-        if (mark == ",") != bool(spelling.decimal_comma):
+        if (mark == ",") != bool(notation.decimal_comma):
             return float(digits)
     elif grouped := _GROUPED.fullmatch(cell):
         digits, mark, fraction = grouped.groups("0")

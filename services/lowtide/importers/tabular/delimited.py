@@ -22,6 +22,7 @@ CUT_OFF = (
     "is cut off, as by a download that stopped; copy the file again, "
     "or end it with a line break if the row is whole"
 )
+TOO_WIDE = "has more cells than the header; quote any that hold a separator"
 _HEX_DIGIT = re.compile(r"[0-9A-Fa-f]")
 # With every digit as 0: a date or time, Unix milliseconds, a Bluetooth address, a UUID.
 _FIXED_FORM = re.compile(r"0000-00-00(?:[ T][0:.+Z-]+)?|0{13}|00(?::00){5}|0{8}(?:-0000){3}-0{12}")
@@ -56,6 +57,19 @@ def possible_headers(head: Iterable[str]) -> Iterator[Header]:
             if separator in line and "\0" not in line:  # `plain` would let UTF-16 pass.
                 names = _split_alone(line, separator) if '"' in line else line.split(separator)
                 yield Header(number, separator, [plain(name) for name in names])
+
+
+def find_column(header: Sequence[str], names: Iterable[str]) -> int | None:
+    """Return the place, in a header of `plain` names, of the first of `names` that it has."""
+    return next((header.index(name) for name in map(plain, names) if name in header), None)
+
+
+def only_column(header: Sequence[str], names: Iterable[str]) -> int | None:
+    """Return what `find_column` does, but raise `Ambiguous` if that column is there twice."""
+    place = find_column(header, names)
+    if place is not None and header.count(header[place]) > 1:
+        raise Ambiguous(f"it has two `{header[place]}` columns; remove one")
+    return place
 
 
 def titles(head: Sequence[str], header: Header) -> list[str]:
@@ -104,6 +118,13 @@ def whole_rows(lines: Iterable[str], header: Header) -> Iterator[Row]:
         yield row
 
 
+def ends_in_quotes(original: str, header: Header) -> bool:
+    """Return whether a row's text opens a quoted cell and never closes it."""
+    before, quote, _ = original.replace('""', "").rpartition('"')
+    is_open = bool(quote and original.count('"') % 2)
+    return is_open and before.rstrip(" ")[-1:] in ("", header.separator)
+
+
 def _is_cut_off(row: Row, above: list[str], widths: Counter[int], header: Header) -> bool:
     """Judge a last row with no line ending, which many programs leave off a whole row too."""
     _, cells, original = row
@@ -112,8 +133,7 @@ def _is_cut_off(row: Row, above: list[str], widths: Counter[int], header: Header
     # Some tables leave out the empty cells at the end of a row.
     if len(cells) < header.width and 4 * widths[len(cells)] <= widths.total():
         return True
-    before, quote, _ = original.replace('""', "").rpartition('"')
-    if quote and original.count('"') % 2 and before.rstrip(" ")[-1:] in ("", header.separator):
+    if ends_in_quotes(original, header):
         return True
     last, model = cells[-1].strip(), "".join(above[len(cells) - 1 : len(cells)]).strip()
     form, full = _HEX_DIGIT.sub("0", last), _HEX_DIGIT.sub("0", model)

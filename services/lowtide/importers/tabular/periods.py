@@ -7,11 +7,11 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from datetime import UTC, date
+from datetime import date
 
-from .cells import NO_VALUE, Ambiguous, BadCell, Spelling, quoted
-from .delimited import Header, whole_rows
-from .times import calendar_date, is_day_first
+from .cells import NO_VALUE, Ambiguous, BadCell, on_line, quoted
+from .delimited import TOO_WIDE, Header, whole_rows
+from .times import notation_of, study_date
 
 PERSON = (
     *("participant", "participantid", "pid", "subject", "subjectid", "person", "personid"),
@@ -31,9 +31,6 @@ UNTIL = re.compile(
     rf"(?:date|valid|loan|lent)?(?:until|till|to|through){_HINT}|(?:loanend|return(?:ed)?){_HINT}"
 )
 
-_YEAR_AT_EITHER_END = re.compile(r"\d\d-\d\d-\d\d(?!\d)")
-_YEARS = range(2000, 2100)
-
 Cells = dict[int, str]
 
 
@@ -46,12 +43,6 @@ def column(header: Header, name: re.Pattern[str]) -> int | None:
     return next(iter(places), None)
 
 
-def person_column(header: Header) -> int | None:
-    """Return the place of the participant's id, under the plainest name that the table has."""
-    name = next((name for name in PERSON if name in header.names), None)
-    return None if name is None else column(header, re.compile(name))
-
-
 def checked_rows(lines: Iterable[str], header: Header) -> Iterator[tuple[int, Cells]]:
     """Yield each row's line and stripped cells, less comments."""
     width = header.width
@@ -59,10 +50,7 @@ def checked_rows(lines: Iterable[str], header: Header) -> Iterator[tuple[int, Ce
         if original.lstrip().startswith("#") and not "".join(cells[1:]).strip():
             continue
         if "".join(cells[width:]).strip():
-            fix = "quote any that hold a separator"
-            raise Ambiguous(f"line {line} has more cells than the header; {fix}")
-        if re.search("[\udc80-\udcff]", original):
-            raise Ambiguous(f"line {line} is not UTF-8; save the file as UTF-8")
+            raise Ambiguous(f"line {line} {TOO_WIDE}")
         yield line, dict(enumerate(map(str.strip, cells)))
 
 
@@ -79,17 +67,13 @@ class PeriodReader:
 
     def __init__(self, table: Sequence[Cells], first: int | None, last: int | None) -> None:
         self._places = first, last
-        dates = (row[place] for row in table for place in self._places if place in row)
-        self._spelling = Spelling(UTC, day_first=is_day_first(dates))
+        dates = [row[place] for row in table for place in self._places if place in row]
+        self._notation = notation_of(dates)
 
     def read(self, line: int, row: Cells) -> tuple[date | None, date | None]:
         """Return None for a date that is left empty."""
-        try:
+        with on_line(line):
             first, last = (self._date("" if p is None else row.get(p, "")) for p in self._places)
-        except BadCell as error:
-            raise Ambiguous(f"on line {line}, a date {error}") from None
-        except Ambiguous as error:
-            raise Ambiguous(f"on line {line}, {error}") from None
         if first and last and last < first:
             raise Ambiguous(f"line {line} ends on {last}, before it starts on {first}")
         return first, last
@@ -97,9 +81,7 @@ class PeriodReader:
     def _date(self, cell: str) -> date | None:
         if not cell or cell.lower() in NO_VALUE:
             return None
-        if _YEAR_AT_EITHER_END.match(cell):
-            raise BadCell(f"is {quoted(cell)}, whose year could be at either end; write YYYY-MM-DD")
-        day = calendar_date(cell, self._spelling)
-        if day.year not in _YEARS:
-            raise BadCell(f"is {quoted(cell)}, which is not between 2000 and 2099")
-        return day
+        try:
+            return study_date(cell, self._notation)
+        except BadCell as error:
+            raise Ambiguous(f"a date {error}") from None

@@ -1,9 +1,9 @@
-"""Cell readers for times and dates. They return Unix milliseconds."""
+"""Reads times as Unix milliseconds, and works out how a column writes them."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, date, datetime, time, timedelta, timezone, tzinfo
@@ -13,43 +13,45 @@ from dateutil import parser
 from lowtide.events.decoding import RESET_CLOCK_BELOW_MS
 from lowtide.events.inputs import EARLIEST_TIME_MS, LATEST_TIME_MS, milliseconds
 
-from .cells import Ambiguous, BadCell, BadTime, Spelling, TimeUnit, number, quoted
+from .cells import Ambiguous, BadCell, BadTime, Notation, TimeUnit, number, quoted
 
 _DIGITS_OF_MILLISECONDS = 13
 _ROUNDED_BY_SPREADSHEET = re.compile(r"\d(?:[.,]\d{0,5})?E\+?\d+", re.IGNORECASE)
 _YEAR_LAST = re.compile(r"(\d\d?)([/.-]) ?(\d\d?)\2 ?(\d{4}|\d\d)(?!\d)")
+_YEAR_AT_EITHER_END = re.compile(r"\d\d-\d\d-\d\d(?!\d)")
 _COMPACT_TIME = re.compile(r"20\d{12}")
 _COMPACT_DATES = range(20_000_101, 21_000_000)
-_FIGURES = Spelling(UTC, decimal_comma=False)
+_FIGURES = Notation(UTC, decimal_comma=False)
 _SPREADSHEET_EPOCH = datetime(1899, 12, 30)  # noqa: DTZ001
 _SPREADSHEET_DAYS = range(36_526, 73_051)  # 2000 to 2099
+YEARS = range(2000, 2100)
 _MONTHS = 12
 _LONG_GAP_S = 2 * 86_400
 _UNLIKE_DEFAULTS = datetime(2000, 1, 1), datetime(2004, 3, 3)  # noqa: DTZ001
 
 
-def instant(cell: str, spelling: Spelling) -> int:
+def instant(cell: str, notation: Notation) -> int:
     """Read a number in its column's unit, or a date with a time of day."""
     if len(cell) == _DIGITS_OF_MILLISECONDS and cell.isdecimal():
         return int(cell)
-    value = _read(cell, spelling)
-    return value if isinstance(value, int) else _in_zone(value, spelling)
+    value = _read(cell, notation)
+    return value if isinstance(value, int) else _in_zone(value, notation)
 
 
-def day(cell: str, spelling: Spelling) -> int:
+def day(cell: str, notation: Notation) -> int:
     """Read like `instant`, but take a bare date as local noon, which is safely inside that day."""
-    value = _read(cell, spelling)
+    value = _read(cell, notation)
     if isinstance(value, int):
         return value
     if value.tzinfo is None and value.time() == time.min:  # Spreadsheets add 00:00 to a date.
         value = value.replace(hour=12)
-    return _in_zone(value, spelling)
+    return _in_zone(value, notation)
 
 
-def calendar_date(cell: str, spelling: Spelling) -> date:
+def calendar_date(cell: str, notation: Notation) -> date:
     """Read the date as it is written, whatever time or offset follows it."""
     try:
-        value = _read(cell, replace(spelling, time_unit="days"))
+        value = _read(cell, replace(notation, time_unit="days"))
     except BadTime:
         value = 0
     if isinstance(value, int):
@@ -57,7 +59,44 @@ def calendar_date(cell: str, spelling: Spelling) -> date:
     return value.date()
 
 
-def time_unit(column: Iterable[str], *, is_milliseconds: bool = False) -> TimeUnit:
+def study_date(cell: str, notation: Notation) -> date:
+    """Read a date that starts or ends an enrolment or a loan, whose year must be beyond doubt."""
+    if _YEAR_AT_EITHER_END.match(cell):
+        raise BadCell(f"is {quoted(cell)}, whose year could be at either end; write YYYY-MM-DD")
+    found = calendar_date(cell, notation)
+    if found.year not in YEARS:
+        raise BadCell(f"is {quoted(cell)}, which is not between 2000 and 2099")
+    return found
+
+
+def notation_of(
+    times: Sequence[str],
+    zone: tzinfo = UTC,
+    *,
+    whole_column: Callable[[], Iterable[str]] | None = None,
+    month_first: bool = False,
+    is_milliseconds: bool = False,
+) -> Notation:
+    """Return the order of a column's dates and the unit of its numbers, as its cells prove them.
+
+    Args:
+        times: The column's stripped cells, or its first ones if there is a `whole_column`.
+        zone: The zone of times with no offset.
+        whole_column: Reads every cell. It is called only if `times` have two readings.
+        month_first: The vendor writes 4/5/2016 for 5 April. That settles dates which prove no
+            order, provided that no spreadsheet has written them anew.
+        is_milliseconds: The format says that its numbers are milliseconds.
+    """
+    column = whole_column or (lambda: times)
+    dates = [cell for cell in times if _YEAR_LAST.match(cell)]
+    day_first = _is_day_first(column()) if dates else None
+    if day_first is None and month_first and all(map(_is_vendors_date, dates)):
+        day_first = False
+    unit = _time_unit(column() if any(_numbers_in(times)) else (), is_milliseconds)
+    return Notation(zone, day_first=day_first, time_unit=unit)
+
+
+def _time_unit(column: Iterable[str], is_milliseconds: bool) -> TimeUnit:
     """Return the one unit of a column's bare numbers.
 
     No cell can tell its own: the milliseconds of a clock that was reset to 1970 pass for seconds,
@@ -66,7 +105,7 @@ def time_unit(column: Iterable[str], *, is_milliseconds: bool = False) -> TimeUn
     """
     days = seconds = others = long_gaps = 0
     has_fractions, previous = False, None
-    for value in numbers_in(column):
+    for value in _numbers_in(column):
         if EARLIEST_TIME_MS <= value < LATEST_TIME_MS:
             return "milliseconds"
         if int(value) in _SPREADSHEET_DAYS or int(value) in _COMPACT_DATES:
@@ -86,7 +125,7 @@ def time_unit(column: Iterable[str], *, is_milliseconds: bool = False) -> TimeUn
     return "days" if has_fractions and not (others or seconds) else "milliseconds"
 
 
-def numbers_in(column: Iterable[str]) -> Iterator[float]:
+def _numbers_in(column: Iterable[str]) -> Iterator[float]:
     """Yield the cells that are bare numbers, less 0, which is the same in every unit."""
     for cell in column:
         with suppress(BadCell):
@@ -94,7 +133,7 @@ def numbers_in(column: Iterable[str]) -> Iterator[float]:
                 yield value
 
 
-def is_day_first(column: Iterable[str]) -> bool | None:
+def _is_day_first(column: Iterable[str]) -> bool | None:
     """Return the order that dates such as 31/05/2013 prove, or None if they prove none or both."""
     orders = set()
     for cell in column:
@@ -105,44 +144,43 @@ def is_day_first(column: Iterable[str]) -> bool | None:
     return orders.pop() if len(orders) == 1 else None
 
 
-def is_year_last(cell: str) -> bool:
-    """Return whether the cell starts with a date in figures whose order has to be found out."""
-    return _YEAR_LAST.match(cell) is not None
+def _is_vendors_date(cell: str) -> bool:
+    return "/" in cell and cell[0] != "0" and (cell[-1] == "M" or ":" not in cell)
 
 
-def _in_zone(value: datetime, spelling: Spelling) -> int:
-    return milliseconds(value if value.tzinfo else value.replace(tzinfo=spelling.zone))
+def _in_zone(value: datetime, notation: Notation) -> int:
+    return milliseconds(value if value.tzinfo else value.replace(tzinfo=notation.zone))
 
 
-def _read(cell: str, spelling: Spelling) -> int | datetime:
+def _read(cell: str, notation: Notation) -> int | datetime:
     if _COMPACT_TIME.fullmatch(cell):
-        return _written(cell, spelling)
+        return _written(cell, notation)
     try:
-        value = number(cell, spelling)
+        value = number(cell, notation)
     except BadCell:
-        return _written(cell, spelling)
+        return _written(cell, notation)
     if _ROUNDED_BY_SPREADSHEET.fullmatch(cell):
         raise BadCell(f"is {quoted(cell)}, which a spreadsheet has rounded; use the original file")
-    if spelling.time_unit == "days":
+    if notation.time_unit == "days":
         if int(value) in _SPREADSHEET_DAYS:
             return _SPREADSHEET_EPOCH + timedelta(seconds=round(value * 86_400))
         if int(value) in _COMPACT_DATES:
-            return _written(cell, spelling)
-    if spelling.time_unit == "seconds" and 0 < value < LATEST_TIME_MS:
+            return _written(cell, notation)
+    if notation.time_unit == "seconds" and 0 < value < LATEST_TIME_MS:
         value *= 1000
     if 0 < value < RESET_CLOCK_BELOW_MS:
         reason = f"is {quoted(cell)}, which is too small to be a time: a clock was reset to 1970"
-        if spelling.time_unit == "milliseconds" and value * 1000 >= EARLIEST_TIME_MS:
+        if notation.time_unit == "milliseconds" and value * 1000 >= EARLIEST_TIME_MS:
             reason += ". If the whole column is in Unix seconds, name it `time`"
         raise BadTime(reason)
     return round(value)
 
 
-def _written(cell: str, spelling: Spelling) -> datetime:
+def _written(cell: str, notation: Notation) -> datetime:
     try:
         return datetime.fromisoformat(cell)
     except ValueError:
-        year_first = _with_year_first(cell, spelling)
+        year_first = _with_year_first(cell, notation)
     try:
         # dateutil fills gaps from a default, so two defaults show whether there were any.
         one, other = (parser.parse(year_first, default=d, tzinfos=_zone) for d in _UNLIKE_DEFAULTS)
@@ -153,17 +191,17 @@ def _written(cell: str, spelling: Spelling) -> datetime:
     raise BadCell(f"is {quoted(cell)}; write a time such as 2026-03-02T08:15:00-05:00, or a date")
 
 
-def _with_year_first(cell: str, spelling: Spelling) -> str:
+def _with_year_first(cell: str, notation: Notation) -> str:
     match = _YEAR_LAST.search(cell)
     if match is None or cell[: match.start()][-1:].isdigit():
         return cell
     first, second, year = int(match[1]), int(match[3]), match[4].rjust(3, "0").rjust(4, "2")
     day_first = first > _MONTHS
     if first != second and max(first, second) <= _MONTHS:
-        if spelling.day_first is None:
+        if notation.day_first is None:
             readings = f"{year}-{first:02}-{second:02} or {year}-{second:02}-{first:02}"
             raise Ambiguous(f"{quoted(cell)} could be {readings}; write dates as YYYY-MM-DD")
-        day_first = spelling.day_first
+        day_first = notation.day_first
     month, day_of_month = (second, first) if day_first else (first, second)
     return f"{cell[: match.start()]}{year}-{month:02}-{day_of_month:02}{cell[match.end() :]}"
 

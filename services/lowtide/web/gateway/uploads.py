@@ -14,10 +14,10 @@ from fastapi import HTTPException
 
 from lowtide.config import Connections, Study
 from lowtide.events.decoding import whole_characters
-from lowtide.importers.aware import call_logs
-from lowtide.importers.aware.ios_calls import State, is_ios
+from lowtide.importers.aware import calls
+from lowtide.importers.aware.calls import State, is_ios
 from lowtide.importers.aware.questionnaires import ESMS, Answer, Questionnaires
-from lowtide.importers.aware.records import Join, Record, RecordReader, cells_in
+from lowtide.importers.aware.records import AwareReader, Join, Record, cells_in
 from lowtide.importers.aware.tables import CALLS
 from lowtide.importers.devices import DeviceMap, Loan, load_devices
 from lowtide.importers.tables import Items, Parsed, Table
@@ -41,7 +41,7 @@ class Uploads:
 
     def __init__(self, connections: Connections, study: Study, writer: SharedWriter) -> None:
         self._store, self._writer = connections.open_store(), writer
-        self._reader = RecordReader(study)
+        self._reader = AwareReader(study)
         self._map_path = connections.devices
         if self._map_path:
             _device_map(self._map_path)
@@ -62,15 +62,17 @@ class Uploads:
         devices = self._devices(device)
         records = (Record(n, cells_in(raw), bytes(raw).decode()) for n, raw in enumerate(rows, 1))
         used = [record for record in records if self._reader.is_used(table, record)]
-        shares = self._reader.share_out(table, device, used, devices)
+        assigned = self._reader.by_owner(table, device, used, devices)
         items = (
             self._reader.read(table, owner, owned, self._join(table, owner, platform))
-            for owner, owned in shares.owned.items()
+            for owner, owned in assigned.owned.items()
         )
-        receipt = deliver(self._writer, AWARE_UPLOAD + name, chain(shares.unowned, *items))
+        receipt = deliver(self._writer, AWARE_UPLOAD + name, chain(assigned.unowned, *items))
         if len(used) < len(rows):
             count_unused(self._store, name, len(rows) - len(used))
-        if shares.is_past_loans:  # It may have been lent again before anyone wrote that in the map.
+        if (
+            assigned.is_past_loans
+        ):  # It may have been lent again before anyone wrote that in the map.
             last_day = max(loan.last for loan in devices.loans(device))
             logger.warning("Device %s keeps its rows from after its last loan.", quoted(device))
             raise HTTPException(
@@ -113,11 +115,11 @@ def _load_version(path: Path, version: tuple[int, int]) -> DeviceMap:
 
 def whole_calls(store: Store, participant: str, platform: str | None, rows: list[Parsed]) -> Items:
     """Yield the calls that one upload completes. With no `platform`, the rows tell which it is."""
-    states = [call_logs.state_of(row) for row in rows]
+    states = [calls.state_of(row) for row in rows]
     if platform == "ios" or (platform is None and is_ios(states)):
         pooled = (State(*each) for each in _pool(store, participant, states))
-        return call_logs.finished((state for state in pooled if state.code > 0), rows)
-    return call_logs.combine(iter(rows))
+        return calls.finished((state for state in pooled if state.code > 0), rows)
+    return calls.combine(iter(rows))
 
 
 def whole_questionnaires(

@@ -3,7 +3,7 @@ import gzip
 import pytest
 
 from lowtide.importers import ImportOptions, UnreadableFile, open_sources
-from lowtide.importers.erisk.truth import holds_answers, read_answers, read_verdicts
+from lowtide.importers.erisk import holds_answers, read_answers, read_verdicts
 
 NEW_YEAR_MS = 1_420_070_400_000
 ANSWERS = ["1"] * 15 + ["2a", "0", "0", "3", "3", "3"]

@@ -1,1 +1,0 @@
-"""Reads the files of the eRisk shared tasks."""

@@ -1,0 +1,241 @@
+"""Reads the files of sleep in one command together, so that each sleep is sent once.
+
+One sleep may lie in several files, and in several versions. Logs that overlap would otherwise each
+add the moments in which only they show sleep.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from datetime import date, timedelta
+from functools import cache, partial
+from itertools import chain
+from typing import Any, NamedTuple
+
+from lowtide.events.inputs import DAY_MS, Sleep, SleepSample, milliseconds, moment
+
+from ..base import Events, ImportOptions, RefusedRow, Source, validated
+from ..tables import Items, Parsed, TableFile, TableSource
+from .fitbit_json import EXPORTED_SLEEP
+from .sleep_samples import day_total, no_sleep, span_of
+from .tables import FITABASE_STAGES, MINUTE_SLEEP, TAKEOUT_SLEEPS, TAKEOUT_STAGES
+from .wall_clock import readings
+
+_MINUTE_MS = 60_000
+_TAKEOUT_KINDS = TAKEOUT_STAGES.kind, TAKEOUT_SLEEPS.kind
+
+
+def counted_once(sources: Sequence[Source], options: ImportOptions) -> list[Source]:
+    """Return the sources, with those of sleep made to give way to each other.
+
+    Raises `UnreadableFile` if a Takeout's table of sleep has an ambiguous value.
+    """
+    files = [source.table_file for source in sources if isinstance(source, TableSource)]
+    stages, sleeps, fitabase = (
+        [file for file in files if file.table is table]
+        for table in (TAKEOUT_STAGES, TAKEOUT_SLEEPS, FITABASE_STAGES)
+    )
+    takeout = _TakeoutSleep(stages, sleeps, options)
+
+    @cache  # Local times must wait until all zones are known.
+    def staged() -> _Spans:
+        return _Spans(chain(takeout.local_spans(), *map(_fitabase_spans, fitabase)))
+
+    def unless_staged(source: Source) -> Events:
+        for item in source.read():
+            if isinstance(item, Sleep) and (winners := staged().over(_Span.of(item))):
+                yield from [] if item.log_id is None else _voided(_Span.of(item), winners)
+            else:
+                yield item
+
+    def with_others(source: Source) -> Source:
+        if source.kind in (EXPORTED_SLEEP, MINUTE_SLEEP.kind):
+            return replace(source, _read=partial(unless_staged, source))
+        if isinstance(source, TableSource) and source.kind in _TAKEOUT_KINDS:
+            return replace(source, _read=partial(takeout.events, source.table_file))
+        return source
+
+    return [with_others(source) for source in sources]
+
+
+def _fitabase_spans(file: TableFile) -> Iterator[_Span]:
+    times: dict[tuple[str, str], tuple[int, int]] = {}
+    for _, fields, _ in file.usable_rows():
+        key = fields["participant"], fields["log_id"]
+        time, _ = readings(fields["time"], file.options.zone_of(key[0]))
+        first, last = times.get(key, (time, time))
+        times[key] = min(first, time), max(last, time)
+    return (_Span(*key, first, last + 30_000, rank=1) for key, (first, last) in times.items())
+
+
+class _Span(NamedTuple):
+    """When a log lasts, in Unix milliseconds. Of two logs of a sleep, the greater `rank` counts."""
+
+    participant: str
+    log_id: str
+    start: int
+    end: int
+    rank: int = 0
+
+    @classmethod
+    def of(cls, log: Sleep) -> _Span:
+        starts, ends = zip(*map(span_of, log.samples), strict=True)
+        return cls(log.participant, str(log.log_id), min(starts), max(ends))
+
+    def is_same_sleep(self, other: _Span) -> bool:
+        """Tell whether they share their id, or over half of the shorter one's time."""
+        shared = min(self.end, other.end) - max(self.start, other.start)
+        shorter = min(self.end - self.start, other.end - other.start)
+        return self.log_id == other.log_id or 2 * shared > shorter
+
+
+class _Spans:
+    """Logs, found by the sleep that they record."""
+
+    def __init__(self, spans: Iterable[_Span]) -> None:
+        self._by_day: defaultdict[tuple[str, int], list[_Span]] = defaultdict(list)
+        for span in spans:
+            self._by_day[span.participant, span.start // DAY_MS].append(span)
+
+    def of_same_sleep(self, span: _Span) -> list[_Span]:
+        days = ((span.participant, span.start // DAY_MS + n) for n in (-1, 0, 1))
+        return [
+            each for day in days for each in self._by_day.get(day, ()) if span.is_same_sleep(each)
+        ]
+
+    def over(self, span: _Span) -> list[_Span]:
+        """Return the logs that count in place of this one."""
+        return [each for each in self.of_same_sleep(span) if each.rank > span.rank]
+
+
+def _voided(span: _Span, winners: Iterable[_Span]) -> list[Sleep]:
+    """Return what takes a log back, lest an earlier command has sent it.
+
+    That is nothing if a winner has its id, and so replaces it.
+    """
+    if any(winner.log_id == span.log_id for winner in winners):
+        return []
+    return [Sleep(span.participant, [no_sleep(span.start)], log_id=span.log_id)]
+
+
+class _Piece(NamedTuple):
+    """A stage and its level, or a whole sleep and its minutes asleep."""
+
+    start: int
+    end: int
+    value: Any
+    line: int
+
+
+@dataclass
+class _Log:
+    span: _Span
+    pieces: list[_Piece]
+    offset: timedelta | None
+    table: TableFile
+    """The last file that has any of it, which is the one to send it."""
+
+
+class _TakeoutSleep:
+    """The sleeps of all `UserSleepStages` and `UserSleeps` tables, held in memory."""
+
+    def __init__(
+        self, stages: Sequence[TableFile], sleeps: Sequence[TableFile], options: ImportOptions
+    ) -> None:
+        self._options = options
+        self._refused: defaultdict[TableFile, list[RefusedRow]] = defaultdict(list)
+        self._sleeps = self._logs(sleeps, {}, are_whole=True)
+        versions = {log.span[:2]: log.span.rank for log in self._sleeps}
+        self._staged = self._logs(stages, versions, are_whole=False)
+        self._staged_spans = _Spans(log.span for log in self._staged)
+
+    def local_spans(self) -> Iterator[_Span]:
+        """Yield the logs with stages where a file of local times would put them."""
+        for log in self._staged:
+            span, shift = log.span, 0
+            if log.offset is not None:
+                wall = moment(span.start) + log.offset
+                zone = self._options.zone_of(span.participant)
+                shift = milliseconds(wall.replace(tzinfo=zone)) - span.start
+            yield span._replace(start=span.start + shift, end=span.end + shift)
+
+    def events(self, table: TableFile) -> Events:
+        """Yield what is this table's to send."""
+        yield from (row for row in table.rows(track=True) if isinstance(row, RefusedRow))
+        yield from self._refused[table]
+        for log in (log for log in self._staged if log.table is table):
+            participant = log.span.participant
+            if winners := self._staged_spans.over(log.span):
+                messages = _voided(log.span, winners)
+            else:
+                samples = [
+                    SleepSample(start, name, (end - start) / 1000)
+                    for start, end, name, _ in sorted(log.pieces)
+                ]
+                messages = [Sleep(participant, samples, log_id=log.span.log_id)]
+            for message in messages:
+                yield from validated(log.pieces[0].line, participant, message, self._options)
+        if any(log.table is table for log in self._sleeps):
+            yield from table.batched(self._totals(table))
+
+    def _totals(self, table: TableFile) -> Items:
+        """A sleep with no stages does not say when it was asleep, so it gives only a total."""
+        spans = _Spans(log.span for log in self._sleeps)
+        days: defaultdict[tuple[str, date], list[_Log]] = defaultdict(list)
+        for log in self._sleeps:
+            if not (spans.over(log.span) or self._staged_spans.of_same_sleep(log.span)):
+                zone = self._options.zone_of(log.span.participant)
+                offset = zone.utcoffset(moment(log.span.end).replace(tzinfo=None)) or timedelta()
+                days[log.span.participant, (moment(log.span.end) + offset).date()].append(log)
+        for (participant, day), logs in days.items():
+            if logs[-1].table is table:
+                sleeps = [log.pieces[-1] for log in logs]
+                asleep, in_bed = sum(s.value for s in sleeps), sum(map(_minutes, sleeps))
+                zone = self._options.zone_of(participant)
+                total = day_total(day, zone, asleep, in_bed, len(sleeps))
+                yield Parsed(sleeps[-1].line, {"participant": participant, **total})
+
+    def _logs(
+        self, tables: Sequence[TableFile], versions: dict[tuple[str, str], int], *, are_whole: bool
+    ) -> list[_Log]:
+        """A later file's rows replace those of the same log that they overlap."""
+        logs: dict[tuple[str, str, int], _Log] = {}
+        for table in tables:
+            found: defaultdict[tuple[str, str, int], dict[int, _Piece]] = defaultdict(dict)
+            offsets: dict[tuple[str, str, int], timedelta | None] = {}
+            for row in table.usable_rows():
+                fields, log = row.fields, (row.fields["participant"], row.fields["log_id"])
+                start, end = milliseconds(fields["time"]), milliseconds(fields["end"])
+                piece = _Piece(start, end, fields["value"], row.line)
+                if problem := _problem(piece, is_whole=are_whole):
+                    self._refused[table].append(row.refused(problem))
+                elif start < end:
+                    key = *log, fields.get("version") or versions.get(log, 1)
+                    found[key][start] = piece
+                    offsets.setdefault(key, fields.get("offset"))
+            for key, by_start in found.items():
+                new = list(by_start.values())
+                old = logs[key].pieces if key in logs else []
+                pieces = [p for p in old if not any(_overlap(p, each) for each in new)] + new
+                start, end = min(p.start for p in pieces), max(p.end for p in pieces)
+                span = _Span(key[0], key[1], start, end, key[2])
+                logs[key] = _Log(span, pieces, offsets[key], table)
+        return list(logs.values())
+
+
+def _overlap(one: _Piece, other: _Piece) -> bool:
+    return one.start < other.end and other.start < one.end
+
+
+def _minutes(piece: _Piece) -> int:
+    return -((piece.start - piece.end) // _MINUTE_MS)
+
+
+def _problem(piece: _Piece, *, is_whole: bool) -> str | None:
+    if not 0 <= piece.end - piece.start <= DAY_MS:
+        return "The row must end after it starts, and within 24 hours."
+    if is_whole and piece.value > _minutes(piece):
+        return "`minutes_asleep` is more than the time from `sleep_start` to `sleep_end`."
+    return None
