@@ -6,7 +6,6 @@ from lowtide.config import load_study
 from lowtide.connectors.poller import Poller
 from lowtide.job.run import Job
 from lowtide.notify.notifier import Notifier
-from lowtide.store.keys import study_key
 
 STUDY = """
 [connect.mastodon]
@@ -20,7 +19,7 @@ recipients.ann = "env:NO_SUCH_URL"
 def test_a_failure_of_redis_is_logged_once_and_waited_out_beside_a_bad_file(live, kind, caplog):
     study = live(STUDY, partitions=1)
     service = kind(study.connections, load_study(study.connections.study))
-    redis, key = study.store.redis, study_key(study.store.prefix)
+    redis, key = study.store.redis, study.store.keys.study
     registered = redis.hgetall(key)
     redis.set(key, "every command on this key fails")
     for _ in range(3):

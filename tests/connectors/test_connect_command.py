@@ -6,7 +6,6 @@ from lowtide.client import Enrolment, Withdrawal
 from lowtide.connectors.linking import link
 from lowtide.events.inputs import DAY_MS, moment
 from lowtide.status.links import links_of
-from lowtide.store.keys import poller_key
 from tests.connectors.polling import KEY, Gate
 from tests.connectors.stand_ins.google_health import GoogleHealthStandIn
 from tests.up import eventually
@@ -50,7 +49,7 @@ def test_a_poller_that_is_killed_in_mid_page_loses_nothing(live):
         poller.kill()
         assert daily_steps() == [6, 12]
 
-        study.store.redis.hset(poller_key(study.store.prefix), "heartbeat", 0)  # The lease ends.
+        study.store.redis.hset(study.store.keys.poller, "heartbeat", 0)  # The lease ends.
         assert "The poller is down" in study.run("status").stdout
         study.start("connect")
         eventually(lambda: links_of(study.store, "ann")[0].succeeded_at)

@@ -19,7 +19,6 @@ from lowtide.job.run import describe_run
 from lowtide.relevance import RelevanceClassifier, classifier
 from lowtide.relevance.spending import Spending
 from lowtide.results.reader import ResultReader
-from lowtide.store.keys import study_key
 from lowtide.web.report import write_report
 from lowtide.wording.alerts import describe_alert
 from tests.samples import DAY, at
@@ -177,7 +176,7 @@ def test_a_pass_under_the_rule_of_an_earlier_release_opens_and_releases_nothing(
         "interval": [0.6, 0.9],
     }
     old |= {"p_value": 0.03, "beats_chance": True, "summary": "", "tested": 14, "right": 12}
-    key = study_key(study.store.prefix)
+    key = study.store.keys.study
     study.store.redis.hset(key, "validation:depression/relevance", json.dumps(old))
     write_report(study.store, study.study, tmp_path / "report.html")
     report = (tmp_path / "report.html").read_text()

@@ -9,7 +9,6 @@ from kafka import KafkaAdminClient, KafkaProducer, TopicPartition
 
 from lowtide.events import topics
 from lowtide.status.summary import read_status
-from lowtide.store.keys import study_key
 from tests.monitoring.services import Service, eventually
 from tests.samples import LOW_POST, posts
 
@@ -79,7 +78,7 @@ def test_a_running_worker_notices_another_partition_count(live, start):
     worker = start(study, "worker")
     worker.says("/healthz", "true")
     # The local broker cannot add partitions, so it is the state's count that changes.
-    redis, key = study.store.redis, study_key(study.store.prefix)
+    redis, key = study.store.redis, study.store.keys.study
     registration = json.loads(redis.hget(key, "registration")) | {"partitions": 1}
     redis.hset(key, "registration", json.dumps(registration))
     status = study.run("status")

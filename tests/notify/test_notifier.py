@@ -14,7 +14,6 @@ from lowtide.notify.notices import Watchdog
 from lowtide.notify.notifier import Notifier
 from lowtide.status.summary import read_status
 from lowtide.store import lifecycle
-from lowtide.store.keys import heartbeats_key, notifier_key
 from lowtide.store.notifications import DELIVERIES
 from lowtide.store.reviews import REVIEWS, AlertReview, Decision
 from lowtide.store.study.services import NotifierStore
@@ -151,7 +150,7 @@ def test_a_notifier_that_never_started_is_made_known_and_so_is_its_return(live, 
     study = live(table(ann=mail.url("ann")), partitions=1)
     watchdog = Watchdog(study.connections, study.study)
     watchdog.step()
-    study.store.redis.hincrby(notifier_key(study.store.prefix), "on_since", -46_000)
+    study.store.redis.hincrby(study.store.keys.notifier, "on_since", -46_000)
     assert "The notifier is down" in problems(study)[0]
     eventually(lambda: watchdog.step() or NotifierStore(study.store).told("notifier"))
     notifier_of(study).step()
@@ -166,7 +165,7 @@ def test_a_stopped_stream_is_told_and_so_is_its_end(live, mail, monkeypatch):
     monkeypatch.setattr(notices, "STEADY_S", 0)
     study = live(table(ann=mail.url("ann")), partitions=1)
     notifier, poller = notifier_of(study), StatusPoller(study.connections)
-    study.store.redis.hset(heartbeats_key(study.store.prefix), 0, 1)
+    study.store.redis.hset(study.store.keys.heartbeats, 0, 1)
     poller._look()
     eventually(lambda: notifier._report_stream(poller) or mail.emails)
     study.store.beat(0)
@@ -190,7 +189,7 @@ def test_the_others_are_told_of_a_failing_recipient_and_of_its_return(live, mail
 def test_a_notice_waits_for_a_lasting_trouble_and_needs_no_redis(mail, new_connections):
     connections = new_connections()
     store, now = connections.open_store(), 0
-    store.redis.set(notifier_key(store.prefix), "every command on this key fails")
+    store.redis.set(store.keys.notifier, "every command on this key fails")
     told = notices.Notices("stream", NotifierStore(store), lambda: now)
     told.set_recipients(NotifySettings(recipients={"ann": mail.url("ann")}))
     for at, is_present in ((0, True), (29, True), (30, False), (31, True)):

@@ -13,7 +13,6 @@ from lowtide.local.redis_server import LocalRedis
 from lowtide.status.problems import Position, rebuild_problem
 from lowtide.status.summary import read_status
 from lowtide.store import UnusableState
-from lowtide.store.keys import heartbeats_key
 from lowtide.store.study.services import NotifierStore
 from tests.samples import at
 
@@ -56,7 +55,7 @@ def test_a_partition_without_a_heartbeat_is_a_problem(live):
         study.store.beat(number)
     assert read_status(study.cluster, study.store).problems == []
     long_ago = study.store.now_ms() - 46_000
-    study.store.redis.hset(heartbeats_key(study.store.prefix), mapping={0: long_ago, 2: long_ago})
+    study.store.redis.hset(study.store.keys.heartbeats, mapping={0: long_ago, 2: long_ago})
     status = study.run("status")
     assert (status.returncode, "keeping 2 of 3 partitions" in status.stdout) == (1, True)
 

@@ -15,7 +15,6 @@ from lowtide.config import Connections
 from lowtide.events.inputs import DAY_MS
 from lowtide.results.reader import partition_for
 from lowtide.store import Store
-from lowtide.store.keys import linking_lock_key
 from lowtide.store.links import LINKS, Link, LinkedAccount, LinkStore
 from lowtide.store.study.services import PollerStore
 from lowtide.wording import counted
@@ -81,7 +80,7 @@ def link(
         account.id, account.handle, account.server, token, store.now_ms(), marker
     )
     # People are in different partitions, so no one commit can check them all.
-    with store.redis.lock(linking_lock_key(store.prefix), _LOCK_S, blocking_timeout=_LOCK_S):
+    with store.redis.lock(store.keys.linking_lock, _LOCK_S, blocking_timeout=_LOCK_S):
         everyones = [LinkStore(each) for each in store]
         for other in (each for links in everyones for each in links.everyones()):
             if other.account.marker == marker and other.participant != participant:

@@ -12,7 +12,6 @@ from typing import Any
 import msgspec
 
 from .commit import Commit
-from .keys import unused_tables_key
 from .partition import Partition
 from .reader import Reader
 from .study import Store
@@ -40,13 +39,13 @@ def count_unused(store: Store, table: str, rows: int) -> None:
 
     Once `MAX_UNUSED_TABLES` names are held, further tables are counted under `OTHER_TABLES`.
     """
-    key = unused_tables_key(store.prefix)
+    key = store.keys.unused_tables
     store.redis.eval(_COUNT, 1, key, table, rows, MAX_UNUSED_TABLES, OTHER_TABLES)
 
 
 def unused_rows(store: Store) -> dict[str, int]:
     """Return the counts that `count_unused` has kept, by table."""
-    counts = store.redis.hgetall(unused_tables_key(store.prefix))
+    counts = store.redis.hgetall(store.keys.unused_tables)
     return {table.decode(): int(rows) for table, rows in sorted(counts.items())}
 
 

@@ -16,73 +16,30 @@ OWNER_FIELD = "owner"
 PROGRESS_PREFIX = "progress:"
 
 
-def study_key(prefix: str) -> str:
-    """Return the one key that has no version in its name, so any release can read the version."""
-    return f"{prefix}:study"
+class StudyKeys:
+    """The keys that belong to no partition. A key that ends in a colon is followed by a hash."""
 
-
-def unused_tables_key(prefix: str) -> str:
-    return f"{prefix}:v1:unused-tables"
-
-
-def heartbeats_key(prefix: str) -> str:
-    return f"{prefix}:v1:heartbeats"
-
-
-def process_heartbeats_key(prefix: str) -> str:
-    return f"{prefix}:v1:processes:heartbeats"
-
-
-def resolutions_key(prefix: str) -> str:
-    return f"{prefix}:v1:resolutions"
-
-
-def rejections_key(prefix: str) -> str:
-    return f"{prefix}:v1:rejections"
-
-
-def notifier_key(prefix: str) -> str:
-    return f"{prefix}:v1:notifier"
-
-
-def poller_key(prefix: str) -> str:
-    return f"{prefix}:v1:poller"
-
-
-def linking_lock_key(prefix: str) -> str:
-    return f"{prefix}:v1:linking"
-
-
-def accounts_key(prefix: str) -> str:
-    return f"{prefix}:v1:accounts"
-
-
-def audit_key(prefix: str) -> str:
-    return f"{prefix}:v1:audit"
-
-
-def audit_lists_key(prefix: str) -> str:
-    return f"{prefix}:v1:audit-lists"
-
-
-def audit_shown_key(prefix: str, marker: str) -> str:
-    return f"{prefix}:v1:audit-shown:{marker}"
-
-
-def session_key(prefix: str, token_hash: str) -> str:
-    return f"{prefix}:v1:session:{token_hash}"
-
-
-def submission_key(prefix: str, digest: str) -> str:
-    return f"{prefix}:v1:submission:{digest}"
-
-
-def consent_link_key(prefix: str, marker: str) -> str:
-    return f"{prefix}:v1:consent-link:{marker}"
-
-
-def consent_token_key(prefix: str, token_hash: str) -> str:
-    return f"{prefix}:v1:consent-token:{token_hash}"
+    def __init__(self, prefix: str) -> None:
+        # The format version, partition count and hash key, and what the job knows of its models.
+        # Its name has no version, so that any release can read the version.
+        self.study = f"{prefix}:study"
+        stem = f"{prefix}:v1"
+        self.heartbeats = f"{stem}:heartbeats"  # By partition.
+        self.process_heartbeats = f"{stem}:processes:heartbeats"  # Of the job and `serve`.
+        self.notifier = f"{stem}:notifier"  # Its lease, problems and notices.
+        self.poller = f"{stem}:poller"  # Its lease, problems and the study's own cursors.
+        self.linking_lock = f"{stem}:linking"  # Keeps an account from being linked to two people.
+        self.consent_link = f"{stem}:consent-link:"  # These two expire, and are not in backups.
+        self.consent_token = f"{stem}:consent-token:"
+        self.resolutions = f"{stem}:resolutions"  # The offsets of resolved dead letters.
+        self.rejections = f"{stem}:rejections"  # Counts of requests that the gateway turned away.
+        self.unused_tables = f"{stem}:unused-tables"  # Counts of uploaded rows that are not read.
+        self.accounts = f"{stem}:accounts"
+        self.session = f"{stem}:session:"
+        self.submission = f"{stem}:submission:"  # A form's first answer, encrypted, for a repeat.
+        self.audit = f"{stem}:audit"  # A sorted set of JSON, by microsecond.
+        self.audit_lists = f"{stem}:audit-lists"  # Keyed hashes of the people whom entries list.
+        self.audit_shown = f"{stem}:audit-shown:"  # Whom a session's inbox has shown.
 
 
 class PartitionKeys:
@@ -90,19 +47,19 @@ class PartitionKeys:
 
     def __init__(self, prefix: str, number: int) -> None:
         self.prefix = prefix
-        self._stem = f"{prefix}:v1:{{{prefix}:{number}}}"
-        self.head = f"{self._stem}:head"
-        self.outbox = f"{self._stem}:outbox"
-        self.republish_keys = f"{self._stem}:doubted"
-        self.late_posts = f"{self._stem}:late-posts"
-        self.backfills = f"{self._stem}:backfills"
-        self.roster = f"{self._stem}:roster"
-        self.layouts = f"{self._stem}:layouts"
-        self.withdrawn = f"{self._stem}:withdrawn"
-        self.revocations = f"{self._stem}:revocations"
-        self.alert_owners = f"{self._stem}:alert-owners"
-        self.due_alerts = f"{self._stem}:due-alerts"
-        self.indexes = f"{self._stem}:trays"
+        stem = self._stem = f"{prefix}:v1:{{{prefix}:{number}}}"
+        self.head = f"{stem}:head"  # The owner's token, and each topic's `Progress` as JSON.
+        self.outbox = f"{stem}:outbox"  # A stream of MessagePack lists of messages.
+        self.republish_keys = f"{stem}:doubted"  # Each `<topic>/<key>` to publish again.
+        self.late_posts = f"{stem}:late-posts"  # Those whose posts wait to be read again.
+        self.backfills = f"{stem}:backfills"  # Markers of those whose enrolment has widened.
+        self.roster = f"{stem}:roster"
+        self.layouts = f"{stem}:layouts"  # By id, each list of features that days are stored under.
+        self.withdrawn = f"{stem}:withdrawn"  # Markers.
+        self.revocations = f"{stem}:revocations"  # Encrypted tokens that wait to be revoked.
+        self.alert_owners = f"{stem}:alert-owners"  # Each alert's participant.
+        self.due_alerts = f"{stem}:due-alerts"  # Alerts by when the notifier must next look.
+        self.indexes = f"{stem}:trays"  # The names of the inbox's indexes.
 
     def index(self, index: Iterable[str]) -> str:
         """Return the key of the sorted set of alert ids for an `AlertIndex`."""

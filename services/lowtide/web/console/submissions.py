@@ -22,7 +22,6 @@ from fastapi.concurrency import run_in_threadpool
 from redis import RedisError
 
 from lowtide.store import Store
-from lowtide.store.keys import submission_key
 
 from .requests import COOKIE, console_of, is_from_our_site, signed_in
 
@@ -45,7 +44,7 @@ class _Submission:
 
     def __init__(self, store: Store, token: str, content: bytes) -> None:
         digest = hmac.digest(token.encode(), content, "sha512")
-        self._redis, self._key = store.redis, submission_key(store.prefix, digest[:32].hex())
+        self._redis, self._key = store.redis, store.keys.submission + digest[:32].hex()
         self._cipher = Fernet(urlsafe_b64encode(digest[32:]))
         self._attempt = secrets.token_hex(8).encode()
         self._awaited = b""

@@ -18,13 +18,7 @@ from ..connection import RedisServer, explain
 from ..keys import (
     STATE_VERSION,
     PartitionKeys,
-    accounts_key,
-    audit_key,
-    audit_lists_key,
-    heartbeats_key,
-    process_heartbeats_key,
-    resolutions_key,
-    study_key,
+    StudyKeys,
 )
 from ..partition import Partition
 
@@ -58,7 +52,7 @@ class Store:
     def __init__(self, server: RedisServer, prefix: str, hash_key: str | None = None) -> None:
         self._server = server
         self.prefix = prefix
-        self._key = study_key(prefix)
+        self.keys = StudyKeys(prefix)
         self._given_key = hash_key
         self._has_warned = False
 
@@ -80,10 +74,10 @@ class Store:
         self.check_eviction()
         key = self._given_key or secrets.token_hex(32)
         fresh = _Registration(partitions, _key_check(key), None if self._given_key else key)
-        self.redis.hsetnx(self._key, "registration", msgspec.json.encode(fresh))
+        self.redis.hsetnx(self.keys.study, "registration", msgspec.json.encode(fresh))
         self._registration = self._read_registration()
         # An older release would misread what this one writes, and refuses a newer version.
-        self.redis.hset(self._key, "version", STATE_VERSION)
+        self.redis.hset(self.keys.study, "version", STATE_VERSION)
         if self.partitions != partitions:
             raise UnusableState(
                 f"The topics have {partitions} partitions, but the state in Redis was built on "
@@ -116,7 +110,7 @@ class Store:
         It finds out with a write that changes nothing in a registered study.
         """
         try:
-            self.redis.hsetnx(self._key, "version", STATE_VERSION)
+            self.redis.hsetnx(self.keys.study, "version", STATE_VERSION)
         except NoPermissionError:
             return None  # Whoever only reads the status need not be allowed to write.
         except ResponseError as error:
@@ -125,23 +119,23 @@ class Store:
 
     def beat(self, number: int) -> None:
         """Record the time of a partition's heartbeat. Its owner calls this every few seconds."""
-        self.redis.hset(heartbeats_key(self.prefix), number, now := self.now_ms())
-        self.redis.hsetnx(process_heartbeats_key(self.prefix), "since", now)
+        self.redis.hset(self.keys.heartbeats, number, now := self.now_ms())
+        self.redis.hsetnx(self.keys.process_heartbeats, "since", now)
 
     def beat_as(self, process: Literal["job", "serve"], *, is_failing: bool = False) -> None:
         """Record the heartbeat of a process that holds no lease, and whether its work fails."""
-        key, now = process_heartbeats_key(self.prefix), self.now_ms()
+        key, now = self.keys.process_heartbeats, self.now_ms()
         self.redis.hset(key, mapping={process: now, f"{process}:failing": int(is_failing)})
         self.redis.hsetnx(key, "since", now)
 
     def process_heartbeats(self) -> dict[str, int]:
         """Return what `beat_as` has recorded, and under `since` any process's first heartbeat."""
-        found = self.redis.hgetall(process_heartbeats_key(self.prefix))
+        found = self.redis.hgetall(self.keys.process_heartbeats)
         return {name.decode(): int(value) for name, value in found.items()}
 
     def heartbeats(self) -> dict[int, int]:
         """Return the last heartbeat, in Unix milliseconds, of each partition that has had one."""
-        found = self.redis.hgetall(heartbeats_key(self.prefix))
+        found = self.redis.hgetall(self.keys.heartbeats)
         return {int(number): int(at) for number, at in found.items()}
 
     @property
@@ -163,7 +157,7 @@ class Store:
 
     def exists(self) -> bool:
         """Tell whether a study is registered under this prefix."""
-        return bool(self.redis.hexists(self._key, "registration"))
+        return bool(self.redis.hexists(self.keys.study, "registration"))
 
     def registration(self) -> bytes:
         """Return the encoded registration, which a backup keeps for `start_over`.
@@ -178,16 +172,16 @@ class Store:
 
     def mark_simulated(self) -> None:
         """Record that simulated participants have been sent to this study."""
-        self.redis.hset(self._key, "simulated", 1)
+        self.redis.hset(self.keys.study, "simulated", 1)
 
     def is_simulated(self) -> bool:
         """Tell whether simulated participants were ever sent to this study."""
-        return bool(self.redis.hexists(self._key, "simulated"))
+        return bool(self.redis.hexists(self.keys.study, "simulated"))
 
     def set_partitions(self, partitions: int) -> None:
         """Register another partition count. The caller must have moved the participants first."""
         self._registration = msgspec.structs.replace(self._registration, partitions=partitions)
-        self.redis.hset(self._key, "registration", self.registration())
+        self.redis.hset(self.keys.study, "registration", self.registration())
 
     def start_over(self, registration: bytes) -> None:
         """Delete the study's state and register it as a backup says. No worker may be running.
@@ -200,13 +194,13 @@ class Store:
         self._registration = msgspec.json.decode(registration, type=_Registration)
         self.check_hash_key()
         self.check_eviction()
-        kept = [
-            key(self.prefix) for key in (accounts_key, audit_key, audit_lists_key, resolutions_key)
-        ]
+        kept = self.keys.accounts, self.keys.audit, self.keys.audit_lists, self.keys.resolutions
         for key in self.redis.scan_iter(f"{self.prefix}:*", count=1000):
             if key.decode() not in kept:
                 self.redis.unlink(key)
-        self.redis.hset(self._key, mapping={"version": STATE_VERSION, "registration": registration})
+        self.redis.hset(
+            self.keys.study, mapping={"version": STATE_VERSION, "registration": registration}
+        )
 
     def partition(self, number: int) -> Partition:
         keys = PartitionKeys(self.prefix, number)
@@ -222,33 +216,33 @@ class Store:
 
     def record_job_run(self) -> None:
         """Record that the periodic job has just finished a run."""
-        self.redis.hset(self._key, "job_ran_at", self.now_ms())
+        self.redis.hset(self.keys.study, "job_ran_at", self.now_ms())
 
     def job_ran_at(self) -> int | None:
         """Return when the job last finished a run, in Unix milliseconds, or None."""
-        ran_at = self.redis.hget(self._key, "job_ran_at")
+        ran_at = self.redis.hget(self.keys.study, "job_ran_at")
         return None if ran_at is None else int(ran_at)
 
     def validation(self, name: str, basis: str) -> bytes | None:
         """Return the encoded validation of a `task/model` made on `basis`, or None."""
         stored_basis, validation = self.redis.hmget(
-            self._key, [f"basis:{name}", f"validation:{name}"]
+            self.keys.study, [f"basis:{name}", f"validation:{name}"]
         )
         return validation if stored_basis == basis.encode() else None
 
     def latest_validation(self, name: str) -> bytes | None:
         """Return the encoded validation of a `task/model`, whatever its basis, or None."""
-        found: bytes | None = self.redis.hget(self._key, f"validation:{name}")
+        found: bytes | None = self.redis.hget(self.keys.study, f"validation:{name}")
         return found
 
     def spending(self) -> bytes:
         """Return the encoded record of the study's tests against chance, which may be empty."""
-        return self.redis.hget(self._key, "spending") or b""
+        return self.redis.hget(self.keys.study, "spending") or b""
 
     def restore_spending(self, spending: bytes) -> None:
         """Put back what `spending` returned."""
         if spending:
-            self.redis.hset(self._key, "spending", spending)
+            self.redis.hset(self.keys.study, "spending", spending)
 
     def keep_validation(
         self, name: str, basis: str, validation: bytes, spent_before: bytes, spent: bytes
@@ -259,15 +253,15 @@ class Store:
         spending is still `spent_before`.
         """
         fields = f"basis:{name}", basis, f"validation:{name}", validation, "spending", spent
-        return bool(self.redis.eval(_KEEP_VALIDATION, 1, self._key, spent_before, *fields))
+        return bool(self.redis.eval(_KEEP_VALIDATION, 1, self.keys.study, spent_before, *fields))
 
     def keep_tested_on(self, name: str, tested_on: bytes) -> None:
         """Record when, and on what, the validation of a `task/model` was last found to hold."""
-        self.redis.hset(self._key, f"tested-on:{name}", tested_on)
+        self.redis.hset(self.keys.study, f"tested-on:{name}", tested_on)
 
     def tested_on(self, name: str) -> bytes | None:
         """Return what `keep_tested_on` has recorded. An earlier release recorded nothing."""
-        found: bytes | None = self.redis.hget(self._key, f"tested-on:{name}")
+        found: bytes | None = self.redis.hget(self.keys.study, f"tested-on:{name}")
         return found
 
     @cached_property
@@ -275,7 +269,7 @@ class Store:
         return self._read_registration()
 
     def _read_registration(self) -> _Registration:
-        version, registration = self.redis.hmget(self._key, ["version", "registration"])
+        version, registration = self.redis.hmget(self.keys.study, ["version", "registration"])
         if version is not None and int(version) > STATE_VERSION:
             raise UnusableState(
                 f"The state in Redis has format version {int(version)}, from a newer Lowtide. "

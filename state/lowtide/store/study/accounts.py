@@ -8,7 +8,6 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
-from ..keys import accounts_key, session_key
 from . import Store
 
 Role = Literal["reviewer", "administrator"]
@@ -72,8 +71,8 @@ class AccountStore:
     """
 
     def __init__(self, store: Store) -> None:
-        self._redis, self._prefix = store.redis, store.prefix
-        self._key = accounts_key(store.prefix)
+        self._redis, self._keys = store.redis, store.keys
+        self._key = store.keys.accounts
 
     def accounts(self) -> list[Account]:
         """Return all accounts, in order of name."""
@@ -122,4 +121,4 @@ class AccountStore:
 
     def _session_key(self, token: str) -> str:
         # Hashed, so that a list of Redis's keys signs nobody in.
-        return session_key(self._prefix, sha256(token.encode()).hexdigest())
+        return self._keys.session + sha256(token.encode()).hexdigest()

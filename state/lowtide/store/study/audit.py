@@ -17,7 +17,6 @@ from msgspec import Struct
 from msgspec.structs import replace
 from redis import RedisError
 
-from ..keys import audit_key, audit_lists_key, audit_shown_key
 from . import Store, UnusableState
 
 Outcome = Literal["unfinished", "waiting", "failed", "done"]
@@ -61,8 +60,8 @@ class AuditLog:
     """
 
     def __init__(self, store: Store) -> None:
-        self._store, self._key = store, audit_key(store.prefix)
-        self._lists_key = audit_lists_key(store.prefix)
+        self._store, self._key = store, store.keys.audit
+        self._lists_key = store.keys.audit_lists
 
     def record(
         self,
@@ -183,7 +182,7 @@ class AuditLog:
             writes.sadd(key, *self._shortened(people)).expire(key, _SHOWN_S).execute()
 
     def _shown_key(self, session: str) -> str:
-        return audit_shown_key(self._store.prefix, self.mark(session))
+        return self._store.keys.audit_shown + self.mark(session)
 
     def _shortened(self, people: Iterable[str]) -> list[bytes]:
         marker = self._store.partition(0).marker

@@ -12,7 +12,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from hashlib import sha256
 
-from ..keys import consent_link_key, consent_token_key
 from . import Store
 
 _LOCK_S = 60
@@ -48,9 +47,9 @@ class ConsentLinks:
     def make(self, participant: str, expires_at: int) -> str:
         """Return the token of a new link, which replaces the participant's earlier one."""
         token, marker = secrets.token_urlsafe(), self._marker(participant)
-        digest, prefix = _digest(token), self._store.prefix
+        digest = _digest(token)
         records: dict[str, dict[str, str | int]] = {
-            consent_token_key(prefix, digest): {"marker": marker},
+            self._store.keys.consent_token + digest: {"marker": marker},
             self._key(participant): {"digest": digest, "expires_at": expires_at, "problem": ""},
         }
         for key, fields in records.items():
@@ -67,7 +66,7 @@ class ConsentLinks:
     def find(self, token: str) -> ConsentLink | None:
         """Return a token's link, unless it is over or its participant has withdrawn."""
         digest = _digest(token)
-        marker = self._store.redis.hget(consent_token_key(self._store.prefix, digest), "marker")
+        marker = self._store.redis.hget(self._store.keys.consent_token + digest, "marker")
         if marker is None:
             return None
         self._store.reread_registration()
@@ -81,14 +80,14 @@ class ConsentLinks:
     @contextmanager
     def held(self, link: ConsentLink) -> Iterator[bool]:
         """Make others who hold this link wait, and tell whether it still works."""
-        name = f"{consent_token_key(self._store.prefix, link.digest)}:lock"
+        name = f"{self._store.keys.consent_token}{link.digest}:lock"
         with self._store.redis.lock(name, _LOCK_S, blocking_timeout=_LOCK_S):
             current = self.of(link.participant)
             yield current is not None and current.digest == link.digest
 
     def use(self, link: ConsentLink) -> bool:
         """End a link, and return whether it still worked. Only one caller is told that it did."""
-        self._store.redis.delete(consent_token_key(self._store.prefix, link.digest))
+        self._store.redis.delete(self._store.keys.consent_token + link.digest)
         return bool(self._store.redis.eval(_USE, 1, self._key(link.participant), link.digest))
 
     def note_problem(self, link: ConsentLink, problem: str) -> None:
@@ -103,7 +102,7 @@ class ConsentLinks:
         return self._store.partition(0).marker(participant)
 
     def _key(self, participant: str) -> str:
-        return consent_link_key(self._store.prefix, self._marker(participant))
+        return self._store.keys.consent_link + self._marker(participant)
 
 
 def _digest(token: str) -> str:

@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 import msgspec
 
-from ..keys import rejections_key, resolutions_key
 from . import Store
 
 REJECTIONS_KEPT_S = 3600
@@ -27,20 +26,20 @@ class Resolution(msgspec.Struct, frozen=True):
 
 
 def read_resolutions(store: Store) -> list[Resolution]:
-    found = sorted(store.redis.smembers(resolutions_key(store.prefix)))
+    found = sorted(store.redis.smembers(store.keys.resolutions))
     return [msgspec.msgpack.decode(each, type=Resolution) for each in found]
 
 
 def add_resolutions(store: Store, resolutions: Iterable[Resolution]) -> None:
     if encoded := [msgspec.msgpack.encode(each) for each in resolutions]:
-        store.redis.sadd(resolutions_key(store.prefix), *encoded)
+        store.redis.sadd(store.keys.resolutions, *encoded)
 
 
 def drop_resolutions(store: Store, starts: Mapping[int, int]) -> None:
     """Forget those whose records all lie before the first offset that Kafka still holds."""
     for each in read_resolutions(store):
         if each.runs[-1][1] < starts.get(each.partition, 0):
-            store.redis.srem(resolutions_key(store.prefix), msgspec.msgpack.encode(each))
+            store.redis.srem(store.keys.resolutions, msgspec.msgpack.encode(each))
 
 
 class Rejections(NamedTuple):
@@ -53,7 +52,7 @@ class Rejections(NamedTuple):
 
 def count_rejections(store: Store, statuses: Mapping[int, int]) -> None:
     """Add requests by status. The counts expire an hour after the last of them."""
-    key, now = rejections_key(store.prefix), store.now_ms()
+    key, now = store.keys.rejections, store.now_ms()
     pipeline = store.redis.pipeline(transaction=False)
     for status, requests in statuses.items():
         pipeline.hset(key, f"{status}:last", now).hincrby(key, str(status), requests)
@@ -62,7 +61,7 @@ def count_rejections(store: Store, statuses: Mapping[int, int]) -> None:
 
 def read_rejections(store: Store) -> list[Rejections]:
     """Return each status that a request has got in the last hour."""
-    found = store.redis.hgetall(rejections_key(store.prefix))
+    found = store.redis.hgetall(store.keys.rejections)
     oldest = store.now_ms() - REJECTIONS_KEPT_S * 1000
     return sorted(
         Rejections(int(status), int(requests), last)

@@ -12,7 +12,6 @@ from typing import NamedTuple
 
 import msgspec
 
-from ..keys import notifier_key, poller_key
 from ..links import PollState, decode_state
 from . import Store
 
@@ -69,7 +68,7 @@ class NotifierStore(ServiceLease):
     """Which recipients keep failing, and which notices and digests they have had."""
 
     def __init__(self, store: Store) -> None:
-        super().__init__(store, notifier_key(store.prefix))
+        super().__init__(store, store.keys.notifier)
 
     def turn_on(self) -> int:
         """Record that the study has recipients, and so needs a notifier. Return since when."""
@@ -134,7 +133,7 @@ class PollerStore(ServiceLease):
     """How far the study's services are polled. Backups lack it, so a restore reads them anew."""
 
     def __init__(self, store: Store) -> None:
-        super().__init__(store, poller_key(store.prefix))
+        super().__init__(store, store.keys.poller)
 
     def turn_on(self, study_services: Sequence[str]) -> None:
         """Record that the study needs a poller, and which services of its own it has."""
