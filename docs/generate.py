@@ -19,6 +19,7 @@ from lowtide.cli import app
 from lowtide.config import Connections, Study
 from lowtide.config.sources import SECRETS
 from lowtide.features.catalog import Catalog
+from lowtide.store.lifecycle import TABLES
 
 
 def features():
@@ -54,6 +55,15 @@ def commands():
         explained.update((each.opts[0], each.help) for each in new)
         if new:
             yield "".join(f"- `{_names(each)}`: {each.help}\n" for each in new)
+
+
+def keys():
+    yield "| Name | Holds | A rebuild | A narrower enrolment |\n|---|---|---|---|"
+    for table in TABLES:
+        name = f"`{table.name}`" + (f", field `{table.field}`" if hasattr(table, "field") else "")
+        holds = table.__doc__.partition("\n")[0]
+        rebuild = "Derives it" if table.is_derived else "Keeps it"
+        yield f"| {name} | {holds} | {rebuild} | {'Keeps it' if table.uncut else 'Cuts it'} |"
 
 
 def _commands(path="lowtide", command=None):
@@ -119,7 +129,7 @@ def _attribute_docs(cls):
     }
 
 
-PARTS = {part.__name__: part for part in (features, study, variables, commands)}
+PARTS = {part.__name__: part for part in (features, study, variables, commands, keys)}
 
 
 def with_current_reference(page):

@@ -52,7 +52,7 @@ class Summary(NamedTuple):
 class Table(Generic[Value]):
     """One kind of state, kept in one Redis hash for each participant.
 
-    A subclass's docstring is its row in the table of keys in docs/architecture.md. It must set
+    A subclass's first line is its row in the table of keys in docs/architecture.md. It must set
     `name` and `is_derived`, and override `cut` or give `uncut`. Methods that take a `Reader` see a
     commit's own writes when they are given one.
     """
