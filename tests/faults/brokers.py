@@ -25,9 +25,9 @@ from lowtide.config.study import TopicSettings
 from lowtide.events import topics
 from lowtide.kafka.admin import topic_configs
 from lowtide.local.apache_kafka import KafkaBroker
-from lowtide.local.broker import LocalBroker
 from lowtide.local.children import free_ports
 from tests.faults.inputs import PARTITIONS
+from tests.faulty_servers import FaultyBroker as LocalBroker
 from tests.studies import ConsumerRecord
 
 PATIENCE_S = 120

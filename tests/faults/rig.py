@@ -8,7 +8,6 @@ from random import Random
 
 from lowtide.admin.rebuild import request_rebuild
 from lowtide.config import Connections
-from lowtide.local.redis_server import LocalRedis
 from lowtide.status.progress import progress_by_partition
 from tests.faults import staff
 from tests.faults.brokers import FORKING, PATIENCE_S
@@ -16,6 +15,7 @@ from tests.faults.inputs import AS_OF, PARTITIONS, STUDY, draw
 from tests.faults.outcome import outcome
 from tests.faults.processes import Process, classify, work
 from tests.faults.reference import expected_outcomes
+from tests.faulty_servers import FaultyRedis as LocalRedis
 
 SLICES = 20
 _LEAST_SLICE = 8

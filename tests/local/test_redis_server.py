@@ -28,7 +28,7 @@ def test_with_a_password_it_reads_its_transactions_back_and_answers_nobody_else(
     with LocalRedis(tmp_path, durable=True, appendfsync="always", password="s3cret") as server:
         with redis.from_url(server.url) as client:
             client.pipeline().set("a", 1).set("b", 2).execute()
-        server.kill()
+        server.process.kill()
         server.start()
         with redis.from_url(server.url) as client:
             assert client.mget("a", "b") == [b"1", b"2"]

@@ -82,7 +82,7 @@ def test_input_that_waits_a_minute_unread_is_a_stall(live, monkeypatch):
     def is_stalled_at(seconds):
         nonlocal now
         now = seconds
-        watcher._look()
+        watcher._poll()
         return watcher.is_stalled()
 
     assert [is_stalled_at(0), is_stalled_at(100)] == [False, False]
@@ -105,7 +105,7 @@ def test_only_stopped_work_is_a_stall_at_once_and_a_busy_topic_hides_none(live, 
             **counts, job_ran_at=None, topics=topics, unused_rows={}, problems=problems, silent=[]
         )
         monkeypatch.setattr(status_poller, "read_status", lambda *_, **__: status)
-        watcher._look()
+        watcher._poll()
         return watcher.is_stalled()
 
     assert not look(phone=TopicStatus(), posts=TopicStatus())

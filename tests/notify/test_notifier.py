@@ -166,10 +166,10 @@ def test_a_stopped_stream_is_told_and_so_is_its_end(live, mail, monkeypatch):
     study = live(table(ann=mail.url("ann")), partitions=1)
     notifier, poller = notifier_of(study), StatusPoller(study.connections)
     study.store.redis.hset(study.store.keys.heartbeats, 0, 1)
-    poller._look()
+    poller._poll()
     eventually(lambda: notifier._report_stream(poller) or mail.emails)
     study.store.beat(0)
-    poller._look()
+    poller._poll()
     eventually(lambda: notifier._report_stream(poller) or len(mail.emails) == 2)
     assert "A worker is stopped" in mail.emails[0].text and "again" in mail.emails[1].subject
 

@@ -7,8 +7,8 @@ import pytest
 
 from lowtide.config import Connections
 from lowtide.kafka.reader import RecordReader
-from lowtide.local.broker import LocalBroker
 from lowtide.local.redis_server import LocalRedis
+from tests.faulty_servers import FaultyBroker
 from tests.samples import MINUTE, at
 from tests.studies import clean_environment
 from tests.web.phones import BEARER, KEY, SECRETS, STUDY, TOKEN, android, ios, serving
@@ -70,7 +70,7 @@ def test_phones_join_and_their_uploads_appear_in_the_features(live, tmp_path):
 def test_senders_are_told_to_retry_while_kafka_is_down(servers, tmp_path):
     event = {"type": "timezone", "participant": "p", "time": 0, "zone": "UTC"}
     upload = android("d", UNLOCKED_5_MINUTES)
-    with LocalBroker() as broker:
+    with FaultyBroker() as broker:
         connections = Connections(kafka=broker.address, redis=servers.redis)
         for topic in ("phone", "participants"):
             broker.create_topic(connections.topics.full(topic), 1)

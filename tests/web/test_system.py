@@ -54,7 +54,7 @@ def resolve_all(console):
     assert console.admin.post("/system/resolve", seen=seen(console)).status_code == 303
 
 
-def test_refusals_of_every_door_are_counted_alike_and_resolved(console):
+def test_refusals_from_every_source_are_counted_alike_and_resolved(console):
     post(console, content=b"{\n" * 500)
     post(console, f"{STUDY}/screen/insert", **android("a", [{"timestamp": 1, "screen_status": 3}]))
     (console.study.folder / "s.csv").write_text(

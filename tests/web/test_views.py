@@ -3,7 +3,7 @@ from datetime import date
 import pytest
 
 from lowtide.admin.accounts import COMMAND_LINE, remove_account, set_account
-from lowtide.admin.audit import AuditFilter
+from lowtide.admin.audit import AuditFilter, AuditReader
 from lowtide.admin.backups import back_up, restore
 from lowtide.admin.reviews import decide
 from lowtide.client import Label, Screen, ScreenSample, Steps, StepsSample, Withdrawal
@@ -14,7 +14,6 @@ from lowtide.store.study.accounts import AccountStore
 from lowtide.store.study.audit import AuditEntry, AuditLog
 from lowtide.web.report import write_report
 from lowtide.web.views.alerts import evidence
-from lowtide.web.views.audit import audit
 from lowtide.web.views.completeness import RecentCensus, completeness
 from lowtide.web.views.inbox import Filter, inbox, inbox_version
 from lowtide.web.views.models import models
@@ -240,7 +239,7 @@ def test_the_audit_log_pages_through_every_entry_once(folded):
     AuditLog(study.store).add(AuditEntry(n, f"u{n % 20}", "looked") for n in range(1, 2501))
     times, before = [], None
     while not times or before:
-        page = audit(view_of(study), AuditFilter("u0"), before)
+        page = AuditReader(study.store, view_of(study).study, AuditFilter("u0")).page(before, 50)
         times, before = times + [line.entry.time_us for line in page.lines], page.before
     assert times == list(range(2500, 0, -20))
 

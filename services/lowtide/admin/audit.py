@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta
 from functools import cache, lru_cache
+from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
 from lowtide.config import Study
@@ -19,6 +20,8 @@ from lowtide.wording import counted, task_name
 from .accounts import account_name
 
 WITHDREW, EXPORTED_STUDY = "withdrew a participant", "exported the study"
+_MOST_STRETCHES = 125
+"""A stretch has about 2,000 entries."""
 
 
 class NoSuchParticipant(ValueError):
@@ -52,6 +55,12 @@ class Line:
     details: str
 
 
+class AuditPage(NamedTuple):
+    lines: list[Line]
+    before: int | None
+    """Where the next page starts, if there may be one."""
+
+
 class AuditReader:
     """One reading of the log through a filter. It raises NoSuchParticipant for a mistyped id."""
 
@@ -75,7 +84,7 @@ class AuditReader:
         """Everyone whose id a line may give."""
         return list(self._people.values())
 
-    def pages(self, before_us: int | None = None) -> Iterator[tuple[list[AuditEntry], int]]:
+    def _stretches(self, before_us: int | None = None) -> Iterator[tuple[list[AuditEntry], int]]:
         """Yield the matches in each stretch of the log, newest first, and where it ended."""
         wanted, log = self.wanted, self._log
         normal = cache(account_name)  # An earlier release stored names as they were typed.
@@ -100,7 +109,22 @@ class AuditReader:
             yield found, page[-1].time_us
 
     def lines(self, before_us: int | None = None) -> Iterator[Line]:
-        return (self.line(entry) for found, _ in self.pages(before_us) for entry in found)
+        return (self.line(entry) for found, _ in self._stretches(before_us) for entry in found)
+
+    def page(self, before_us: int | None, size: int) -> AuditPage:
+        """Return about `size` matches, newest first.
+
+        A filter that matches little ends its page early, rather than read all of a very long log.
+        """
+        entries: list[AuditEntry] = []
+        for stretches, (found, reached) in enumerate(self._stretches(before_us), 1):
+            entries += found
+            if len(entries) > size:
+                oldest = entries[size - 1].time_us
+                return AuditPage([self.line(e) for e in entries if e.time_us >= oldest], oldest)
+            if stretches == _MOST_STRETCHES:
+                return AuditPage(list(map(self.line, entries)), reached)
+        return AuditPage(list(map(self.line, entries)), None)
 
     def line(self, entry: AuditEntry) -> Line:
         person, alert, details = self._people.get(entry.participant or ""), None, ""

@@ -80,7 +80,7 @@ def describe_status(status: Status, connections: Connections) -> str:
             for each in status.missing
         ),
         *(
-            f"Refused ({each.door} {printable(each.source)}): {each.count:,} "
+            f"Refused ({each.refused_by} {printable(each.source)}): {each.count:,} "
             f"{printable(each.code)}, last at {_when(each.last)}"
             for each in status.refusals.groups[:_GROUPS_LISTED]
         ),

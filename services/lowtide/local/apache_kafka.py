@@ -8,10 +8,8 @@ import re
 import shutil
 import subprocess
 import sys
-import time
 import uuid
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -23,7 +21,7 @@ from .disk import move_into_place, write_private
 _START_TIMEOUT_S = 180.0
 _STOP_GRACE_S = 30.0
 LISTENERS = ("CLIENTS", "CONTROLLER")
-_READY = b"Kafka Server started"
+_READY = "Kafka Server started"
 # A small heap, and no optimising compiler, which would take a core for the first minutes.
 _JAVA_OPTIONS = ("-Xmx512m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData")
 _LOGGING = """\
@@ -119,11 +117,8 @@ class KafkaBroker:
 
     def start(self) -> None:
         """Start the node, or start it again after it has ended, and block until it is ready."""
-        with ExitStack() as on_failure:
-            self.launch()
-            on_failure.enter_context(self.process)
-            self.wait_until_ready()
-            on_failure.pop_all()
+        self.launch()
+        self.wait_until_ready()
 
     def launch(self) -> None:
         """Start the process without waiting, since a node of a cluster waits for the others."""
@@ -138,26 +133,13 @@ class KafkaBroker:
         if not (data / "meta.properties").exists():
             self._format(data)
         log_path = self._directory / "kafka.log"
-        self._logged_before = log_path.stat().st_size if log_path.exists() else 0
         environment = {**os.environ, "LOG4J_CONFIGURATION_FILE": logging.as_uri()}
         self.process = Child(
             self._install.command("kafka.Kafka", str(properties)), environment, log_path
         )
 
     def wait_until_ready(self) -> None:
-        # Its log, not a connection: if another program took the port first, that one would answer.
-        deadline = time.monotonic() + self._start_timeout_s
-        while True:
-            alive = self.process.alive
-            with self.process.log_path.open("rb") as file:
-                file.seek(self._logged_before)
-                log = file.read()
-            if _READY in log:
-                return
-            if not alive or time.monotonic() > deadline:
-                ending = log[-1500:].decode(errors="replace").strip()
-                raise OSError(f"Apache Kafka did not start. Its log ends:\n{ending}")
-            time.sleep(0.05)
+        self.process.wait_until_logged(_READY, "Apache Kafka", self._start_timeout_s)
 
     def _format(self, data: Path) -> None:
         # Made beside its place and then moved, so that a kill never leaves half of it.
@@ -165,14 +147,12 @@ class KafkaBroker:
         shutil.rmtree(draft, ignore_errors=True)
         properties, log_path = self._directory / "format.properties", self._directory / "format.log"
         write_private(properties, as_properties(self.settings | {"log.dirs": draft}))
-        log_path.unlink(missing_ok=True)
         command = self._install.command(
             "kafka.tools.StorageTool", "format", "--config", str(properties), *self._format_options
         )
         with Child(command, None, log_path) as tool:
             if tool.wait():
-                ending = log_path.read_text(encoding="utf-8", errors="replace")[-1500:].strip()
-                raise OSError(f"Apache Kafka could not format its folder:\n{ending}")
+                raise tool.failure("Apache Kafka could not format its folder.")
         move_into_place(draft, data)
         properties.unlink()
         log_path.unlink()

@@ -10,7 +10,7 @@ import ctypes
 import socket
 import struct
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager, suppress
 from ctypes import c_char_p, c_int, c_int16, c_int32, c_size_t, c_void_p
@@ -21,7 +21,6 @@ from typing import Any, Self
 from confluent_kafka import cimpl
 
 _PRODUCER = 0
-_BROKER_ID = 1
 
 # kafka-python fetches a topic's metadata 100 ms after it connects. If its group forms sooner, it
 # assigns itself nothing and joins again, and the mock makes that take a whole session timeout.
@@ -50,11 +49,6 @@ _SIGNATURES: dict[str, tuple[Any, list[Any]]] = {
     "rd_kafka_new": (c_void_p, [c_int, c_void_p, c_char_p, c_size_t]),
     "rd_kafka_destroy": (None, [c_void_p]),
     "rd_kafka_err2str": (c_char_p, [c_int]),
-    "rd_kafka_mock_broker_error_stack_cnt": (c_int, [c_void_p, c_int32, c_int16, c_void_p]),
-    "rd_kafka_mock_broker_push_request_error_rtts": (c_int, [c_void_p, c_int32, c_int16, c_size_t]),
-    "rd_kafka_mock_broker_set_rtt": (c_int, [c_void_p, c_int32, c_int]),
-    "rd_kafka_mock_broker_set_down": (c_int, [c_void_p, c_int32]),
-    "rd_kafka_mock_broker_set_up": (c_int, [c_void_p, c_int32]),
     "rd_kafka_mock_cluster_new": (c_void_p, [c_void_p, c_int]),
     "rd_kafka_mock_cluster_destroy": (None, [c_void_p]),
     "rd_kafka_mock_cluster_bootstraps": (c_char_p, [c_void_p]),
@@ -122,38 +116,6 @@ class LocalBroker:
             reason = self._library.rd_kafka_err2str(code).decode()
             raise OSError(f"The local Kafka broker could not create the topic {name}: {reason}.")
 
-    @contextmanager
-    def outage(self) -> Iterator[None]:
-        """Drop and refuse connections for the length of a `with` block. Records are kept."""
-        self._command(self._library.rd_kafka_mock_broker_set_down, self._cluster, _BROKER_ID)
-        try:
-            yield
-        finally:
-            self._command(self._library.rd_kafka_mock_broker_set_up, self._cluster, _BROKER_ID)
-
-    @contextmanager
-    def delay(self, milliseconds: int) -> Iterator[None]:
-        """Hold back every answer for the length of a `with` block."""
-        set_delay = self._library.rd_kafka_mock_broker_set_rtt
-        self._command(set_delay, self._cluster, _BROKER_ID, milliseconds)
-        try:
-            yield
-        finally:
-            self._command(set_delay, self._cluster, _BROKER_ID, 0)
-
-    def fail_requests(self, api: int, codes: Sequence[int]) -> None:
-        """Answer the next requests with this API key with these Kafka error codes, one each."""
-        push = self._library.rd_kafka_mock_broker_push_request_error_rtts
-        for code in codes:
-            push(self._cluster, _BROKER_ID, api, 1, c_int(code), c_int(0))
-
-    def failures_left(self, api: int) -> int:
-        """Return how many of the errors given to `fail_requests` no client has met yet."""
-        count = c_size_t()
-        read = self._library.rd_kafka_mock_broker_error_stack_cnt
-        read(self._cluster, _BROKER_ID, api, ctypes.byref(count))
-        return count.value
-
     def _command(self, function: Callable[..., int], *arguments: object) -> int:
         """Call a function that waits for the mock's thread, and return its error code."""
         # That thread can miss a command that closely follows another, and then sleeps for a
@@ -161,7 +123,7 @@ class LocalBroker:
         with ThreadPoolExecutor(1) as pool:
             call = pool.submit(function, *arguments)
             while not wait([call], timeout=0.01).done:
-                with suppress(ConnectionError):  # During an outage.
+                with suppress(ConnectionError):
                     socket.create_connection(("127.0.0.1", self._port)).close()
             return call.result()
 

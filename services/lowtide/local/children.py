@@ -7,6 +7,7 @@ import signal
 import socket
 import subprocess
 import sys
+import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Self
@@ -34,6 +35,7 @@ class Child:
     ) -> None:
         self.log_path = log_path
         with log_path.open("ab") as log:
+            self._log_start = log.tell()
             self._process = subprocess.Popen(
                 argv,
                 env=env,
@@ -63,6 +65,29 @@ class Child:
         """Block until the process ends, and return its exit code."""
         return self._process.wait()
 
+    def wait_until_logged(self, ready: str, name: str, timeout_s: float) -> None:
+        """Block until the program has logged `ready`, in any letter case.
+
+        If it ends first or takes too long, it is stopped and OSError is raised. A server's log is
+        read because a connection proves nothing: another program may have taken the port.
+        """
+        deadline = time.monotonic() + timeout_s
+        try:
+            while True:
+                was_alive = self.alive
+                if ready.lower() in self._output().lower():
+                    return
+                if not was_alive or time.monotonic() > deadline:
+                    raise self.failure(f"{name} did not start.")
+                time.sleep(0.02)
+        except BaseException:
+            self.stop()
+            raise
+
+    def failure(self, sentence: str) -> OSError:
+        """Return an error that adds the end of the program's output to `sentence`."""
+        return OSError(f"{sentence} Its log ends:\n{self._output()[-1500:].strip()}")
+
     def rotate_log(self, max_bytes: int = MAX_LOG_BYTES) -> None:
         """Once the log passes `max_bytes`, move that much of its end to `NAME.1` and empty it.
 
@@ -72,7 +97,7 @@ class Child:
             with self.log_path.open("r+b") as log:
                 log.seek(-max_bytes, os.SEEK_END)
                 ending = log.read(max_bytes)
-                log.truncate(0)
+                self._log_start = log.truncate(0)
             Path(f"{self.log_path}.1").write_bytes(ending)
 
     def stop(self, grace_s: float = GRACE_S) -> None:
@@ -91,6 +116,11 @@ class Child:
         """Send SIGKILL, and block until the process has gone. Safe to repeat."""
         self._signal(signal.SIGKILL)
         self._process.wait()
+
+    def _output(self) -> str:
+        with self.log_path.open("rb") as log:
+            log.seek(self._log_start)
+            return log.read().decode(errors="replace")
 
     def _signal(self, number: int) -> None:
         # Once the child has been reaped, its id may belong to a stranger.

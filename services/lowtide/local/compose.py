@@ -28,7 +28,7 @@ _WITH_GROUP = 0o640
 
 
 def set_up(volume: Path) -> None:
-    """Give the servers their passwords, and the owner of docker-compose.yml the way to them."""
+    """Write the servers' passwords, and the files by which commands on the host reach them."""
     kafka, redis = _password(volume / "kafka"), _password(volume / "redis")
     for name, properties in {
         "server.properties": passwords.broker_properties(_LISTENERS, kafka),

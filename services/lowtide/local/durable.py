@@ -35,7 +35,7 @@ _KAFKA_SETTINGS = {
 
 
 class Settings(Struct, kw_only=True):
-    """What must not change because a later start leaves an option out."""
+    """The settings that a data folder keeps, so that a later start may leave their options out."""
 
     version: int = 1
     prefix: str
@@ -98,7 +98,7 @@ class DataFolder:
 
 @contextmanager
 def opened(path: Path) -> Iterator[DataFolder]:
-    """Make the folder if it is missing, close it to other users, and be its only stack.
+    """Make the folder if it is missing, close it to other users, and lock it for this stack.
 
     Raises OSError if another stack has it, or if it holds files but no study.
     """

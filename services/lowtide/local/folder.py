@@ -19,7 +19,7 @@ CLIENT_FILE = STACK_FILE.with_name("kcat.conf")
 
 @contextmanager
 def claimed(folder: Path, command: str) -> Iterator[None]:
-    """Be the folder's only stack, and forget the last one. Raises OSError if another runs.
+    """Lock a folder for one stack, and delete the last one's files. Raises OSError if one runs.
 
     However the block ends, commands in the folder then say that `command` starts its study.
     """
@@ -35,7 +35,7 @@ def claimed(folder: Path, command: str) -> Iterator[None]:
 
 
 def announce(folder: Path, connections: Connections, environment: Mapping[str, str]) -> None:
-    """Lead commands in a claimed folder to `environment`, and kcat to the same Kafka."""
+    """Write the files that give `environment` to commands in a claimed folder, and to kcat."""
     client = {"bootstrap.servers": connections.kafka}
     if connections.kafka_password:
         options = connections.kafka_options()

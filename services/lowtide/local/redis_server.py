@@ -3,9 +3,7 @@
 import math
 import os
 import shutil
-import time
 from collections.abc import Sequence
-from contextlib import ExitStack
 from pathlib import Path
 from typing import Literal, Self
 
@@ -57,12 +55,8 @@ class LocalRedis:
     def __exit__(self, *exception: object) -> None:
         self.process.stop()
 
-    def kill(self) -> None:
-        """End the server as a crash would."""
-        self.process.kill()
-
     def start(self) -> None:
-        """Start the server. After `kill` it has the same port, and what its files hold."""
+        """Start the server. Started again, it has the same port, and what its files hold."""
         program = _find_server()
         self._directory.mkdir(parents=True, exist_ok=True)
         log_path = self._directory / "redis.log"
@@ -82,11 +76,9 @@ class LocalRedis:
             argv += ["--user", *rules]
         # Redis refuses to start under a locale that is named but not installed.
         environment = {**os.environ, "LC_ALL": "C"}
-        with ExitStack() as on_failure:
-            self.process = Child(argv, environment, log_path, self._keep_open)
-            on_failure.enter_context(self.process)
-            _wait_until_ready(self.process, math.inf if self._durable else _START_TIMEOUT_S)
-            on_failure.pop_all()
+        self.process = Child(argv, environment, log_path, self._keep_open)
+        timeout_s = math.inf if self._durable else _START_TIMEOUT_S
+        self.process.wait_until_logged(_READY, "The local Redis", timeout_s)
 
 
 def _find_server() -> str:
@@ -98,16 +90,3 @@ def _find_server() -> str:
         "The local stack needs redis-server or valkey-server, and neither is on PATH. "
         f"Install one with: {next(commands, _INSTALLERS['conda'])}"
     )
-
-
-def _wait_until_ready(server: Child, timeout_s: float) -> None:
-    # Its log, not a PING: if another Redis took the port first, that one would answer.
-    deadline = time.monotonic() + timeout_s
-    while True:
-        alive = server.alive
-        log = server.log_path.read_text(encoding="utf-8", errors="replace")
-        if _READY in log.lower():
-            return
-        if not alive or time.monotonic() > deadline:
-            raise OSError(f"The local Redis did not start. Its log ends:\n{log[-500:].strip()}")
-        time.sleep(0.01)

@@ -98,7 +98,7 @@ class LocalStack:
             _require(name, service.process)
 
     def check_servers(self) -> None:
-        """Raise OSError if a server has ended and taken the study with it."""
+        """Raise OSError if a server has ended that held the study only in memory."""
         _require("Redis, which held the study in memory,", self._redis.process)
 
     def _start_servers(self) -> Connections:
@@ -130,5 +130,4 @@ class LocalStack:
 
 def _require(name: str, process: Child) -> None:
     if not process.alive:
-        log = process.log_path.read_text(encoding="utf-8", errors="replace")
-        raise OSError(f"{name} has ended. Its log ends:\n{log[-1500:].strip()}")
+        raise process.failure(f"{name} has ended.")

@@ -142,7 +142,7 @@ def _restore(backup: Path, connections: Connections) -> None:
 
 
 def _start_notifier(stack: LocalStack, study: Study) -> None:
-    """Call it after `serve`, whose address the links need."""
+    """Start the notifier and report unusable recipients. `serve` must have set its address."""
     stack.start("notify")
     if not study.notify.is_on:
         _say(NO_RECIPIENTS)

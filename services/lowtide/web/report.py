@@ -22,7 +22,7 @@ _PEOPLE_DRAWN = 8
 
 
 def write_report(store: Store, study: Study, path: Path) -> None:
-    """The summary covers everyone. Scores and evidence are cut to a page, and say so."""
+    """Write the report. Its summary covers everyone, and its scores and evidence one page each."""
     view = StudyView(store, study)
     listed, ranked = inbox(view, Filter(), 1), ranking(view, "", "", 1)
     page = render(
@@ -43,7 +43,7 @@ def write_report(store: Store, study: Study, path: Path) -> None:
 
 
 def _drawn(view: StudyView, listed: InboxView) -> list[StoredAlert]:
-    """The inbox's few of each person come first, so that one person crowds out nobody."""
+    """Return a page of alerts to draw, taking a few of each person's before more of anyone's."""
     entries = {entry.alert.id: entry for row in listed.page.rows for entry in row.entries}
     for row in listed.page.rows:
         if len(entries) < PAGE_SIZE and row.total > len(row.entries):

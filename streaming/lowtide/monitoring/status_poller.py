@@ -38,21 +38,21 @@ class StreamTrouble(StrEnum):
 
 
 class StatusPoller:
-    """Inside a `with` block it looks from a thread, which a request need not wait for."""
+    """Reads the status on a thread, inside a `with` block, so that no request waits for Kafka."""
 
     def __init__(self, connections: Connections, served: Study | None = None) -> None:
-        """`serve` gives its study. Each look is then its heartbeat, and counts refusals too."""
+        """With `served`, each poll also stores the heartbeat of `serve`, and counts refusals."""
         self.health, self.refusals = Health(), RefusalIndex(connections)
         self._served = served
         self._rejections: Counter[int] = Counter()
-        self._asked, self._looks = threading.Event(), threading.Condition()
-        self._began_at = -math.inf  # Of the last look that has ended.
+        self._asked, self._polls = threading.Event(), threading.Condition()
+        self._began_at = -math.inf  # Of the last poll that has ended.
         self._connections = connections
         self._status: Status | None = None
         self._logged: Sequence[str] = ()
         self._stop = threading.Event()
-        self._looked_at = monotonic()
-        self._moving_at = dict.fromkeys(topics.INPUTS, self._looked_at)
+        self._polled_at = monotonic()
+        self._moving_at = dict.fromkeys(topics.INPUTS, self._polled_at)
 
     def __enter__(self) -> Self:
         threading.Thread(target=self._watch, daemon=True).start()
@@ -62,24 +62,24 @@ class StatusPoller:
         self._stop.set()
         self._asked.set()
 
-    def look_now(self, patience_s: float) -> None:
-        """Ask for a new look, which concurrent callers share, and wait a while for its end."""
+    def poll_now(self, patience_s: float) -> None:
+        """Ask for a new poll, which concurrent callers share, and wait a while for its end."""
         asked_at = monotonic()
         self._asked.set()
-        with self._looks:
-            self._looks.wait_for(lambda: self._began_at >= asked_at, patience_s)
+        with self._polls:
+            self._polls.wait_for(lambda: self._began_at >= asked_at, patience_s)
 
     def age_s(self) -> float:
-        """Return how long ago the last look began."""
+        """Return how long ago the last poll began."""
         return monotonic() - self._began_at
 
     def note_rejection(self, status: int) -> None:
-        """Count a request that the gateway has turned away. The next look stores the count."""
-        with self._looks:
+        """Count a request that the gateway has turned away. The next poll stores the count."""
+        with self._polls:
             self._rejections[status] += 1
 
     def latest(self) -> Status | None:
-        """Return the study's status, unless the last look failed or is too old."""
+        """Return the study's status, unless the last poll failed or is too old."""
         return None if self.health.ready().problems else self._status
 
     def is_stalled(self) -> bool:
@@ -99,7 +99,7 @@ class StatusPoller:
         return StreamTrouble.STALLED if self.is_stalled() else None
 
     def is_flowing(self) -> bool:
-        """Tell whether the last look found no trouble, and no input that had begun to stall."""
+        """Tell whether the last poll found no trouble, and no input that had begun to stall."""
         is_stalling = any(self.stall_seconds().values())
         return bool(self.latest()) and not is_stalling and not self.stream_trouble()
 
@@ -108,16 +108,16 @@ class StatusPoller:
         return bool(self._status and self._status.problems)
 
     def stall_seconds(self) -> dict[str, float]:
-        """Return how long each topic's input had waited with none applied, at the last look."""
-        return {topic: max(self._looked_at - at, 0) for topic, at in self._moving_at.items()}
+        """Return how long each topic's input had waited with none applied, at the last poll."""
+        return {topic: max(self._polled_at - at, 0) for topic, at in self._moving_at.items()}
 
     def _watch(self) -> None:
         while not self._stop.is_set():
             self._asked.clear()
-            began_at, problems = monotonic(), self._look()
-            with self._looks:
+            began_at, problems = monotonic(), self._poll()
+            with self._polls:
                 self._began_at = began_at
-                self._looks.notify_all()
+                self._polls.notify_all()
             for problem in problems:
                 if problem not in self._logged:
                     logger.error(problem)
@@ -132,15 +132,15 @@ class StatusPoller:
         with suppress(ResponseError):  # The status says why Redis refuses writes.
             if store.exists():
                 store.beat_as("serve")
-            with self._looks:
+            with self._polls:
                 rejections = self._rejections.copy()
             if rejections:
                 count_rejections(store, rejections)
-                with self._looks:
+                with self._polls:
                     self._rejections -= rejections
         return read_status(cluster, store, None, self._served, self.refusals, _COUNTING_S)
 
-    def _look(self) -> Sequence[str]:
+    def _poll(self) -> Sequence[str]:
         try:
             store = self._connections.open_store()  # Anew: a rebuild may change the partitions.
             with closing(store.redis), Cluster(self._connections) as cluster:
@@ -149,7 +149,7 @@ class StatusPoller:
             # Only the log is told the servers' addresses.
             self.health.fail("The study cannot be read from Kafka and Redis. The log says why.")
             return [f"The study cannot be read. {describe(error)}"]
-        self._looked_at = now = monotonic()
+        self._polled_at = now = monotonic()
         self._moving_at = {
             topic: now
             if not earlier or _is_moving(earlier.topics[topic], counts)

@@ -1,4 +1,4 @@
-"""Dates a model's validation, and tells what has changed since."""
+"""Records when a behaviour model was last validated, and tells what has changed since."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from lowtide.store import Store
 
 
 class TestedOn(msgspec.Struct, frozen=True):
-    """When the job last found a validation to hold. A stored format, which names nobody."""
+    """The data that a model was last validated on. A stored format, which names nobody."""
 
     time: int
     last_day: date

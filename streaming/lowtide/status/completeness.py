@@ -102,7 +102,10 @@ class History(NamedTuple):
 
 
 class Census:
-    """Everyone in a study at one moment. It reads a day or two of most people's features."""
+    """Everyone in a study at one moment, and whether each of their sources is giving data.
+
+    Taking one reads every participant's state, and a day or two of most people's features.
+    """
 
     def __init__(self, store: Store, study: Study, silent_after: timedelta) -> None:
         self._store, self._catalog = store, Catalog(study.features)

@@ -1,4 +1,7 @@
-"""Finds where results could no longer be exact, whether or not a worker is running."""
+"""Finds a study's problems: lost records, unsafe server settings and stopped processes.
+
+It reads Kafka and Redis, so it works whether or not a worker is running.
+"""
 
 from __future__ import annotations
 

@@ -28,7 +28,7 @@ class Process(Struct, frozen=True):
 
 
 class Processes:
-    """The state of each process now. The workers' is that of their most silent partition."""
+    """The state of each process now. The workers' comes from the oldest partition heartbeat."""
 
     def __init__(
         self, store: Store, notifier: NotifierState | None, poller: PollerState | None
@@ -58,7 +58,7 @@ class Processes:
         ]
 
     def warnings(self, study: Study) -> list[str]:
-        """Say what stands in the way of an all-clear, but may be brief or meant."""
+        """Say which processes are late, failing or not started. That may be brief, or intended."""
         states = {name: each.state for name, each in self.by_name.items()}
         found = [
             f"The {'server' if name == 'serve' else name} has had no heartbeat for over {LATE_S} s."

@@ -1,4 +1,4 @@
-"""How far the workers have come."""
+"""Reads how far the workers have applied the input topics, and waits for them."""
 
 from __future__ import annotations
 

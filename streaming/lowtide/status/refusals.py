@@ -1,6 +1,7 @@
-"""The one count of refused input, which the console, `status` and `dead-letters` share.
+"""Counts refused input for the console, `status` and `dead-letters`.
 
-Every door writes what it refuses to the dead letters, so that topic is all that must be read.
+Workers, the gateway, `send` and the connectors all write what they refuse to the dead letters, so
+that topic is all that must be read.
 """
 
 from __future__ import annotations
@@ -14,7 +15,7 @@ from datetime import datetime
 from time import monotonic
 from typing import Any, NamedTuple, Self
 
-from msgspec import DecodeError, Struct
+from msgspec import DecodeError, Struct, field
 
 from lowtide.config import Connections
 from lowtide.events import topics
@@ -41,7 +42,7 @@ class Refusal(NamedTuple):
     partition: int
     offset: int
     time: int
-    door: str
+    refused_by: str
     source: str
     code: str
     reason: str
@@ -49,9 +50,9 @@ class Refusal(NamedTuple):
 
 
 class RefusalGroup(Struct, frozen=True):
-    """The unresolved letters of one source and code. `door` is who refused them."""
+    """The unresolved letters of one source and code."""
 
-    door: str
+    refused_by: str = field(name="door")  # Programs read this key in `status --json`.
     source: str
     code: str
     count: int
@@ -131,7 +132,7 @@ class RefusalIndex:
         ]
 
     def resolve(self, store: Store, ids: Collection[str]) -> None:
-        """Resolve these letters as far as they have been read, and so no later refusal."""
+        """Resolve the records of these letters that have been read. A later one counts again."""
         by_partition = defaultdict(list)
         for each in self._records:
             if each.id in ids:
@@ -161,7 +162,9 @@ class RefusalIndex:
         source = origin.file or self._connections.topics.short(origin.topic or "")
         source, code, reason = map(sys.intern, (source, letter.code, letter.reason))
         self._records.append(
-            Refusal(letter.id, *place, _door(origin), source, code, reason, letter.participant)
+            Refusal(
+                letter.id, *place, _refused_by(origin), source, code, reason, letter.participant
+            )
         )
 
     def _forget(self, store: Store, markers: Collection[str]) -> None:
@@ -175,7 +178,7 @@ class RefusalIndex:
         ]
 
 
-def _door(origin: Origin) -> str:
+def _refused_by(origin: Origin) -> str:
     if not origin.file:
         return "worker"
     if origin.file.startswith((EVENTS_PATH, AWARE_UPLOAD)):
@@ -195,7 +198,9 @@ def _unresolved(records: Collection[Refusal], resolutions: Collection[Resolution
         if each.time > resolved_until.get((each.partition, each.offset), -2):
             if each.time >= latest.get(each.id, each).time:
                 latest[each.id] = each
-        elif each.door == "worker":  # Its id names an offset, so a repeat is the same refusal.
+        elif (
+            each.refused_by == "worker"
+        ):  # Its id names an offset, so a repeat is the same refusal.
             settled.add(each.id)
     return [each for each in latest.values() if each.id not in settled]
 
@@ -203,7 +208,7 @@ def _unresolved(records: Collection[Refusal], resolutions: Collection[Resolution
 def _groups(refusals: Collection[Refusal]) -> list[RefusalGroup]:
     times = defaultdict(list)
     for each in refusals:
-        times[each.door, each.source, each.code].append(each.time)
+        times[each.refused_by, each.source, each.code].append(each.time)
     groups = (
         RefusalGroup(*names, len(found), moment(min(found)), moment(max(found)))
         for names, found in times.items()
@@ -212,7 +217,7 @@ def _groups(refusals: Collection[Refusal]) -> list[RefusalGroup]:
 
 
 def _resolution(records: list[Refusal]) -> Resolution:
-    """`records` are of one partition, in order."""
+    """Return the resolution of some records of one partition, which must be in order."""
     runs: list[tuple[int, int]] = []
     for each in records:
         goes_on = runs and runs[-1][1] + 1 == each.offset

@@ -1,4 +1,4 @@
-"""The state of a running study, at a glance."""
+"""Gathers a running study's counts, problems and warnings into one `Status`."""
 
 from __future__ import annotations
 
@@ -56,7 +56,7 @@ class TopicStatus(Struct):
     lost: int = 0
     """Given up with `lowtide accept-loss`."""
     stopped: int = 0
-    """Not messages, but the partitions on which work cannot go on."""
+    """The number of partitions on which work cannot go on."""
 
 
 class Silence(Struct, frozen=True):
@@ -103,7 +103,7 @@ class Status(Struct, kw_only=True):
     processes: dict[str, Process] = {}
     refusals: Refusals = Refusals()
     warnings: list[str] = []
-    """What rules out an all-clear, though a study may be meant to run that way."""
+    """What may need attention, though a study may be meant to run that way."""
 
 
 def read_status(

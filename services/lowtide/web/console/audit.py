@@ -8,16 +8,15 @@ from typing import Annotated
 
 from fastapi import Depends, HTTPException, Query, Response
 from fastapi.responses import StreamingResponse
-from pydantic import BeforeValidator
 
 from lowtide.admin.audit import AuditFilter, AuditReader, NoSuchParticipant
 from lowtide.export.audit import audit_csv
 
-from ..views.audit import audit
-from .requests import Administrator
+from ..views.study import PAGE_SIZE
+from .requests import BLANK_AS_NONE, Administrator
 from .routing import page_router
 
-_Day = Annotated[date | None, BeforeValidator(lambda typed: typed or None)]
+_Day = Annotated[date | None, BLANK_AS_NONE]
 
 router = page_router()
 
@@ -45,7 +44,8 @@ def audit_page(
     before: Annotated[int | None, Query(ge=1, description="Unix microseconds.")] = None,
 ) -> Response:
     try:
-        log = audit(user_request.view, wanted, before)
+        view = user_request.view
+        log = AuditReader(view.store, view.study, wanted).page(before, PAGE_SIZE)
     except NoSuchParticipant as error:
         user_request.record("viewed the audit log")
         return user_request.page("audit.html", log=None, wanted=wanted, problem=str(error))

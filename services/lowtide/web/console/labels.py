@@ -97,7 +97,7 @@ def remove_label(
 def _typed(
     settings: LabelSettings, task: str, answer: str, score: float | None, typed_items: str
 ) -> StoredLabel:
-    """Return the label, as yet undated, or raise ValueError with what to mend."""
+    """Return the label, as yet undated, or raise ValueError with what to correct."""
     if unknown := settings.unknown_task(task):
         raise ValueError(unknown)
     if answer in ("positive", "negative"):
@@ -171,7 +171,10 @@ def _urgent_answers(alerts: ParticipantAlerts, instrument: str) -> list[UrgentQu
 
 
 def _time_of(view: StudyView, participant: str, stored: Labels, instrument: str, day: date) -> int:
-    """Answers that mend those of an urgent alert keep their time, so that they count as one."""
+    """Return a new label's time.
+
+    Answers that correct those of an urgent alert keep their time, so that they count as one.
+    """
     time = _time_on(view, day)
     alerted = {
         milliseconds(e.time) for e in _urgent_answers(_alerts(view, participant), instrument)

@@ -55,7 +55,7 @@ def models_page(user_request: Reviewer) -> Response:
 @router.get("/system")
 def system_page(user_request: Reviewer) -> Response:
     poller = user_request.console.status_poller
-    poller.look_now(_PAGE_PATIENCE_S)
+    poller.poll_now(_PAGE_PATIENCE_S)
     age_s, status = poller.age_s(), poller.latest()
     return user_request.page(
         "system.html",
@@ -86,5 +86,5 @@ def resolve_refusals(
         codes = ", ".join(sorted({each.code for each in chosen}))
         # A file's name may be a participant's id, so the source stays out of the log.
         user_request.record(f"resolved {counted(len(chosen), 'refusal')} by hand ({codes})")
-        poller.look_now(_FORM_PATIENCE_S)
+        poller.poll_now(_FORM_PATIENCE_S)
     return redirect("/system")

@@ -14,7 +14,6 @@ from typing import Annotated, Literal
 
 from fastapi import Form, HTTPException, Query, Response
 from fastapi.responses import FileResponse
-from pydantic import BeforeValidator
 from starlette.background import BackgroundTask
 
 from lowtide.admin.audit import WITHDREW
@@ -30,6 +29,7 @@ from ..views.links import enrolment_of, person_links
 from ..views.person import person
 from ..views.ranking import ranking
 from .requests import (
+    BLANK_AS_NONE,
     FORM,
     Administrator,
     LastDay,
@@ -134,7 +134,7 @@ def enrol(
     user_request: Administrator,
     participant: Annotated[str, Form()],
     start: Annotated[date, Form()],
-    end: Annotated[date | None, BeforeValidator(lambda typed: typed or None), Form()] = None,
+    end: Annotated[date | None, BLANK_AS_NONE, Form()] = None,
     group: Annotated[str, Form()] = "",
     sources: Annotated[list[str] | None, Form(description="Each that they consent to.")] = None,
     is_new: Annotated[bool, Form(description="Refuse to replace an enrolment.")] = False,

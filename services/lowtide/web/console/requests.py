@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import logging
 import threading
-import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -27,6 +26,7 @@ from lowtide.kafka.writer import ProducerRecord, SharedWriter
 from lowtide.monitoring.logs import describe
 from lowtide.monitoring.status_poller import StatusPoller
 from lowtide.results.reader import has_withdrawn, is_known, partition_for
+from lowtide.status.progress import wait_until_zero
 from lowtide.store.participants import AUDIT_DETAILS
 from lowtide.store.study.accounts import Account, AccountStore
 from lowtide.store.study.audit import Attempt, AuditLog
@@ -44,9 +44,11 @@ Token = Annotated[
     str | None, Depends(APIKeyCookie(name=COOKIE, scheme_name="session", auto_error=False))
 ]
 PageNumber = Annotated[int, Query(ge=1)]
+BLANK_AS_NONE = BeforeValidator(lambda typed: typed or None)
+"""For an optional date, since a browser sends an empty field too."""
 LastDay = Annotated[
     Annotated[date, Field(ge=date(2000, 1, 1), le=date(2100, 1, 1))] | None,
-    BeforeValidator(lambda typed: typed or None),  # A browser sends an empty field too.
+    BLANK_AS_NONE,
     Query(description="The last day to show."),
 ]
 _PATIENCE_S = 5
@@ -240,10 +242,9 @@ def send(
     with user_request.attempt(action, events[0].participant, details=details) as attempt:
         user_request.console.writer.write(records)
         attempt.settle("waiting")
-        deadline = time.monotonic() + _PATIENCE_S
-        while not is_applied():
-            if time.monotonic() > deadline:
-                return "waiting"
-            time.sleep(0.05)
+        try:
+            wait_until_zero(lambda: not is_applied(), lambda: None, _PATIENCE_S)
+        except TimeoutError:
+            return "waiting"
         attempt.settle("done")
     return "applied"

@@ -40,7 +40,7 @@ class _Answer(msgspec.Struct):
 
 
 class _Submission:
-    """In Redis, its key names the attempt that is running or has succeeded."""
+    """One submission of a form. Its Redis key names the attempt that is running or succeeded."""
 
     def __init__(self, store: Store, token: str, content: bytes) -> None:
         digest = hmac.digest(token.encode(), content, "sha512")

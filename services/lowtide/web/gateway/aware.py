@@ -125,7 +125,7 @@ def _question_settings(aware: AwareSettings) -> dict[str, str]:
 
 
 class _BrokenOff(Response):
-    """Headers, and then a closed connection.
+    """A response that sends its headers and then closes the connection.
 
     The iOS client never looks at the status of an upload. Any whole answer, even a 503, makes it
     move past those rows for good.
@@ -138,7 +138,7 @@ class _BrokenOff(Response):
 
 
 def _platform(user_agent: str) -> str | None:
-    """Neither client names itself, so each sends the name of its system's HTTP library."""
+    """Tell iOS from Android by the name of the HTTP library, as neither client names itself."""
     if "CFNetwork" in user_agent:
         return "ios"
     return "android" if "Dalvik" in user_agent else None

@@ -83,7 +83,10 @@ class Receipt:
 
 
 def deliver(writer: SharedWriter, source: str, items: Iterable[Event | RefusedRow]) -> Receipt:
-    """Return once Kafka has every event and dead letter. `source` must hold no secret."""
+    """Send events and refusals to Kafka, and wait until it has them.
+
+    `source` is stored in the dead letters, so it must hold no secret.
+    """
     receipt, codes = Receipt(), []
     records: list[ProducerRecord] = []
     for item in items:

@@ -37,7 +37,7 @@ _MAX_DEVICE_CHARACTERS = 256
 
 
 class Uploads:
-    """Takes uploads from any thread. Raises ValueError or OSError for a map that is unusable."""
+    """Takes phones' uploads, from any thread. Raises ValueError or OSError for a bad device map."""
 
     def __init__(self, connections: Connections, study: Study, writer: SharedWriter) -> None:
         self._store, self._writer = connections.open_store(), writer
@@ -47,7 +47,10 @@ class Uploads:
             _device_map(self._map_path)
 
     def take(self, name: str, device: str, data: str, platform: str | None) -> Receipt:
-        """Return once nothing is lost if the phone forgets `data`, a JSON array of rows."""
+        """Send an upload's rows, a JSON array, to Kafka, and wait until the broker has them.
+
+        The phone deletes its copy when we answer, so answer only after this returns.
+        """
         try:
             rows = msgspec.json.decode(whole_characters(data.encode()), type=list[msgspec.Raw])
         except (msgspec.DecodeError, RecursionError):

@@ -15,10 +15,10 @@ from redis import RedisError
 
 from lowtide.events.consent import SOURCES
 from lowtide.monitoring.logs import describe
-from lowtide.status.completeness import Census, History, Participant, State
+from lowtide.status.completeness import Census, Participant, State
 from lowtide.store import UnusableState
 
-from .study import PAGE_SIZE, Page, StudyView, locate
+from .study import PAGE_SIZE, Page, StudyView, page_of
 
 DAYS_SHOWN = 28
 _STATES = get_args(State)
@@ -83,11 +83,7 @@ def completeness(
     people = sorted(census.people, key=order)
     last = until or _last_day(view, census, source)
     dates = [last - timedelta(back) for back in reversed(range(DAYS_SHOWN))]
-    number, places = locate(page, len(people))
-    rows = [
-        _coverage(person, source, census.state(person, source), census.history(person), dates)
-        for person in people[places]
-    ]
+    shown = page_of(people, page, lambda person: _coverage(census, person, source, dates))
     by_source = {
         each: Counter(census.state(person, each) for person in people)
         for each in SOURCES
@@ -95,7 +91,6 @@ def completeness(
     }
     by_status = Counter[str](person.status for person in people)
     by_status["withdrawn"] = census.withdrawn()
-    shown = Page(rows, number, len(people))
     counted_at = earlier.now if earlier else None
     return Completeness(source, dates, shown, by_source, by_status, gone_quiet(census), counted_at)
 
@@ -105,18 +100,13 @@ def gone_quiet(census: Census) -> Page[Quiet]:
 
     Those are the ones of whom staff do not know yet.
     """
-    found = [(person, census.silent(person), census.missing(person)) for person in census.people]
-    quiet = [(person, silent, missing) for person, silent, missing in found if silent or missing]
-
-    def last_heard(person: Participant, silent: list[str]) -> date:
-        return person.date_at(max(person.newest[each] for each in silent)) if silent else date.min
-
-    quiet.sort(key=lambda each: last_heard(*each[:2]), reverse=True)
-    rows = [
-        Quiet(person.id, {each: person.date_at(person.newest[each]) for each in silent}, missing)
-        for person, silent, missing in quiet[:PAGE_SIZE]
-    ]
-    return Page(rows, 1, len(quiet))
+    quiet = []
+    for person in census.people:
+        silent = {each: person.date_at(person.newest[each]) for each in census.silent(person)}
+        if (missing := census.missing(person)) or silent:
+            quiet.append(Quiet(person.id, silent, missing))
+    quiet.sort(key=lambda each: max(each.silent.values(), default=date.min), reverse=True)
+    return Page(quiet[:PAGE_SIZE], 1, len(quiet))
 
 
 def _last_day(view: StudyView, census: Census, source: str) -> date:
@@ -128,14 +118,13 @@ def _last_day(view: StudyView, census: Census, source: str) -> date:
     return view.today()
 
 
-def _coverage(
-    person: Participant, source: str, state: State, history: History, dates: list[date]
-) -> Coverage:
+def _coverage(census: Census, person: Participant, source: str, dates: list[date]) -> Coverage:
+    history = census.history(person)
     shares, newest = history.shares.get(source, {}), person.newest.get(source)
     first = history.first if source in person.sources else None
     return Coverage(
         person.id,
-        state,
+        census.state(person, source),
         None if newest is None else person.date_at(newest),
         source in person.latest,
         [shares.get(day) for day in dates],

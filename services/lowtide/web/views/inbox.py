@@ -12,7 +12,7 @@ from lowtide.store.inbox import Inbox, StoredAlert
 from lowtide.store.reviews import REVIEWS, AlertIndex
 from lowtide.wording import counted
 
-from .study import PAGE_SIZE, Page, StudyView, locate
+from .study import PAGE_SIZE, Page, StudyView, page_of
 
 _SHOWN_EACH = 5
 
@@ -63,16 +63,17 @@ def inbox(view: StudyView, wanted: Filter, page: int) -> InboxView:
         people, most = [each for each in people if each.participant == person], 10 * PAGE_SIZE
         reviews = REVIEWS.all(partition_for(view.store, person), person)
         counts = Counter(review.index for review in reviews.values())
-    number, rows = locate(page, len(people))
-    entries = [
-        ParticipantEntry(each.participant, study_inbox.read(each, most), len(each.alert_ids))
-        for each in people[rows]
-    ]
+    shown = page_of(
+        people,
+        page,
+        lambda each: ParticipantEntry(
+            each.participant, study_inbox.read(each, most), len(each.alert_ids)
+        ),
+    )
     by_status: Counter[str] = Counter()
     for index, count in everyones.items():
         by_status[index.status] += count
     urgent = sum(count for index, count in everyones.items() if index[:2] == ("open", "urgent"))
-    shown = Page(entries, number, len(people))
     return InboxView(shown, by_status, urgent, wanted, counts)
 
 

@@ -17,7 +17,7 @@ from lowtide.store.participants import ENROLMENT, StoredEnrolment
 from lowtide.store.study.consent_links import ConsentLink, ConsentLinks
 from lowtide.store.study.services import PollerStore
 
-from .study import Page, StudyView, locate
+from .study import Page, StudyView, page_of
 
 GOOGLE_HEALTH = "google_health"
 CONSENT_LINK_DAYS = 7
@@ -43,7 +43,7 @@ SERVICES = {
 
 @dataclass(frozen=True)
 class Polling:
-    """What holds for everyone."""
+    """The status of the study's own services, and the poller's problems."""
 
     services: list[ServiceStatus]
     problems: list[str]
@@ -125,8 +125,7 @@ def study_links(view: StudyView, page: int) -> StudyLinks | None:
         for name in names
         if name not in STUDY_SERVICES
     }
-    number, places = locate(page, len(links))
-    return StudyLinks(_polling(view), by_service, Page(links[places], number, len(links)))
+    return StudyLinks(_polling(view), by_service, page_of(links, page, lambda link: link))
 
 
 def _polling(view: StudyView) -> Polling:

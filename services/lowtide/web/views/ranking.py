@@ -18,7 +18,7 @@ from lowtide.store.participants import (
 from lowtide.store.posts import TEXT_STATE
 from lowtide.store.reviews import REVIEWS
 
-from .study import Page, StudyView, locate
+from .study import Page, StudyView, page_of
 
 
 @dataclass(frozen=True)
@@ -53,9 +53,8 @@ def ranking(view: StudyView, order: str, search: str, page: int) -> Ranking:
     part = search.casefold()
     people = [p for partition in view.store for p in partition.roster() if part in p.casefold()]
     people.sort(key=lambda person: (person not in scores, -scores.get(person, 0), person))
-    number, rows = locate(page, len(people))
     return Ranking(
-        Page([participant_row(view, person) for person in people[rows]], number, len(people)),
+        page_of(people, page, lambda person: participant_row(view, person)),
         order,
         orders,
         order if "/" in order else f"{order or 'depression'}/{view.study.behavior.models[0]}",

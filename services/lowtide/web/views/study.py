@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import date, datetime, timedelta
 from typing import Generic, TypeVar
@@ -26,6 +26,7 @@ from lowtide.wording import SILENT_HOURS
 
 PAGE_SIZE = 50
 
+Item = TypeVar("Item")
 Row = TypeVar("Row")
 
 
@@ -71,20 +72,17 @@ class Page(Generic[Row]):
 
     @property
     def last(self) -> int:
-        return _last_page(self.total)
+        return max(1, -(-self.total // PAGE_SIZE))
 
 
-def locate(wanted: int, total: int) -> tuple[int, slice]:
-    """Return the number of the nearest page that exists, and the slice of its rows.
+def page_of(items: Sequence[Item], wanted: int, row: Callable[[Item], Row]) -> Page[Row]:
+    """Return the nearest page that exists, with a row for each of its items.
 
     The wanted page may be gone, because lists shrink as staff work through them.
     """
-    number = min(wanted, _last_page(total))
-    return number, slice((number - 1) * PAGE_SIZE, number * PAGE_SIZE)
-
-
-def _last_page(total: int) -> int:
-    return max(1, -(-total // PAGE_SIZE))
+    number = min(wanted, Page([], 1, len(items)).last)
+    shown = items[(number - 1) * PAGE_SIZE : number * PAGE_SIZE]
+    return Page(list(map(row, shown)), number, len(items))
 
 
 @dataclass(frozen=True)
