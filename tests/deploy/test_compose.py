@@ -21,7 +21,7 @@ from lowtide.config import Connections
 from lowtide.local.apache_kafka import as_properties
 from lowtide.local.children import Child, free_ports
 from lowtide.local.durable import Settings, opened, servers
-from lowtide.local.folder import claimed
+from lowtide.local.files import claimed
 from lowtide.monitoring.health import Health, answering
 from tests.security.closed import assert_closed, assert_kept_secret, listening_ports
 from tests.servers import KAFKA_IMAGE, REDIS_IMAGE

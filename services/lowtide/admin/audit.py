@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta
 from functools import cache, lru_cache
@@ -11,10 +11,11 @@ from zoneinfo import ZoneInfo
 
 from lowtide.config import Study
 from lowtide.results.reader import has_withdrawn, is_known, partition_for
+from lowtide.status.progress import wait_until_zero
 from lowtide.store import Store
 from lowtide.store.participants import AUDIT_DETAILS
 from lowtide.store.reviews import REVIEWS
-from lowtide.store.study.audit import UNKNOWN_PEOPLE, AuditEntry, AuditLog
+from lowtide.store.study.audit import UNKNOWN_PEOPLE, Attempt, AuditEntry, AuditLog
 from lowtide.wording import counted, task_name
 
 from .accounts import account_name
@@ -152,6 +153,17 @@ class AuditReader:
 
     def _midnight_us(self, day: date) -> int:
         return int(datetime.combine(day, time.min, self.zone).timestamp()) * 1_000_000
+
+
+def await_outcome(attempt: Attempt, is_applied: Callable[[], bool], patience_s: float) -> bool:
+    """Log a change that Kafka has as waiting, and as done if a worker applies it in time."""
+    attempt.settle("waiting")
+    try:
+        wait_until_zero(lambda: not is_applied(), lambda: None, patience_s)
+    except TimeoutError:
+        return False
+    attempt.settle("done")
+    return True
 
 
 def everyone(store: Store) -> list[str]:

@@ -15,6 +15,8 @@ from lowtide.store import Store
 from lowtide.store.study.audit import AuditLog
 from lowtide.wording import counted
 
+from .accounts import COMMAND_LINE
+
 
 def read_dead_letters(
     connections: Connections, code: str | None = None, participant: str | None = None
@@ -40,8 +42,8 @@ def read_letters(connections: Connections, refusals: Iterable[Refusal]) -> Itera
                     yield decode_dead_letter(record.value)
 
 
-def resolve(store: Store, index: RefusalIndex, ids: Collection[str], user: str, how: str) -> None:
-    """Resolve letters, and write that to the audit log."""
+def resolve(store: Store, index: RefusalIndex, ids: Collection[str], how: str) -> None:
+    """Resolve letters for a command, and write that to the audit log."""
     if ids:
         index.resolve(store, ids)
-        AuditLog(store).record(user, f"resolved {counted(len(ids), 'refusal')} {how}")
+        AuditLog(store).record(COMMAND_LINE, f"resolved {counted(len(ids), 'refusal')} {how}")

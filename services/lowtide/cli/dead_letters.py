@@ -79,12 +79,11 @@ def resend(
 ) -> None:
     """Send again and resolve every letter that is now a valid event. A repeat is harmless."""
     from lowtide.admin import dead_letters, sending
-    from lowtide.admin.accounts import COMMAND_LINE
 
     connections, index = _read_refusals()
     chosen = index.select(code, participant, with_resolved=with_resolved)
     sent = sending.resend(connections, chosen, with_wrong_topic=code == "wrong_topic")
-    dead_letters.resolve(connections.open_store(), index, set(sent), COMMAND_LINE, "by a resend")
+    dead_letters.resolve(connections.open_store(), index, set(sent), "by a resend")
     print(f"Sent {counted(len(sent), 'letter')} again.")
     if left := len(chosen) - len(sent):
         print(
@@ -104,11 +103,10 @@ def resolve(
 ) -> None:
     """Mark letters as dealt with. They stay in Kafka, and later refusals count again."""
     from lowtide.admin import dead_letters
-    from lowtide.admin.accounts import COMMAND_LINE
 
     connections, index = _read_refusals()
     ids = {each.id for each in index.select(code, participant, source)}
-    dead_letters.resolve(connections.open_store(), index, ids, COMMAND_LINE, "by hand")
+    dead_letters.resolve(connections.open_store(), index, ids, "by hand")
     print(f"Resolved {counted(len(ids), 'letter')}.")
 
 

@@ -33,8 +33,7 @@ def alerts(
     """Print the alerts with their evidence."""
     from lowtide.admin.accounts import COMMAND_LINE
     from lowtide.client import Subscriber
-    from lowtide.events.alerts import stored_id
-    from lowtide.results.reader import current_version
+    from lowtide.results.reader import current_versions
     from lowtide.store.study.audit import AuditLog
     from lowtide.wording.alerts import describe_alert
 
@@ -50,11 +49,7 @@ def alerts(
             else [sorted(subscriber, key=lambda a: a.time)]
         )
         for batch in batches:
-            firsts = {stored_id(sent.id): sent for sent in reversed(batch)}
-            found = (
-                current_version(store, sent) for sent in batch if sent is firsts[stored_id(sent.id)]
-            )
-            current = [alert for alert in found if alert]
+            current = current_versions(store, batch)
             if people := {alert.participant for alert in current}:
                 AuditLog(store).record(COMMAND_LINE, "printed the alerts", people=people)
             for alert in current:

@@ -130,13 +130,12 @@ def withdraw(
 ) -> None:
     """Erase a participant, and drop whatever else arrives from them. It cannot be undone."""
     from lowtide.admin.accounts import COMMAND_LINE
-    from lowtide.admin.audit import WITHDREW
+    from lowtide.admin.audit import WITHDREW, await_outcome
     from lowtide.client import Producer, Withdrawal
     from lowtide.results.reader import has_withdrawn, is_known
-    from lowtide.status.progress import wait_until_zero
     from lowtide.store.study.audit import AuditLog
 
-    store = open_store()
+    store, name = open_store(), printable(participant)
     was_known = is_known(store, participant) or has_withdrawn(store, participant)
     # A script that captures the output may still share a terminal's input, and would hang unseen.
     is_watched = sys.stdin is not None and sys.stdin.isatty() and sys.stdout.isatty()
@@ -145,15 +144,10 @@ def withdraw(
     with AuditLog(store).attempt(COMMAND_LINE, WITHDREW, participant) as attempt:
         with Producer() as producer:
             producer.send(Withdrawal(participant, time.time_ns() // 1_000_000))
-        attempt.settle("waiting")
-    name = printable(participant)
-    if not was_known:
-        print(f"The study held nothing on {name}. Check the spelling: ids are case-sensitive.")
-    try:
-        wait_until_zero(lambda: not has_withdrawn(store, participant), lambda: None, patience_s=30)
-    except TimeoutError:
-        raise TimeoutError("Kafka has the withdrawal, but no worker has applied it yet.") from None
-    attempt.settle("done")
+        if not was_known:
+            print(f"The study held nothing on {name}. Check the spelling: ids are case-sensitive.")
+        if not await_outcome(attempt, lambda: has_withdrawn(store, participant), patience_s=30):
+            raise TimeoutError("Kafka has the withdrawal, but no worker has applied it yet.")
     print(f"{name} is withdrawn.")
 
 

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Self
 
 from .children import Child, free_ports
-from .disk import move_into_place, write_private
+from .files import move_into_place, write_private
 
 _START_TIMEOUT_S = 180.0
 _STOP_GRACE_S = 30.0

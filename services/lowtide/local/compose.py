@@ -18,8 +18,7 @@ from lowtide.config.sources import ACCESS, LOCK_FILE, STACK_FILE
 
 from . import passwords
 from .apache_kafka import as_properties
-from .disk import write_private
-from .folder import CLIENT_FILE, announce, claimed
+from .files import CLIENT_FILE, announce, claimed, write_private
 
 _LISTENERS = ("HOST", "INTERNAL", "CONTROLLER")
 _KAFKA_PORT, _REDIS_PORT = 9092, 6379

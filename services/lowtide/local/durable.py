@@ -17,7 +17,7 @@ from pydantic import SecretStr
 from lowtide.config import Connections, Study
 
 from .apache_kafka import LISTENERS, KafkaBroker
-from .disk import holding, sync, write_private
+from .files import holding, sync, write_private
 from .passwords import broker_properties, generate_password, kafka_access
 from .redis_server import LocalRedis
 from .stack import LocalStack

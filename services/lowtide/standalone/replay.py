@@ -12,7 +12,7 @@ from tempfile import TemporaryDirectory
 
 from lowtide.config import Study
 from lowtide.events import topics
-from lowtide.events.alerts import Alert, decode_alert, stored_id
+from lowtide.events.alerts import Alert, decode_alert
 from lowtide.events.decoding import encode
 from lowtide.events.outputs import decode_dead_letter
 from lowtide.export.files import write_results
@@ -24,7 +24,7 @@ from lowtide.job.run import describe_run
 from lowtide.kafka.writer import RecordWriter
 from lowtide.local.quirks import Collector, open_writer
 from lowtide.local.stack import LocalStack
-from lowtide.results.reader import current_version, has_withdrawn
+from lowtide.results.reader import current_versions, has_withdrawn
 from lowtide.web.report import write_report
 from lowtide.wording import counted, printable
 
@@ -73,9 +73,8 @@ def replay_into(
             stack.store.mark_simulated()
         withdrawn = cache(partial(has_withdrawn, stack.store))
         write_results(draft, stack.store, study, read_lag(stack.connections, stack.store))
-        current = (current_version(stack.store, decode_alert(value)) for value in alerts)
-        listed = {alert.id: alert for alert in current if alert and alert.id == stored_id(alert.id)}
-        ordered = sorted(listed.values(), key=lambda alert: (alert.time, alert.id))
+        current = current_versions(stack.store, map(decode_alert, alerts))
+        ordered = sorted(current, key=lambda alert: (alert.time, alert.id))
         write_lines(draft.path / "alerts.jsonl", map(encode, ordered))
         letters.seek(0)
         refused = write_lines(

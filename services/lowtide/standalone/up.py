@@ -21,7 +21,7 @@ from lowtide.config import Connections, Study, load_settings, load_study
 from lowtide.config.sources import STACK_FILE
 from lowtide.local.apache_kafka import find_kafka
 from lowtide.local.durable import DurableStack, Settings, opened
-from lowtide.local.folder import CLIENT_FILE, announce, claimed
+from lowtide.local.files import CLIENT_FILE, announce, claimed
 from lowtide.local.stack import LocalStack
 from lowtide.local.supervisor import Supervisor
 from lowtide.notify.recipients import Recipient

@@ -101,3 +101,11 @@ def current_version(store: Store, alert: Alert) -> Alert | None:
     if whole := ALERTS.get(partition_for(store, person), person, stored_id(alert.id)):
         return whole if whole.id == alert.id else replace(whole, id=alert.id, joins=whole.id)
     return None if has_withdrawn(store, person) else alert
+
+
+def current_versions(store: Store, messages: Iterable[Alert]) -> list[Alert]:
+    """Return the `current_version` of each alert once, for the first of its messages."""
+    firsts: dict[str, Alert] = {}
+    for message in messages:
+        firsts.setdefault(stored_id(message.id), message)
+    return [alert for first in firsts.values() if (alert := current_version(store, first))]

@@ -33,6 +33,7 @@ from .problems import (
     worker_problem,
 )
 from .processes import Process, Processes
+from .progress import stoppages
 from .refusals import RefusalIndex, Refusals
 
 _REJECTED_FOR = {
@@ -125,7 +126,7 @@ def read_status(
     repartitioned = partition_problem(cluster, store)
     problems = [repartitioned] if repartitioned else []
     found = positions(cluster, store)
-    for (topic, number), (progress, waiting) in found.items():
+    for (topic, _), (progress, waiting) in found.items():
         total = counts[topic]
         total.waiting += waiting
         total.applied += progress.applied
@@ -134,8 +135,7 @@ def read_status(
         total.dropped += progress.dropped + progress.repeats
         total.lost += progress.lost
         total.stopped += bool(progress.problem or repartitioned)
-        if progress.problem:
-            problems.append(f"Work has stopped on {topic}[{number}]. {progress.problem}")
+    problems += stoppages({place: each.progress for place, each in found.items()})
     problems += server_problems(cluster, store)
     no_worker = worker_problem(store, found)
     problems += filter(None, [no_worker, rebuild_problem(found)])

@@ -9,6 +9,8 @@ import typer
 
 from lowtide.wording import counted
 
+from ..options import open_store
+
 
 def rebuild(
     accept_loss: Annotated[
@@ -46,9 +48,8 @@ def rebuild(
 def backup(file: Annotated[Path, typer.Argument(help="The file to write.")]) -> None:
     """Copy the study's state to a file, while it runs. The file is as sensitive as Redis."""
     from lowtide.admin.backups import back_up
-    from lowtide.config import Connections
 
-    print(f"Wrote {counted(back_up(Connections().open_store(), file), 'participant')} to {file}.")
+    print(f"Wrote {counted(back_up(open_store(), file), 'participant')} to {file}.")
 
 
 def restore(

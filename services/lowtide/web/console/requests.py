@@ -17,6 +17,7 @@ from fastapi.security import APIKeyCookie
 from itsdangerous import URLSafeSerializer
 from pydantic import BeforeValidator, Field
 
+from lowtide.admin.audit import await_outcome
 from lowtide.config import Connections, Study
 from lowtide.config.study import StudyWatch
 from lowtide.events.decoding import encode
@@ -26,7 +27,6 @@ from lowtide.kafka.writer import ProducerRecord, SharedWriter
 from lowtide.monitoring.logs import describe
 from lowtide.monitoring.status_poller import StatusPoller
 from lowtide.results.reader import has_withdrawn, is_known, partition_for
-from lowtide.status.progress import wait_until_zero
 from lowtide.store.participants import AUDIT_DETAILS
 from lowtide.store.study.accounts import Account, AccountStore
 from lowtide.store.study.audit import Attempt, AuditLog
@@ -241,10 +241,4 @@ def send(
     records = [ProducerRecord(PARTICIPANTS, event.participant, encode(event)) for event in events]
     with user_request.attempt(action, events[0].participant, details=details) as attempt:
         user_request.console.writer.write(records)
-        attempt.settle("waiting")
-        try:
-            wait_until_zero(lambda: not is_applied(), lambda: None, _PATIENCE_S)
-        except TimeoutError:
-            return "waiting"
-        attempt.settle("done")
-    return "applied"
+        return "applied" if await_outcome(attempt, is_applied, _PATIENCE_S) else "waiting"

@@ -10,7 +10,7 @@ from lowtide.client import Producer, Subscriber, read_features
 from lowtide.config import Connections
 from lowtide.config.sources import ACCESS
 from lowtide.local.children import free_ports
-from lowtide.local.folder import announce, claimed
+from lowtide.local.files import announce, claimed
 from lowtide.local.passwords import kafka_access, redis_url
 from tests.studies import clean_environment, lowtide
 
@@ -88,7 +88,7 @@ def test_only_a_server_that_is_named_is_used_in_a_stopped_studys_place(study, st
 
 
 def test_a_start_that_is_slow_refused_or_fails_leaves_no_gap(study, stopped, monkeypatch):
-    monkeypatch.setattr("lowtide.local.disk._LOCK_PATIENCE_S", 0)
+    monkeypatch.setattr("lowtide.local.files._LOCK_PATIENCE_S", 0)
     with claimed(Path.cwd(), COMMAND):
         with pytest.raises(ConnectionError, match="still starting"):
             Connections().kafka_options()

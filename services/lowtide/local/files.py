@@ -1,9 +1,14 @@
-"""Writes the files by which commands and Kafka clients in a folder find its study."""
+"""Writes and locks a stack's files, among them those by which commands in a folder find its study.
+
+A kill or a power cut leaves each change either whole or undone.
+"""
 
 from __future__ import annotations
 
+import fcntl
 import os
 import shlex
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,10 +16,10 @@ from pathlib import Path
 from lowtide.config import Connections
 from lowtide.config.sources import LOCK_FILE, STACK_FILE
 
-from .disk import holding, write_private
-
 CLIENT_FILE = STACK_FILE.with_name("kcat.conf")
 """What kcat, or any other client on librdkafka, needs to reach the study's Kafka."""
+# The children of a killed owner take a moment to go, and a command may be testing the lock.
+_LOCK_PATIENCE_S = 2.0
 
 
 @contextmanager
@@ -49,3 +54,46 @@ def announce(folder: Path, connections: Connections, environment: Mapping[str, s
     variables = {**environment, "KCAT_CONFIG": str(folder / CLIENT_FILE)}
     lines = (f"export {name}={shlex.quote(value)}\n" for name, value in variables.items())
     write_private(folder / STACK_FILE, "".join(lines))
+
+
+def write_private(path: Path, text: str, mode: int = 0o600) -> None:
+    """Replace a file with one that has `mode`, and at no moment lets anyone else read it."""
+    draft = path.with_suffix(".draft")
+    draft.unlink(missing_ok=True)
+    draft.touch(mode=0o600, exist_ok=False)
+    draft.write_text(text, encoding="utf-8")
+    draft.chmod(mode)
+    move_into_place(draft, path)
+
+
+def move_into_place(draft: Path, path: Path) -> None:
+    """Rename a file or a folder, and return once its contents and its new name are on the disk."""
+    for each in (*draft.rglob("*"), draft):
+        sync(each)
+    draft.replace(path)
+    sync(path.parent)
+
+
+def sync(path: Path) -> None:
+    """Write a file's contents, or a folder's list of names, to the disk."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+@contextmanager
+def holding(lock_file: Path, refusal: str) -> Iterator[int]:
+    """Lock a file and yield its descriptor, or raise OSError with `refusal` if another has it."""
+    with lock_file.open("a") as lock:
+        deadline = time.monotonic() + _LOCK_PATIENCE_S
+        while True:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            except BlockingIOError:
+                if time.monotonic() > deadline:
+                    raise OSError(refusal) from None
+                time.sleep(0.05)
+        yield lock.fileno()
