@@ -242,8 +242,9 @@ def test_whole_and_half_emoji_at_the_edge_of_a_chunk(tmp_path, half):
         (b'{"orderedItems": [\n{"content": "caf\xe9"}]}', "line 2 is not UTF-8"),
         (b'{"orderedItems": [{}, {"content": marzipan}]}', "damaged"),
         (b'{"orderedItems": ' + b"[" * 5000 + b"]" * 5000 + b"}", "too deeply"),
+        (f"// Mine\n{MASTODON['outbox.json']}".encode(), "damaged"),
     ],
-    ids=["nested", "Latin-1", "damaged", "deep"],
+    ids=["nested", "Latin-1", "damaged", "deep", "a line above"],
 )
 def test_an_outbox_that_cannot_be_read_says_why(tmp_path, content, cause):
     (tmp_path / "outbox.json").write_bytes(content)
