@@ -63,7 +63,7 @@ def keys():
         name = f"`{table.name}`" + (f", field `{table.field}`" if hasattr(table, "field") else "")
         holds = table.__doc__.partition("\n")[0]
         rebuild = "Derives it" if table.is_derived else "Keeps it"
-        yield f"| {name} | {holds} | {rebuild} | {'Keeps it' if table.uncut else 'Cuts it'} |"
+        yield f"| {name} | {holds} | {rebuild} | {'Keeps it' if table.uncut else 'Applies to it'} |"
 
 
 def _commands(path="lowtide", command=None):

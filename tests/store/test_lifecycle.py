@@ -16,6 +16,7 @@ from lowtide.events.decoding import encode
 from lowtide.events.outputs import score_key
 from lowtide.features.catalog import Catalog
 from lowtide.job import run_once
+from lowtide.job.predictions import PredictionRecorder
 from lowtide.results.reader import ResultReader
 from lowtide.store import lifecycle
 from lowtide.store.alerts import ALERTS
@@ -129,15 +130,19 @@ def check_withdrawal(study, _):
 
 def check_narrowing(study, _):
     """The dates first take in 29 March again, and then leave out the posts and most days."""
-    before, partition = everything(study), study.lease.partition
+    partition = study.lease.partition
     days, state = FEATURES.days(partition, PERSON), SENSOR_STATE.of(partition, PERSON)
     zones, catalog = ((0, "UTC"),), Catalog(study.study.features)
     for start, end in ((WHOLE.start, None), (date(2026, 3, 10), date(2026, 3, 20))):
         consent = StoredEnrolment(1, start, end).consent(zones)
-        committed(study, lifecycle.narrow, Narrowing(consent, state, days, catalog, 28, 0, 0))
+        committed(
+            study,
+            lifecycle.narrow,
+            Narrowing(consent, StoredEnrolment().consent(zones), state, days, catalog, 28, 0, 0),
+        )
         if not end:
             assert len(BEHAVIOR_HISTORY.of(partition, PERSON)) == 2
-            before = everything(study) | {"set-aside": before["set-aside"]}
+            before = everything(study)
     for table in TABLES:
         is_cut = has_changed(before[name(table)], held(study, table))
         assert is_cut != bool(table.uncut), name(table)
@@ -252,3 +257,54 @@ def test_a_narrower_enrolment_leaves_no_address_or_score_of_an_erased_post(folde
     alerts = ALERTS.all(study.lease.partition, "a").values()
     quoted = [post for alert in alerts if alert.kind == "text" for post in alert.evidence.posts]
     assert quoted and {(post.step, post.positive, post.negative) for post in quoted} == {(0, 0, 0)}
+
+
+NARROW = replace(WHOLE, time=9, end=date(2026, 3, 10))
+
+
+def shows_behaviour(study):
+    partition = study.store.partition(0)
+    alerts = ALERTS.all(partition, PERSON).values()
+    return bool(BEHAVIOR_HISTORY.of(partition, PERSON)) or not all(
+        a.evidence.erased for a in alerts
+    )
+
+
+def test_a_narrowing_hides_behaviour_results_whose_days_are_not_in_redis(folded):
+    study = cohort(folded).send([replace(NARROW, time=1)])
+    study.starts[topics.FITBIT] = len(study.log[topics.FITBIT])  # Kafka has deleted the samples.
+    assert shows_behaviour(study.send([replace(WHOLE, time=2)]))
+    assert not shows_behaviour(study.send([NARROW]))
+
+    study = cohort(folded)
+    request_rebuild(study.store, 1)
+    assert not shows_behaviour(study.restart(study.study).send([NARROW]))
+    assert shows_behaviour(study.send([replace(WHOLE, time=10)]))
+
+
+def test_the_job_records_nothing_on_days_that_were_excluded_while_it_ran(folded, monkeypatch):
+    record = PredictionRecorder.record
+    studies = []
+
+    def narrow_first(*arguments):
+        studies[0].send([NARROW])
+        return record(*arguments)
+
+    monkeypatch.setattr(PredictionRecorder, "record", narrow_first)
+    study = cohort(lambda: studies.append(folded()) or studies[0])
+    assert not shows_behaviour(study) and len(study.alerts()) == len(LOW) - 1
+
+
+@pytest.mark.parametrize("is_rebuild_first", [True, False])
+def test_an_urgent_post_that_an_enrolment_lets_in_alerts_despite_a_rebuild(
+    folded, is_rebuild_first
+):
+    study = folded().send([NARROW])
+    study.send([Post(PERSON, "1", study.log_time, "I want to die.")])
+    study.append(topics.PARTICIPANTS, [encode(replace(WHOLE, time=10))])
+    if not is_rebuild_first:
+        study.pipeline.apply(study.lease, topics.PARTICIPANTS, study.log[topics.PARTICIPANTS][-1:])
+        assert study.pipeline.tick(study.lease)  # The backfill has begun.
+    request_rebuild(study.store, 1)
+    study.restart(study.study).catch_up()
+    assert [alert.kind for alert in study.alerts()] == ["urgent"]

@@ -103,6 +103,7 @@ def plan(
         if len(some := people.revisable(some, name)):
             calendars[name] = Calendar(some, people.zones)
             before, after = SENSORS[name].reach(catalog.settings)
+            # A sample that reaches forward into a day lies before it.
             near = calendars[name].utc_days(before=after, after=before)
             for needed in (name, *SENSORS[name].reads):
                 sample_days[needed] = np.union1d(sample_days[needed], near)

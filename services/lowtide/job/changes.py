@@ -18,9 +18,8 @@ from lowtide.relevance import Cohort
 from lowtide.store import Commit, Partition
 from lowtide.store.alerts import raise_alert
 from lowtide.store.job import ChangeState, JobState
-from lowtide.store.participants import ENROLMENT
 
-from .context import PEOPLE_AT_ONCE, Run, batched, update_job_state
+from .context import PEOPLE_AT_ONCE, Run, batched
 from .finished_days import PersonDays, read_measures
 
 TASK, MODEL = "change", "own_usual"
@@ -128,7 +127,9 @@ class _Search:
         for partition, everyone in pending.items():
             for batch in batched(everyone, PEOPLE_AT_ONCE):
                 some = {each.id: each for each in batch}
-                alerts += update_job_state(partition, some, partial(self._update, some, found))
+                alerts += self.run.update_job_state(
+                    partition, some, partial(self._update, some, found)
+                )
                 self.run.beat()
         return alerts
 
@@ -142,9 +143,6 @@ class _Search:
     ) -> int:
         person, episodes = people[participant], [*job_state.changes.episodes]
         if new := without_alert(episodes, [*found[participant]]):
-            if ENROLMENT.of(commit, participant) != person.enrolment:
-                return 0  # The evidence may hold days that are erased by now. The next run looks.
-            ENROLMENT.watch(commit, participant)
             for change in new:
                 episodes.append((change.since, change.until))
                 alert = self._alert(found[participant][change], change, len(episodes))

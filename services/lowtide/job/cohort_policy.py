@@ -18,7 +18,7 @@ from lowtide.store.alerts import raise_alert
 from lowtide.store.job import CohortEpisode, JobState
 from lowtide.store.posts import TEXT_STATE, TEXTS, TextState
 
-from .context import Run, update_job_state
+from .context import Run
 
 
 def run_cohort_policies(run: Run) -> int:
@@ -48,7 +48,9 @@ def run_cohort_policies(run: Run) -> int:
         threshold = cohort_threshold(readings, detector.settings.gamma)
         policy = _Policy(run, task, detector, threshold)
         for partition, text_states in writers.items():
-            alerts += update_job_state(partition, text_states, partial(policy.update, text_states))
+            alerts += run.update_job_state(
+                partition, text_states, partial(policy.update, text_states)
+            )
     return alerts
 
 
@@ -67,6 +69,8 @@ class _Policy:
         job_state: JobState,
     ) -> bool:
         text_state, name = text_states[person], f"{self.task}/{self.detector.model.id}"
+        if text_state.unread:  # Its posts may have been erased.
+            return False
         reading = text_state.readings[self.task]
         before = job_state.standings.get(name) or self._inherited(job_state)
         after = self._next(before, stands_out(reading, self.threshold))

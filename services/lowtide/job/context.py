@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta
 from typing import TypeVar
@@ -22,6 +23,7 @@ from lowtide.relevance.cohort import is_coverage
 from lowtide.store import Commit, Conflict, Partition, Store
 from lowtide.store.features import FEATURES, FeatureStore
 from lowtide.store.job import JOB_STATE, JobState
+from lowtide.store.participants import ENROLMENT, StoredEnrolment
 
 MEASURED = [column.partition(":")[0] for column in MEASURES]
 PEOPLE_AT_ONCE = 500
@@ -106,33 +108,36 @@ class Run:
     window: Window
     started: int
     beat: Callable[[], None]
+    enrolments: Mapping[str, StoredEnrolment]
+    """Everyone's, from before the run read anything else."""
 
     def end_of(self, day: date) -> datetime:
         """Return the midnight after a day in the study's zone, in UTC."""
         zone = ZoneInfo(self.study.timezone)
         return datetime.combine(day + timedelta(days=1), time(), zone).astimezone(UTC)
 
+    def update_job_state(
+        self,
+        partition: Partition,
+        people: Collection[str],
+        update: Callable[[Commit, str, JobState], int],
+    ) -> int:
+        """Commit what `update` does to each person's record, and add up its results.
 
-def update_job_state(
-    partition: Partition,
-    people: Collection[str],
-    update: Callable[[Commit, str, JobState], int],
-) -> int:
-    """Commit what `update` does to each person's record, and add up its results.
-
-    Other copies of the job and withdrawals may come between, so `update` may be called again for a
-    person, with a newer record.
-    """
-    while True:
-        commit, count = partition.begin(), 0
-        withdrawn = partition.withdrawn(people)
-        for person, record in JOB_STATE.load(commit, people).items():
-            if person not in withdrawn:
-                JOB_STATE.watch(commit, person)
-                count += update(commit, person, record)
-                JOB_STATE.save(commit, {person: record})
-        try:
-            commit.run()
-        except Conflict:
-            continue  # Another copy of the job, or a withdrawal, came first: look again.
-        return count
+        It passes over anyone who has withdrawn or has another enrolment since the run began, whose
+        results may rest on erased data. Another copy of the job may come between, so `update` may
+        be called again for a person, with a newer record.
+        """
+        while True:
+            commit, count = partition.begin(), 0
+            withdrawn, enrolments = partition.withdrawn(people), ENROLMENT.load(commit, people)
+            for person, record in JOB_STATE.load(commit, people).items():
+                is_same = enrolments[person] == self.enrolments.get(person, StoredEnrolment())
+                if is_same and person not in withdrawn:
+                    JOB_STATE.watch(commit, person)
+                    ENROLMENT.watch(commit, person)
+                    count += update(commit, person, record)
+                    JOB_STATE.save(commit, {person: record})
+            with suppress(Conflict):
+                commit.run()
+                return count

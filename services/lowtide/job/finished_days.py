@@ -20,7 +20,6 @@ from lowtide.relevance import Cohort
 from lowtide.store import Partition, Store
 from lowtide.store.features import FeatureStore
 from lowtide.store.job import JOB_STATE, ChangeState
-from lowtide.store.participants import ENROLMENT, StoredEnrolment
 from lowtide.store.sensors import SENSOR_STATE
 
 from .context import DAYS_AT_ONCE, MEASURED, PEOPLE_AT_ONCE, Run, batched
@@ -36,8 +35,6 @@ class PersonDays:
 
     id: str
     partition: Partition
-    enrolment: StoredEnrolment
-    """To tell whether it has changed since."""
     days: Ints
     """Their stored days, up to the run's last."""
     finished_before: dict[str, int]
@@ -56,7 +53,6 @@ def people_with_days(
     now, end = store.now_ms(), day_of(until) + 1
     for partition in store:
         for people in batched(partition.roster(), PEOPLE_AT_ONCE):
-            enrolments = ENROLMENT.load(partition, people)
             states, sensing = (
                 JOB_STATE.load(partition, people),
                 SENSOR_STATE.load(partition, people),
@@ -76,7 +72,7 @@ def people_with_days(
                 }
                 if len(days := days[days < min(end, today)]):
                     state = states[person].changes
-                    yield PersonDays(person, partition, enrolments[person], days, finished, state)
+                    yield PersonDays(person, partition, days, finished, state)
 
 
 def _synced(latest: dict[str, int]) -> Iterator[int]:

@@ -22,7 +22,7 @@ from lowtide.store import Commit, Outgoing, Partition
 from lowtide.store.alerts import raise_alert
 from lowtide.store.job import BEHAVIOR_HISTORY, BehaviorResult, JobState
 
-from .context import Run, update_job_state
+from .context import Run
 from .training import Training
 
 _FEATURES_SHOWN = 10
@@ -45,7 +45,9 @@ class PredictionRecorder:
     ) -> int:
         """Commit the predictions of one partition's people, and return how many alerted."""
         by_person = {prediction.participant: prediction for prediction in predictions}
-        return update_job_state(partition, by_person, partial(self._update, cohort, by_person))
+        return self.run.update_job_state(
+            partition, by_person, partial(self._update, cohort, by_person)
+        )
 
     def _update(
         self,

@@ -17,6 +17,7 @@ from lowtide.relevance import MODELS
 from lowtide.results.validation import record_test
 from lowtide.service import Service, in_thread
 from lowtide.store import Store
+from lowtide.store.participants import ENROLMENT
 from lowtide.wording import counted
 
 from .changes import run_change_alerts
@@ -113,7 +114,9 @@ def run_once(
     """
     store.check_eviction()
     check_scorable(store, study)
-    run, summary = Run(store, study, Window(study, as_of), store.now_ms(), beat), Summary(as_of)
+    enrolments = {person: each for part in store for person, each in ENROLMENT.everyones(part)}
+    run = Run(store, study, Window(study, as_of), store.now_ms(), beat, enrolments)
+    summary = Summary(as_of)
     summary.alerts = run_cohort_policies(run)
     until, is_complete = complete_until or as_of, complete_until is not None
     people = people_with_days(store, study, until, is_complete=is_complete)

@@ -30,7 +30,7 @@ from lowtide.features.timeline import day_of
 from .commit import Commit, Outgoing
 from .reader import Reader
 from .reviews import REVIEWS, AlertReview
-from .set_aside import SET_ASIDE, excluded_basis
+from .set_aside import SET_ASIDE
 from .table import Narrowing, Summary, Table
 
 Kind = TypeVar("Kind", bound=BaseAlert)
@@ -58,8 +58,9 @@ class _Alerts(Table[Alert]):
         for alert in self.all(commit, participant).values():
             if isinstance(alert, TextAlert | UrgentAlert):
                 alerts.revise(_without_posts(alerts, alert, narrowing.consent))
-            elif not alert.evidence.erased and (basis := excluded_basis(narrowing, *_days(alert))):
-                SET_ASIDE.add(commit, participant, self, alert.id, basis)
+            elif not alert.evidence.erased and SET_ASIDE.add_if_excluded(
+                commit, participant, narrowing, (self, alert.id), _days(alert)
+            ):
                 alerts.revise(_without_days(alert))
 
     def summary(self, source: Reader, participant: str) -> Summary | None:

@@ -15,7 +15,7 @@ from lowtide.features.timeline import day_of
 
 from .commit import Commit
 from .reader import Reader
-from .set_aside import SET_ASIDE, Basis, excluded_basis
+from .set_aside import SET_ASIDE, basis_of
 from .table import Narrowing, Record, Table
 
 KEPT_DAYS = 3660
@@ -96,7 +96,8 @@ class _JobStates(Record[JobState]):
         self.watch(commit, participant)
         state = self.of(commit, participant)
         for name, outcome in state.outcomes.items():
-            if outcome.score is not None and _excluded(narrowing, outcome.as_of):
+            basis = basis_of(narrowing, *_window(narrowing, outcome.as_of))
+            if outcome.score is not None and basis and not basis.lies_within(narrowing.consent):
                 state.outcomes[name] = replace(outcome, score=None, positive=None, reason=_EXCLUDED)
                 self.save(commit, {participant: state})
                 commit.request_republish(self.published(commit, participant))
@@ -147,8 +148,8 @@ class _BehaviorHistory(Table[DailyScore]):
 
     def cut(self, commit: Commit, participant: str, narrowing: Narrowing) -> None:
         for name, score in self.all(commit, participant).items():
-            if basis := _excluded(narrowing, score.as_of):
-                SET_ASIDE.add(commit, participant, self, name, basis)
+            window = _window(narrowing, score.as_of)
+            if SET_ASIDE.add_if_excluded(commit, participant, narrowing, (self, name), window):
                 self.put(commit, participant, {name: None})
 
     def copy(self, source: Reader, participant: str) -> dict[str, Any]:
@@ -158,5 +159,5 @@ class _BehaviorHistory(Table[DailyScore]):
 JOB_STATE, BEHAVIOR_HISTORY = _JobStates(), _BehaviorHistory()
 
 
-def _excluded(narrowing: Narrowing, as_of: date) -> Basis | None:
-    return excluded_basis(narrowing, day_of(as_of) - narrowing.window_days + 1, day_of(as_of))
+def _window(narrowing: Narrowing, as_of: date) -> tuple[int, int]:
+    return day_of(as_of) - narrowing.window_days + 1, day_of(as_of)

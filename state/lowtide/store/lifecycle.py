@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
 from lowtide.events import topics
@@ -10,7 +11,7 @@ from lowtide.events.inputs import TASKS
 from lowtide.events.outputs import score_key
 
 from .alerts import ALERTS
-from .commit import Commit, Outgoing
+from .commit import Commit, Conflict, Outgoing
 from .features import FEATURES
 from .gateway import CALL_STATES
 from .job import BEHAVIOR_HISTORY, JOB_STATE
@@ -29,7 +30,7 @@ TABLES: tuple[Table[Any], ...] = (
     *(ENROLMENT, FEATURES, SAMPLES, SENSOR_STATE),
     *(POSTS, TEXTS, DELETED_POSTS, TEXT_STATE, LABELS, JOB_STATE, BEHAVIOR_HISTORY),
     *(ALERTS, REVIEWS, OPENINGS, DELIVERIES, LINKS, SENT, CALL_STATES, AUDIT_DETAILS),
-    SET_ASIDE,  # Last, or what it puts back would be judged by days that are not back yet.
+    SET_ASIDE,
 )
 """Every kind of state about a participant."""
 
@@ -91,12 +92,15 @@ def restore(commit: Commit, participant: str, hashes: dict[str, Hash]) -> None:
 
 def move(participant: str, old: Partition, new: Partition) -> None:
     """Take a participant to another partition, where a rebuild must follow. Safe to repeat."""
-    arriving, leaving = new.begin(), old.begin()
-    _remove(leaving, participant)  # First, so that it fails if the job writes after the dump.
-    restore(arriving, participant, dump(old, participant))
-    reset(arriving, participant)
-    arriving.run()
-    leaving.run()
+    while True:
+        arriving, leaving = new.begin(), old.begin()
+        _remove(leaving, participant)  # First, so that it fails if anyone decides after the dump.
+        _remove(arriving, participant)  # What an earlier try has left.
+        restore(arriving, participant, dump(old, participant))
+        reset(arriving, participant)
+        with suppress(Conflict):
+            arriving.run()
+            return leaving.run()
 
 
 def own_copy(source: Reader, participant: str) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from datetime import date
 from hashlib import sha256
@@ -85,6 +85,11 @@ class _Enrolments(Record[StoredEnrolment]):
                 commit.write_many("SREM", key, excluded)
                 due[topic] = excluded
         return due
+
+    def postpone_backfills(self, commit: Commit, topic: str, markers: Collection[str]) -> None:
+        """Undo `take_backfills` for a topic whose backfill was cut short."""
+        for key in (commit.keys.backfills, commit.keys.excluded(topic)):
+            commit.write_many("SADD", key, markers)
 
     def unindex(self, commit: Commit, participant: str) -> None:
         for key in (commit.keys.backfills, *map(commit.keys.excluded, topics.INPUTS)):

@@ -196,8 +196,8 @@ class _Reviews(Table[AlertReview]):
         for alert_id, review in self.all(commit, participant).items():
             commit.put(keys.alert_owners, {alert_id: None})
             commit.write("ZREM", keys.due_alerts, alert_id)
-            for status in STATUSES:  # Staff may decide before the commit runs.
-                commit.write("ZREM", keys.index(review.index._replace(status=status)), alert_id)
+            commit.write("ZREM", keys.index(review.index), alert_id)
+            commit.watch(self.key(commit, participant), alert_id)
 
 
 def _list(commit: Commit, participant: str, alert_id: str, review: AlertReview) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from lowtide.events.consent import Consent
+from lowtide.events.consent import POSTS, Consent
 
 from .commit import Commit
 from .table import Narrowing, Table
@@ -24,41 +24,62 @@ class Basis(Struct, frozen=True):
         return is_in_dates and consent.sources.issuperset(self.sensors)
 
 
-def excluded_basis(narrowing: Narrowing, first_day: int, last_day: int) -> Basis | None:
-    """Return the basis of a result on these days, if the new consent does not cover it."""
+def basis_of(narrowing: Narrowing, first_day: int, last_day: int) -> Basis | None:
+    """Return the basis of a result on these days, or None if the old consent covered none."""
     days = narrowing.days[(first_day <= narrowing.days) & (narrowing.days <= last_day)]
-    if not len(days):
-        return None
-    basis = Basis(int(days[0]), int(days[-1]), tuple(sorted(narrowing.sensors.latest)))
-    return None if basis.lies_within(narrowing.consent) else basis
+    if len(days):
+        return Basis(int(days[0]), int(days[-1]), tuple(sorted(narrowing.sensors.latest)))
+    # The days are gone, as during a rebuild, so it may rest on anything that was allowed.
+    old = narrowing.old_consent
+    first, last = max(first_day, old.first_day), min(last_day, old.last_day)
+    return Basis(first, last, tuple(sorted(old.sources - {POSTS}))) if first <= last else None
 
 
 class _Excluded(Struct, frozen=True):
     basis: Basis
-    value: bytes
+    value: bytes | None
+    """None once it has been put back. The basis stays, since its days may come back only later."""
 
 
 class _SetAside(Table[_Excluded]):
-    """Under `<table>/<field>`, behaviour scores and alerts' evidence that an enrolment excludes."""
+    """Unseen, the behaviour scores and evidence that an enrolment excludes, until one covers them.
+
+    A field is named `<table>/<field>`.
+    """
 
     name = "set-aside"
     type = _Excluded
     is_derived = False
 
-    def add(
-        self, commit: Commit, participant: str, table: Table[Any], field: str, basis: Basis
-    ) -> None:
-        """Keep another table's field as it is now, until a consent covers `basis` again."""
-        (raw,) = table.read(commit, [(participant, (field,))])
-        self.put(commit, participant, {f"{table.name}/{field}": _Excluded(basis, raw or b"")})
+    def add_if_excluded(
+        self,
+        commit: Commit,
+        participant: str,
+        narrowing: Narrowing,
+        place: tuple[Table[Any], str],
+        days: tuple[int, int],
+    ) -> bool:
+        """Keep a copy of a table's field that rests on these days, if the consent excludes them.
+
+        Returns whether it does. The caller must then take the result out of its table.
+        """
+        table, field = place
+        earlier = self.all(commit, participant).get(name := f"{table.name}/{field}")
+        basis = earlier.basis if earlier else basis_of(narrowing, *days)
+        if basis is None or basis.lies_within(narrowing.consent):
+            return False
+        if not (earlier and earlier.value):
+            (raw,) = table.read(commit, [(participant, (field,))])
+            self.put(commit, participant, {name: _Excluded(basis, raw)})
+        return True
 
     def cut(self, commit: Commit, participant: str, narrowing: Narrowing) -> None:
         """Put back what the consent covers again."""
-        for place, excluded in self.all(commit, participant).items():
-            if excluded.basis.lies_within(narrowing.consent):
-                table, _, field = place.partition("/")
+        for name, excluded in self.all(commit, participant).items():
+            if excluded.value and excluded.basis.lies_within(narrowing.consent):
+                table, _, field = name.partition("/")
                 commit.put(commit.keys.person(table, participant), {field: excluded.value})
-                self.put(commit, participant, {place: None})
+                self.put(commit, participant, {name: _Excluded(excluded.basis, None)})
 
 
 SET_ASIDE = _SetAside()

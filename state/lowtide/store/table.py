@@ -27,9 +27,10 @@ Hash = dict[bytes, bytes]
 
 @dataclass(frozen=True)
 class Narrowing:
-    """A participant's new consent, and what the study had of them before it."""
+    """A participant's new consent, which may be wider in part, and what the study had before it."""
 
     consent: Consent
+    old_consent: Consent
     sensors: SensorState
     days: Ints
     """The local days that had features, sorted."""
@@ -87,7 +88,7 @@ class Table(Generic[Value]):
         return None
 
     def copy(self, source: Reader, participant: str) -> dict[str, Any]:
-        """Return its entries in the participant's own copy."""
+        """Return its entries in the copy that the participant is given. By default, all of it."""
         return {self.name.replace("-", "_"): dict(sorted(self.all(source, participant).items()))}
 
     def delete(self, commit: Commit, participant: str) -> None:

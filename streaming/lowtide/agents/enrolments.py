@@ -58,6 +58,7 @@ def apply_enrolments_and_zones(
                 days, moved_from[person] = FEATURES.days(commit, person), 0
                 narrowing = Narrowing(
                     new,
+                    old,
                     states[person],
                     days,
                     config.catalog,
@@ -70,7 +71,9 @@ def apply_enrolments_and_zones(
             # Before a first enrolment, a study that requires one has refused everything.
             if new.exceeds(old) or (study.enrolment.required and not old_enrolment.start):
                 ENROLMENT.request_backfill(commit, person)
-        for sensor in states[person].latest.keys() & new.sources if person in moved_from else ():
+        if person not in moved_from:
+            continue
+        for sensor in states[person].latest.keys() & new.sources:
             held = SAMPLES.days(commit, person, f"{sensor}/")
             near = (held[held >= moved_from[person], None] + _AROUND).ravel()
             stale[sensor] = np.union1d(stale[sensor], np.union1d(near, days) + slot * STRIDE_DAYS)

@@ -83,6 +83,9 @@ class Pipeline:
             topic: self._agents[topic].on_claim(commit, resume(stored.get(topic), log), log)
             for topic, log in logs.items()
         }
+        for topic, before in lease.progress.items():
+            if not progress[topic].backfill_for:  # A rebuild takes the place of a backfill.
+                ENROLMENT.postpone_backfills(commit, topic, before.backfill_for)
         # `accept-loss` covers the problem that was shown, and no later one.
         lease.finish(
             commit, {t: replace(each, loss_accepted=False) for t, each in progress.items()}

@@ -53,6 +53,8 @@ class TextAgent(Agent):
         events = list(newer_versions(intake.events, known))
         records = dict(zip(map(id, intake.events), intake.records, strict=True))
         checked = [e for e in events if isinstance(e, PostDeleted) or not batch.is_rebuild]
+        if batch.backfilled_at:  # A rebuild may have stored, unchecked, what an enrolment let in.
+            checked += (e for e in intake.events if revision(e) == known.get((e.participant, e.id)))
         for event, statements in zip(checked, self._urgent.statements(checked), strict=True):
             if isinstance(event, PostDeleted):
                 DELETED_POSTS.put(commit, event.participant, {event.id: "1"})
@@ -60,9 +62,9 @@ class TextAgent(Agent):
             if is_refused and not statements:  # It may raise an alert, but takes nothing back.
                 continue
             alerts = ParticipantAlerts(commit, event.participant)
-            self._urgent.check_post(alerts, event, statements, batch.arrival(records[id(event)]))
             if (revision(event) or batch.is_reread) and not is_refused:
                 self._revise_evidence(alerts, event)
+            self._urgent.check_post(alerts, event, statements, batch.arrival(records[id(event)]))
 
         changed = self._changes([e for e in events if type(e) is not RefusedPost], known)
         text_states, read = TEXT_STATE.load(commit, changed), {}
@@ -154,7 +156,8 @@ class TextAgent(Agent):
                 sums = *row[0, :2].tolist(), *detector.steps(row).tolist()
                 counted = Contribution(event.id, counted.time, *sums)
             return post_evidence(detector.model if detector else None, counted, event.text)
-        return after_change(post, event, detector.model if detector else None)
+        model = detector.model if detector else None
+        return after_change(post, event, model) if revision(event) else post
 
     def _publish_scores(self, commit: Commit, text_states: Mapping[str, TextState]) -> None:
         TEXT_STATE.rank(commit, text_states)
