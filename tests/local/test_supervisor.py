@@ -1,6 +1,6 @@
 from pathlib import Path
 
-from lowtide.local.supervisor import Supervisor
+from lowtide.local.children import Supervisor
 
 
 class Flaky:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from lowtide.features.catalog import Catalog
-from lowtide.results.tables import Layout, column_names
+from lowtide.results.reader import Layout, column_names
 
 _ID = {"participant": "The participant's id."}
 _TASK = {"task": "What is labelled or scored, such as depression."}

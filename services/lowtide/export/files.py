@@ -17,8 +17,7 @@ from lowtide.events.alerts import Alert, BehaviorAlert, ChangeAlert, decode_aler
 from lowtide.events.decoding import encode
 from lowtide.events.inputs import milliseconds
 from lowtide.features.catalog import Catalog
-from lowtide.results.reader import ResultReader
-from lowtide.results.tables import Layout, column_names, feature_tables
+from lowtide.results.reader import Layout, ResultReader, column_names, feature_tables
 from lowtide.ss3.policies import Detector
 from lowtide.store import Store
 from lowtide.store.reviews import REVIEWS

@@ -1,4 +1,6 @@
-"""Child processes that end when their parent says so, or dies."""
+"""Child processes that end with their parent, and a supervisor that restarts them."""
+
+from __future__ import annotations
 
 import contextlib
 import ctypes
@@ -8,13 +10,19 @@ import socket
 import subprocess
 import sys
 import time
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Protocol, Self
+
+from lowtide.service import backoff
 
 GRACE_S = 5.0
 MAX_LOG_BYTES = 5 * 2**20
 _PR_SET_PDEATHSIG = 1
+_STEADY_S = 60.0  # A process that lasted this long begins again at the first delay.
 
 
 class Child:
@@ -149,3 +157,60 @@ def _die_with_parent() -> Callable[[], None] | None:
             os._exit(1)
 
     return request
+
+
+class Service(Protocol):
+    """Something with a process, which `start` replaces. `start` may raise OSError."""
+
+    process: Child
+
+    def start(self) -> None: ...
+
+
+@dataclass
+class _Restarts:
+    started: float = float("-inf")
+    in_a_row: int = 0
+    due: float | None = None
+
+
+class Supervisor:
+    """Keeps services running, with a delay that doubles while one keeps ending.
+
+    `say` is given a sentence each time that a service ends or is started.
+    """
+
+    def __init__(
+        self,
+        services: Mapping[str, Service],
+        say: Callable[[str], None],
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        self._services, self._say, self._clock = services, say, clock
+        self._restarts: defaultdict[str, _Restarts] = defaultdict(_Restarts)
+
+    def poll(self) -> None:
+        """Start what is due, and rotate the logs. Call it often, from a thread that lasts."""
+        for name, service in self._services.items():
+            with suppress(OSError):  # A full disk is no reason to stop watching.
+                service.process.rotate_log()
+            if not service.process.alive:
+                self._revive(name, service, self._restarts[name])
+
+    def _revive(self, name: str, service: Service, restarts: _Restarts) -> None:
+        now = self._clock()
+        if restarts.due is None:
+            restarts.in_a_row = 1 if now - restarts.started > _STEADY_S else restarts.in_a_row + 1
+            restarts.due = now + (delay_s := backoff(restarts.in_a_row))
+            self._say(
+                f"{name} has ended, and starts again in {delay_s:g} s. "
+                f"Its log is {service.process.log_path}."
+            )
+        elif now >= restarts.due:
+            try:
+                service.start()
+            except OSError as error:
+                self._say(f"{name} could not be started. {error}")
+            else:
+                self._say(f"{name} has been started again.")
+            restarts.started, restarts.due = self._clock(), None

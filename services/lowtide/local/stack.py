@@ -21,10 +21,9 @@ from lowtide.kafka.admin import Cluster
 from lowtide.status.progress import ProgressTracker
 
 from .broker import LocalBroker
-from .children import Child
+from .children import Child, Service
 from .passwords import generate_password
 from .redis_server import LocalRedis
-from .supervisor import Service
 
 
 class _Command:

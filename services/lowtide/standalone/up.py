@@ -20,10 +20,10 @@ from lowtide.admin.accounts import COMMAND_LINE, new_password, set_account
 from lowtide.config import Connections, Study, load_settings, load_study
 from lowtide.config.sources import STACK_FILE
 from lowtide.local.apache_kafka import find_kafka
+from lowtide.local.children import Supervisor
 from lowtide.local.durable import DurableStack, Settings, opened
 from lowtide.local.files import CLIENT_FILE, announce, claimed
 from lowtide.local.stack import LocalStack
-from lowtide.local.supervisor import Supervisor
 from lowtide.notify.recipients import Recipient
 from lowtide.simulate import ZONE
 from lowtide.status.problems import NO_RECIPIENTS, recipient_problem

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, get_args
+from typing import TYPE_CHECKING, get_args
 
 from lowtide.config import Connections, load_study
 from lowtide.features.catalog import Catalog
-from lowtide.results.reader import ResultReader
-from lowtide.results.tables import Layout, feature_tables
+from lowtide.results.reader import Layout, ResultReader, feature_tables
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -39,8 +38,7 @@ def read_features(
 
     if layout not in get_args(Layout):
         raise ValueError(f"There is no layout {layout!r}; choose long or rapids.")
-    given: dict[str, Any] = {"study": study, "redis": redis, "prefix": prefix}
-    connections = Connections(**{name: value for name, value in given.items() if value})
+    connections = Connections.with_given(study=study, redis=redis, prefix=prefix)
     catalog = Catalog(load_study(connections.study).features)
     chosen = [participants] if isinstance(participants, str) else participants
     results = ResultReader(connections.open_store(), chosen)

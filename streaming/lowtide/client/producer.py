@@ -5,10 +5,10 @@ from __future__ import annotations
 import time
 from typing import Self
 
+from lowtide.config import Connections
 from lowtide.events.decoding import decode, encode_input
 from lowtide.events.inputs import Event
 from lowtide.events.topics import TOPIC_OF
-from lowtide.kafka.connect import resolve
 from lowtide.kafka.writer import RecordWriter, copy_records
 
 
@@ -23,7 +23,7 @@ class Producer:
     """
 
     def __init__(self, kafka: str | None = None, *, prefix: str | None = None) -> None:
-        self._writer = RecordWriter(resolve(kafka, prefix))
+        self._writer = RecordWriter(Connections.with_given(kafka=kafka, prefix=prefix))
 
     def __enter__(self) -> Self:
         return self

@@ -6,8 +6,8 @@ from collections import OrderedDict
 from collections.abc import Iterable, Iterator
 from typing import Any, Self
 
+from lowtide.config import Connections
 from lowtide.events.alerts import ALERT_KINDS, Alert, decode_alert
-from lowtide.kafka.connect import resolve
 from lowtide.kafka.reader import RecordReader
 
 _IDS_REMEMBERED = 100_000
@@ -46,7 +46,9 @@ class Subscriber:
         if not wanted or wanted - ALERT_KINDS.keys():
             raise ValueError(f"Choose kinds from {', '.join(ALERT_KINDS)}, not {sorted(wanted)}.")
         names = [kind.topic for kind in ALERT_KINDS.values() if kind.name in wanted]
-        self._reader = RecordReader(resolve(kafka, prefix), names, group)
+        self._reader = RecordReader(
+            Connections.with_given(kafka=kafka, prefix=prefix), names, group
+        )
         self._alerts = unique_alerts(self._reader.read(follow))
 
     def __enter__(self) -> Self:

@@ -150,6 +150,11 @@ class Connections(BaseSettings):
         """Return the settings for a local stack, which ignores a deployment's servers and keys."""
         return cls(**{name: cls.model_fields[name].default for name in DEPLOYMENT} | given)
 
+    @classmethod
+    def with_given(cls, **arguments: Any) -> Self:
+        """Return the environment's settings, overridden by each argument that is not empty."""
+        return cls(**{name: value for name, value in arguments.items() if value})
+
     @field_validator("kafka")
     @classmethod
     def _holds_no_password(cls, servers: str) -> str:

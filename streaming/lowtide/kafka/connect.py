@@ -20,12 +20,6 @@ _DENIAL = re.compile(r"\b(Cluster|Group|Topic)AuthorizationFailedError\b")
 _DIAGNOSIS_TIMEOUT_MS = 2_000
 
 
-def resolve(kafka: str | None, prefix: str | None) -> Connections:
-    """Return the environment's connections, overridden by whatever is given."""
-    given: dict[str, Any] = {"kafka": kafka, "prefix": prefix}
-    return Connections(**{name: value for name, value in given.items() if value})
-
-
 def connect(client: Callable[..., Any], connections: Connections, **options: Any) -> Any:
     """Return a connected client, or raise ConnectionError."""
     access = connections.kafka_options()
