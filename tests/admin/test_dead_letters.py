@@ -4,6 +4,7 @@ from kafka import KafkaProducer
 
 from lowtide.client import Label, Location, LocationSample, Withdrawal
 from lowtide.events.decoding import encode
+from lowtide.export.folder import looks_exported
 from tests.samples import LOW_POST, at, posts
 
 BROKEN = b'{"type":"screen","participant":"\\u001b[2Jp","samples":[{"time":1,"status":"on"}]}'
@@ -66,8 +67,9 @@ def test_a_person_gets_all_that_is_held_on_them_and_nothing_of_anyone_else(live)
     assert len(files["messages.jsonl"].splitlines()) == 7
     stored = json.loads(files["stored.json"])
     assert stored["samples"]["location"]["latitude"] == [595_000_000]
-    assert stored["records"]["labels"]["answers"]["anorexia"][0]["positive"] is True
+    assert stored["labels"]["answers"]["anorexia"][0]["positive"] is True
     assert (len(stored["posts"]), set(stored["texts"].values())) == (4, {LOW_POST})
+    assert looks_exported(study.folder / "out" / "stored.json")  # Even if the manifest is lost.
 
 
 def send_screen(study, *rows):

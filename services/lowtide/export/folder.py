@@ -26,7 +26,7 @@ _BEGINNINGS = {
     "safety_log.csv": rb"participant,alert_id,alert_kind,task,time,event,who,detail",
     "alerts.jsonl": rb'\Z|\{"kind":"[^\n]*"episode":',
     "dead_letters.jsonl": rb'\Z|\{[^\n]*"code":"[^\n]*"origin":',
-    "stored.json": rb'\{"participant":"[^\n]*","records":',
+    "stored.json": rb'\{"participant":"[^\n]*","(records|enrolment)":',
     "report.html": rb"(?s)<!doctype html>.*<title>Report \xc2\xb7 Lowtide</title>",
 }
 
