@@ -76,6 +76,20 @@ def test_a_score_past_the_end_of_its_scale_is_refused(folded, instrument, greate
     assert (letter.code, letter.origin.offset) == ("impossible_score", 1)
 
 
+@pytest.mark.parametrize("batch", [1, 2])
+def test_an_older_timestamp_behind_a_label_does_not_put_it_in_the_future(folded, batch):
+    """A forwarded record keeps its timestamp on a topic with `CreateTime`."""
+    study = folded()
+    for person, day in (("p", "2026-05-20"), ("q", "2026-05-01")):
+        study.log_time = at(f"{day}T12:00")
+        label = Label(person, "depression", study.log_time, True)
+        study.append(topics.PARTICIPANTS, [encode(label)])
+    study.log_time = at("2026-06-01T00:00")
+    study.catch_up(batch)
+    assert study.dead_letters() == []
+    assert study.lease.progress[topics.PARTICIPANTS].applied == 2
+
+
 def test_a_former_owner_cannot_commit(folded):
     study = folded().send([steps(0)])
     study.store.partition(0).claim()

@@ -260,7 +260,7 @@ def _begin(lease: Lease, batches: Mapping[str, Records], now: int) -> dict[str, 
     for topic, records in batches.items():
         progress = lease.progress[topic]
         is_reread = records[-1].offset < progress.rereading_to
-        log_time = max(int(_log_times(records[-1:], now)[0]), progress.log_day * DAY_MS)
+        log_time = max(int(_log_times(records, now).max()), progress.log_day * DAY_MS)
         begun[topic] = Batch(
             lease.partition,
             commit,
