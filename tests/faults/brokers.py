@@ -17,6 +17,7 @@ from confluent_kafka.admin import (
     AlterConfigOpType,
     ConfigEntry,
     ConfigResource,
+    NewPartitions,
     NewTopic,
     OffsetSpec,
 )
@@ -43,9 +44,9 @@ class _Kafka:
     def producer(self):
         return Producer(self._options() | {"enable.idempotence": True})
 
-    def ends(self, names):
+    def ends(self, names, partitions):
         """Return the next offset of each input partition, or None if Kafka cannot say just now."""
-        latest = dict.fromkeys(_partitions(names, topics.INPUTS), OffsetSpec.latest())
+        latest = dict.fromkeys(_partitions(names, topics.INPUTS, partitions), OffsetSpec.latest())
         admin = self._admin
         with suppress(KafkaException):
             answers = admin.list_offsets(latest, request_timeout=5).items()
@@ -54,13 +55,14 @@ class _Kafka:
         self._admin = AdminClient(self._options())
         return None
 
-    def logs(self, names):
+    def logs(self, names, partitions):
         """Return all the records of a study, by topic and partition."""
-        logs = {(topic, number): [] for topic in topics.ALL for number in range(PARTITIONS)}
+        places = _partitions(names, topics.ALL, partitions)
+        logs = {(names.short(each.topic), each.partition): [] for each in places}
         options = {"group.id": "unused", "enable.auto.commit": False, "enable.partition.eof": True}
         unread, deadline = set(logs), time.monotonic() + PATIENCE_S
         with closing(Consumer(self._options() | options | {"fetch.wait.max.ms": 50})) as consumer:
-            consumer.assign(_partitions(names, topics.ALL))
+            consumer.assign(places)
             while unread:
                 assert time.monotonic() < deadline, f"gave up reading {unread}"
                 for each in consumer.consume(1000, 0.05):
@@ -154,12 +156,19 @@ class ApacheKafka(_Kafka):
         for created in admin.create_topics(new).values():
             created.result()
         try:
-            self.wait("the topics", lambda _: self.ends(names))
+            self.wait("the topics", lambda _: self.ends(names, PARTITIONS))
             yield
         finally:
             admin = self._admin
             for deleted in admin.delete_topics([each.topic for each in new]).values():
                 deleted.exception()  # Topics that stay behind harm no other run.
+
+    def add_partitions(self, names, partitions):
+        """Raise the partition count of the input topics."""
+        admin, new = self._admin, [NewPartitions(names.full(t), partitions) for t in topics.INPUTS]
+        for created in admin.create_partitions(new).values():
+            created.result()
+        self.wait("the new partitions", lambda _: self.ends(names, partitions))
 
     def configure(self, topic, name, value):
         entry = ConfigEntry(name, str(value), incremental_operation=AlterConfigOpType.SET)
@@ -222,8 +231,12 @@ class ApacheKafka(_Kafka):
             self.nodes[number].wait_until_ready()
 
 
-def _partitions(names, wanted):
-    return [TopicPartition(names.full(t), n, 0) for t in wanted for n in range(PARTITIONS)]
+def _partitions(names, wanted, input_partitions):
+    return [
+        TopicPartition(names.full(topic), number, 0)
+        for topic in wanted
+        for number in range(input_partitions if topic in topics.INPUTS else PARTITIONS)
+    ]
 
 
 def _described(metadata):

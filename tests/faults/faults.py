@@ -4,7 +4,12 @@ import os
 import shutil
 import time
 from contextlib import ExitStack
+from functools import partial
+from itertools import count
 from signal import SIGCONT, SIGKILL, SIGSTOP, SIGTERM
+
+import pytest
+from redis import ConnectionError as RedisConnectionError
 
 from lowtide.events import topics
 from lowtide.kafka.admin import MAX_RECORD_BYTES
@@ -45,6 +50,10 @@ def worker_frozen(rig):
 
 def worker_frozen_at(rig, step):
     rig.reach_mid_stream()
+    worker_frozen_first_at(rig, step)
+
+
+def worker_frozen_first_at(rig, step):
     _resume_once_replaced(rig, rig.catch_worker(step, SIGSTOP))
 
 
@@ -173,6 +182,35 @@ def broker_errors(rig):
     rig.wait("the errors to be met", lambda: not any(map(rig.kafka.broker.failures_left, ERRORS)))
 
 
+def worker_killed_in_the_backup_at(rig, step):
+    rig.operation = partial(rig.operation, lambda: worker_killed_first_at(rig, step))
+    rig.feed()
+
+
+def redis_lost(rig):
+    rig.store.redis.flushall()
+
+
+def redis_killed_after_the_command(rig):
+    """It strikes as the new worker makes its first commit."""
+    worker = rig.catch_worker("after-commit", SIGSTOP)
+    rig.redis.kill()
+    worker.signal(SIGCONT)
+    rig.restart_redis()
+
+
+def command_interrupted(rig):
+    """The operator's command loses Redis among the people. The stage then runs it again."""
+    left = count(rig.rng.randrange(1, 12), -1)
+
+    def lose_connection():
+        if not next(left):
+            raise RedisConnectionError
+
+    with pytest.raises(RedisConnectionError):
+        rig.operation(lose_connection)
+
+
 def job_killed_at(rig, step):
     rig.set_trap(step, SIGKILL)
     assert rig.run_job() == -SIGKILL
@@ -201,6 +239,19 @@ STAGE_FAULTS = [
     ("sealing", (worker_killed_first_at, "while-sealing")),
     ("rebuild", (worker_killed_first_at, "while-rereading")),
     ("rebuild", (worker_killed_first_at, "after-one-send")),
+]
+RECOVERY_FAULTS = [
+    ("backup", (worker_killed_in_the_backup_at, "after-reading-outbox")),
+    ("restore", (command_interrupted,)),
+    ("repartition", (command_interrupted,)),
+    ("backup", (worker_killed_in_the_backup_at, "before-commit")),
+    ("restore", (redis_lost,)),
+    ("repartition", (worker_frozen_first_at, FORWARDING_STEPS[1])),
+    ("restore", (worker_killed_first_at, "after-one-send")),
+    ("repartition", (worker_killed_first_at, "before-deleting")),
+    ("restore", (redis_killed_after_the_command,)),
+    ("repartition", (redis_killed_after_the_command,)),
+    ("repartition", (worker_killed_first_at, "after-one-send")),
 ]
 MOCK_FAULTS = [(broker_slow,), (broker_errors,)]
 JOB_FAULTS = [(job_killed_at, step) for step in JOB_STEPS]

@@ -3,8 +3,13 @@
 Forwarded and direct records race at their home partition, and topics race with each other. So a
 person's records of one topic take one route throughout a stage, and whatever would give another
 result in another order has a stage of its own. A stage is applied whole before the next is sent.
+
+After a change of the partition count, both partitions that hold a misrouted record forward it anew.
+The two copies would race, so only people who keep their partition have any. The traveller is among
+them, since a forwarded time zone would race with their forwarded samples.
 """
 
+import json
 from datetime import date
 from random import Random
 from typing import NamedTuple
@@ -35,13 +40,17 @@ from tests.samples import (
     scrambled,
 )
 
-PARTITIONS = 2
+PARTITIONS, MORE_PARTITIONS = 2, 3
 AS_OF = "2026-03-29"
 STUDY = f"[topics]\npartitions = {PARTITIONS}\n"
 ZONES = ("America/New_York", "Asia/Kolkata", "Europe/Oslo", "Pacific/Auckland")
 CORRECTIONS = 30
+NARROWED = "q0"
+"""The job raises a behaviour alert on them, and their enrolment then narrows and widens."""
+REFUSED_POST = "undated"
 
 _MARCH = at("2026-03-01T00:00") - DAY  # Add a date's number of days.
+_STATEMENT = "I am going to kill myself tonight."
 
 
 class Input(NamedTuple):
@@ -58,27 +67,59 @@ class _People(NamedTuple):
     leaver: str
     enrolled: str
     slowed: str
+    answerer: str
     writers: list[str]
     cohort: dict[str, bool]
 
 
 def draw(seed):
-    """Return each stage's records, in the order of sending. A rebuild and the job follow them."""
+    """Return each stage's records, with the stages and the records in the order of sending."""
     rng = Random(f"input {seed}")
-    names = [f"p{number}" for number in rng.sample(range(1000), 13)]
-    labelled = [*names[5:11], *(f"q{number}" for number in range(10))]  # Enough to beat chance.
-    cohort = {name: number % 2 == 0 for number, name in enumerate(labelled)}
-    people = _People(*names[:3], *names[11:], writers=names[2:5], cohort=cohort)
+    people = _people(rng)
+    later = _MARCH + 30 * DAY  # Past the 14 days of `revision_days`.
     stages = {
         "first": (_first_days, _MARCH + 12 * DAY),
         "changes": (_changes, _MARCH + 12 * DAY + HOUR),
-        "sealing": (_after_a_silence, _MARCH + 30 * DAY),  # Past the 14 days of `revision_days`.
-        "widening": (_widening, _MARCH + 30 * DAY + HOUR),
+        "sealing": (_after_a_silence, later),
+        "rebuild": (_nothing, later),
+        "job": (_nothing, later),
+        "backup": (_during_the_backup, later + HOUR),
+        "restore": (_after_the_backup, later + 2 * HOUR),
+        "widening": (_widening, later + 3 * HOUR),
+        "repartition": (_before_the_move, later + 4 * HOUR),
     }
     return {
-        name: _routed(rng, _interleaved(rng, streams(rng, people)), people, timestamp)
+        name: _routed(rng, _interleaved(rng, streams(rng, people)), people, name, timestamp)
         for name, (streams, timestamp) in stages.items()
     }
+
+
+def partitions_in(stage):
+    """Return the partition count of the input topics. The other topics keep theirs."""
+    return MORE_PARTITIONS if stage == "repartition" else PARTITIONS
+
+
+def withdrawals(records):
+    """Return those who withdraw in these records."""
+    return {r.key.decode() for r in records if r.value == encode(Withdrawal(r.key.decode()))}
+
+
+def _people(rng):
+    while True:
+        names = [f"p{number}" for number in rng.sample(range(1000), 14)]
+        labelled = [*names[5:11], *(f"q{number}" for number in range(10))]  # Enough to beat chance.
+        cohort = {name: number % 2 == 0 for number, name in enumerate(labelled)}
+        people = _People(*names[:3], *names[11:], writers=names[2:5], cohort=cohort)
+        if _stays(people.corrected) and _stays(people.traveller):
+            return people
+
+
+def _stays(person):
+    return topics.partition_of(person, PARTITIONS) == topics.partition_of(person, MORE_PARTITIONS)
+
+
+def _nothing(rng, people):
+    return []
 
 
 def _first_days(rng, people):
@@ -100,6 +141,8 @@ def _first_days(rng, people):
         _statements(people.traveller, day=11),
         _statements(people.enrolled, day=7),
         _bad_messages(rng, people.traveller, day=9),
+        [_questionnaire(people.answerer, day=11, item_9=1)],
+        [_refused_statement(people.slowed)] * 2,
     ]
 
 
@@ -110,6 +153,7 @@ def _changes(rng, people):
     return [
         [Timezone(people.traveller, since, rng.choice(ZONES))] * 2,
         [Withdrawal(people.leaver)],
+        [_questionnaire(people.answerer, day=11, item_9=answer) for answer in (0, 2)],
         [Enrolment(people.enrolled, 1, date(2026, 3, 8), sources=["phone", "steps", "posts"])],
         [PostDeleted(people.traveller, "urgent 11-1")],
         [
@@ -148,21 +192,56 @@ def _after_a_silence(rng, people):
     return [
         events,
         *_corrections(rng, people.corrected, day=27),
-        *(_posts(rng, writer, day=20, low=rng.randint(3, 9)) for writer in people.writers),
+        *(_posts(rng, writer, day=20, low=rng.randint(3, 9)) for writer in people.writers[::2]),
+        _posts(rng, people.writers[1], day=20, low=9),  # Enough to bring a dismissed alert back.
         _statements(people.traveller, day=28),
         _bad_messages(rng, people.traveller, day=27),
     ]
 
 
+def _during_the_backup(rng, people):
+    """A restore may apply these twice. That would renumber Fitbit messages, so none is here."""
+    minutes = rng.choices(range(9 * 60, 10 * 60), k=20)
+    samples = [ScreenSample(_MARCH + 29 * DAY + minute * MINUTE, "on") for minute in minutes]
+    return [
+        [Enrolment(NARROWED, 1, date(2026, 3, 22))],
+        [Screen(rng.choice([people.traveller, people.enrolled]), [each]) for each in samples],
+        *(_posts(rng, writer, day=28, low=1) for writer in people.writers[1:]),
+        _statements(people.enrolled, day=29),
+        [bad for bad in _bad_messages(rng, people.traveller, day=29) if type(bad) is not Steps],
+    ]
+
+
+def _after_the_backup(rng, people):
+    return [
+        *_corrections(rng, people.corrected, day=29, times=5),
+        [_questionnaire(people.answerer, day=29, item_9=answer) for answer in (1, 3)],
+        [Withdrawal(rng.choice([each for each in people.cohort if each != NARROWED]))],
+    ]
+
+
 def _widening(rng, people):
-    """It brings back from Kafka the days that the first enrolment erased or refused."""
-    return [[Enrolment(people.enrolled, 2, date(2026, 3, 1))]]
+    """They bring back from Kafka the days that the first enrolments erased or refused."""
+    return [[Enrolment(person, 2, date(2026, 3, 1)) for person in (people.enrolled, NARROWED)]]
 
 
-def _corrections(rng, person, day):
+def _before_the_move(rng, people):
+    """Every partition's sensor topics get the latest timestamp before any forwarded record.
+
+    Days then stay open, as they do where the broker gives forwarded records new timestamps.
+    """
+    time = _MARCH + 29 * DAY + 15 * HOUR
+    homes = {topics.partition_of(person, MORE_PARTITIONS): person for person in people.cohort}
+    return [
+        [Screen(person, [ScreenSample(time, "on")]) for person in homes.values()],
+        [Steps(person, [StepsSample(time, rng.randrange(200))]) for person in homes.values()],
+    ]
+
+
+def _corrections(rng, person, day, times=CORRECTIONS):
     """A label and a step count, each sent again and again with a value that it never had."""
     time = _MARCH + day * DAY + 12 * HOUR
-    scores, counts = rng.sample(range(64), CORRECTIONS), rng.sample(range(200), CORRECTIONS)
+    scores, counts = rng.sample(range(64), times), rng.sample(range(200), times)
     return [
         [Label(person, "depression", time, instrument="BDI-II", score=n) for n in scores],
         [Steps(person, [StepsSample(time, count)]) for count in counts],
@@ -181,8 +260,19 @@ def _posts(rng, person, day, low):
 def _statements(person, day):
     """Two posts that make one urgent alert, and a repeat."""
     start = _MARCH + day * DAY
-    said = "I am going to kill myself tonight."
-    return [Post(person, f"urgent {day}-{n}", start + n * HOUR, said) for n in (0, 1, 0)]
+    return [Post(person, f"urgent {day}-{n}", start + n * HOUR, _STATEMENT) for n in (0, 1, 0)]
+
+
+def _refused_statement(person):
+    """A post whose time cannot be read, which must raise an urgent alert all the same."""
+    post = {"participant": person, "id": REFUSED_POST, "time": "tonight", "text": _STATEMENT}
+    return topics.POSTS, person, json.dumps({"type": "post", **post}).encode()
+
+
+def _questionnaire(person, day, item_9):
+    """A PHQ-9 that only item 9 can make urgent. Another for the same day corrects it."""
+    items = [1] * 8 + [item_9]
+    return Label(person, "depression", _MARCH + day * DAY, instrument="PHQ-9", items=items)
 
 
 def _bad_messages(rng, person, day):
@@ -209,15 +299,16 @@ def _interleaved(rng, streams):
     return [item for _, item in sorted(spread, key=lambda pair: pair[0])]
 
 
-def _routed(rng, items, people, timestamp):
-    records, is_astray = [], {}
+def _routed(rng, items, people, stage, timestamp):
+    records, is_astray, partitions = [], {}, partitions_in(stage)
     for item in items:
         if not isinstance(item, tuple):
             item = topics.TOPIC_OF[type(item)], item.participant, encode(item)
         topic, person, value = item
-        astray = is_astray.setdefault(
-            (person, topic), person == people.corrected or rng.random() < 0.3
+        may_stray = _stays(person) and stage != "repartition"
+        astray = may_stray and is_astray.setdefault(
+            (person, topic), person == people.corrected or rng.random() < 0.75
         )
-        partition = (topics.partition_of(person, PARTITIONS) + astray) % PARTITIONS
+        partition = (topics.partition_of(person, partitions) + astray) % partitions
         records.append(Input(topic, partition, person.encode(), value, timestamp))
     return records

@@ -4,6 +4,7 @@ docs/testing.md lists what is left out here, and must go on doing so.
 """
 
 import json
+from ast import literal_eval
 from collections import Counter
 from contextlib import suppress
 
@@ -16,6 +17,12 @@ from tests.samples import at
 # The input's times all lie before this, so a later one was read from the clock.
 _CLOCK_TIMES = range(at("2026-05-01T00:00"), at("2100-01-01T00:00"))
 _REVISION = slice(8, 16)
+# What Kafka's input cannot give again, by the kind of key, with the start of its fields' names.
+IRREPLACEABLE = {
+    **dict.fromkeys(("alerts", "cases", "deliveries", "openings", "audit-details"), b""),
+    **dict.fromkeys(("behavior-history", "set-aside", "links", "sent", "deleted-posts"), b""),
+    "records": b"judgements",
+}
 _READERS = {
     b"hash": lambda redis, key: redis.hgetall(key),
     b"set": lambda redis, key: dict.fromkeys(redis.smembers(key), True),
@@ -49,6 +56,31 @@ def differences(found, expected):
         for part, items in expected.items()
         for key in items | found[part]
         if found[part].get(key) != items.get(key)
+    }
+
+
+def irreplaceable(found):
+    """Return what no rebuild computes in an outcome, by kind, person and field, on any partition.
+
+    An alert and its review may grow, so only its id and the first decision on it count.
+    """
+    kept = {}
+    for (key, field), value in found["Redis"].items():
+        kind, _, person = key.decode().rpartition("}:")[2].partition(":")
+        if kind in IRREPLACEABLE and field.startswith(IRREPLACEABLE[kind]):
+            if kind in ("alerts", "cases"):
+                value = literal_eval(value).get("decisions", [])[:1]
+            kept[kind, person, field] = value
+    return kept
+
+
+def losses(before, after, withdrawn):
+    """Return what `differences` would for the irreplaceable state of all but the `withdrawn`."""
+    kept = irreplaceable(after)
+    return {
+        ("Irreplaceable state", place): (kept.get(place), value)
+        for place, value in irreplaceable(before).items()
+        if place[1] not in withdrawn and kept.get(place) != value
     }
 
 

@@ -170,7 +170,7 @@ def _reach(folder, step):
     trap = folder / f"{step}.trap"
     try:
         number = int(trap.read_text())  # Once it is taken, the harness may move it at any moment.
-        trap.rename(folder / f"{os.getpid()}.caught")
+        trap.rename(folder / f"{os.getpid()}.caught-at-{step}")
     except FileNotFoundError:
         return
     signal.raise_signal(number)

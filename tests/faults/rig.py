@@ -6,12 +6,12 @@ import uuid
 from contextlib import ExitStack
 from random import Random
 
-from lowtide.admin.rebuild import request_rebuild
 from lowtide.config import Connections
 from lowtide.status.progress import progress_by_partition
 from tests.faults import staff
 from tests.faults.brokers import FORKING, PATIENCE_S
-from tests.faults.inputs import AS_OF, PARTITIONS, STUDY, draw
+from tests.faults.inputs import AS_OF, PARTITIONS, STUDY
+from tests.faults.operations import OPERATIONS
 from tests.faults.outcome import outcome
 from tests.faults.processes import Process, classify, work
 from tests.faults.reference import expected_outcomes
@@ -23,11 +23,12 @@ _HASH_KEY = "the same for a run and its reference"
 
 
 class Rig:
-    def __init__(self, folder, seed, kafka, wave=None, put_back=None):
+    def __init__(self, folder, seed, stages, kafka, wave=None, put_back=None):
         self.folder, self.rng, self.kafka, self.wave = folder, Random(seed), kafka, wave
-        self.stages, self._put_back = draw(seed), put_back
+        self.stages, self._put_back = stages, put_back
         self.workers, self.sent, self.patience_s = [], 0, PATIENCE_S
-        self._unsent, self._failures, self._is_rebuild_due = [], [], False
+        self.partitions, self.operation = PARTITIONS, None
+        self._unsent, self._failures = [], []
 
     def __enter__(self):
         self.folder.mkdir(parents=True, exist_ok=True)
@@ -78,23 +79,35 @@ class Rig:
             worker.signal(number)
         return self._exit_code(worker)
 
+    def stop_workers(self):
+        for worker in list(self.workers):
+            # One that is still starting has no handler yet.
+            assert self.end_worker(worker, signal.SIGTERM) in (0, -signal.SIGTERM)
+
+    def add_partitions(self, partitions):
+        self.kafka.add_partitions(self.names, partitions)
+        self.partitions = partitions
+        self._producer = self.kafka.producer()  # The old one would take minutes to learn of them.
+
     def run_job(self):
         return self._exit_code(self._start(classify, AS_OF))
 
     def begin(self, stage):
-        """Make a stage's input the next to be fed. That of the rebuild is the request for it."""
-        self._unsent = list(self.stages.get(stage, ()))
+        """Make a stage's input the next to be fed, and prepare its operation if it has one."""
+        self._unsent = list(self.stages[stage])
         self._slice = max(len(self._unsent) // SLICES + 1, _LEAST_SLICE)
-        self._is_rebuild_due = stage == "rebuild"
-        if stage == staff.STAGE:
-            staff.review_alerts(self.store)
-            staff.link_accounts(self.store)
+        staff.act(self.store, stage)
+        if stage in OPERATIONS:
+            self.operation = OPERATIONS[stage](self)
 
     def feed(self, *, wait=True):
-        """Send the stage's next slice. Without `wait`, Kafka may get it only later."""
-        if self._is_rebuild_due:
-            self._is_rebuild_due = False
-            request_rebuild(self.store, PARTITIONS)
+        """Send the stage's next slice. Without `wait`, Kafka may get it only later.
+
+        The stage's operation takes the place of its first slice.
+        """
+        if operation := self.operation:
+            self.operation = None
+            operation()
             return
         assert self._unsent, "the input ran out before the fault landed"
         records, self._unsent = self._unsent[: self._slice], self._unsent[self._slice :]
@@ -110,6 +123,11 @@ class Rig:
         self.sent += len(records)
         if wait:
             self.flush()
+
+    def feed_the_rest(self):
+        while self._unsent or self.operation:
+            self.feed(wait=False)
+        self.flush()
 
     def flush(self):
         assert not self._producer.flush(PATIENCE_S), "Kafka did not take the input"
@@ -158,7 +176,7 @@ class Rig:
         self.set_trap(step, number)
         trap = self.folder / f"{step}.trap"
         self.feed_until(f"a worker to reach {step}", lambda: not trap.exists())
-        (caught,) = self.folder.glob("*.caught")
+        (caught,) = self.folder.glob(f"*.caught-at-{step}")
         caught.rename(caught.with_suffix(".was-caught"))
         return next(worker for worker in self.workers if worker.pid == int(caught.stem))
 
@@ -166,9 +184,7 @@ class Rig:
         self.wait("all input to be applied and all output published", self._is_settled)
 
     def finish_stage(self):
-        while self._unsent or self._is_rebuild_due:
-            self.feed(wait=False)
-        self.flush()
+        self.feed_the_rest()
         self.catch_up()
 
     def _is_settled(self):
@@ -181,7 +197,7 @@ class Rig:
         return (
             sum(before.values()) >= self.sent
             and not any(partition.outbox_depth() for partition in self.store)
-            and self.kafka.ends(self.names) == before == offsets()
+            and self._ends() == before == offsets()
         )
 
     def wait(self, what, is_done):
@@ -196,12 +212,13 @@ class Rig:
 
     def _offsets(self):
         applied = {place: each.offset for place, each in progress_by_partition(self.store).items()}
-        return (
-            f"Sent {self.sent}, applied {applied}, and Kafka ends at {self.kafka.ends(self.names)}"
-        )
+        return f"Sent {self.sent}, applied {applied}, and Kafka ends at {self._ends()}"
+
+    def _ends(self):
+        return self.kafka.ends(self.names, self.partitions)
 
     def outcome(self):
-        return outcome(self.store.redis, self.names, self.kafka.logs(self.names))
+        return outcome(self.store.redis, self.names, self.kafka.logs(self.names, self.partitions))
 
     def _start(self, command, *arguments):
         environment = self.connections.as_environment() | {"LOWTIDE_HASH_KEY": _HASH_KEY}

@@ -3,14 +3,18 @@
 from concurrent.futures import ThreadPoolExecutor
 from random import Random
 
-from tests.faults.faults import FAULTS, JOB_FAULTS, STAGE_FAULTS
-from tests.faults.outcome import differences
+from tests.faults.faults import FAULTS, JOB_FAULTS, RECOVERY_FAULTS, STAGE_FAULTS
+from tests.faults.inputs import draw, withdrawals
+from tests.faults.outcome import differences, losses
 from tests.faults.rig import Rig
 from tests.faults.waves import Wave, brokers_fail
 
+KEEPING_STAGES = ("rebuild", "restore", "repartition")
+"""What they must keep is checked against the stage before, as the reference could lose it too."""
+
 
 def plan(seed, brokers_fail_in):
-    """Return each stage's faults. Seeds take those of the stream in turn, beside a random one."""
+    """Return each stage's faults. Seeds take those of the stream and of recovery in turn."""
     rng = Random(f"plan {seed}")
     first, sealing = rng.sample([FAULTS[seed % len(FAULTS)], rng.choice(FAULTS)], 2)
     faults = {"first": [first], "changes": [], "sealing": [sealing], "rebuild": [], "job": []}
@@ -19,21 +23,25 @@ def plan(seed, brokers_fail_in):
     faults[stage].insert(0, fault)
     if rng.random() < 0.25:
         faults["job"].append(rng.choice(JOB_FAULTS))
-    return faults
+    stage, fault = RECOVERY_FAULTS[seed % len(RECOVERY_FAULTS)]
+    return faults | {stage: [fault]}
 
 
 def describe(faults):
     return ", ".join(" ".join([fault.__name__, *details]) for fault, *details in faults)
 
 
-def run(folder, seed, faults, kafka, wave=None, put_back=None):
+def run(folder, seed, faults, kafka, wave=None, put_back=None, last_stage="repartition"):
     """Return the first stage that ends unlike the reference, with the differences, or None.
 
     The seed fixes the input and the choices. The scheduler still varies the moments.
     """
+    stages = list(draw(seed).items())
+    stages = dict(stages[: [stage for stage, _ in stages].index(last_stage) + 1])
     try:
-        with Rig(folder, seed, kafka, wave, put_back) as rig:
+        with Rig(folder, seed, stages, kafka, wave, put_back) as rig:
             rig.start_worker()
+            after = None
             for stage, expected in rig.expected.items():
                 rig.begin(stage)
                 for fault, *details in faults.get(stage, ()):
@@ -41,7 +49,11 @@ def run(folder, seed, faults, kafka, wave=None, put_back=None):
                 if stage == "job":
                     assert rig.run_job() == 0, "the job failed"
                 rig.finish_stage()
-                if found := differences(rig.outcome(), expected):
+                before, after = after, rig.outcome()
+                found = differences(after, expected)
+                if stage in KEEPING_STAGES:
+                    found |= losses(before, after, withdrawals(stages[stage]))
+                if found:
                     return stage, found
             return None
     finally:
@@ -49,12 +61,12 @@ def run(folder, seed, faults, kafka, wave=None, put_back=None):
             wave.leave()
 
 
-def run_wave(root, plans, kafka, broker_fault, put_back=None):
+def run_wave(root, plans, kafka, broker_fault, **options):
     """Run some seeds' plans side by side, and return each seed's ended future."""
     wave = Wave(len(plans))
     with ThreadPoolExecutor(len(plans)) as pool:
         futures = {
-            seed: pool.submit(run, root / str(seed), seed, faults, kafka, wave, put_back)
+            seed: pool.submit(run, root / str(seed), seed, faults, kafka, wave, **options)
             for seed, faults in plans.items()
         }
         wave.strike(broker_fault, kafka, Random(min(plans)))

@@ -1,4 +1,4 @@
-"""The short run: each fault once, side by side.
+"""The short run: nearly every fault once, side by side.
 
 docs/testing.md cites some of these tests by name.
 """
@@ -11,7 +11,7 @@ import pytest
 
 from tests.faults import faults, soak
 from tests.faults.brokers import ApacheKafka, Mock
-from tests.faults.faults import FAULTS, JOB_FAULTS, MOCK_FAULTS, STAGE_FAULTS
+from tests.faults.faults import FAULTS, JOB_FAULTS, MOCK_FAULTS, RECOVERY_FAULTS, STAGE_FAULTS
 from tests.faults.processes import FORWARDING_STEPS
 from tests.faults.runs import describe, plan, run, run_wave
 from tests.faults.waves import BROKER_FAULTS, all_brokers_killed, brokers_fail
@@ -33,17 +33,28 @@ EXPOSED_BY = {
 }
 
 
+SHORT_RECOVERY = RECOVERY_FAULTS[:6]
+"""Two runs share these, three each. The soak has the others."""
+
+
 def plans(stream_faults):
-    """Every run has two faults of the stream, and the first few also one of a stage and the job."""
+    """Every run has two faults of the stream, and the first few also some of the later stages."""
     for seed, first in enumerate(range(0, len(stream_faults), 2)):
         chosen = {
             "first": stream_faults[first : first + 1],
             "sealing": stream_faults[first + 1 : first + 2],
             "job": JOB_FAULTS[seed : seed + 1],
         }
-        for stage, fault in STAGE_FAULTS[seed : seed + 1]:
+        for stage, fault in STAGE_FAULTS[seed : seed + 1] + SHORT_RECOVERY[3 * seed : 3 * seed + 3]:
             chosen[stage] = [fault, *chosen.get(stage, ())]
         yield chosen
+
+
+def last_stage(chosen, is_real):
+    """A short run ends with its last fault or the rebuild. The mock cannot add partitions."""
+    if chosen.get("repartition"):
+        return "repartition" if is_real else "widening"
+    return "job" if chosen.get("job") else "rebuild"
 
 
 @pytest.fixture(scope="module")
@@ -56,12 +67,14 @@ def runs(tmp_path_factory):
     def run_on(kafka, name, seed, chosen, put_back=None):
         with ExitStack() as stack:
             kafka = kafka or stack.enter_context(Mock())
-            return run(root / name, seed, chosen, kafka, put_back=put_back)
+            last = last_stage(chosen, is_real)
+            return run(root / name, seed, chosen, kafka, put_back=put_back, last_stage=last)
 
     def run_with_broker_killed():
         with ApacheKafka(root / "killed", 1) as kafka:
             chosen = {0: {"first": [(brokers_fail,)]}}
-            return run_wave(root / "killed", chosen, kafka, all_brokers_killed)[0].result()
+            ran = run_wave(root / "killed", chosen, kafka, all_brokers_killed, last_stage="rebuild")
+            return ran[0].result()
 
     with ExitStack() as stack:
         shared = stack.enter_context(ApacheKafka(root, 1)) if is_real else None
@@ -74,7 +87,10 @@ def runs(tmp_path_factory):
             future = pool.submit(run_on, kafka, str(seed), seed, chosen)
             for stage, fault in ((s, f) for s, some in chosen.items() for f in some):
                 name = describe([fault])
-                by_name[f"{stage}: {name}" if (stage, fault) in STAGE_FAULTS else name] = future
+                if (stage, fault) in STAGE_FAULTS + RECOVERY_FAULTS:
+                    name = f"{stage}: {name}"
+                if is_real or stage != "repartition":
+                    by_name[name] = future
         for name, exposing in EXPOSED_BY.items():
             if is_real or NEEDS_APACHE_KAFKA not in exposing:
                 by_name[name] = pool.submit(run_on, shared, name, 0, {"first": exposing}, name)
@@ -96,7 +112,8 @@ def test_the_soak_covers_every_fault():
     planned = {
         f for seed, (*_, stage) in settings.items() for f in chain(*plan(seed, stage).values())
     }
-    assert planned == {*FAULTS, *JOB_FAULTS, *(f for _, f in STAGE_FAULTS), (brokers_fail,)}
+    of_stages = (fault for _, fault in STAGE_FAULTS + RECOVERY_FAULTS)
+    assert planned == {*FAULTS, *JOB_FAULTS, *of_stages, (brokers_fail,)}
     assert {(soak.CLUSTERS[cluster], *rest) for cluster, *rest in settings.values()} == {
         (size, fault, stage)
         for size, some in BROKER_FAULTS.items()
@@ -157,6 +174,11 @@ def test_old_records_forwarded_by_a_frozen_relay_undo_no_correction(harm, step):
 
 @pytest.mark.parametrize("fault", [f"{stage}: {describe([each])}" for stage, each in STAGE_FAULTS])
 def test_a_worker_may_be_killed_in_a_withdrawal_in_sealing_or_in_a_rebuild(harm, fault):
+    assert not harm(fault)
+
+
+@pytest.mark.parametrize("fault", [f"{stage}: {describe([f])}" for stage, f in SHORT_RECOVERY])
+def test_a_backup_a_restore_and_a_new_partition_count_outlast_faults(harm, fault):
     assert not harm(fault)
 
 

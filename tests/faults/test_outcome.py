@@ -2,15 +2,17 @@
 
 import json
 from ast import literal_eval
+from itertools import pairwise
 
 import pytest
 
 from lowtide.config import Connections
 from lowtide.events import topics
 from lowtide.local.redis_server import LocalRedis
-from tests.faults.inputs import STUDY, draw
-from tests.faults.outcome import differences, outcome
+from tests.faults.inputs import NARROWED, REFUSED_POST, STUDY, draw, withdrawals
+from tests.faults.outcome import IRREPLACEABLE, differences, irreplaceable, losses, outcome
 from tests.faults.reference import expected_outcomes
+from tests.faults.runs import KEEPING_STAGES
 
 pytestmark = pytest.mark.xdist_group("outcome")
 
@@ -54,6 +56,63 @@ def test_the_input_has_every_effect_that_the_soak_claims(expected):
         assert (
             any(k.endswith(b":" + withdrawal.key) for k, _ in expected[stage]["Redis"]) == is_stored
         )
+
+
+def stored(found, kind):
+    """Return the values in everyone's hash of one kind."""
+    return [literal_eval(v) for (key, _), v in found["Redis"].items() if b"}:%b:" % kind in key]
+
+
+def test_urgent_alerts_are_joined_corrected_and_escalated(expected):
+    updates = {
+        (update["change"], update["adds_risk"])
+        for review in stored(expected["changes"], b"cases")
+        for update in review["updates"]
+    }
+    assert updates == {("joined", True), ("corrected", True), ("corrected", False)}
+    decisions = [json.loads(value) for *_, value in expected["changes"][topics.REVIEWS]]
+    (escalation,) = (each for each in decisions if each["decision"] == "escalated")
+    (alert,) = (
+        a for a in stored(expected["first"], b"alerts") if a["id"] == escalation["alert_id"]
+    )
+    assert [event["id"] for event in alert["evidence"]["events"]] == [REFUSED_POST]
+    letters = expected["first"][topics.DEAD_LETTERS]
+    assert alert["participant"].encode() in {key for _, key, *_ in letters}
+
+
+def test_an_enrolment_narrows_and_widens_over_a_behaviour_alert(expected):
+    def alert(stage):
+        (own,) = (a for a in stored(expected[stage], b"alerts") if a["participant"] == NARROWED)
+        return own
+
+    def history(stage):
+        kept = irreplaceable(expected[stage]).items()
+        return [score for place, score in kept if place[:2] == ("behavior-history", NARROWED)]
+
+    def days(stage):
+        return sum(
+            key.startswith(f"{NARROWED}/".encode()) for _, key in expected[stage]["features"]
+        )
+
+    assert (alert("job")["evidence"]["erased"], len(history("job"))) == (False, 1)
+    assert (alert("restore")["evidence"]["erased"], history("restore")) == (True, [])
+    for stage in ("widening", "repartition"):
+        assert (alert(stage), history(stage)) == (alert("job"), history("job"))
+    # They have steps from 15 to 29 March, and the narrow enrolment starts on the 22nd.
+    assert [days(stage) for stage in ("job", "restore", "widening")] == [15, 8, 15]
+
+
+@pytest.mark.parametrize("stage", KEEPING_STAGES)
+def test_what_kafka_cannot_give_again_is_kept(expected, stage):
+    before = {later: earlier for earlier, later in pairwise(expected)}[stage]
+    assert not losses(expected[before], expected[stage], withdrawals(draw(0)[stage]))
+
+
+def test_the_loss_of_any_irreplaceable_kind_is_seen(expected):
+    before = expected["backup"]
+    nothing_left = losses(before, {"Redis": {}}, set())
+    assert {place for _, place in nothing_left} == set(irreplaceable(before))
+    assert {kind for _, (kind, *_) in nothing_left} == set(IRREPLACEABLE)
 
 
 def test_stored_bytes_do_not_depend_on_the_batching(connections, expected):
