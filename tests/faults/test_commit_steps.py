@@ -8,7 +8,8 @@ from lowtide.client import Withdrawal
 from lowtide.config import Connections, Study
 from lowtide.events import topics
 from lowtide.local.redis_server import LocalRedis
-from lowtide.store import Commit, Conflict, Partition
+from lowtide.store import Commit, Conflict
+from lowtide.store.reader import Reader
 from tests.samples import LOW_POST, posts, random_events
 from tests.studies import Folded
 
@@ -26,7 +27,7 @@ def lose_connection(*_):
 def test_a_failed_read_refuses_no_record(folded, monkeypatch):
     study = folded()
     with monkeypatch.context() as patch, pytest.raises(RedisConnectionError):
-        patch.setattr(Partition, "fetch_values", lose_connection)
+        patch.setattr(Reader, "read", lose_connection)
         study.send(POSTS)
     study.restart(study.study).catch_up()
     assert (posts_read(study), study.dead_letters()) == (6, [])
