@@ -44,10 +44,10 @@ def train_like_starter(task: str, documents: Sequence[Document]) -> Model:
         texts,
         labels,
         like.hyperparameters,
-        ngrams=like.ngrams,
+        ngrams=like.contents.ngrams,
         min_documents=5,
         negatives=[label for label in like.labels if label != task],
-        few_words=like.few_words,
+        few_words=like.contents.few_words,
     )
 
 

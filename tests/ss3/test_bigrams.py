@@ -52,7 +52,9 @@ def test_no_bigram_joins_two_texts():
 
 @given(st.lists(posts, max_size=5))
 def test_words_add_up_to_the_bit_in_any_batch_beside_any_model(texts):
-    for text, vectors in zip(texts, Scorer([MODEL, OTHER]).vectors(texts).tolist(), strict=True):
+    for text, vectors in zip(
+        texts, Scorer([MODEL, OTHER]).rows(texts)[..., :2].tolist(), strict=True
+    ):
         for model, vector in zip([MODEL, OTHER], vectors, strict=True):
             positive = negative = 0.0
             for word in model.explain(text):

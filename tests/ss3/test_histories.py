@@ -28,7 +28,7 @@ def test_posts_are_read_by_time_then_id_and_a_repeated_id_once(policy):
     chosen = detector(policy)
     given = [("c", 2, LOW), ("z", 1, PLAIN), ("b", 2, ""), ("c", 0, PLAIN)]
     traces = read_histories(chosen, {"p": given, "silent": []})
-    vectors = Scorer([chosen.model]).vectors([PLAIN, "", LOW])[:, 0]
+    vectors = Scorer([chosen.model]).rows([PLAIN, "", LOW])[:, 0, :2]
     assert traces["p"].scores == pytest.approx(list(accumulate(vectors[:, 0] - vectors[:, 1])))
     assert traces["p"].reading.posts == 3
     assert traces["silent"] == Trace()

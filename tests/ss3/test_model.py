@@ -76,10 +76,10 @@ def test_cutoff_is_relative_unless_raw(raw, kept):
 
 def test_a_vector_is_the_sum_of_its_terms():
     scorer = Scorer([train(DOCUMENTS, PLAIN, positive=side) for side in ("low", "well")])
-    vectors = scorer.vectors(["Sad, tired, TIRED; sun? zed", "", "😀 https://sad.example"])
+    vectors = scorer.rows(["Sad, tired, TIRED; sun? zed", "", "😀 https://sad.example"])[..., :2]
     assert vectors[0].tolist() == [[2, 1], [1, 2]]
     assert not vectors[1:].any()
-    assert scorer.vectors([]).shape == (0, 2, 2)
+    assert scorer.rows([])[..., :2].shape == (0, 2, 2)
 
 
 def test_spellings_of_a_word_are_one_term():
@@ -90,13 +90,15 @@ def test_spellings_of_a_word_are_one_term():
 
 @given(st.lists(posts, max_size=6))
 def test_one_at_a_time_equals_a_batch_to_the_bit(texts):
-    for text, vector in zip(texts, SCORER.vectors(texts), strict=True):
-        assert SCORER.vectors([text])[0].tolist() == vector.tolist()
+    for text, vector in zip(texts, SCORER.rows(texts)[..., :2], strict=True):
+        assert SCORER.rows([text])[..., :2][0].tolist() == vector.tolist()
 
 
 def test_other_models_do_not_change_a_vector():
     text = ["I feel so tired of eating and of my job, and I want it to stop. " * 40]
-    assert Scorer(STARTERS[1:2]).vectors(text)[0, 0].tolist() == SCORER.vectors(text)[0, 1].tolist()
+    assert (
+        Scorer(STARTERS[1:2]).rows(text)[0, 0, :2].tolist() == SCORER.rows(text)[0, 1, :2].tolist()
+    )
 
 
 @given(posts)
@@ -105,7 +107,7 @@ def test_words_point_into_the_post_and_add_up(text):
     words = STARTERS[0].explain(text)
     assert all(text[word.start : word.end] == word.text for word in words)
     sums = [sum(word.positive for word in words), sum(word.negative for word in words)]
-    assert sums == pytest.approx(SCORER.vectors([text])[0, 0])
+    assert sums == pytest.approx(SCORER.rows([text])[0, 0, :2])
 
 
 def test_offsets_count_characters():

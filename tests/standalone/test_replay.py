@@ -175,7 +175,7 @@ def test_cssrs_vectors_equal_the_offline_ones(reference_data, tmp_path):
     scores = pd.read_csv(tmp_path / "text_scores.csv")
     assert len(scores) == 350 * 3
     for task in TASKS:
-        vectors = Scorer([Model.starter(task)]).vectors(written.text.tolist())[:, 0]
+        vectors = Scorer([Model.starter(task)]).rows(written.text.tolist())[:, 0, :2]
         expected = pd.DataFrame(vectors).groupby(written.participant).sum()
         streamed = scores.loc[scores.task == task, ["positive", "negative"]]
         np.testing.assert_allclose(streamed, expected, rtol=1e-12)

@@ -27,7 +27,7 @@ from lowtide.relevance.cohort import (
 Measure = Literal["level", "variability", "trend"]
 
 # With fewer, a round of selection or tuning would leave out a class's only member.
-_MIN_PER_CLASS = 2
+MIN_PER_CLASS = 2
 
 MOST_LEFT_OUT_SINGLY = 100
 """Leave-one-out takes time in people cubed, so a larger cohort is held out in `FOLDS` folds."""
@@ -186,10 +186,15 @@ def _too_little_data(days: int, cohort: Cohort) -> str | None:
 def _too_few_labels(positive: Flags) -> str | None:
     if len(positive) == 0:
         return "No other participant has both a label and enough data to learn from."
+    return too_few_of_each(positive, MIN_PER_CLASS, "a prediction", whose="The other")
+
+
+def too_few_of_each(positive: Flags, least: int, purpose: str, whose: str = "The") -> str | None:
+    """Say that there are too few labels for a `purpose`, unless each class has `least`."""
     positives, negatives = positive.sum(), (~positive).sum()
-    if min(positives, negatives) >= _MIN_PER_CLASS:
+    if min(positives, negatives) >= least:
         return None
     return (
-        f"The other labelled participants with enough data are {positives} positive and "
-        f"{negatives} negative, and a prediction needs at least {_MIN_PER_CLASS} of each."
+        f"{whose} labelled participants with enough data are {positives} positive and "
+        f"{negatives} negative, and {purpose} needs at least {least} of each."
     )

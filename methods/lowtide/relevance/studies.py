@@ -9,12 +9,12 @@ import numpy as np
 from msgspec import Struct
 
 from lowtide.relevance import MODELS
+from lowtide.relevance.base import MIN_PER_CLASS, too_few_of_each
 from lowtide.relevance.cohort import Cohort, eligible
 from lowtide.relevance.evaluation import Evaluation, evaluate, summarise
 
 Labels = Mapping[str, bool]
 
-_MIN_PER_CLASS = 2
 _SIZES = 6
 
 
@@ -57,15 +57,12 @@ def by_people(cohort: Cohort, labels: Labels, repeats: int, seed: int = 0) -> It
     """
     people = eligible(cohort, labels)
     classes = [[p for p in people if labels[p] == side] for side in (True, False)]
-    positives, negatives = map(len, classes)
-    if min(positives, negatives) < 2 * _MIN_PER_CLASS:
-        raise ValueError(
-            f"The labelled participants with enough data are {positives} positive and "
-            f"{negatives} negative, and this study needs {2 * _MIN_PER_CLASS} of each."
-        )
+    positive = np.array([labels[person] for person in people], dtype=np.bool_)
+    if reason := too_few_of_each(positive, 2 * MIN_PER_CLASS, "this study"):
+        raise ValueError(reason)
     shares = np.arange(1, _SIZES + 1)[:, None] / (_SIZES + 1)
-    counts = np.array([positives, negatives])
-    sizes = np.clip(np.rint(shares * counts), _MIN_PER_CLASS, counts - _MIN_PER_CLASS).astype(int)
+    counts = np.array([*map(len, classes)])
+    sizes = np.clip(np.rint(shares * counts), MIN_PER_CLASS, counts - MIN_PER_CLASS).astype(int)
     for model in MODELS:
         rng = np.random.default_rng(seed)
         for size in np.unique(sizes, axis=0):

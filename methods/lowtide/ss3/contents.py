@@ -4,10 +4,12 @@ import gzip
 import zlib
 from os import PathLike
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, NamedTuple, Self, TypeVar
 
 import msgspec
+import numpy as np
 from msgspec.structs import replace
+from numpy.typing import NDArray
 
 from lowtide.ss3.calibration import AnyCalibration, Calibration, LengthCalibration
 from lowtide.ss3.values import Hyperparameters
@@ -18,6 +20,23 @@ FEW_WORDS = 4
 MAX_UNPACKED_BYTES = 256 * 2**20
 
 _Count = Annotated[int, msgspec.Meta(ge=0, le=2**53)]
+_Words = TypeVar("_Words", float, NDArray[np.float64])
+
+_LEAST_KNOWN = 0.6
+"""Languages in one script share short words by chance: German has "die", "was" and "in"."""
+
+
+class Language(NamedTuple):
+    """How a model tells its own language from others: by the share of words that it knows."""
+
+    least_known: float
+    """A post is foreign if the model knows a smaller share of its words than this."""
+    skips_foreign: bool
+    """Whether a foreign post is left out of a reading. Models of format 1 read every post."""
+
+    def shortfall(self, words: _Words, known_words: _Words) -> _Words:
+        """How many more known words a post would need. It is foreign if that is over 0."""
+        return self.least_known * words - known_words
 
 
 class _Header(msgspec.Struct, frozen=True, tag_field="format", tag="lowtide-ss3"):
@@ -64,6 +83,24 @@ class Contents(_Header, frozen=True, forbid_unknown_fields=True, omit_defaults=T
     def own_words_only(self) -> bool:
         """Whether texts go through `own_words` before they are split."""
         return self.version > 1
+
+    def word_counts(self) -> dict[str, int]:
+        """How often the model has counted each single word."""
+        counted = zip(self.terms, *self.counts, strict=True)
+        return {term: sum(counts) for term, *counts in counted if " " not in term}
+
+    def language(self) -> Language:
+        """How the model tells posts in its own language from others.
+
+        A model of few texts lacks many words of its own language, so less is asked of it. The
+        share of new words to expect is that of the words seen once (Good, 1953).
+
+        >>> Contents(2, ("a", "b"), (*"wxyz",), ((6, 0, 1, 0), (0, 2, 0, 1)), None).language()
+        Language(least_known=0.48, skips_foreign=True)
+        """
+        counts = [*self.word_counts().values()]
+        new = counts.count(1) / max(sum(counts), 1)
+        return Language(_LEAST_KNOWN * (1 - new), self.own_words_only)
 
     def with_calibration(self, calibration: AnyCalibration | None) -> Self:
         """The same counts with another calibration, of their own format, or with none."""

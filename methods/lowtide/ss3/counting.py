@@ -148,9 +148,3 @@ def _with_counts(
         terms=tuple(term.decode() for term in terms),
         counts=tuple(tuple(map(counts[each].get, terms, repeat(0))) for each in categories),
     )
-
-
-def fewest(documents: Sequence[Document], categories: Sequence[str]) -> int:
-    """The number of different documents in the category that has the fewest."""
-    sizes = Counter(document.label for document in set(documents))
-    return min(sizes[category] for category in categories)

@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import msgspec
 
-from lowtide.ss3.model import Model
+from lowtide.ss3.model import Model, Word
 from lowtide.ss3.policies import Contribution, Detector, Reading
-from lowtide.ss3.scoring import Scorer, Word
+from lowtide.ss3.scoring import Scorer
 from lowtide.ss3.tokens import sentence_spans
 
 SHADES = 3

@@ -11,7 +11,6 @@ from lowtide.ss3.counting import FOLDS, held_out
 from lowtide.ss3.labels import Document
 from lowtide.ss3.lexicon import Entry, Lexicon
 from lowtide.ss3.own_words import own_words
-from lowtide.ss3.scoring import Language, least_known
 from lowtide.ss3.tokens import sentence_spans
 from lowtide.ss3.values import term_values
 
@@ -24,17 +23,6 @@ _EXCERPTS = 8
 _WORDS_TO_FULL_WEIGHT = 12
 
 _Rows = NDArray[np.float64]
-
-
-def word_counts(contents: Contents) -> dict[str, int]:
-    """How often the model has counted each single word."""
-    counted = zip(contents.terms, *contents.counts, strict=True)
-    return {term: sum(counts) for term, *counts in counted if " " not in term}
-
-
-def language(contents: Contents) -> Language:
-    """How the model tells posts in its own language from others."""
-    return Language(least_known([*word_counts(contents).values()]), contents.own_words_only)
 
 
 def calibrate(
@@ -131,9 +119,9 @@ def _rows(contents: Contents, texts: Sequence[str]) -> _Rows:
     """As `Scorer.rows` gives them, but with no sums for a post that the model leaves out."""
     order = [0, 1] if contents.categories[0] == contents.positive else [1, 0]
     values = term_values(contents.terms, contents.counts, contents.hyperparameters)
-    entry = Entry(values, order, word_counts(contents))
+    entry = Entry(values, order, contents.word_counts())
     rows = Lexicon([entry], own_words_only=contents.own_words_only).sums(texts)
-    known = language(contents)
+    known = contents.language()
     if known.skips_foreign:
         rows[known.shortfall(rows[:, 2], rows[:, 3]) > 0, :2] = 0
     return rows

@@ -15,15 +15,24 @@ from numpy.typing import NDArray
 
 from lowtide.ss3 import counting, fitting
 from lowtide.ss3.calibration import AnyCalibration
-from lowtide.ss3.contents import FEW_WORDS, Contents, read, write
+from lowtide.ss3.contents import FEW_WORDS, Contents, Language, read, write
 from lowtide.ss3.labels import Document, find_label, implied_positive, label_name, respell
 from lowtide.ss3.lexicon import Entry, Lexicon
 from lowtide.ss3.own_words import own_words
-from lowtide.ss3.scoring import Language, Vectors, Word
 from lowtide.ss3.tokens import locate
 from lowtide.ss3.values import Hyperparameters, Values, term_values
 
 STARTER_TASKS = ("depression", "anorexia", "self_harm")
+
+
+class Word(msgspec.Struct, frozen=True, gc=False):
+    """A word or bigram as written, at `post[start:end]`, and what it added to each sum."""
+
+    text: str
+    start: int
+    end: int
+    positive: float
+    negative: float
 
 
 class Model:
@@ -40,7 +49,7 @@ class Model:
     """
 
     def __init__(self, contents: Contents) -> None:
-        self._contents = contents
+        self.contents = contents
 
     @classmethod
     def fit(
@@ -89,14 +98,14 @@ class Model:
 
         It has no calibration until it is `calibrated`. A pruned model is refused.
         """
-        return type(self)(counting.add(self._contents, _documents(texts, labels)))
+        return type(self)(counting.add(self.contents, _documents(texts, labels)))
 
     def with_hyperparameters(self, hyperparameters: Hyperparameters) -> Self:
         """A new model with the same counts. It has no calibration until it is `calibrated`."""
         checked = hyperparameters.checked()
         if checked == self.hyperparameters:
             return self
-        return type(self)(replace(self._contents.with_calibration(None), hyperparameters=checked))
+        return type(self)(replace(self.contents.with_calibration(None), hyperparameters=checked))
 
     def calibrated(
         self, texts: Iterable[str], labels: Iterable[str | int], *, unseen: bool = False
@@ -113,7 +122,7 @@ class Model:
         documents = _documents(texts, labels, self.labels)
         if strange := {document.label for document in documents} - {*self.labels}:
             raise ValueError(f"The model has no category {min(strange)!r}.")
-        uncalibrated = self._contents.with_calibration(None)
+        uncalibrated = self.contents.with_calibration(None)
         if unseen == (counting.recount(uncalibrated, documents) == uncalibrated):
             raise ValueError(
                 "These are the model's own training documents: leave out --unseen."
@@ -139,8 +148,8 @@ class Model:
                 "Posts with no labels can only set the threshold of a model that has a "
                 "calibration. Calibrate this one on labelled documents first."
             )
-        calibration = fitting.for_ordinary(self._contents, self.calibration, _texts(texts))
-        return type(self)(self._contents.with_calibration(calibration))
+        calibration = fitting.for_ordinary(self.contents, self.calibration, _texts(texts))
+        return type(self)(self.contents.with_calibration(calibration))
 
     def vectors(self, texts: Iterable[str]) -> NDArray[np.float64]:
         """The sum of each text's values: a row per text, a column for each of `categories`."""
@@ -159,24 +168,6 @@ class Model:
             )
         return self.positive, self.categories[1 - self.categories.index(self.positive)]
 
-    @classmethod
-    def joint_vectors(cls, models: Sequence[Self]) -> Vectors:
-        """Return a function that scores texts with all these models, looking each term up once."""
-        entries = [Entry(m.values, [*map(m.categories.index, m.sides())], m._words) for m in models]
-        formats = [model._contents.own_words_only for model in models]
-        lexicons = []
-        for own in set(formats):
-            columns = [at for at, each in enumerate(formats) if each == own]
-            lexicons.append((columns, Lexicon([entries[at] for at in columns], own_words_only=own)))
-
-        def rows(texts: Sequence[str]) -> NDArray[np.float64]:
-            found = np.empty((len(texts), len(models), 4))
-            for columns, lexicon in lexicons:
-                found[:, columns] = lexicon.sums(texts).reshape(len(texts), len(columns), 4)
-            return found
-
-        return rows
-
     def explain(self, text: str, compared: tuple[str, str] | None = None) -> list[Word]:
         """Return the words and bigrams that have a value, in reading order.
 
@@ -184,7 +175,7 @@ class Model:
         `compared` names the categories that `positive` and `negative` stand for, if not `sides`.
         """
         positive, negative = map(self.categories.index, compared or self.sides())
-        read = own_words(text) if self._contents.own_words_only else text
+        read = own_words(text) if self.contents.own_words_only else text
         located, values = [*locate(read)], self.values
         terms = [piece.decode() for piece, _, _ in located]
         bigrams = [*map(values.get, map(" ".join, pairwise(terms))), None]
@@ -219,67 +210,59 @@ class Model:
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the model. A file already there is replaced only by a complete one."""
-        write(self._contents, path)
+        write(self.contents, path)
 
     @cached_property
     def id(self) -> str:
         """Twelve hex digits that depend on the model's contents alone."""
         # MessagePack has one spelling for each float, which JSON does not promise.
-        return hashlib.sha256(msgspec.msgpack.encode(self._contents)).hexdigest()[:12]
+        return hashlib.sha256(msgspec.msgpack.encode(self.contents)).hexdigest()[:12]
 
     @property
     def categories(self) -> tuple[str, ...]:
         """The categories' names, sorted."""
-        return self._contents.categories
+        return self.contents.categories
 
     @property
     def labels(self) -> tuple[str, ...]:
         """The categories, and the further labels that are counted in the negative one."""
-        return self.categories + self._contents.other_negatives
+        return self.categories + self.contents.other_negatives
 
     @property
     def hyperparameters(self) -> Hyperparameters:
         """What turns its counts into values."""
-        return self._contents.hyperparameters
-
-    @property
-    def ngrams(self) -> int:
-        """1 if it counts words alone, 2 if bigrams too."""
-        return self._contents.ngrams
-
-    @property
-    def few_words(self) -> int:
-        """The length up to which it was asked to take no post as evidence of risk."""
-        return self._contents.few_words
+        return self.contents.hyperparameters
 
     @property
     def positive(self) -> str | None:
         """The category that means risk. Only a model that has one can raise alerts."""
-        return self._contents.positive
+        return self.contents.positive
 
     @property
     def calibration(self) -> AnyCalibration | None:
         """What the `sequential` policy needs, if it has been fitted to the present values."""
-        return self._contents.calibration or self._contents.length_calibration
+        return self.contents.calibration or self.contents.length_calibration
 
     @cached_property
     def values(self) -> Values:
         """The global value per category of each term that counts in a text. Do not change it."""
-        return term_values(self._contents.terms, self._contents.counts, self.hyperparameters)
+        return term_values(self.contents.terms, self.contents.counts, self.hyperparameters)
 
     @cached_property
     def language(self) -> Language:
         """How it tells posts in its own language from others."""
-        return fitting.language(self._contents)
+        return self.contents.language()
 
     @cached_property
-    def _words(self) -> dict[str, int]:
-        return fitting.word_counts(self._contents)
+    def entry(self) -> Entry:
+        """What a `Scorer` needs of it: its values for `sides`, and the words that it knows."""
+        sides = [*map(self.categories.index, self.sides())]
+        return Entry(self.values, sides, self.contents.word_counts())
 
     @cached_property
     def _lexicon(self) -> Lexicon:
         entry = Entry(self.values, range(len(self.categories)))
-        return Lexicon([entry], own_words_only=self._contents.own_words_only)
+        return Lexicon([entry], own_words_only=self.contents.own_words_only)
 
 
 def _texts(texts: Iterable[str]) -> list[str]:

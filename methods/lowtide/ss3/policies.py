@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from lowtide.ss3.scoring import TextModel, language_of
+from lowtide.ss3.model import Model
 
 STRONGEST_POSTS = 10
 MOST_KEPT_POSTS = 20
@@ -99,13 +99,13 @@ class Detector:
     Raises ValueError if the model cannot serve the policy.
     """
 
-    def __init__(self, model: TextModel, settings: TaskSettings) -> None:
+    def __init__(self, model: Model, settings: TaskSettings) -> None:
         model.sides()
         self.model = model
         self.settings = settings
         self.threshold = 0.0
         self._quiet_ms = settings.quiet_days * _DAY_MS
-        self._language = language_of(model)
+        self._language = model.language
         self._calibration = None
         if settings.policy == "sequential":
             if model.calibration is None:

@@ -113,7 +113,7 @@ def estimate_levels(model: Model, histories: Mapping[str, Sequence[str]]) -> dic
     scorer = Scorer([model])
     estimates = {}
     for participant, texts in histories.items():
-        confidence = confidence_value(*scorer.vectors(texts)[:, 0].sum(axis=0).tolist())
+        confidence = confidence_value(*scorer.rows(texts)[:, 0, :2].sum(axis=0).tolist())
         estimates[participant] = Estimate(
             confidence, depression_level(confidence), hinted_items(texts)
         )

@@ -1,5 +1,6 @@
 """A search for hyperparameters by stratified cross-validation."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
@@ -41,7 +42,7 @@ def search(
     """
     candidates = [candidate.checked() for candidate in candidates]
     template = counting.count(documents, candidates[0], ngrams, min_documents, positive=None)
-    if counting.fewest(documents, template.categories) < folds:
+    if min(Counter(label for label, _ in set(documents)).values()) < folds:
         raise ValueError(
             f"{folds} folds need {folds} or more different documents in every category. "
             "Add documents, or lower --folds."

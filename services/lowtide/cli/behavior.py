@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterable, Mapping, Sequence
-from datetime import date
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -15,11 +14,9 @@ import typer
 
 from lowtide.wording import counted, printable
 
-from .options import Json, StudyFile, configure
+from .options import Json, StudyFile, configure, print_json
 
 if TYPE_CHECKING:
-    import pandas as pd
-
     from lowtide.relevance import Cohort
     from lowtide.relevance.evaluation import Evaluation
     from lowtide.relevance.studies import Point
@@ -142,7 +139,7 @@ def evaluate(
 
         results |= {name: evaluate_baseline(name, cohort, verdicts) for name in BASELINES}
     if as_json:
-        _print_json(results)
+        print_json(results)
         return
     print(_evaluation_table(results))
     print("\nEach person is predicted from the others alone. Brackets hold 95% intervals.")
@@ -223,30 +220,17 @@ def transfer(
     """Train on one cohort and test on another, both ways, aligned by weekday."""
     import numpy as np
 
+    from lowtide.importers.cohorts import load_labelled
     from lowtide.relevance import studies, tables
 
-    frame, verdicts, ends = _load_tables(features, labels, task, study)
-    other, other_verdicts, other_ends = _load_tables(second_features, second_labels, task, study)
+    _, chosen = configure(study)
+    task = chosen.labels.task_named(task)
+    frame, verdicts, ends = load_labelled(features, labels, task, chosen)
+    other, other_verdicts, other_ends = load_labelled(second_features, second_labels, task, chosen)
     dates = tables.aligned_dates(frame, ends)[-1] + np.arange(1 - days, 1)
     first = tables.aligned_cohort(frame, ends, dates)
     second = tables.aligned_cohort(other, other_ends, dates)
     _report("Direction", studies.transfer(first, verdicts, second, other_verdicts), plot, as_json)
-
-
-def _load_tables(
-    features: Path, labels: Path, task: str, study_file: Path | None
-) -> tuple[pd.DataFrame, dict[str, bool], dict[str, date]]:
-    from lowtide.importers.cohorts import load_labelled
-
-    _, study = configure(study_file)
-    return load_labelled(
-        features,
-        labels,
-        study.labels.task_named(task),
-        study.labels.verdict,
-        study.labels,
-        study.valid_days,
-    )
 
 
 def _load_cohort(
@@ -258,9 +242,11 @@ def _load_cohort(
     align: bool | None,
 ) -> tuple[Cohort, dict[str, bool]]:
     """Return the labelled people on one day axis, and say on stderr which it is."""
+    from lowtide.importers.cohorts import load_labelled
     from lowtide.relevance import tables
 
-    frame, verdicts, ends = _load_tables(features, labels, task, study_file)
+    _, study = configure(study_file)
+    frame, verdicts, ends = load_labelled(features, labels, study.labels.task_named(task), study)
     window = slice(-days if days else None, None)
     if align or (align is None and not tables.share_calendar(frame, verdicts)):
         cohort = tables.aligned_cohort(frame, ends, tables.aligned_dates(frame, ends)[window])
@@ -280,17 +266,11 @@ def _load_cohort(
 def _report(setting: str, study: Iterable[Point], plot: Path, as_json: bool) -> None:
     points = list(study)
     if as_json:
-        _print_json(points)
+        print_json(points)
     else:
         print(_study_table(setting, points))
     _save_plot(plot, setting, points)
     typer.echo(f"Wrote {plot}.", err=True)
-
-
-def _print_json(results: object) -> None:
-    import msgspec
-
-    print(msgspec.json.encode(results).decode())
 
 
 def _evaluation_table(results: Mapping[str, Evaluation]) -> str:

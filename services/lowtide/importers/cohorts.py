@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from datetime import UTC, date, datetime
 from pathlib import Path
 
@@ -11,11 +11,10 @@ import pandas as pd
 
 from lowtide.change.detector import HISTORY_DAYS
 from lowtide.change.scores import MEASURES
-from lowtide.config.study import LabelSettings
+from lowtide.config import Study
 from lowtide.features.valid_days import ValidDays, only_valid_rows
 from lowtide.relevance import Cohort
 from lowtide.relevance.tables import calendar_cohort, days_with_data
-from lowtide.store.participants import StoredLabel
 
 from .feature_tables import KEYS, read_feature_table, read_label_table
 from .study.globem import STAND_INS
@@ -24,12 +23,7 @@ from .tabular.cells import quoted
 
 
 def load_labelled(
-    features: Path | Sequence[Path],
-    labels: Path | Sequence[Path],
-    task: str,
-    verdict: Callable[[str, StoredLabel], bool],
-    settings: LabelSettings | None = None,
-    valid_days: ValidDays | None = None,
+    features: Path, labels: Path, task: str, study: Study
 ) -> tuple[pd.DataFrame, dict[str, bool], dict[str, date]]:
     """Return the feature table, and the label and end date of each person with both.
 
@@ -37,20 +31,20 @@ def load_labelled(
     if that is earlier or the label has no date.
 
     Raises:
-        ValueError: If a file cannot be read, `verdict` refuses a label, or nobody has both.
+        ValueError: If a file cannot be read, the study refuses a label, or nobody has both.
     """
-    found = read_label_table(_paths(labels))
-    latest = latest_labels(found, task, settings or LabelSettings())
+    found = read_label_table([labels])
+    latest = latest_labels(found, task, study.labels)
     if not latest:
         others = ", ".join(sorted({label.task for label in found}))
         raise ValueError(f"There are no labels for {task}{others and f', only for {others}'}.")
-    frame = only_valid_rows(read_feature_table(_paths(features)), valid_days or ValidDays())
+    frame = only_valid_rows(read_feature_table([features]), study.valid_days)
     verdicts, ends = {}, {}
     for person, last in days_with_data(frame).groupby("participant")["date"].max().items():
         if (label := latest.get(str(person))) is None:
             continue
         dated = datetime.fromtimestamp(label.time / 1000, UTC).date() if label.time else date.max
-        verdicts[str(person)] = verdict(str(person), label)
+        verdicts[str(person)] = study.labels.verdict(str(person), label)
         ends[str(person)] = min(dated, last.date())
     if not verdicts:
         raise ValueError(
@@ -87,7 +81,3 @@ def load_measures(paths: Sequence[Path], valid_days: ValidDays) -> list[Cohort]:
         dates = np.arange(period[0], period[-1] + 1)
         cohorts.append(calendar_cohort(rows, set(rows["participant"]), dates))
     return cohorts
-
-
-def _paths(given: Path | Sequence[Path]) -> Sequence[Path]:
-    return [given] if isinstance(given, Path) else given

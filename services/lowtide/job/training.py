@@ -29,8 +29,6 @@ class Training:
     task: Task
     cohort: Cohort
     labels: dict[str, bool]
-    reference_size: int
-    """How many of the labelled people come from the reference cohort."""
 
     @property
     def own_labels(self) -> dict[str, bool]:
@@ -53,7 +51,7 @@ def gather(
         cohort = window.read(
             {part: [p for p in some if p in known] for part, some in rosters.items()}
         )
-        training = Training(task, cohort, known, 0)
+        training = Training(task, cohort, known)
         if reference and reference.task == task:
             training = _with_reference(training, reference, study)
         trainings.append(training)
@@ -75,10 +73,8 @@ def _latest_labels(
 
 
 def _with_reference(own: Training, reference: ReferenceSettings, study: Study) -> Training:
-    features, labels_file = Path(reference.features), Path(reference.labels)
-    frame, labels, ends = load_labelled(
-        [features], [labels_file], own.task, study.labels.verdict, study.labels, study.valid_days
-    )
+    features = Path(reference.features)
+    frame, labels, ends = load_labelled(features, Path(reference.labels), own.task, study)
     earlier = aligned_cohort(frame, ends, own.cohort.dates, own.cohort.columns)
     if np.isnan(earlier.values).all():
         raise ValueError(
@@ -93,4 +89,4 @@ def _with_reference(own: Training, reference: ReferenceSettings, study: Study) -
         np.concatenate([own.cohort.values, earlier.values]),
     )
     marked = {name: labels[person] for person, name in names.items()}
-    return Training(own.task, cohort, own.labels | marked, len(names))
+    return Training(own.task, cohort, own.labels | marked)

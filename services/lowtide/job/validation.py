@@ -69,7 +69,7 @@ def _described(
     held = verdict.held and f"{_HELD} {verdict.held}"
     return Validation(
         cohort_size=classifier.cohort_size,
-        reference_size=training.reference_size,
+        reference_size=len(training.labels) - len(labels),
         balanced_accuracy=found.balanced_accuracy,
         interval=found.intervals.get("balanced_accuracy"),
         p_value=verdict.p_value,

@@ -25,7 +25,7 @@ from lowtide.events.inputs import (
     StepsSample,
 )
 
-TopicPartition = tuple[float, float]
+Place = tuple[float, float]
 """Metres north and east of the campus."""
 
 _SECOND, _MINUTE, _HOUR = 1000, 60_000, 3_600_000
@@ -50,7 +50,7 @@ _SLEEP_CYCLE: tuple[tuple[Literal["light", "deep", "rem", "awake"], int, int], .
 class Routine:
     """What stays the same about a person. `phone_use` and `activity` are 1 for a typical one."""
 
-    home: TopicPartition
+    home: Place
     phone_use: float
     activity: float
 
@@ -135,8 +135,8 @@ def _bluetooth(rng: Random, participant: str, day: Day) -> Iterator[BluetoothSam
 
 def _location(rng: Random, routine: Routine, day: Day) -> Iterator[LocationSample]:
     """The first part of the time out is spent on campus, at weekends in town; then an errand."""
-    base: TopicPartition = (-600, 500) if day.weekend else (0, 0)
-    errand: TopicPartition = (base[0] - 1200 * day.scale(-0.45), base[1])
+    base: Place = (-600, 500) if day.weekend else (0, 0)
+    errand: Place = (base[0] - 1200 * day.scale(-0.45), base[1])
     metres_per_degree_east = _METRES_PER_DEGREE * math.cos(math.radians(_CAMPUS[0]))
     for time in range(day.start, day.end, 20 * _MINUTE):
         north, east = routine.home

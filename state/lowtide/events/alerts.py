@@ -15,7 +15,7 @@ from lowtide.relevance import Contribution, Vote
 from lowtide.relevance.rules import Rule
 from lowtide.relevance.trends import Trend
 from lowtide.ss3.explanation import Sentence
-from lowtide.ss3.scoring import Word
+from lowtide.ss3.model import Word
 
 from .inputs import Task
 from .outputs import Output, stable_id

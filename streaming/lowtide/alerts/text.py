@@ -13,8 +13,8 @@ from msgspec.structs import replace
 from lowtide.events.alerts import PostEvidence, TextAlert, TextEvidence, alert_id
 from lowtide.events.inputs import Post, PostEvent, Task, milliseconds, moment
 from lowtide.ss3.explanation import Sentence, sentences
+from lowtide.ss3.model import Model, Word
 from lowtide.ss3.policies import Contribution, Detector, Reading
-from lowtide.ss3.scoring import TextModel, Word
 
 # Ten posts of the greatest length must still fit one Kafka message.
 MOST_CHARACTERS = 5_000
@@ -59,7 +59,7 @@ def text_alert(
     )
 
 
-def after_change(post: PostEvidence, event: PostEvent, model: TextModel | None) -> PostEvidence:
+def after_change(post: PostEvidence, event: PostEvent, model: Model | None) -> PostEvidence:
     """Return a post in an alert, without any text that an edit or a deletion has taken back.
 
     An edited post shows its new wording, which `model` explains if the task is still on. Its step
@@ -75,7 +75,7 @@ def after_change(post: PostEvidence, event: PostEvent, model: TextModel | None) 
     return replace(post_evidence(model, counted, text), change=change)
 
 
-def post_evidence(model: TextModel | None, post: Contribution, text: str | None) -> PostEvidence:
+def post_evidence(model: Model | None, post: Contribution, text: str | None) -> PostEvidence:
     """Return a post with its strongest sentences and words, wherever in it they stand."""
     every_word = model.explain(text) if model and text else []
     strongest = nlargest(_MOST_SENTENCES, sentences(text or "", every_word), key=_weight)

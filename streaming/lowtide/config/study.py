@@ -29,7 +29,7 @@ from .connections import Connections
 from .connectors import ConnectSettings
 from .instruments import INSTRUMENTS, Instrument, Items, look_up, plain_name, total
 from .notifications import NotifySettings
-from .text_scorers import STARTER, load_text_model
+from .text_scorers import STARTER
 
 if TYPE_CHECKING:
     from lowtide.store.participants import StoredLabel
@@ -258,9 +258,7 @@ class Study(_Table, frozen=True):
         settings = self.text.get(task, TaskSettings())
         if task not in TASKS and settings.model == STARTER:
             raise ValueError(f"{task} has no starter model. Give [text.{task}] a `model`.")
-        model = (
-            Model.starter(task) if settings.model == STARTER else load_text_model(settings.model)
-        )
+        model = Model.starter(task) if settings.model == STARTER else Model.load(settings.model)
         return Detector(model, settings)
 
 

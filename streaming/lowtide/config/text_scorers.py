@@ -1,34 +1,20 @@
-"""The kinds of model that can score posts."""
+"""Identifies the text models and alert settings that posts were scored with."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from pathlib import Path
+from collections.abc import Mapping
 
 from msgspec.structs import replace
 
 from lowtide.events.inputs import Task
 from lowtide.events.outputs import stable_id
-from lowtide.ss3 import Model
 from lowtide.ss3.policies import Detector
-from lowtide.ss3.scoring import TextModel
-
-TEXT_SCORERS: Mapping[str, Callable[[str], TextModel]] = {".ss3": Model.load}
-"""The loader for each ending of a model file's name. A new kind of model is one entry here."""
 
 STARTER = "starter"
 _EARLIER_STARTERS = (
     {"depression": "07479ffb1183", "anorexia": "09b4b7a8d6a3", "self_harm": "88296bbc0235"},
 )
 """The ids of the starters that each earlier release shipped."""
-
-
-def load_text_model(path: str) -> TextModel:
-    """Load a model file. One with an unknown ending is taken for SS3.
-
-    Raises ValueError if it is no such model, or OSError if it cannot be read.
-    """
-    return TEXT_SCORERS.get(Path(path).suffix, Model.load)(path)
 
 
 def fingerprint(detectors: Mapping[Task, Detector]) -> str:

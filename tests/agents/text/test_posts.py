@@ -18,7 +18,7 @@ HISTORY = [PLAIN_POST] * 3 + [f"{LOW_POST} {'Help. ' * n}" for n in range(14)] +
 @pytest.mark.parametrize("batch", [1, 4, 100])
 def test_vectors_are_the_offline_sums_and_repeats_count_once(folded, batch):
     study = folded().send(posts("p", HISTORY) * 2, batch)
-    expected = Scorer([Model.starter("anorexia")]).vectors(HISTORY).sum(axis=0)[0]
+    expected = Scorer([Model.starter("anorexia")]).rows(HISTORY)[..., :2].sum(axis=0)[0]
     score = study.text_scores()["p", "anorexia"]
     assert score.posts == len(HISTORY)
     np.testing.assert_allclose([score.positive, score.negative], expected, rtol=1e-12)

@@ -92,7 +92,7 @@ def test_the_latest_label_counts_and_ends_no_later_than_the_data(tmp_path):
         "p0,depression,2026-03-10,PHQ-9,27\np0,depression,2026-03-03,PHQ-9,0\n"
         "p1,depression,2026-06-01,PHQ-9,0\np2,depression,,PHQ-9,0\n"
     )
-    _, labels, ends = load_labelled(*files, "depression", Study().labels.verdict)
+    _, labels, ends = load_labelled(*files, "depression", Study())
     assert labels == {"p0": True, "p1": False, "p2": False}
     assert [str(end) for end in ends.values()] == ["2026-03-10", "2026-03-15", "2026-03-15"]
 

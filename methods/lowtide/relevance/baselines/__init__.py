@@ -12,6 +12,7 @@ from importlib.util import find_spec
 import numpy as np
 from msgspec.structs import replace
 
+from lowtide.relevance.base import MIN_PER_CLASS, too_few_of_each
 from lowtide.relevance.baselines import standard
 from lowtide.relevance.baselines.contextual import contextually_filtered
 from lowtide.relevance.baselines.lazy_bayes import lazy_bayesian_rules
@@ -31,9 +32,6 @@ BASELINES: dict[str, Baseline] = {
     "multi_sensor": standard.multi_sensor,
     "contextually_filtered": contextually_filtered,
 }
-
-# As for the models: two of each class remain when one person is left out.
-_MIN_PER_CLASS = 3
 
 
 def evaluate_baseline(name: str, cohort: Cohort, labels: Mapping[str, bool]) -> Evaluation:
@@ -62,10 +60,5 @@ def leave_one_out(
 def _obstacle(name: str, positive: list[bool]) -> str | None:
     if name == "lstm" and find_spec("torch") is None:
         return "It needs PyTorch: run `pip install '.[lstm]'` in Lowtide's folder."
-    positives, negatives = positive.count(True), positive.count(False)
-    if min(positives, negatives) < _MIN_PER_CLASS:
-        return (
-            f"The labelled participants with enough data are {positives} positive and "
-            f"{negatives} negative, and a baseline needs at least {_MIN_PER_CLASS} of each."
-        )
-    return None
+    # As for the models, two of each class must remain when one person is left out.
+    return too_few_of_each(np.array(positive, dtype=np.bool_), MIN_PER_CLASS + 1, "a baseline")

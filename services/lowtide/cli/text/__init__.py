@@ -6,7 +6,10 @@ from . import evaluation, scoring, training
 
 app = typer.Typer(help="Train text models and score files of posts.", no_args_is_help=True)
 for _command in (
-    *training.COMMANDS,
+    training.train,
+    training.update,
+    training.calibrate,
+    training.tune,
     scoring.score,
     scoring.top,
     scoring.explain,

@@ -59,12 +59,10 @@ def top(
     as_json: Json = False,
 ) -> None:
     """List the terms that speak most for each category."""
-    import msgspec
-
     loaded = open_model(model)
     listed = {category: dict(loaded.top_terms(category, terms)) for category in loaded.categories}
     if as_json:
-        typer.echo(msgspec.json.encode(listed))
+        print_json(listed)
         return
     for category, values in listed.items():
         typer.echo(printable(category))
@@ -139,8 +137,6 @@ def _model_and_policy(name: str, study: Study) -> tuple[Model, Detector | None]:
 
     if not Path(name).is_file():
         detector = study.detector(study.labels.task_named(name, otherwise="model file"))
-        if not isinstance(detector.model, Model):
-            raise ValueError(f"The study's {name} model is not SS3, which this command explains.")
         return detector.model, detector
     model = Model.load(name)
     if model.positive is None:
@@ -155,14 +151,13 @@ def _posts(
 ) -> Sequence[tuple[str, int, str]]:
     from lowtide.importers.histories import load_histories
     from lowtide.importers.study.documents import read_texts
-    from lowtide.ss3.histories import in_reading_order
 
     if (file is None) == (text is None):
         raise ValueError("Give either a file or --text.")
     if file and participant:
         if not (history := load_histories([file], study, warn).get(participant)):
             raise ValueError(f"{file} has no posts by {participant!r}.")
-        return in_reading_order(history)
+        return history
     texts = read_texts(file) if file else [text or ""]
     return [(str(number), 0, each) for number, each in enumerate(texts, 1)]
 

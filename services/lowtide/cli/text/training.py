@@ -11,7 +11,7 @@ import typer
 
 from lowtide.wording import counted
 
-from ..options import Json, StudyFile, configure, warn
+from ..options import Json, StudyFile, configure, print_json, warn
 
 if TYPE_CHECKING:
     from lowtide.config import Study
@@ -150,8 +150,6 @@ def tune(
     few_words: FewWords = 4,
 ) -> None:
     """Search hyperparameters by cross-validation, and list them best first."""
-    import msgspec
-
     from lowtide.ss3 import Hyperparameters, Model
     from lowtide.ss3.tuning import search
 
@@ -171,8 +169,7 @@ def tune(
         merged, candidates, measure, folds=folds, ngrams=ngrams, min_documents=min_documents
     )
     if as_json:
-        listed = [trial._asdict() for trial in trials]
-        typer.echo(msgspec.json.encode({"metric": measure, "trials": listed}))
+        print_json({"metric": measure, "trials": [trial._asdict() for trial in trials]})
     else:
         typer.echo(f"  sigma  lambda     rho  cutoff  {measure}")
         for tried, mean, deviation in trials:
@@ -190,9 +187,6 @@ def tune(
             few_words=few_words,
         )
         _save(model, out, "trained with the best setting", aside=as_json)
-
-
-COMMANDS = (train, update, calibrate, tune)
 
 
 def open_model(name: str, task: str | None = None) -> Model:

@@ -22,7 +22,7 @@ from lowtide.events.alerts import (
 )
 from lowtide.relevance.trends import Trend
 from lowtide.ss3.explanation import strongest_weight
-from lowtide.ss3.scoring import Word
+from lowtide.ss3.model import Word
 from lowtide.wording.alerts import details, findings, trust
 
 from .charts import Chart, finding_chart, score_history_chart, trend_chart

@@ -12,8 +12,8 @@ from lowtide.events.inputs import milliseconds
 from lowtide.results.reader import partition_for
 from lowtide.results.safety_log import SafetyEntry, safety_log
 from lowtide.ss3.explanation import strongest_weight
+from lowtide.ss3.model import Model
 from lowtide.ss3.policies import STRONGEST_POSTS, Contribution
-from lowtide.ss3.scoring import TextModel
 from lowtide.store.inbox import StoredAlert, alerts_of
 from lowtide.store.posts import TEXT_STATE, TEXTS, TextState
 
@@ -79,9 +79,9 @@ def follow_up(view: StudyView, entry: StoredAlert) -> FollowUp:
 
 def _weighty_since(
     view: StudyView, text_state: TextState, task: str, time: int
-) -> list[tuple[Contribution, TextModel]]:
+) -> list[tuple[Contribution, Model]]:
     """Return the newest posts that raised any statistic, with `task`'s step where it has one."""
-    found: dict[str, tuple[Contribution, TextModel]] = {}
+    found: dict[str, tuple[Contribution, Model]] = {}
     for name, detector in sorted(view.detectors.items(), key=lambda each: each[0] != task):
         reading = text_state.readings.get(name)
         for post in (*reading.latest, *reading.strongest) if reading else ():

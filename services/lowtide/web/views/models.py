@@ -10,8 +10,8 @@ from lowtide.config.text_scorers import STARTER
 from lowtide.events.alerts import Validation
 from lowtide.events.inputs import TASKS
 from lowtide.results.validation import TestedOn, read_test, sensor_messages
+from lowtide.ss3.model import Model
 from lowtide.ss3.policies import Detector
-from lowtide.ss3.scoring import TextModel
 from lowtide.store.inbox import Inbox
 from lowtide.store.participants import LABELS, label_that_counts
 from lowtide.store.posts import TEXT_STATE
@@ -135,7 +135,7 @@ def _rates(view: StudyView, reviewed: list[Reviewed]) -> dict[str, AlertRate]:
 
 
 @lru_cache(maxsize=2 * len(TASKS))
-def _top_terms(model: TextModel) -> list[tuple[str, float]]:
+def _top_terms(model: Model) -> list[tuple[str, float]]:
     return model.top_terms(model.sides()[0], _TERMS_SHOWN)
 
 
