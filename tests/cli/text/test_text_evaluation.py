@@ -3,10 +3,10 @@ from pathlib import Path
 
 import pytest
 from pytest import approx
-from tests.importers.erisk.test_erisk import subject
 from typer.testing import CliRunner
 
 from lowtide.cli import app
+from tests.importers.test_erisk import subject
 
 
 def run(command):
