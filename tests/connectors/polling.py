@@ -51,9 +51,9 @@ class Diary:
             post, index = Post(poll.participant, str(index), POSTED, texts[index]), index + 1
             yield Page([post], b"%d" % index, {poll.participant: {post.id: b"seen"}})
 
-    def revoke(self, account):
+    def revoke(self, token):
         self.revoking()
-        self.revoked.append(account.token)
+        self.revoked.append(token)
 
 
 class Gate:

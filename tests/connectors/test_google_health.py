@@ -291,8 +291,8 @@ def test_tokens_expire_rotate_and_are_revoked(google, link):
     assert len(link.poll()) == 3
     assert google.requests[1][1] is None
     assert link.poll() == []
-    link.connector.revoke(link.account)
-    link.connector.revoke(link.account)
+    link.connector.revoke(link.account.token)
+    link.connector.revoke(link.account.token)
     assert google.revoked == ["u"]
     with pytest.raises(NeedsAttention, match="new consent link"):
         link.poll()

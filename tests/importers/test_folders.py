@@ -51,7 +51,7 @@ def test_known_files_are_read_and_the_rest_counted(packed):
     sources = open_sources([packed(EXPORT)], ImportOptions(), skipped.append)
     assert [e.samples[0].status for source in sources for e in source.read()] == ["unlocked"] * 2
     assert [name.split("/")[-1] for name in skipped] == ["badge.json", "photo.jpg", "run.tcx"]
-    assert all(source.position == source.size for source in sources)
+    assert all(source.file.position == source.file.size for source in sources)
 
 
 @pytest.mark.parametrize(

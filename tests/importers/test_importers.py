@@ -237,10 +237,10 @@ def test_missing_files_and_folders(tmp_path):
 def test_messages_are_per_participant_and_progress_ends_at_the_size(source):
     rows = "".join(f"{T - i},p{i % 2},1\n" for i in range(5000))
     screen = source(gzip.compress((SCREEN + rows).encode()))
-    assert (screen.kind, screen.position) == ("AWARE screen", 0)
+    assert (screen.kind, screen.file.position) == ("AWARE screen", 0)
     sizes = Counter((event.participant, len(event.samples)) for event in screen.read())
     assert sizes == {("p0", 1000): 2, ("p1", 1000): 2, ("p0", 500): 1, ("p1", 500): 1}
-    assert screen.position == screen.size
+    assert screen.file.position == screen.file.size
 
 
 def test_rows_too_large_for_one_message_are_split(read):
@@ -250,9 +250,12 @@ def test_rows_too_large_for_one_message_are_split(read):
 
 def test_rows_need_no_file_and_are_not_held_without_bound(monkeypatch):
     monkeypatch.setattr(tables, "MAX_HELD_SAMPLES", 10)
-    reader = tables.RowReader(aware.SCREEN, SCREEN.split(","), Notation(UTC), OPTIONS)
+    reader = tables.RowReader(
+        aware.SCREEN, ["timestamp", "deviceid", "screenstatus"], Notation(UTC), OPTIONS
+    )
     rows = iter([(i, [str(T), f"p{i}", "2"], "") for i in range(25)])
-    assert next(reader.read(rows)).samples == [ScreenSample(T, "locked")]
+    events = tables.batched("screen", reader.owned(rows), OPTIONS)
+    assert next(events).samples == [ScreenSample(T, "locked")]
     assert len(list(rows)) == 15
 
 

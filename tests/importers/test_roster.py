@@ -96,5 +96,5 @@ def test_a_roster_is_applied_before_other_files_are_sent(opened):
 
     screen = f"timestamp,device_id,screen_status\n{NOW},p,3\n"
     writer, sources = Writer(), opened(screen, HEADER + "p,2026-02-03,")
-    list(send_sources(writer, sources, lambda: writer.append("wait")))
+    list(send_sources(writer, sources, lambda: writer.append("wait"), lambda each: each.read()))
     assert writer == ["participants", "flush", "wait", "phone", "flush"]

@@ -256,6 +256,20 @@ def test_only_answers_to_the_mapped_questions_are_kept(gateway):
     assert "item 3 of PHQ-9 is not among its `answers`" in letter["reason"]
 
 
+@pytest.mark.parametrize(
+    "fault", [{"double_esm_user_answer_timestamp": 5_000}, {"esm_status": "?"}]
+)
+def test_a_refused_answer_is_read_for_urgency_and_holds_up_no_other(gateway, fault):
+    client, written = gateway(study=asking())
+    for rows in ([answer(NOON, 9, 3, **fault)], answers(NOON, [0] * 9)):
+        assert client.post(f"{STUDY}/esms/insert", **android("d", rows)).status_code == 200
+    assert [(each["type"], each["items"]) for each in written.on("participants")] == [
+        ("refused_label", [None] * 8 + [3]),
+        ("label", [0] * 9),
+    ]
+    assert len(written.on("dead-letters")) == 1
+
+
 def test_a_lone_ninth_item_alerts_once_and_the_rest_makes_the_label(gateway, folded):
     client, written = gateway(study=asking())
     rows, study = answers(NOON, [1] * 9), folded()

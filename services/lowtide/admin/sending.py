@@ -111,7 +111,7 @@ def send_sources(
     writer: RecordWriter,
     sources: Sequence[Source],
     wait_for_rosters: Callable[[], None],
-    read: Reader = Source.read,
+    read: Reader,
 ) -> Iterator[tuple[Source, Tally]]:
     """Send each source, and yield its tally once Kafka has it.
 

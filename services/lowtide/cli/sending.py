@@ -87,16 +87,16 @@ def show_sending(
         transient=True,
         disable=not console.is_terminal,
     )
-    task = bar.add_task("", total=sum(source.size for source in sources))
+    task = bar.add_task("", total=sum(source.file.size for source in sources))
 
     def read(source: Source) -> Iterator[Event | RefusedRow]:
         bar.update(task, description=printable(source.name))
         shown = 0
         for item in source.read():
             yield item
-            if source.position != shown:
-                bar.advance(task, source.position - shown)
-                shown = source.position
+            if source.file.position != shown:
+                bar.advance(task, source.file.position - shown)
+                shown = source.file.position
 
     sent: list[tuple[Source, Tally]] = []
     try:

@@ -113,9 +113,6 @@ class Bluesky:
             feed = _Feed(session, account, located, poll.now)
             yield from Follower(feed, poll, self._settings.reread_hours, self._older_limit).pages()
 
-    def revoke(self, account: Account) -> None:
-        """Do nothing, because posts are read without a grant."""
-
     def check(self) -> str:
         resolver = self._settings.handle_resolver.rstrip("/")
         with GuardedSession(self._allow_private) as session:

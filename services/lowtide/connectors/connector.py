@@ -88,7 +88,10 @@ class Poll:
 
 
 class AccountConnector(Protocol):
-    """A service on which each participant has their own account. Threads share one instance."""
+    """A service on which each participant has their own account. Threads share one instance.
+
+    One whose accounts have tokens also has the `revoke` that a `Revocation` calls.
+    """
 
     sources: ClassVar[tuple[str, ...]]
     limit: ClassVar[str]
@@ -98,12 +101,6 @@ class AccountConnector(Protocol):
         """Yield what is new or revised, a page at a time. Raises PollError.
 
         The poller may stop after any page, and must then get the rest from that page's cursor.
-        """
-
-    def revoke(self, account: Account) -> None:
-        """End the service's grant, if there is one. It is safe to repeat. Raises PollError.
-
-        `account` has only its token, since the rest was erased with the link.
         """
 
     def check(self) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 from base64 import urlsafe_b64encode
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from hashlib import sha256
 
@@ -19,7 +19,7 @@ from lowtide.store.links import LINKS, Link, LinkedAccount, LinkStore
 from lowtide.store.study.services import PollerStore
 from lowtide.wording import counted
 
-from .connector import Account, AccountConnector, NeedsAttention
+from .connector import Account, NeedsAttention
 from .scheduler import Outcome, Task, retry_after
 
 logger = logging.getLogger(__name__)
@@ -125,7 +125,8 @@ class Revocation(Task):
     host: str
     links: LinkStore
     marker: str
-    connector: AccountConnector
+    revoke: Callable[[str], None]
+    """Ends the grant of a token. It is safe to repeat, and raises PollError."""
     cipher: TokenCipher
     every_s: float
     failures: int = 0
@@ -135,7 +136,7 @@ class Revocation(Task):
         if (waiting := self.links.revocations().get(self.marker)) is None:
             return Outcome(self.every_s)
         try:
-            self.connector.revoke(Account("", token=self.cipher.decrypt(waiting.token)))
+            self.revoke(self.cipher.decrypt(waiting.token))
         except Exception as error:
             self.failures += 1
             logger.warning("A token of %s is not yet revoked.", waiting.service, exc_info=True)

@@ -108,9 +108,6 @@ class Mastodon:
         if feed.moved:
             raise _moved()
 
-    def revoke(self, account: Account) -> None:
-        """Do nothing, because public posts are read without a grant."""
-
     def check(self) -> str:
         return "Mastodon needs no credentials. Each server is tried when a handle on it is linked."
 

@@ -109,6 +109,8 @@ class Poller(LeasedService):
                     logger.error("A token of %s is erased, but was not revoked.", service)
                 elif connector := self._connectors.get(service):
                     host, every_s = f"{service} revocations", context.every_s(service)
-                    task = Revocation(host, links, marker, connector, context.cipher, every_s)
+                    task = Revocation(
+                        host, links, marker, connector.revoke, context.cipher, every_s
+                    )
                     new[waiting.token] = old.get(waiting.token, task)
         self._revocations = new

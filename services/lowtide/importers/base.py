@@ -75,14 +75,21 @@ class RefusedRow(NamedTuple):
 Events = Iterator[Event | RefusedRow]
 
 
-def validated(line: int, participant: str, message: object, options: ImportOptions) -> Events:
-    """Pass a message through the agents' own decoder, so that the limits are stated once."""
-    event, refusals = decode(encode_input(message), options.now_ms)
+def decoded(line: int, message: bytes, now_ms: int, participant: str | None = None) -> Events:
+    """Pass a message through the agents' own decoder, so that the limits are stated once.
+
+    Give the `participant` if it is known: a message that is too large is refused unread.
+    """
+    event, refusals = decode(message, now_ms)
     if event is not None:
         yield event
     for refusal in refusals:
-        # A message that is too large is refused before its participant is read.
-        yield RefusedRow(line, refusal._replace(participant=participant))
+        yield RefusedRow(line, refusal._replace(participant=participant or refusal.participant))
+
+
+def validated(line: int, participant: str, message: object, options: ImportOptions) -> Events:
+    """Do as `decoded` does, for a message that an importer has made."""
+    return decoded(line, encode_input(message), options.now_ms, participant)
 
 
 @dataclass(frozen=True)
@@ -90,8 +97,13 @@ class Source:
     """A recognised file. `kind` says what it holds, in words for a summary."""
 
     kind: str
-    _file: InputFile
-    _read: Callable[[], Events]
+    file: InputFile
+    read: Callable[[], Events]
+    """Streams valid events and refused rows from the file's start, in bounded memory.
+
+    Refused rows may come out of line order. Raises `UnreadableFile` if the disk fails or a value
+    turns out to be ambiguous.
+    """
     reported_zones: Callable[[], Iterable[Timezone]] = tuple
     """Reads just the file's valid `timezone` events."""
     zones: ParticipantZones = field(default_factory=ParticipantZones, compare=False, repr=False)
@@ -108,22 +120,4 @@ class Source:
     @property
     def name(self) -> str:
         """The path as the user gave it."""
-        return self._file.name
-
-    @property
-    def size(self) -> int:
-        """Bytes on disk."""
-        return self._file.size
-
-    @property
-    def position(self) -> int:
-        """Bytes on disk that `read` has consumed: 0 before it starts, `size` once it ends."""
-        return self._file.position
-
-    def read(self) -> Events:
-        """Stream valid events and refused rows from the file's start, in bounded memory.
-
-        Refused rows may come out of line order. Raises `UnreadableFile` if the disk fails or a
-        value turns out to be ambiguous.
-        """
-        return self._read()
+        return self.file.name

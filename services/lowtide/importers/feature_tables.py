@@ -56,16 +56,12 @@ _COUNT_TITLE = re.compile(r"(?:count|steps.?total|sumsteps|^steps)(?::\w+)?$", r
 _GROUPED_COUNT = re.compile(r"\d{1,3}|[1-9]\d{0,2}(?:[.,]\d{3})+")
 
 
-def read_feature_table(
-    paths: Sequence[Path],
-    skip: Callable[[str], None] = lambda name: None,
-    daily: Sequence[str] = (),
-) -> pd.DataFrame:
+def read_feature_table(paths: Sequence[Path], daily: Sequence[str] = ()) -> pd.DataFrame:
     """Return one row per `participant`, `date` (datetime64) and `epoch`, in that order.
 
     The other columns are floats, NaN where missing. Files may share out the people, the days or
-    the features. `skip` is told of other files in folders and zips. Raises `ValueError` for a
-    value that cannot be read, or that is given twice differently.
+    the features. Other files in folders and zips are skipped. Raises `ValueError` for a value
+    that cannot be read, or that is given twice differently.
 
     The features in `daily` are known however their titles are spelt, and a table with one of them
     needs no `epoch`: its rows are then whole days.
@@ -73,7 +69,7 @@ def read_feature_table(
     spellings = {plain(name + end): name for name in daily for end in ("", ":day")}
     why_not = _NOT_DAILY.format(", ".join(daily)) if daily else _NOT_FEATURES
     recognise = partial(_features, daily=spellings)
-    table = pd.concat(recognise_all(paths, recognise, lambda file: why_not, skip)).copy()
+    table = pd.concat(recognise_all(paths, recognise, lambda file: why_not)).copy()
     days = table.groupby(level=KEYS)
     least = days.min()
     if table.index.has_duplicates:
@@ -89,16 +85,13 @@ def read_feature_table(
     return ordered.copy().reset_index()
 
 
-def read_label_table(
-    paths: Sequence[Path], timezone: str = "UTC", skip: Callable[[str], None] = lambda name: None
-) -> list[Label]:
+def read_label_table(paths: Sequence[Path]) -> list[Label]:
     """Return the labels in label tables and in GLOBEM's `dep_endterm.csv`, in the files' order.
 
     Raises `UnreadableFile`, naming the line, for a row that cannot be used.
     """
-    recognise = partial(_labels, options=ImportOptions(timezone))
     found = []
-    for source in recognise_all(paths, recognise, _why_not_labels, skip):
+    for source in recognise_all(paths, _labels, _why_not_labels):
         for item in source.read():
             if isinstance(item, RefusedRow):
                 raise UnreadableFile(source.name, f"line {item.line}: {item.refusal.reason}")
@@ -107,10 +100,10 @@ def read_label_table(
     return found
 
 
-def _labels(file: InputFile, options: ImportOptions) -> Source | None:
+def _labels(file: InputFile) -> Source | None:
     if globem.is_weekly_survey(file):
         return None
-    tables = *labels.TABLES, globem.END_TERM
+    tables, options = (*labels.TABLES, globem.END_TERM), ImportOptions()
     return labels.recognise(file, options) or recognise_table(tables, file, options)
 
 

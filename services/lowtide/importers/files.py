@@ -76,6 +76,7 @@ class InputFile:
         self.name = source.name if isinstance(source, Member) else str(source)
         self.found = found
         self.position = 0
+        """How many of its `size` bytes on disk a reader that tracks progress has consumed."""
         self._source = source
         self._zipped = isinstance(source, Member)
         self._is_text = False

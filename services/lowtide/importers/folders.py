@@ -37,7 +37,7 @@ def recognise_all(
     paths: Sequence[Path],
     recognise: Callable[[InputFile], _Known | None],
     why_not: Callable[[InputFile], str],
-    skip: Callable[[str], None],
+    skip: Callable[[str], None] = lambda name: None,
 ) -> list[_Known]:
     """Return what `recognise` makes of each file, going into folders and zips.
 
@@ -130,7 +130,7 @@ class _Walk:
                         yield from self._found(path / name)
         elif holds_files(path):
             yield from self._members(path)
-        elif outboxes := _tar_members(path, MASTODON_OUTBOX):
+        elif outboxes := _outboxes(path):
             yield from (InputFile(member, found=True) for member in outboxes)
         elif is_named or path.is_file() or not path.exists():  # A broken link is lost data.
             yield InputFile(path, found=not is_named)
@@ -197,8 +197,8 @@ def _opened(path: Path, version: tuple[int, ...]) -> zipfile.ZipFile:
     return zipfile.ZipFile(path)
 
 
-def _tar_members(path: Path, names: re.Pattern[str]) -> list[Member]:
-    """Return the files of a `.tar.gz` whose lower-case names match, or nothing if it is no tar.
+def _outboxes(path: Path) -> list[Member]:
+    """Return the Mastodon outboxes in a `.tar.gz`, or nothing if it is no tar.
 
     They are held in memory, since a tar has no index and can only be read from its start.
     """
@@ -209,7 +209,7 @@ def _tar_members(path: Path, names: re.Pattern[str]) -> list[Member]:
         with gzip.open(path) as content, tarfile.open(fileobj=content, mode="r:") as tar:
             for entry in tar:
                 inner = PurePosixPath(entry.name.lstrip("/"))
-                if not (entry.isfile() and names.fullmatch(inner.name.lower())):
+                if not (entry.isfile() and MASTODON_OUTBOX.fullmatch(inner.name.lower())):
                     continue
                 name, held = f"{path}/{inner}", held + entry.size
                 check_expansion(name, path.stat().st_size, held)

@@ -15,7 +15,7 @@ from lowtide.events.decoding import decode, whole_characters
 from lowtide.events.inputs import Timezone
 from lowtide.events.legible import legible_in
 
-from .base import Events, ImportOptions, RefusedRow, Source
+from .base import Events, ImportOptions, Source, decoded
 from .files import InputFile
 
 _decode_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
@@ -43,11 +43,7 @@ def _has(keys: set[str], line: bytes) -> bool:
 def _read(file: InputFile, options: ImportOptions) -> Events:
     for number, line in enumerate(file.byte_lines(track=True), 1):
         if message := _message(line):
-            event, refusals = decode(message, options.now_ms)
-            if event is not None:
-                yield event
-            for refusal in refusals:
-                yield RefusedRow(number, refusal)
+            yield from decoded(number, message, options.now_ms)
 
 
 def _zones(file: InputFile, options: ImportOptions) -> Iterator[Timezone]:

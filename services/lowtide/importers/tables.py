@@ -112,10 +112,12 @@ class Table:
     rows_are_samples: bool = True
     required: tuple[str, ...] = ()
     """The fields of optional columns that the header must have all the same."""
-    combine: Callable[[Items], Items] | None = None
-    """Stands between rows and samples where they are not one to one."""
+    convert: Callable[[Parsed], Items] | None = None
+    """Stands between a row and its samples where they are not one to one."""
 
     # The rest concerns only tables in files.
+    combine: Callable[[Items], Items] | None = None
+    """Makes samples that each take several rows."""
     events: Callable[[TableFile], Events] | None = None
     """Takes the place of `batched` where rows need their owner's zone, or a second pass."""
     applies: Callable[[InputFile, Header], bool] | None = None
@@ -141,22 +143,19 @@ class RowReader:
     def __init__(
         self,
         table: Table,
-        header: Sequence[str],
+        names: Sequence[str],
         notation: Notation,
         options: ImportOptions,
         *,
         refuse_ambiguous: bool = False,
     ) -> None:
-        """Raise `Ambiguous` unless `header` says which cell is which and whose the rows are.
+        """Raise `Ambiguous` unless the `plain` names say which cell is which, and whose it is.
 
         With `refuse_ambiguous`, an ambiguous cell costs only its row. That is for rows that nobody
         can mend and send again, and that would otherwise hold up all later ones.
         """
         self._refuse_ambiguous = refuse_ambiguous
-        self._table, self._options, self._zone = table, options, notation.zone
-        names = [plain(name) for name in header]
-        if missing := table.missing(names):
-            raise Ambiguous(f"it lacks the column `{missing[0]}`")
+        self._table, self._zone = table, notation.zone
         self._width = len(names)
         self._defaults: Fields = {
             c.field: c.default for c in table.columns if c.default is not None
@@ -175,14 +174,11 @@ class RowReader:
                 title = next(name for name in column.names if plain(name) == names[index])
                 self._plan.append((column.field, index, _cell_reader(column, title, notation)))
 
-    def read(self, rows: Iterable[Row]) -> Events:
-        """Yield valid events and refused rows. Raises `Ambiguous`, naming the line."""
-        table = self._table
-        return batched(table.event_type, self.owned(rows), self._options, table.rows_are_samples)
-
     def owned(self, rows: Iterable[Row]) -> Items:
         """Yield the rows read and combined, with a device's rows given to whoever had it."""
         items = self.parsed(rows)
+        if self._table.convert:
+            items = each_row(items, self._table.convert)
         if self._table.combine:
             items = self._table.combine(items)
         if self._devices:
@@ -217,8 +213,8 @@ class RowReader:
                 row.fields[field] = read("".join(cells[index : index + 1]))
         refused = row.refused(reason, code)
         if self._table.event_type == "label" and "participant" in row.fields:
-            combine = self._table.combine or iter
-            for item in combine(iter([row._replace(fields={"time": None, **row.fields})])):
+            row.fields.setdefault("time", None)
+            for item in self._table.convert(row) if self._table.convert else [row]:
                 if isinstance(item, Parsed):
                     refused = refused.with_legible(**item.fields)
         return refused
@@ -341,6 +337,15 @@ def nearest_table(tables: Sequence[Table], file: InputFile) -> str | None:
                 lacks = " and ".join(f"`{name}`" for name in missing)
                 best, hint = found, f"it looks like {table.kind}, but its header lacks {lacks}."
     return hint
+
+
+def each_row(items: Items, convert: Callable[[Parsed], Iterator[Any]]) -> Iterator[Any]:
+    """Yield what `convert` makes of each usable row, and the other rows' refusals."""
+    for item in items:
+        if isinstance(item, RefusedRow):
+            yield item
+        else:
+            yield from convert(item)
 
 
 def batched(

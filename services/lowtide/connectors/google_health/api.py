@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-from base64 import urlsafe_b64encode
-from collections.abc import Callable, Collection, Iterator
-from hashlib import sha256
+from collections.abc import Callable, Iterator
 from http import HTTPStatus
 from typing import Annotated, Any, TypeVar
-from urllib.parse import urlencode
 
 import msgspec
 
@@ -72,29 +69,6 @@ class _Points(msgspec.Struct, rename="camel"):
     next_page_token: str | None = None
     error: None = None
     """An error must not decode as an empty page, which would void what was sent."""
-
-
-def consent_url(
-    settings: GoogleHealthSettings,
-    redirect_uri: str,
-    state: str,
-    verifier: str,
-    sources: Collection[str],
-) -> str:
-    """Return the page that asks for lasting access to read `sources`, with PKCE (RFC 7636)."""
-    query = {
-        "response_type": "code",
-        "client_id": settings.client_id,
-        "redirect_uri": redirect_uri,
-        "scope": " ".join(SCOPES[source] for source in sources),
-        "state": state,
-        "code_challenge": urlsafe_b64encode(sha256(verifier.encode()).digest()).rstrip(b"="),
-        "code_challenge_method": "S256",
-        # Without `consent`, someone who links a second time gets no refresh token.
-        "prompt": "consent select_account",
-        "access_type": "offline",
-    }
-    return f"{settings.consent_url}?{urlencode(query)}"
 
 
 class Api(BoundedSession):

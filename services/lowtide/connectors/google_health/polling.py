@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from base64 import urlsafe_b64encode
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from hashlib import sha256
 from typing import ClassVar, NamedTuple
+from urllib.parse import urlencode
 
 import msgspec
 
@@ -14,7 +17,7 @@ from lowtide.config import Connections, Study
 from lowtide.events.inputs import DAY_MS
 
 from ..connector import Account, NeedsAttention, Page, Poll, PollError
-from .api import SCOPES, Api, Grant, GrantEnded, consent_url
+from .api import SCOPES, Api, Grant, GrantEnded
 from .changes import Changes
 
 _WHOLE_EVERY_MS = 30 * DAY_MS
@@ -74,14 +77,27 @@ class GoogleHealth:
     def consent_url(
         self, redirect_uri: str, state: str, verifier: str, sources: Collection[str]
     ) -> str:
-        """Return Google's page that asks to read those of `sources` that it has.
+        """Return Google's page that asks for lasting access to those of `sources` that it has.
 
-        `verifier` is PKCE's secret, of 43 to 128 characters. Raises PollError if Google has none
-        of the sources.
+        `verifier` is PKCE's secret (RFC 7636), of 43 to 128 characters. Raises PollError if Google
+        has none of the sources.
         """
         if not (wanted := [source for source in self.sources if source in sources]):
             raise NeedsAttention("The participant's consent covers no data of Google Health.")
-        return consent_url(self._settings, redirect_uri, state, verifier, wanted)
+        challenge = urlsafe_b64encode(sha256(verifier.encode()).digest()).rstrip(b"=")
+        query = {
+            "response_type": "code",
+            "client_id": self._settings.client_id,
+            "redirect_uri": redirect_uri,
+            "scope": " ".join(SCOPES[source] for source in wanted),
+            "state": state,
+            "code_challenge": challenge,
+            "code_challenge_method": "S256",
+            # Without `consent`, someone who links a second time gets no refresh token.
+            "prompt": "consent select_account",
+            "access_type": "offline",
+        }
+        return f"{self._settings.consent_url}?{urlencode(query)}"
 
     def exchange(self, code: str, redirect_uri: str, verifier: str) -> Account:
         """Return the account that consented, whose handle says what it shares. Raises PollError."""
@@ -116,11 +132,10 @@ class GoogleHealth:
                     before, account = account, _with_grant(account, api.grant)
                     yield replace(page, account=account if account != before else None)
 
-    def revoke(self, account: Account) -> None:
+    def revoke(self, token: str) -> None:
         """End the study's access to the account. It is safe to repeat."""
-        if account.token:
-            with self._api() as api:
-                api.revoke(account.token)
+        with self._api() as api:
+            api.revoke(token)
 
     def check(self) -> str:
         """Try the OAuth client with a made-up token. Google checks the client before the token."""

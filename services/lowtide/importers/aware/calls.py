@@ -69,12 +69,13 @@ def combine(items: Items) -> Items:
             spool.execute("INSERT INTO calls VALUES (?, ?, ?, ?)", row)
         ordered = spool.execute("SELECT * FROM calls ORDER BY device, line")
         for _, rows in groupby(ordered, itemgetter(0)):
-            yield from _calls(
+            yield from whole_log(
                 [Parsed(line, msgspec.json.decode(fields), text) for _, line, fields, text in rows]
             )
 
 
-def _calls(log: list[Parsed]) -> Items:
+def whole_log(log: list[Parsed]) -> Items:
+    """Yield the calls in one device's rows, to which no more will be added."""
     states = [state_of(row) for row in log]
     return _ios(dict(zip(states, log, strict=True))) if is_ios(states) else android(log)
 

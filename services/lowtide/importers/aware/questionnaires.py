@@ -11,8 +11,7 @@ from lowtide.config import Study
 from lowtide.config.connectors import PhoneQuestionnaire, comparable
 from lowtide.config.instruments import plain_name
 
-from ..base import RefusedRow
-from ..tables import Column, Items, Parsed, Table
+from ..tables import Column, Fields, Items, Parsed, Table
 from ..tabular.cells import number
 from ..tabular.times import instant
 
@@ -87,23 +86,22 @@ class Questionnaires:
         found = (self._items.get(comparable(name), ()) for name in names if isinstance(name, str))
         return sorted({item for items in found for item in items})
 
-    def answers(self, rows: Iterable[Parsed]) -> tuple[dict[Answer, int], list[RefusedRow]]:
-        """Return the answers in `rows`, each with its line, and the rows that cannot be scored."""
-        answers, refused = {}, []
-        for row in rows:
-            if row.fields["status"] != _ANSWERED:
-                continue
-            said = comparable(row.fields["answer"])
-            for instrument, item in self.items_asked(row.fields["trigger"], row.fields["question"]):
-                if (value := self._values[instrument].get(said)) is not None:
-                    answers[Answer(row.fields["time"], item, value, instrument)] = row.line
-                elif said not in _SKIPPED:
-                    reason = (
-                        f"The answer to item {item} of {instrument} is not among its `answers` "
-                        "in the study file."
-                    )
-                    refused.append(row.refused(reason))
-        return answers, refused
+    def read_row(self, row: Parsed) -> Items:
+        """Yield a label of the row's one `answer` for each instrument that asks its question."""
+        fields = row.fields
+        if fields.get("status", _ANSWERED) != _ANSWERED:  # A refused row may have none.
+            return
+        time, said = fields["time"], comparable(fields["answer"])
+        for instrument, item in self.items_asked(fields["trigger"], fields["question"]):
+            if (value := self._values[instrument].get(said)) is not None:
+                answer = Answer(time, item, value, instrument)
+                label = self._label(fields["participant"], instrument, time, {item: answer})
+                yield Parsed(row.line, {**label, "answer": answer})
+            elif said not in _SKIPPED:
+                yield row.refused(
+                    f"The answer to item {item} of {instrument} is not among its `answers` "
+                    "in the study file."
+                )
 
     def labels(self, participant: str, known: Iterable[Answer], new: Mapping[Answer, int]) -> Items:
         """Yield each questionnaire that has a `new` answer, as far as it has been answered.
@@ -115,19 +113,22 @@ class Questionnaires:
             own = [each for each in answers if each.instrument == instrument]
             for time, given in _filled_in(own, questionnaire):
                 if lines := [new[each] for each in given.values() if each in new]:
-                    numbers = range(1, len(questionnaire.items) + 1)
-                    fields = {
-                        "participant": participant,
-                        "task": self._tasks[instrument],
-                        "time": time,
-                        "instrument": instrument,
-                        "items": [given[item].value if item in given else None for item in numbers],
-                    }
+                    fields = self._label(participant, instrument, time, given)
                     began = min((a.time for a in given.values() if a not in new), default=time)
                     if began != time:  # Later answers came first, and may have alerted.
                         fields["corrects"] = began
                     original = msgspec.json.encode({"type": "label", **fields}).decode()
                     yield Parsed(lines[0], fields, original)
+
+    def _label(self, participant: str, name: str, time: int, given: dict[int, Answer]) -> Fields:
+        numbers = range(1, len(self._by_instrument[name].items) + 1)
+        return {
+            "participant": participant,
+            "task": self._tasks[name],
+            "time": time,
+            "instrument": name,
+            "items": [given[item].value if item in given else None for item in numbers],
+        }
 
     def _checked_task(self, questionnaire: PhoneQuestionnaire) -> str:
         name = questionnaire.instrument
@@ -140,6 +141,11 @@ class Questionnaires:
         if not all(least <= value <= greatest for value in questionnaire.answers.values()):
             raise ValueError(f"The `answers` of {where} must count from {least} to {greatest}.")
         return known.task
+
+
+def answers_in(rows: Iterable[Parsed]) -> dict[Answer, int]:
+    """Return the answers that `Questionnaires.read_row` has found, each with its line."""
+    return {row.fields["answer"]: row.line for row in rows}
 
 
 def _filled_in(

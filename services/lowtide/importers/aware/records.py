@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import date, datetime
@@ -13,12 +13,11 @@ from zoneinfo import ZoneInfo
 import msgspec
 
 from lowtide.config import Study
-from lowtide.events.inputs import Event
 
-from ..base import ImportOptions, RefusedRow
+from ..base import Events, ImportOptions, RefusedRow
 from ..devices import DeviceMap, local_date, outside_loans
-from ..tables import Items, Parsed, RowReader, Table
-from ..tabular.cells import Ambiguous, BadCell, Notation
+from ..tables import Items, Parsed, RowReader, Table, batched
+from ..tabular.cells import Ambiguous, BadCell, Notation, plain
 from ..tabular.delimited import Row
 from ..tabular.times import instant
 from . import tables
@@ -36,9 +35,11 @@ _SENSOR_TABLES = {
     "bluetooth": tables.BLUETOOTH,
     "locations": tables.LOCATIONS,
 }
+JOINED_TABLES = tables.CALLS, ESMS
+"""A call or a questionnaire takes several rows, which may come apart."""
 _decode_cells = msgspec.json.Decoder(dict[str, object]).decode
 
-Join = Callable[[list[Parsed]], Items]
+Join = Callable[[str, list[Parsed]], Items]
 """Makes calls or questionnaires of one person's rows, with what is known of their other rows."""
 
 
@@ -54,10 +55,19 @@ class Record(NamedTuple):
 class DeviceRows:
     """One device's rows, by who had it."""
 
-    owned: defaultdict[str, list[Row]] = field(default_factory=lambda: defaultdict(list))
-    unowned: list[RefusedRow] = field(default_factory=list)
-    is_past_loans: bool = False
-    """Whether rows were left out that a loan which is not yet in the map may cover."""
+    table: Table
+    owned: defaultdict[str, list[Parsed]] = field(default_factory=lambda: defaultdict(list))
+    refused: list[RefusedRow] = field(default_factory=list)
+    lent_until: date | None = None
+    """The last loan's end, if later rows were left out. The map may yet get a loan for those."""
+
+    def events(self, join: Join) -> Events:
+        """Yield the refused rows, and then each person's events."""
+        table, options = self.table, ImportOptions()
+        yield from self.refused
+        for owner, rows in self.owned.items():
+            items = join(owner, rows) if table in JOINED_TABLES else rows
+            yield from batched(table.event_type, items, options, table.rows_are_samples)
 
 
 def cells_in(json: msgspec.Raw | str) -> dict[str, object]:
@@ -92,42 +102,40 @@ class AwareReader:
         return bool(self.questionnaires.items_asked(trigger, question))
 
     def by_owner(
-        self, table: Table, device: str, records: Iterable[Record], devices: DeviceMap
+        self, table: Table, device: str, records: Iterable[Record], devices: DeviceMap | None
     ) -> DeviceRows:
-        """Give each row to whoever had the device on its date. The map must have the device."""
-        assigned, last_day = DeviceRows(), max(loan.last for loan in devices.loans(device))
+        """Read each row, and give it to whoever had the device on its date.
+
+        The map must have the device. With no map, the device's id is its participant.
+        """
+        assigned, rows = DeviceRows(table), list[Row]()
+        today = datetime.now(self._notation.zone).date()
+        last_day = max(loan.last for loan in devices.loans(device)) if devices else date.max
         for record in records:
             time = _time(record)
             day = self._day(time)
-            if (owner := devices.participant(device, day)) is not None:
+            if owner := (devices.participant(device, day) if devices else device):
                 cells = [
                     time if column.field == "time" else _cell(record, *column.names)
                     for column in table.columns
                 ]
-                assigned.owned[owner].append((record.line, cells, record.original))
-            elif day and last_day < day <= datetime.now(self._notation.zone).date():
-                assigned.is_past_loans = True
+                rows.append((record.line, [owner, *cells], record.original))
+            elif day and last_day < day <= today:
+                assigned.lent_until = last_day
             else:
-                assigned.unowned.append(RefusedRow(record.line, outside_loans(device, day)))
+                assigned.refused.append(RefusedRow(record.line, outside_loans(device, day)))
+        for item in self._reader(table).owned(rows):
+            if isinstance(item, RefusedRow):
+                assigned.refused.append(item)
+            else:
+                assigned.owned[item.fields["participant"]].append(item)
         return assigned
 
-    def read(
-        self, table: Table, participant: str, rows: list[Row], join: Join | None = None
-    ) -> Iterator[Event | RefusedRow]:
-        """Yield one person's events and refused rows."""
-        if join:
-            table = replace(table, combine=lambda items: _joined(items, join))
-        return self._reader(table, participant).read(rows)
-
-    def parsed(self, table: Table, participant: str, rows: list[Row]) -> list[Parsed]:
-        """Return the rows that can be read, as a `Join` takes them."""
-        items = self._reader(table, participant).parsed(rows)
-        return [item for item in items if isinstance(item, Parsed)]
-
-    def _reader(self, table: Table, participant: str) -> RowReader:
-        header = [column.names[0] for column in table.columns]
-        options = ImportOptions(participant=participant)
-        return RowReader(table, header, self._notation, options, refuse_ambiguous=True)
+    def _reader(self, table: Table) -> RowReader:
+        names = [plain(column.names[0]) for column in (table.participant, *table.columns)]
+        convert = self.questionnaires.read_row if table is ESMS else table.convert
+        table = replace(table, convert=convert, combine=None)
+        return RowReader(table, names, self._notation, ImportOptions(), refuse_ambiguous=True)
 
     def _day(self, time: str) -> date | None:
         try:
@@ -151,14 +159,3 @@ def _time(record: Record) -> str:
             if float(answered_at) > 0:
                 return answered_at
     return _cell(record, "timestamp")
-
-
-def _joined(items: Items, join: Join) -> Items:
-    rows = []
-    for item in items:
-        if isinstance(item, RefusedRow):
-            yield item
-        else:
-            rows.append(item)
-    if rows:
-        yield from join(rows)

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import re
 
-from ..base import RefusedRow
-from ..tables import Column, Items, Table
+from ..tables import Column, Items, Parsed, Table
 from ..tabular.cells import BadCell, Notation, degrees, number, one_of, plain, quoted, whole
 from ..tabular.times import instant
 from . import calls
@@ -71,11 +70,10 @@ def _zone(cell: str, notation: Notation) -> str:
     return described[1] if described else cell
 
 
-def _sightings(items: Items) -> Items:
-    """Leave out the rows that stand for no device, such as Android's when Bluetooth is off."""
-    for item in items:
-        if isinstance(item, RefusedRow) or item.fields["device"].lower() not in ("", "disabled"):
-            yield item
+def _sighting(row: Parsed) -> Items:
+    """Leave out a row that stands for no device, such as Android's when Bluetooth is off."""
+    if row.fields["device"].lower() not in ("", "disabled"):
+        yield row
 
 
 def _battery_status(cell: str, notation: Notation) -> str:
@@ -85,28 +83,21 @@ def _battery_status(cell: str, notation: Notation) -> str:
         raise BadCell(f"is {quoted(cell)}; expected a code from -3 to 5") from None
 
 
-def _in_percent(items: Items) -> Items:
-    """Turn each row's level into a percentage of its scale."""
-    for item in items:
-        if isinstance(item, RefusedRow):
-            yield item
-            continue
-        level, scale = item.fields.pop("level"), item.fields.pop("scale")
-        if scale > 0 and 0 <= level <= scale:
-            item.fields["level_percent"] = min(100 * level / scale, 100)
-            yield item
-        else:
-            yield item.refused("`battery_level` must be from 0 to `battery_scale`.")
+def _in_percent(row: Parsed) -> Items:
+    """Turn a row's level into a percentage of its scale."""
+    level, scale = row.fields.pop("level"), row.fields.pop("scale")
+    if scale > 0 and 0 <= level <= scale:
+        row.fields["level_percent"] = min(100 * level / scale, 100)
+        yield row
+    else:
+        yield row.refused("`battery_level` must be from 0 to `battery_scale`.")
 
 
-def _from_flags(items: Items) -> Items:
-    """Give each iOS row its activity, and leave out the rows that have none."""
-    for item in items:
-        if isinstance(item, RefusedRow):
-            yield item
-        elif found := [name for each, name in _IOS_FLAGS.items() if item.fields.pop(each, False)]:
-            item.fields["activity"] = found[0]
-            yield item
+def _from_flags(row: Parsed) -> Items:
+    """Give an iOS row its activity, or leave it out if it has none."""
+    if found := [name for each, name in _IOS_FLAGS.items() if row.fields.pop(each, False)]:
+        row.fields["activity"] = found[0]
+        yield row
 
 
 SCREEN = Table(
@@ -134,7 +125,7 @@ BLUETOOTH = Table(
         Column("rssi", ("bt_rssi",), number, optional=True),
     ),
     required=("device",),
-    combine=_sightings,
+    convert=_sighting,
 )
 LOCATIONS = Table(
     "AWARE locations",
@@ -158,7 +149,7 @@ BATTERY = Table(
         Column("level", ("battery_level",), number),
         Column("scale", ("battery_scale",), number, optional=True, default=100),
     ),
-    combine=_in_percent,
+    convert=_in_percent,
 )
 MESSAGES = Table(
     "AWARE messages",
@@ -192,7 +183,7 @@ IOS_ACTIVITY = Table(
         _TIME,
         *(Column(name, (name,), _flag, name == "unknown") for name in _IOS_FLAGS),
     ),
-    combine=_from_flags,
+    convert=_from_flags,
 )
 # `tzcode` is the column's name in RAPIDS' file of zones.
 TIMEZONE = Table(

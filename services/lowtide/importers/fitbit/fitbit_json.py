@@ -8,11 +8,11 @@ from datetime import UTC, datetime, time, timedelta, tzinfo
 from functools import partial
 from typing import Any
 
-from lowtide.events.inputs import HeartRateSample, SleepSample, StepsSample, milliseconds
+from lowtide.events.inputs import HeartRateSample, StepsSample, milliseconds
 
 from ..tabular.cells import Ambiguous, BadCell, Notation, count, degrees, numeric_id, quoted
 from .responses import Format, Log, Record, field, items, part
-from .sleep_samples import level, with_wakes
+from .sleep_samples import Span, level, with_wakes
 from .wall_clock import SleepClock, StepsClock, as_written, whole_day
 
 EXPORTED_SLEEP = "Fitbit export sleep"
@@ -115,22 +115,27 @@ def _log(notation: Notation, log: Any) -> Log:
     levels = {}
     for wall, seconds, entry in entries("data"):
         start, name = clock.place(wall, seconds), field(entry, "level", level, notation)
-        levels[start] = wall, SleepSample(start, name, seconds)
+        levels[start] = wall, seconds, name
 
-    def wake(wall: datetime, seconds: int) -> SleepSample:
+    def wake(wall: datetime, seconds: int) -> Span:
         """A wake keeps the offset of the interval that it falls in."""
-        for start, (began, sample) in levels.items():
-            if 0 <= (into := (wall - began) / timedelta(seconds=1)) < sample.duration_s:
-                return SleepSample(start + round(into * 1000), "awake", seconds)
-        return SleepSample(milliseconds(wall.replace(tzinfo=notation.zone)), "awake", seconds)
+        for start, (began, length, _) in levels.items():
+            if 0 <= (into := (wall - began) / timedelta(seconds=1)) < length:
+                return _span(start + round(into * 1000), seconds)
+        return _span(milliseconds(wall.replace(tzinfo=notation.zone)), seconds)
 
     wakes = [wake(wall, seconds) for wall, seconds, _ in entries("shortData")]
-    samples = with_wakes((sample for _, sample in levels.values()), wakes)
+    stages = [(_span(start, seconds), name) for start, (_, seconds, name) in levels.items()]
+    samples = with_wakes(stages, wakes)
     if not samples:
         raise BadCell("the log has no `levels.data`; request sleep from version 1.2 of the API.")
     return Log(
         None if log.get("logId") is None else field(log, "logId", numeric_id, notation), samples
     )
+
+
+def _span(start: int, seconds: int) -> Span:
+    return start, start + 1000 * seconds
 
 
 # Calories, distance and altitude are exported under the very same keys.

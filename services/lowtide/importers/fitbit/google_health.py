@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, date, tzinfo
 from functools import partial
@@ -11,18 +11,16 @@ from typing import Any
 
 import msgspec
 
-from lowtide.events.inputs import HeartRateSample, SleepSample, StepsSample
+from lowtide.events.inputs import HeartRateSample, StepsSample
 
 from ..tabular.cells import BadCell, Notation, count, degrees
 from ..tabular.times import instant
 from .responses import Format, Incomplete, Log, Record, field, items, part
-from .sleep_samples import level, no_sleep, with_wakes
+from .sleep_samples import Span, Stage, cut_in, level, no_sleep, with_wakes
 from .wall_clock import whole_day
 
 _NOTATION = Notation(UTC)
 _MINUTE_MS = 60_000
-
-_Span = tuple[int, int]
 
 
 def read_steps(point: Any) -> StepsSample:
@@ -48,18 +46,16 @@ def read_sleep(point: Any) -> Log:
     sleep = part(point, "sleep")
     stages = [(_span(s), field(s, "type", level, _NOTATION)) for s in items(sleep, "stages")]
     stages = stages or _without_stages(sleep)
-    away = sorted(map(_span, items(sleep, "outOfBedSegments")))
-    samples = with_wakes(
-        (_sample(piece, name) for span, name in stages for piece in _outside(span, away)),
-        (_sample(_span(wake), "awake") for wake in items(sleep, "shortAwakenings")),
-    )
+    pieces = cut_in(stages, map(_span, items(sleep, "outOfBedSegments")), None)
+    in_bed = [(span, name) for span, name in pieces if name]
+    samples = with_wakes(in_bed, map(_span, items(sleep, "shortAwakenings")))
     # The rest of a name is the user, who may be given by id or as `me`.
     log_id = str(point.get("name") or point.get("dataPointName") or "").rpartition("/")[2]
     revised_at = field(sleep, "updateTime", instant, _NOTATION) if "updateTime" in sleep else None
     return Log(log_id or None, samples or [no_sleep(stages[0][0][0])], revised_at)
 
 
-def _without_stages(sleep: Any) -> list[tuple[_Span, Any]]:
+def _without_stages(sleep: Any) -> list[Stage]:
     """Take the session as asleep, less what its summary says was not."""
     if not part(sleep, "interval"):
         raise BadCell("the sleep has neither `stages` nor an `interval`.")
@@ -71,7 +67,7 @@ def _without_stages(sleep: Any) -> list[tuple[_Span, Any]]:
     )
     onset = min(start + before, end)
     waking = max(end - after, onset)
-    edges: list[tuple[_Span, Any]] = [((start, onset), "awake"), ((waking, end), "awake")]
+    edges: list[Stage] = [((start, onset), "awake"), ((waking, end), "awake")]
     has_breaks = items(sleep, "shortAwakenings") or items(sleep, "outOfBedSegments")
     if has_breaks or not 0 < asleep <= waking - onset - _MINUTE_MS:
         return [edges[0], ((onset, waking), "asleep"), edges[1]]
@@ -81,21 +77,7 @@ def _without_stages(sleep: Any) -> list[tuple[_Span, Any]]:
     return [edges[0], *middle, edges[1]]
 
 
-def _outside(span: _Span, gaps: Iterable[_Span]) -> Iterator[_Span]:
-    """Yield what is left of `span` around gaps that are in order."""
-    start, end = span
-    for low, high in gaps:
-        if max(start, low) < min(end, high):
-            yield start, max(start, low)
-            start = min(end, high)
-    yield start, end
-
-
-def _sample(span: _Span, name: Any) -> SleepSample:
-    return SleepSample(span[0], name, (span[1] - span[0]) / 1000)
-
-
-def _span(record: Any) -> _Span:
+def _span(record: Any) -> Span:
     start, end = (field(record, key, instant, _NOTATION) for key in ("startTime", "endTime"))
     if end < start:
         raise BadCell("`endTime` is before `startTime`.")

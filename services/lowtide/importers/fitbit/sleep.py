@@ -52,9 +52,9 @@ def counted_once(sources: Sequence[Source], options: ImportOptions) -> list[Sour
 
     def with_others(source: Source) -> Source:
         if source.kind in (EXPORTED_SLEEP, MINUTE_SLEEP.kind):
-            return replace(source, _read=partial(unless_staged, source))
+            return replace(source, read=partial(unless_staged, source))
         if isinstance(source, TableSource) and source.kind in _TAKEOUT_KINDS:
-            return replace(source, _read=partial(takeout.events, source.table_file))
+            return replace(source, read=partial(takeout.events, source.table_file))
         return source
 
     return [with_others(source) for source in sources]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from datetime import date, datetime, time, tzinfo
 from typing import Any
 
@@ -10,6 +10,10 @@ from lowtide.events.inputs import SleepSample, milliseconds
 
 from ..tables import Fields
 from ..tabular.cells import Notation, one_of
+
+Span = tuple[int, int]
+Stage = tuple[Span, Any]
+"""A start and an end in Unix milliseconds, and the level of sleep between them."""
 
 _LEVELS = ("asleep", "restless", "awake", "unknown", "light", "deep", "rem")
 _OTHER_NOTATIONS = {
@@ -41,22 +45,26 @@ def day_total(day: date, zone: tzinfo, asleep: int, in_bed: int, sleeps: int | N
     }
 
 
-def with_wakes(levels: Iterable[SleepSample], wakes: Iterable[SleepSample]) -> list[SleepSample]:
-    """Return `levels` with `wakes` cut into them. What a wake interrupts resumes after it."""
-    spans = sorted(map(span_of, wakes))
-    pieces = []
-    for sample in levels:
-        start, end = span_of(sample)
-        for wake_start, wake_end in spans:
-            low, high = max(start, wake_start), min(end, wake_end)
+def cut_in(stages: Iterable[Stage], breaks: Iterable[Span], name: str | None) -> Iterator[Stage]:
+    """Give the level `name` to the time in `breaks`. What a break interrupts resumes after it."""
+    in_order = sorted(breaks)
+    for (start, end), own in stages:
+        for break_start, break_end in in_order:
+            low, high = max(start, break_start), min(end, break_end)
             if low < high:
-                pieces += [(start, low, sample.level), (low, high, "awake")]
+                yield (start, low), own
+                yield (low, high), name
                 start = high
-        pieces.append((start, end, sample.level))
-    return [SleepSample(a, name, (b - a) / 1000) for a, b, name in pieces if a < b]
+        yield (start, end), own
 
 
-def span_of(sample: SleepSample) -> tuple[int, int]:
+def with_wakes(stages: Iterable[Stage], wakes: Iterable[Span]) -> list[SleepSample]:
+    """Return the samples of `stages`, with `wakes` cut into them."""
+    pieces = cut_in(stages, wakes, "awake")
+    return [SleepSample(a, name, (b - a) / 1000) for (a, b), name in pieces if a < b]
+
+
+def span_of(sample: SleepSample) -> Span:
     """Return when a sample starts and ends."""
     start = milliseconds(sample.time)
     return start, start + round(sample.duration_s * 1000)

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 from functools import cache, partial
@@ -16,9 +16,9 @@ from typing import Any
 
 from lowtide.events.inputs import Sleep, SleepSample
 
-from ..base import Events, RefusedRow, validated
+from ..base import Events, validated
 from ..files import HEAD_LINES, InputFile
-from ..tables import Column, Items, Parsed, Table, TableFile
+from ..tables import Column, Items, Parsed, Table, TableFile, each_row
 from ..tabular.cells import (
     NO_VALUE,
     Ambiguous,
@@ -67,15 +67,6 @@ def _is_wake(cell: str, notation: Notation) -> bool:
     return plain(cell) in ("wake", "awake")
 
 
-def _each_row(file: TableFile, convert: Callable[[Parsed], Iterator[Any]]) -> Iterator[Any]:
-    """Yield what `convert` makes of each usable row, and the other rows' refusals."""
-    for row in file.rows(track=True):
-        if isinstance(row, RefusedRow):
-            yield row
-        else:
-            yield from convert(row)
-
-
 def _steps_clocks(file: TableFile) -> Callable[[str, str | None], StepsClock]:
     """Return what gives the one clock of a participant and source."""
     return cache(lambda participant, source: StepsClock(file.options.zone_of(participant)))
@@ -98,7 +89,7 @@ def _minutes(measure: str, columns: Sequence[str], file: TableFile) -> Events:
                 )
                 start += 60_000
 
-    return file.batched(_each_row(file, samples))
+    return file.batched(each_row(file.rows(track=True), samples))
 
 
 _minute_steps = partial(_minutes, "steps", ["steps"])
@@ -123,7 +114,7 @@ def _daily_steps(file: TableFile) -> Events:
     clock = _steps_clocks(file)
     last_lines = {day_of(row): row.line for row in file.usable_rows()}
     days: defaultdict[object, Counter[int | None]] = defaultdict(Counter)
-    return file.batched(_each_row(file, total))
+    return file.batched(each_row(file.rows(track=True), total))
 
 
 def _rapids_steps(file: TableFile) -> Events:
@@ -142,7 +133,7 @@ def _rapids_sleep(file: TableFile) -> Events:
         fields["time"] = clock.place(fields["time"], fields["duration_s"])
         yield row
 
-    return file.batched(_each_row(file, sample))
+    return file.batched(each_row(file.rows(track=True), sample))
 
 
 def _sleep_logs(seconds: int, file: TableFile) -> Events:
@@ -163,7 +154,7 @@ def _sleep_logs(seconds: int, file: TableFile) -> Events:
 
     last_lines = {(r.fields["participant"], r.fields["log_id"]): r.line for r in file.usable_rows()}
     logs: defaultdict[tuple[str, str], list[Parsed]] = defaultdict(list)
-    return _each_row(file, whole_log)
+    return each_row(file.rows(track=True), whole_log)
 
 
 def _daily_sleep(file: TableFile) -> Events:
@@ -177,7 +168,7 @@ def _daily_sleep(file: TableFile) -> Events:
             sample = day_total(day, zone, asleep, in_bed, fields.get("sleeps"))
             yield row._replace(fields={"participant": participant, **sample})
 
-    return file.batched(_each_row(file, total))
+    return file.batched(each_row(file.rows(track=True), total))
 
 
 def _check_seconds(file: TableFile) -> None:

@@ -98,35 +98,28 @@ def scored_items(instrument: str, items: dict[int, str]) -> dict[int, str]:
     return {at: name for at, name in items.items() if not (has_extra and at == extra)}
 
 
-def one_label_each(found: Sequence[Questionnaire], rows: Items) -> Items:
-    """Turn each row into a label for its `instrument`, or else one for each that it answers."""
-    for row in rows:
-        if not isinstance(row, Parsed):
-            yield row
-            continue
-        if not row.fields["time"] and plain(row.fields["participant"]) in SUMMARIES:
-            yield row.refused(SUMS_UP)
-            continue
-        answered = [
-            each
-            for each in found
-            if any(
-                row.fields.get(name or "") is not None
-                for name in (*each.items.values(), each.total)
-            )
-        ]
-        if name := row.fields.get("instrument"):
-            own = [
-                each for each in answered if plain_name(name).startswith(plain_name(each.prefix))
-            ]
-            yield from _label(row, name, max(own, key=lambda each: len(each.prefix), default=None))
-        elif named := [each for each in answered if each.instrument]:
-            if len(named) > 1:  # These cells cannot be meant for every questionnaire in the row.
-                row.fields.update(task=None, score=None, positive=None)
-            for each in named:
-                yield from _label(row, each.instrument, each)
-        else:
-            yield from _label(row, None, None)
+def labels_of_row(found: Sequence[Questionnaire], row: Parsed) -> Items:
+    """Turn a row into a label for its `instrument`, or else one for each that it answers."""
+    if not row.fields["time"] and plain(row.fields["participant"]) in SUMMARIES:
+        yield row.refused(SUMS_UP)
+        return
+    answered = [
+        each
+        for each in found
+        if any(
+            row.fields.get(name or "") is not None for name in (*each.items.values(), each.total)
+        )
+    ]
+    if name := row.fields.get("instrument"):
+        own = [each for each in answered if plain_name(name).startswith(plain_name(each.prefix))]
+        yield from _label(row, name, max(own, key=lambda each: len(each.prefix), default=None))
+    elif named := [each for each in answered if each.instrument]:
+        if len(named) > 1:  # These cells cannot be meant for every questionnaire in the row.
+            row.fields.update(task=None, score=None, positive=None)
+        for each in named:
+            yield from _label(row, each.instrument, each)
+    else:
+        yield from _label(row, None, None)
 
 
 def _label(row: Parsed, name: str | None, columns: Questionnaire | None) -> Items:

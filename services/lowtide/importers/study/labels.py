@@ -18,7 +18,7 @@ from ..tables import Column, Table, recognise_table
 from ..tabular.cells import NO_VALUE, BadCell, Notation, number, one_of, plain, quoted
 from ..tabular.delimited import find_column, possible_headers
 from ..tabular.times import day
-from .item_columns import find_questionnaires, one_label_each
+from .item_columns import find_questionnaires, labels_of_row
 
 _BUILT_IN_TASKS = {plain(task): task for task in LabelSettings().all_tasks}
 _PERSON = Column("participant", ("participant", "participant_id"))
@@ -75,7 +75,7 @@ def recognise(file: InputFile, options: ImportOptions) -> Source | None:
                 ),
                 # With no `task`, a date under another name would pass unnoticed as no date.
                 required=() if "task" in names else ("time",),
-                combine=partial(one_label_each, found),
+                convert=partial(labels_of_row, found),
             )
             return recognise_table([table], file, options)
     return None

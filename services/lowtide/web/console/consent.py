@@ -139,7 +139,7 @@ def _finish(
 
 def _revoke(google: GoogleHealth, account: Account) -> None:
     try:
-        google.revoke(account)
+        google.revoke(account.token)
     except PollError as failure:
         logger.warning("A withdrawn participant's token was dropped unrevoked. %s", failure)
 

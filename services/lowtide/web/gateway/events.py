@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import time
 from codecs import BOM_UTF8
-from collections.abc import Iterator
 from typing import Annotated
 
 import msgspec
@@ -13,9 +12,8 @@ from fastapi.concurrency import run_in_threadpool
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from pydantic import SecretStr
 
-from lowtide.events.decoding import decode, whole_characters
-from lowtide.events.inputs import Event
-from lowtide.importers import RefusedRow
+from lowtide.events.decoding import whole_characters
+from lowtide.importers.base import Events, decoded
 from lowtide.kafka.writer import SharedWriter
 from lowtide.status.refusals import EVENTS_PATH
 
@@ -48,16 +46,13 @@ def events_router(token: SecretStr | None, writer: SharedWriter) -> APIRouter:
     return router
 
 
-def _read(body: bytes) -> Iterator[Event | RefusedRow]:
+def _read(body: bytes) -> Events:
     messages = _split(whole_characters(body.removeprefix(BOM_UTF8)))
     check_count(len(messages), "events or lines")
     now_ms = time.time_ns() // 1_000_000
     for number, message in enumerate(messages, 1):
         if message := bytes(message).strip():
-            event, refusals = decode(message, now_ms)
-            if event is not None:
-                yield event
-            yield from (RefusedRow(number, refusal) for refusal in refusals)
+            yield from decoded(number, message, now_ms)
 
 
 def _split(body: bytes) -> list[bytes] | list[msgspec.Raw]:
