@@ -112,6 +112,8 @@ class Polled:
         commit = partition.begin()
         lifecycle.withdraw(commit, person)
         commit.run()
+        # As the relay would, since the tombstones' keys name the person.
+        partition.mark_published(partition.unpublished(None)[0])
 
     def status(self, person):
         return links_of(self.store, person)[0]

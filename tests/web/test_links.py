@@ -252,7 +252,7 @@ def test_both_pages_show_the_last_success_and_what_to_do(site):
     site.enrol("broken")
     link_handle(site, "broken", site.mastodon.add_account("broken"))
     links, poller = LinkStore(site.store.partition(0)), PollerStore(site.store)
-    found, then = links.of("broken")["mastodon"], at("2026-04-05T06:07")
+    found, then = LINKS.of(site.store.partition(0), "broken")["mastodon"], at("2026-04-05T06:07")
     links.advance(found, replace(found.state, succeeded_at=then, problem=f"Mend {HOSTILE}"))
     poller.turn_on(["redcap"])
     site.store.redis.hset(f"{site.store.prefix}:v1:poller", "owner", "me")
