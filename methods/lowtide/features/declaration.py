@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Generic, TypeVar
 
 import numpy as np
 
-from .cross_day.summaries import CrossDayModel, in_order
+from .cross_day import CrossDayModel, in_order
 from .grouped import Grouped
 from .local_days import Calendar
 from .settings import FeatureSettings

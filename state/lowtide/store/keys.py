@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-STATE_VERSION = 2
+STATE_VERSION = 3
 """The format of the state and of backups. Keys' names are those of version 1, and say so."""
 
 # The fields of a partition's `head` hash. A topic's name follows the prefix.

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..cross_day.summaries import CrossDayModel, keep_greatest, tally, totals
+from ..cross_day import CrossDayModel, keep_greatest, tally, totals
 from ..declaration import Digest, Feature, Fields, Sensor, then
 from ..grouped import Grouped, run_lengths, sort_order
 from ..local_days import Pieces

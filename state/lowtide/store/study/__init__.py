@@ -15,11 +15,7 @@ from redis.exceptions import NoPermissionError
 
 from ..commit import SCRIPT
 from ..connection import RedisServer, explain
-from ..keys import (
-    STATE_VERSION,
-    PartitionKeys,
-    StudyKeys,
-)
+from ..keys import STATE_VERSION, PartitionKeys, StudyKeys
 from ..partition import Partition
 
 logger = logging.getLogger(__name__)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ...cross_day.summaries import CrossDayModel, keep_greatest, ranks, tally, totals
+from ...cross_day import CrossDayModel, keep_greatest, ranks, tally, totals
 from ...declaration import Feature, length_features
 from ...grouped import Grouped, ratio, sort_order
 from ...local_days import Pieces

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ...cross_day.summaries import FEWEST_WEEK_DAYS, CrossDayModel, keep_open_weeks, trailing_weeks
+from ...cross_day import FEWEST_WEEK_DAYS, CrossDayModel, keep_open_weeks, trailing_weeks
 from ...grouped import Grouped, ratio
 from ...local_days import Calendar
 from ...settings import FeatureSettings

@@ -7,9 +7,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from ..grouped import run_numbers, sort_order
-from ..settings import FeatureSettings
-from ..timeline import STRIDE_DAYS, Ints, Mask, Rows, run_ends, run_starts
+from .grouped import run_numbers, sort_order
+from .settings import FeatureSettings
+from .timeline import STRIDE_DAYS, Ints, Mask, Rows, run_ends, run_starts
 
 WEEK_DAYS, FEWEST_WEEK_DAYS = 7, 3
 """A weekly output looks back this far, and needs that many days with a summary."""

@@ -1,1 +1,0 @@
-"""What a day's features take from the rest of a person's history."""
