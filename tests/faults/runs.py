@@ -23,21 +23,25 @@ def plan(seed, brokers_fail_in):
     faults[stage].insert(0, fault)
     if rng.random() < 0.25:
         faults["job"].append(rng.choice(JOB_FAULTS))
-    stage, fault = RECOVERY_FAULTS[seed % len(RECOVERY_FAULTS)]
-    return faults | {stage: [fault]}
+    if seed % 2 == 0:  # The stages after the job cost more than half as much as the others do.
+        stage, fault = RECOVERY_FAULTS[seed // 2 % len(RECOVERY_FAULTS)]
+        faults |= {"repartition": []} | {stage: [fault]}
+    return faults
 
 
 def describe(faults):
     return ", ".join(" ".join([fault.__name__, *details]) for fault, *details in faults)
 
 
-def run(folder, seed, faults, kafka, wave=None, put_back=None, last_stage="repartition"):
+def run(folder, seed, faults, kafka, wave=None, put_back=None):
     """Return the first stage that ends unlike the reference, with the differences, or None.
 
-    The seed fixes the input and the choices. The scheduler still varies the moments.
+    It goes on to the rebuild, or to the last stage that `faults` names. The seed fixes the input
+    and the choices. The scheduler still varies the moments.
     """
-    stages = list(draw(seed).items())
-    stages = dict(stages[: [stage for stage, _ in stages].index(last_stage) + 1])
+    stages = draw(seed)
+    while next(reversed(stages)) not in {"rebuild", *faults}:
+        stages.popitem()
     try:
         with Rig(folder, seed, stages, kafka, wave, put_back) as rig:
             rig.start_worker()
@@ -61,12 +65,12 @@ def run(folder, seed, faults, kafka, wave=None, put_back=None, last_stage="repar
             wave.leave()
 
 
-def run_wave(root, plans, kafka, broker_fault, **options):
+def run_wave(root, plans, kafka, broker_fault, put_back=None):
     """Run some seeds' plans side by side, and return each seed's ended future."""
     wave = Wave(len(plans))
     with ThreadPoolExecutor(len(plans)) as pool:
         futures = {
-            seed: pool.submit(run, root / str(seed), seed, faults, kafka, wave, **options)
+            seed: pool.submit(run, root / str(seed), seed, faults, kafka, wave, put_back)
             for seed, faults in plans.items()
         }
         wave.strike(broker_fault, kafka, Random(min(plans)))

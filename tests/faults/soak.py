@@ -40,8 +40,7 @@ def soak(root, cluster, seeds, put_back):
         for _, wave in groupby(seeds, lambda seed: seed // WAVE):
             plans = {seed: plan(seed, setting(seed)[2]) for seed in wave}
             broker_fault = setting(min(plans))[1]
-            runs = run_wave(root, plans, kafka, broker_fault, put_back=put_back)
-            for seed, ended in runs.items():
+            for seed, ended in run_wave(root, plans, kafka, broker_fault, put_back).items():
                 problem = _problem(ended, root / str(seed))
                 faults = describe(chain(*plans[seed].values()))
                 faults = faults.replace("brokers_fail", f"{broker_fault.__name__} of {size}")

@@ -37,7 +37,7 @@ SHORT_RECOVERY = RECOVERY_FAULTS[:6]
 """Two runs share these, three each. The soak has the others."""
 
 
-def plans(stream_faults):
+def plans(stream_faults, is_real):
     """Every run has two faults of the stream, and the first few also some of the later stages."""
     for seed, first in enumerate(range(0, len(stream_faults), 2)):
         chosen = {
@@ -47,14 +47,9 @@ def plans(stream_faults):
         }
         for stage, fault in STAGE_FAULTS[seed : seed + 1] + SHORT_RECOVERY[3 * seed : 3 * seed + 3]:
             chosen[stage] = [fault, *chosen.get(stage, ())]
-        yield chosen
-
-
-def last_stage(chosen, is_real):
-    """A short run ends with its last fault or the rebuild. The mock cannot add partitions."""
-    if chosen.get("repartition"):
-        return "repartition" if is_real else "widening"
-    return "job" if chosen.get("job") else "rebuild"
+        if not is_real:  # The mock cannot add partitions.
+            chosen.pop("repartition", None)
+        yield {stage: some for stage, some in chosen.items() if some}
 
 
 @pytest.fixture(scope="module")
@@ -67,14 +62,12 @@ def runs(tmp_path_factory):
     def run_on(kafka, name, seed, chosen, put_back=None):
         with ExitStack() as stack:
             kafka = kafka or stack.enter_context(Mock())
-            last = last_stage(chosen, is_real)
-            return run(root / name, seed, chosen, kafka, put_back=put_back, last_stage=last)
+            return run(root / name, seed, chosen, kafka, put_back=put_back)
 
     def run_with_broker_killed():
         with ApacheKafka(root / "killed", 1) as kafka:
             chosen = {0: {"first": [(brokers_fail,)]}}
-            ran = run_wave(root / "killed", chosen, kafka, all_brokers_killed, last_stage="rebuild")
-            return ran[0].result()
+            return run_wave(root / "killed", chosen, kafka, all_brokers_killed)[0].result()
 
     with ExitStack() as stack:
         shared = stack.enter_context(ApacheKafka(root, 1)) if is_real else None
@@ -82,15 +75,14 @@ def runs(tmp_path_factory):
         if is_real:
             by_name["broker_down"] = pool.submit(run_with_broker_killed)
         wanted = [(None, {"first": [fault]}) for fault in on_mock]
-        wanted += [(shared, each) for each in plans(usable)]
+        wanted += [(shared, each) for each in plans(usable, is_real)]
         for seed, (kafka, chosen) in enumerate(wanted):
             future = pool.submit(run_on, kafka, str(seed), seed, chosen)
             for stage, fault in ((s, f) for s, some in chosen.items() for f in some):
                 name = describe([fault])
                 if (stage, fault) in STAGE_FAULTS + RECOVERY_FAULTS:
                     name = f"{stage}: {name}"
-                if is_real or stage != "repartition":
-                    by_name[name] = future
+                by_name[name] = future
         for name, exposing in EXPOSED_BY.items():
             if is_real or NEEDS_APACHE_KAFKA not in exposing:
                 by_name[name] = pool.submit(run_on, shared, name, 0, {"first": exposing}, name)
