@@ -35,9 +35,9 @@ class _Stack(LocalStack):
         self._redis = self._running.enter_context(LocalRedis(self._directory))
         return Connections.local(kafka=self.broker.address, redis=SecretStr(self._redis.url))
 
-    def _create_topics(self):
+    def _prepare_study(self):
         self.cluster.create_topics(self._study.topics)
-        return self.cluster.input_partitions()
+        self.store.register(self.cluster.input_partitions())
 
 
 class Rig:

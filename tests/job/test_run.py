@@ -12,13 +12,13 @@ from lowtide.client import Label, Steps, StepsSample, Withdrawal
 from lowtide.config.study import BehaviorSettings, ReferenceSettings
 from lowtide.events import topics
 from lowtide.events.decoding import encode
-from lowtide.export.files import write_tables
+from lowtide.export.writing import write_csv
 from lowtide.features.catalog import Catalog
 from lowtide.job import last_busy_day, run_once, validation
 from lowtide.job.run import describe_run
 from lowtide.relevance import RelevanceClassifier, classifier
 from lowtide.relevance.spending import Spending
-from lowtide.results.reader import ResultReader
+from lowtide.results.reader import ResultReader, feature_tables
 from lowtide.web.report import write_report
 from lowtide.wording.alerts import describe_alert
 from tests.samples import DAY, at
@@ -232,7 +232,8 @@ def test_levels_alerts_on_a_shift_that_relevance_cannot_see(folded):
 
 
 def test_a_new_study_learns_from_an_earlier_one_aligned_by_weekday(study, folded, tmp_path):
-    write_tables(ResultReader(study.store), Catalog(study.study.features), tmp_path)
+    tables = feature_tables(ResultReader(study.store), Catalog(study.study.features), "long")
+    write_csv(tmp_path / "features.csv", tables)
     rows = [f"{person},depression,BDI-II,{20 if person in LOW else 3}" for person in LOW + WELL]
     (tmp_path / "labels.csv").write_text("\n".join(["participant,task,instrument,score", *rows]))
 

@@ -25,7 +25,7 @@ def test_it_serves_on_loopback_never_evicts_and_leaves_only_a_log(tmp_path):
 
 
 def test_with_a_password_it_reads_its_transactions_back_and_answers_nobody_else(tmp_path):
-    with LocalRedis(tmp_path, durable=True, appendfsync="always", password="s3cret") as server:
+    with LocalRedis(tmp_path, durable=True, password="s3cret") as server:
         with redis.from_url(server.url) as client:
             client.pipeline().set("a", 1).set("b", 2).execute()
         server.process.kill()
@@ -50,20 +50,10 @@ def test_valkey_is_used_where_redis_is_missing(tmp_path, monkeypatch):
         assert client.ping()
 
 
-@pytest.mark.parametrize(
-    ("tool", "user", "command"),
-    [
-        ("apt-get", 1000, ": sudo apt-get install redis-server"),
-        ("apt-get", 0, ": apt-get install redis-server"),
-        ("brew", 501, ": brew install redis"),
-        ("unrelated", 1000, ": conda install -c conda-forge redis-server"),
-    ],
-)
-def test_a_missing_server_gives_this_systems_command(tmp_path, monkeypatch, tool, user, command):
-    program(tmp_path, tool)
+def test_a_missing_server_says_how_to_install_one(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
-    monkeypatch.setattr(os, "geteuid", lambda: user)
-    with pytest.raises(OSError, match=f"{command}$"), LocalRedis(tmp_path):
+    commands = "apt-get install redis-server.*brew install redis.*conda-forge redis-server"
+    with pytest.raises(OSError, match=commands), LocalRedis(tmp_path):
         pass
 
 

@@ -10,7 +10,7 @@ from lowtide.events import topics
 from lowtide.features import FeatureSettings
 from lowtide.kafka.admin import Cluster, _corrections
 from lowtide.local.redis_server import LocalRedis
-from lowtide.status.problems import Position, rebuild_problem
+from lowtide.status.problems import rebuild_problem
 from lowtide.status.summary import read_status
 from lowtide.store import UnusableState
 from lowtide.store.study.services import NotifierStore
@@ -74,7 +74,7 @@ def test_recipients_page_nobody_until_a_notifier_has_read_them(live):
 def test_a_rebuild_is_due_from_a_change_of_settings_until_it_is_done(folded):
     def problem():
         stored = study.lease.partition.progress()
-        return rebuild_problem({(t, 0): Position(each, 0) for t, each in stored.items()})
+        return rebuild_problem(stored.values())
 
     study = folded().restart(Study(timezone="Asia/Tokyo")).send(STEPS)
     assert study.restart(study.study) and problem() is None

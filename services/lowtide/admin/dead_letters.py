@@ -19,7 +19,7 @@ from .accounts import COMMAND_LINE
 
 
 def read_dead_letters(
-    connections: Connections, code: str | None = None, participant: str | None = None
+    connections: Connections, participant: str | None = None
 ) -> Iterator[DeadLetter]:
     """Yield each letter that the topic holds once, except those of people who have withdrawn."""
     withdrawn = cache(partial(has_withdrawn, connections.open_store()))
@@ -27,7 +27,7 @@ def read_dead_letters(
     with RecordReader(connections, [topics.DEAD_LETTERS]) as reader:
         for record in reader.read(follow=False):
             letter: DeadLetter = decode_dead_letter(record.value)
-            is_wanted = code in (None, letter.code) and participant in (None, letter.participant)
+            is_wanted = participant in (None, letter.participant)
             if is_wanted and letter.id not in seen and not withdrawn(letter.participant):
                 seen.add(letter.id)
                 yield letter

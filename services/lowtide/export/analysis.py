@@ -10,7 +10,7 @@ import numpy as np
 
 from lowtide.config import Study
 from lowtide.features.catalog import SIGNIFICANT_DIGITS, Catalog
-from lowtide.features.timeline import EPOCHS
+from lowtide.features.timeline import WHOLE_DAY, day_of
 from lowtide.features.valid_days import only_valid
 from lowtide.results.text_scores import text_histories
 from lowtide.ss3.policies import Detector
@@ -19,8 +19,6 @@ from lowtide.store.job import BEHAVIOR_HISTORY
 from lowtide.store.participants import LABELS
 
 from .selection import Person
-
-_DAY_ZERO = date(1970, 1, 1)
 
 
 class LabelRow(NamedTuple):
@@ -78,14 +76,14 @@ def window_rows(
     person: Person, labels: list[LabelRow], catalog: Catalog, study: Study
 ) -> Iterator[tuple[object, ...]]:
     """Yield each dated label with the means of the valid days in the window before its date."""
-    dated = [(label, (label.date - _DAY_ZERO).days) for label in labels if label.date]
+    dated = [(label, day_of(label.date)) for label in labels if label.date]
     if not dated:
         return
     days, table = FeatureStore(person.partition, catalog.names).read_person(person.id)
     table = only_valid(table, catalog.names, study.valid_days)
     window_days = study.export.window_days
     for label, day in dated:
-        stored = table[(day - window_days <= days) & (days < day), EPOCHS.index("day")]
+        stored = table[(day - window_days <= days) & (days < day), WHOLE_DAY]
         # The values as features.csv spells them, so that its reader gets the same means.
         values = np.char.mod(f"%.{SIGNIFICANT_DIGITS}g", stored).astype(float).reshape(stored.shape)
         has_value = ~np.isnan(values)

@@ -86,7 +86,11 @@ def write_results(
     people, folder = chosen_people(store, study, selection), draft.path
     results, catalog = ResultReader(store, [each.id for each in people]), Catalog(study.features)
     now = store.now_ms()
-    write_tables(results, catalog, folder, file_format, layout, selection)
+    write = write_parquet if file_format == "parquet" else write_csv
+    tables = feature_tables(results, catalog, layout, selection.start, selection.end)
+    write(folder / f"features.{file_format}", tables)
+    _write_fields(folder / "text_scores.csv", results.text_scores())
+    _write_fields(folder / "behavior_scores.csv", results.behavior_scores())
     _write_alerts(results, people, study, folder, selection)
     _write(folder / "participants.csv", (participant_row(each, now) for each in people))
     items = _write_labels(people, study, catalog, folder, layout, selection)
@@ -113,22 +117,6 @@ def write_results(
         **describe_study(store, study, results, lag),
     }
     return [each.id for each in people]
-
-
-def write_tables(
-    results: ResultReader,
-    catalog: Catalog,
-    folder: Path,
-    file_format: FileFormat = "csv",
-    layout: Layout = "long",
-    selection: Selection = EVERYTHING,
-) -> None:
-    """Write `features.<file_format>`, `text_scores.csv` and `behavior_scores.csv`."""
-    write = write_parquet if file_format == "parquet" else write_csv
-    tables = feature_tables(results, catalog, layout, selection.start, selection.end)
-    write(folder / f"features.{file_format}", tables)
-    _write_fields(folder / "text_scores.csv", results.text_scores())
-    _write_fields(folder / "behavior_scores.csv", results.behavior_scores())
 
 
 def _write_alerts(

@@ -14,7 +14,7 @@ from lowtide.config import Connections, Study
 from lowtide.events.inputs import moment
 from lowtide.kafka.admin import Cluster
 from lowtide.results.reader import ResultReader
-from lowtide.status.problems import Position, rebuild_problem
+from lowtide.status.problems import rebuild_problem
 from lowtide.status.progress import progress_by_partition, stoppages
 from lowtide.status.summary import read_status
 from lowtide.store import Store
@@ -47,7 +47,7 @@ def read_lag(connections: Connections, store: Store) -> Lag:
             "Lowtide cannot tell whether this export is behind. To tell, it needs to reach Kafka "
             "and to have Describe on the study's topics."
         )
-        due = rebuild_problem({place: Position(each, 0) for place, each in stored.items()})
+        due = rebuild_problem(stored.values())
         return Lag(None, [*warnings, unknown, *stoppages(stored), *filter(None, [due])])
     if waiting := sum(counts.waiting for counts in status.topics.values()):
         behind = counted(waiting, "record")

@@ -15,8 +15,8 @@ from lowtide.events.inputs import Task
 from lowtide.importers.cohorts import load_labelled
 from lowtide.relevance import Cohort
 from lowtide.relevance.tables import aligned_cohort
+from lowtide.results.validation import latest_labels
 from lowtide.store import Partition
-from lowtide.store.participants import LABELS, label_that_counts
 
 from .context import Window
 
@@ -43,7 +43,7 @@ def gather(
 
     Depression always has one, even if empty, so that its results can say why nobody was scored.
     """
-    labels = _latest_labels(rosters, study)
+    labels = latest_labels(rosters, study, time.time_ns() // 1_000_000)
     reference = study.behavior.reference
     trainings = []
     for task in dict.fromkeys(("depression", *labels, *([reference.task] if reference else []))):
@@ -56,20 +56,6 @@ def gather(
             training = _with_reference(training, reference, study)
         trainings.append(training)
     return trainings
-
-
-def _latest_labels(
-    rosters: Mapping[Partition, Sequence[str]], study: Study
-) -> dict[Task, dict[str, bool]]:
-    labels: dict[Task, dict[str, bool]] = {}
-    tasks, now = study.labels.all_tasks, time.time_ns() // 1_000_000
-    for partition, roster in rosters.items():
-        for person, record in LABELS.load(partition, roster).items():
-            for task in tasks:
-                answer = label_that_counts(record.answers.get(task, []), now)
-                if answer and (positive := study.labels.is_positive(answer)) is not None:
-                    labels.setdefault(task, {})[person] = positive
-    return labels
 
 
 def _with_reference(own: Training, reference: ReferenceSettings, study: Study) -> Training:

@@ -13,13 +13,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Self
 
-from .children import Child, free_ports
+from .children import Child, Service, free_ports
 from .files import move_into_place, write_private
 
 _START_TIMEOUT_S = 180.0
-_STOP_GRACE_S = 30.0
 LISTENERS = ("CLIENTS", "CONTROLLER")
 _READY = "Kafka Server started"
 # A small heap, and no optimising compiler, which would take a core for the first minutes.
@@ -72,17 +70,17 @@ def find_kafka() -> KafkaInstall:
     return KafkaInstall(java, libs)
 
 
-class KafkaBroker:
+class KafkaBroker(Service):
     """One node that is broker and controller, at `address`, for the length of a `with` block.
 
     `directory` holds its records, settings and log, and a later broker there has the same records.
     `settings` override the properties of a single node.
-    `ports` are the clients' and the controller's, and free ones by default. `cluster_id` and
-    `format_options` count only when the directory is new. Entering blocks until clients can
-    connect, and raises OSError if Kafka is not installed or does not start.
+    `ports` are the clients' and the controller's, and free ones by default. `cluster_id` counts
+    only when the directory is new. Entering blocks until clients can connect, and raises OSError
+    if Kafka is not installed or does not start.
     """
 
-    process: Child
+    grace_s = 30.0
 
     def __init__(
         self,
@@ -91,7 +89,6 @@ class KafkaBroker:
         *,
         ports: Sequence[int] | None = None,
         cluster_id: str | None = None,
-        format_options: Sequence[str] = (),
         start_timeout_s: float = _START_TIMEOUT_S,
     ) -> None:
         self._install, self._directory = find_kafka(), directory.resolve()
@@ -102,18 +99,7 @@ class KafkaBroker:
         self._start_timeout_s = start_timeout_s
         if "," in str(self._directory):  # Kafka would take it for a list of folders.
             raise OSError(f"Apache Kafka cannot use {self._directory}, whose path has a comma.")
-        self._format_options = [
-            "--cluster-id",
-            cluster_id or uuid.uuid4().hex[:22],
-            *format_options,
-        ]
-
-    def __enter__(self) -> Self:
-        self.start()
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.process.stop(_STOP_GRACE_S)
+        self._cluster_id = cluster_id or uuid.uuid4().hex[:22]
 
     def start(self) -> None:
         """Start the node, or start it again after it has ended, and block until it is ready."""
@@ -147,9 +133,8 @@ class KafkaBroker:
         shutil.rmtree(draft, ignore_errors=True)
         properties, log_path = self._directory / "format.properties", self._directory / "format.log"
         write_private(properties, as_properties(self.settings | {"log.dirs": draft}))
-        command = self._install.command(
-            "kafka.tools.StorageTool", "format", "--config", str(properties), *self._format_options
-        )
+        options = ("--config", str(properties), "--cluster-id", self._cluster_id)
+        command = self._install.command("kafka.tools.StorageTool", "format", *options)
         with Child(command, None, log_path) as tool:
             if tool.wait():
                 raise tool.failure("Apache Kafka could not format its folder.")

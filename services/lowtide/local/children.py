@@ -10,12 +10,13 @@ import socket
 import subprocess
 import sys
 import time
+from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol, Self
+from typing import Self
 
 from lowtide.service import backoff
 
@@ -159,12 +160,22 @@ def _die_with_parent() -> Callable[[], None] | None:
     return request
 
 
-class Service(Protocol):
-    """Something with a process, which `start` replaces. `start` may raise OSError."""
+class Service(ABC):
+    """A program that runs for the length of a `with` block, and can be started again in it."""
 
     process: Child
+    grace_s = GRACE_S
 
-    def start(self) -> None: ...
+    def __enter__(self) -> Self:
+        self.start()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.process.stop(self.grace_s)
+
+    @abstractmethod
+    def start(self) -> None:
+        """Replace `process` with a new one, or raise OSError."""
 
 
 @dataclass

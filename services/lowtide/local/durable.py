@@ -139,7 +139,6 @@ def servers(folder: DataFolder, settings: Settings) -> tuple[KafkaBroker, LocalR
     redis = LocalRedis(
         folder.path / "redis",
         durable=True,
-        appendfsync="always",
         port=settings.redis_port,
         password=settings.redis_password,
         # Redis has no lock of its own, and two on one append-only file would ruin it.
@@ -180,14 +179,12 @@ class DurableStack(LocalStack):
             **kafka_access(settings.kafka_password),
         )
 
-    def _create_topics(self) -> int:
+    def _prepare_study(self) -> None:
         self.cluster.create_topics(self._study.topics)
-        return self.cluster.input_partitions()
-
-    def _prepare_store(self, partitions: int) -> None:
+        partitions = self.cluster.input_partitions()
         if self._before_worker:
             self._before_worker(self.connections)
-        super()._prepare_store(partitions)
+        self.store.register(partitions)
 
     def _gateway_settings(self) -> dict[str, str]:
         settings = self._settings

@@ -5,23 +5,15 @@ import os
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Literal, Self
 
-from .children import Child, free_ports
+from .children import Child, Service, free_ports
 from .passwords import redis_url, redis_users
 
 _START_TIMEOUT_S = 20.0
 _READY = "ready to accept connections"
-_INSTALLERS = {
-    "apt-get": "{sudo}apt-get install redis-server",
-    "dnf": "{sudo}dnf install valkey",
-    "brew": "brew install redis",
-    "conda": "conda install -c conda-forge redis-server",
-    "micromamba": "micromamba install -c conda-forge redis-server",
-}
 
 
-class LocalRedis:
+class LocalRedis(Service):
     """A Redis at `url`, on a loopback `port` or a free one, for the length of a `with` block.
 
     It never evicts. `directory` gets its log and, only if it is `durable`, an append-only file.
@@ -30,30 +22,19 @@ class LocalRedis:
     `url` then holds, it answers nobody else.
     """
 
-    url: str
-    process: Child
-
     def __init__(
         self,
         directory: Path,
         *,
         durable: bool = False,
-        appendfsync: Literal["always", "everysec"] = "everysec",
         port: int | None = None,
         password: str | None = None,
         keep_open: Sequence[int] = (),
     ) -> None:
-        self._directory, self._durable, self._appendfsync = directory, durable, appendfsync
-        self._port, self._password, self._keep_open = port, password, keep_open
-
-    def __enter__(self) -> Self:
-        self._port = self._port or free_ports(1)[0]
-        self.url = redis_url(self._port, self._password)
-        self.start()
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.process.stop()
+        self._directory, self._durable = directory, durable
+        self._password, self._keep_open = password, keep_open
+        self._port = port or free_ports(1)[0]
+        self.url = redis_url(self._port, password)
 
     def start(self) -> None:
         """Start the server. Started again, it has the same port, and what its files hold."""
@@ -70,7 +51,7 @@ class LocalRedis:
             *("--maxmemory-policy", "noeviction"),
             *("--save", ""),
             *("--appendonly", "yes" if self._durable else "no"),
-            *("--appendfsync", self._appendfsync),
+            *("--appendfsync", "always"),
         ]
         for rules in redis_users(self._password) if self._password else ():
             argv += ["--user", *rules]
@@ -84,9 +65,8 @@ class LocalRedis:
 def _find_server() -> str:
     if program := shutil.which("redis-server") or shutil.which("valkey-server"):
         return program
-    sudo = "" if os.geteuid() == 0 else "sudo "
-    commands = (text.format(sudo=sudo) for tool, text in _INSTALLERS.items() if shutil.which(tool))
     raise OSError(
-        "The local stack needs redis-server or valkey-server, and neither is on PATH. "
-        f"Install one with: {next(commands, _INSTALLERS['conda'])}"
+        "The local stack needs redis-server or valkey-server, and neither is on PATH. Install one "
+        "with `apt-get install redis-server`, `dnf install valkey`, `brew install redis` or "
+        "`conda install -c conda-forge redis-server`."
     )

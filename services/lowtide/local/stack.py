@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import math
 import os
 import secrets
 import socket
 import sys
-import time
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -26,19 +26,15 @@ from .passwords import generate_password
 from .redis_server import LocalRedis
 
 
-class _Command:
-    """A long-lived `lowtide` command, which starts at once."""
+class _Command(Service):
+    """A long-lived `lowtide` command."""
 
     def __init__(self, arguments: Sequence[str], env: Mapping[str, str], log_path: Path) -> None:
         self._argv = [sys.executable, "-P", "-m", "lowtide.cli", *arguments]
         self._env, self._log_path = env, log_path
-        self.start()
 
     def start(self) -> None:
         self.process = Child(self._argv, self._env, self._log_path)
-
-    def stop(self) -> None:
-        self.process.stop()
 
 
 class LocalStack:
@@ -57,7 +53,7 @@ class LocalStack:
             self.environment = self.connections.as_environment(*ACCESS["kafka"])
             self.cluster = self._running.enter_context(Cluster(self.connections))
             self.store = self.connections.open_store()
-            self._prepare_store(self._create_topics())
+            self._prepare_study()
             self.start("worker")
             self.tracker = ProgressTracker(self.cluster, self.store, self.check)
             self._running = self._running.pop_all()
@@ -71,8 +67,7 @@ class LocalStack:
         needed = OF_OUTSIDE_SERVICES if command in ("connect", "serve") else ()
         environment = without_deployment(os.environ, needed) | self.environment
         service = _Command([command, *options], environment, self._directory / f"{command}.log")
-        self._running.callback(service.stop)
-        self.services[f"`lowtide {command}`"] = service
+        self.services[f"`lowtide {command}`"] = self._running.enter_context(service)
 
     def serve(self, port: int = 0) -> str:
         """Start the console and gateway, and return their address. Adds to `environment`."""
@@ -81,14 +76,9 @@ class LocalStack:
             host, port = probe.getsockname()
         address = self.environment["LOWTIDE_CONSOLE_URL"] = f"http://{host}:{port}"
         self.start("serve", "--port", str(port))
-        while True:
-            _require("`lowtide serve`", self.services["`lowtide serve`"].process)
-            try:
-                socket.create_connection((host, port)).close()
-            except ConnectionRefusedError:
-                time.sleep(0.05)
-            else:
-                return address
+        process = self.services["`lowtide serve`"].process
+        process.wait_until_logged(f"Listening on {address}", "`lowtide serve`", math.inf)
+        return address
 
     def check(self) -> None:
         """Raise OSError if any process has ended."""
@@ -111,15 +101,11 @@ class LocalStack:
             timezone=self._study.timezone,
         )
 
-    def _create_topics(self) -> int:
-        """Create the topics that are missing, and return their number of partitions."""
+    def _prepare_study(self) -> None:
+        """Create the missing topics and register the study, before any worker has started."""
         partitions = self._study.topics.partitions
         for topic in topics.ALL:
             self._broker.create_topic(self.connections.topics.full(topic), partitions)
-        return partitions
-
-    def _prepare_store(self, partitions: int) -> None:
-        """Called when the servers are up and no worker has started."""
         self.store.register(partitions)
 
     def _gateway_settings(self) -> dict[str, str]:

@@ -104,16 +104,6 @@ def look_up(table: Mapping[str, Value], name: str | None) -> Value | None:
     return {plain_name(key): value for key, value in table.items()}.get(plain_name(name or ""))
 
 
-def total(instrument: Instrument | None, score: float | None, items: Items | None) -> float | None:
-    """Return the score that was given, or else that of the items if all have a possible answer."""
-    if score is not None or not items:
-        return score
-    if instrument is None:
-        return None if None in items else float(sum(answer or 0 for answer in items))
-    points = instrument.points(items)
-    return float(sum(points)) if len(points) == instrument.items else None
-
-
 def precedence(answer: StoredLabel) -> tuple[int, int, str]:
     """Order labels so that the last counts: by time, and then by the questionnaire's length."""
     known = look_up(INSTRUMENTS, answer.instrument)

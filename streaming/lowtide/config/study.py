@@ -27,14 +27,13 @@ from lowtide.urgent import StatementFinder
 
 from .connections import Connections
 from .connectors import ConnectSettings
-from .instruments import INSTRUMENTS, Instrument, Items, look_up, plain_name, total
+from .instruments import INSTRUMENTS, Instrument, Items, look_up, plain_name
 from .notifications import NotifySettings
 from .text_scorers import STARTER
 
 if TYPE_CHECKING:
     from lowtide.store.participants import StoredLabel
 
-"""The tasks that have a starter model. `LabelSettings.all_tasks` has every task of a study."""
 
 Positive = Annotated[int, Meta(ge=1)]
 
@@ -136,8 +135,13 @@ class LabelSettings(_Table, frozen=True):
     def total(
         self, instrument: str | None, score: float | None, items: Items | None
     ) -> float | None:
-        """Return the score that was given, or else that of the items if none is missing."""
-        return total(self.instrument(instrument), score, items)
+        """Return the score that was given, or else that of the items if each has a valid answer."""
+        if score is not None or not items:
+            return score
+        if (known := self.instrument(instrument)) is None:
+            return None if None in items else float(sum(answer or 0 for answer in items))
+        points = known.points(items)
+        return float(sum(points)) if len(points) == known.items else None
 
     def impossibility(
         self, instrument: str | None, score: float | None, items: Items | None = None

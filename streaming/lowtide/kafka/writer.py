@@ -17,7 +17,7 @@ from lowtide.events.legible import Legible, RefusedPost, copies
 from lowtide.events.outputs import DeadLetter, Origin
 
 from .admin import MAX_RECORD_BYTES
-from .connect import connect, denial, missing_topic
+from .connect import connect, denial, missing_topic, naming_denials
 
 _MOST_UNSENT_BYTES = 16_000_000
 _ACKNOWLEDGE_S = 8
@@ -53,15 +53,12 @@ class RecordWriter:
     def write(self, topic: str, key: str | None, value: bytes) -> None:
         name = self._names.full(topic)
         try:
-            sent = self._producer.send(name, value, key=key.encode() if key else None)
+            with naming_denials(f"write to {name}"):
+                sent = self._producer.send(name, value, key=key.encode() if key else None)
         except KafkaTimeoutError:
             # A missing topic and a missing broker time out alike. The latter raises here.
             _open_producer(self._connections).close()
             raise missing_topic(name) from None
-        except KafkaError as error:
-            if message := denial(error, f"write to {name}"):
-                raise PermissionError(message) from None
-            raise
         sent.add_errback(self._failures.append)
         # kafka-python queues without limit.
         self._unsent += len(value)

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import date
 
 import msgspec
 
+from lowtide.config import Study
 from lowtide.events import topics
+from lowtide.events.inputs import Task
 from lowtide.events.outputs import stable_id
-from lowtide.store import Store
+from lowtide.store import Partition, Store
+from lowtide.store.participants import LABELS, label_that_counts
 
 
 class TestedOn(msgspec.Struct, frozen=True):
@@ -37,6 +40,21 @@ def record_test(store: Store, name: str, labels: Mapping[str, bool], last_day: d
 def read_test(store: Store, name: str) -> TestedOn | None:
     stored = store.tested_on(name)
     return msgspec.json.decode(stored, type=TestedOn) if stored else None
+
+
+def latest_labels(
+    rosters: Mapping[Partition, Sequence[str]], study: Study, now_ms: int
+) -> dict[Task, dict[str, bool]]:
+    """Return, by task, whether each labelled person is positive."""
+    labels: dict[Task, dict[str, bool]] = {}
+    tasks = study.labels.all_tasks
+    for partition, roster in rosters.items():
+        for person, record in LABELS.load(partition, roster).items():
+            for task in tasks:
+                answer = label_that_counts(record.answers.get(task, []), now_ms)
+                if answer and (positive := study.labels.is_positive(answer)) is not None:
+                    labels.setdefault(task, {})[person] = positive
+    return labels
 
 
 def sensor_messages(store: Store) -> int:

@@ -5,7 +5,7 @@ It reads Kafka and Redis, so it works whether or not a worker is running.
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -162,9 +162,9 @@ def poller_problems(state: PollerState | None, now: int) -> list[str]:
     ]
 
 
-def rebuild_problem(found: Mapping[TopicPartition, Position]) -> str | None:
+def rebuild_problem(stored: Iterable[Progress]) -> str | None:
     """Say so if the stored days were not all computed with the same settings."""
-    progress = [each.progress for each in found.values() if not each.progress.rebuild_requested]
+    progress = [each for each in stored if not each.rebuild_requested]
     if not (changed := sorted({name for each in progress for name in each.rebuild_due})):
         return None
     return (

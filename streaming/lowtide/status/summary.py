@@ -138,7 +138,7 @@ def read_status(
     problems += stoppages({place: each.progress for place, each in found.items()})
     problems += server_problems(cluster, store)
     no_worker = worker_problem(store, found)
-    problems += filter(None, [no_worker, rebuild_problem(found)])
+    problems += filter(None, [no_worker, rebuild_problem(each.progress for each in found.values())])
     notifier, now = NotifierStore(store).read(), store.now_ms()
     problems += notifier_problems(notifier, now)
     poller, services = PollerStore(store).read(), service_statuses(store)

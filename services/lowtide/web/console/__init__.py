@@ -12,7 +12,7 @@ from .routing import static_router
 def console_router() -> APIRouter:
     """Return the routes. They expect a `ConsoleContext` in the application's `state.console`."""
     router = APIRouter(tags=["console"])
-    router.include_router(static_router)
+    router.include_router(static_router())
     router.include_router(sessions.router)
     router.include_router(consent.router)
     # Here as well as on each route, so that a new route cannot be left open by mistake.

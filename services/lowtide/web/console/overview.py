@@ -41,7 +41,6 @@ def completeness_page(
     return user_request.page(
         "completeness.html",
         found=found,
-        sources=SOURCES,
         sparse_days=SPARSE_DAYS,
         links=links,
     )

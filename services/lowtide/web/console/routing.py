@@ -109,24 +109,15 @@ async def _note(request: Request) -> str:
         return ""
 
 
-static_router = page_router()
+def static_router() -> APIRouter:
+    router = page_router()
 
+    def serve(media_type: str, name: str, *appended: str) -> None:
+        @router.get(f"/static/{name}", response_class=Response)
+        def static_file() -> Response:
+            return Response("".join(map(render, (name, *appended))), media_type=media_type)
 
-@static_router.get("/static/console.css", response_class=Response)
-def style_sheet() -> Response:
-    return Response(render("console.css") + render("words.css"), media_type="text/css")
-
-
-@static_router.get("/static/live.js", response_class=Response)
-def script() -> Response:
-    return Response(render("live.js"), media_type="text/javascript")
-
-
-@static_router.get("/static/forms.js", response_class=Response)
-def forms_script() -> Response:
-    return Response(render("forms.js"), media_type="text/javascript")
-
-
-@static_router.get("/static/system.js", response_class=Response)
-def system_script() -> Response:
-    return Response(render("system.js"), media_type="text/javascript")
+    serve("text/css", "console.css", "words.css")
+    for script in ("live.js", "forms.js", "system.js"):
+        serve("text/javascript", script)
+    return router

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 
 from lowtide.config.text_scorers import STARTER
 from lowtide.events.alerts import Validation
-from lowtide.events.inputs import TASKS
-from lowtide.results.validation import TestedOn, read_test, sensor_messages
+from lowtide.events.inputs import TASKS, Task
+from lowtide.results.validation import TestedOn, latest_labels, read_test, sensor_messages
 from lowtide.ss3.model import Model
 from lowtide.ss3.policies import Detector
 from lowtide.store.inbox import Inbox
-from lowtide.store.participants import LABELS, label_that_counts
 from lowtide.store.posts import TEXT_STATE
 from lowtide.store.reviews import AlertIndex
 
@@ -88,42 +88,33 @@ class Models:
 
 
 def models(view: StudyView) -> Models:
-    inbox = Inbox(view.store)
-    reviewed = _reviewed(inbox.counts())
-    labels, validations = _labels(view), view.validations()
-    against, rates = _against_labels(view, inbox, labels), _rates(view, reviewed)
-    text = [
-        TextModelView(
-            task,
-            each,
-            each.settings.model == STARTER,
-            _top_terms(each.model),
-            rates[task],
-            against[task],
-        )
-        for task, each in view.detectors.items()
-    ]
+    now, validations = view.store.now_ms(), view.validations()
+    rosters = {partition: partition.roster() for partition in view.store}
+    labels = defaultdict(dict, latest_labels(rosters, view.study, now))
+    reviewed = _reviewed(Inbox(view.store).counts())
     messages = sensor_messages(view.store)
     dated = {
         name: Dated(tested_on, tested_on.changes(labels[name.rpartition("/")[0]], messages))
         for name in validations
         if (tested_on := read_test(view.store, name))
     }
-    return Models(text, validations, reviewed, dated, view.store.now_ms())
+    return Models(list(_text_models(view, reviewed, labels)), validations, reviewed, dated, now)
 
 
-def _rates(view: StudyView, reviewed: list[Reviewed]) -> dict[str, AlertRate]:
-    posts, unread = Counter[str](), Counter[str]()
+def _text_models(
+    view: StudyView, reviewed: list[Reviewed], labels: Mapping[Task, dict[str, bool]]
+) -> Iterator[TextModelView]:
+    posts, unread, writers = Counter[str](), Counter[str](), set()
     for partition in view.store:
-        for _, text_state in TEXT_STATE.everyones(partition):
+        for person, text_state in TEXT_STATE.everyones(partition):
             for name, reading in text_state.readings.items():
+                writers.add(person)
                 posts[name] += reading.posts
                 unread[name] += reading.is_unread
     by_task = {each.task: each for each in reviewed if each.kind == "text"}
-    rates = {}
     for task, detector in view.detectors.items():
         seen, settings = by_task.get(task, Reviewed("text", task, Counter())), detector.settings
-        rates[str(task)] = AlertRate(
+        rate = AlertRate(
             posts[task],
             seen.by_status.total(),
             seen.decided,
@@ -131,7 +122,10 @@ def _rates(view: StudyView, reviewed: list[Reviewed]) -> dict[str, AlertRate]:
             settings.false_alerts_per_10000_posts if settings.policy == "sequential" else None,
             unread[task],
         )
-    return rates
+        alerted, known = Inbox(view.store).alerted("text", task), labels[task]
+        against = Counter((known[each], each in alerted) for each in known.keys() & writers)
+        is_starter = settings.model == STARTER
+        yield TextModelView(task, detector, is_starter, _top_terms(detector.model), rate, against)
 
 
 @lru_cache(maxsize=2 * len(TASKS))
@@ -144,33 +138,3 @@ def _reviewed(counts: Counter[AlertIndex]) -> list[Reviewed]:
     for index, count in (+counts).items():
         grouped.setdefault((index.kind, index.task), Counter())[index.status] = count
     return [Reviewed(*names, grouped[names]) for names in sorted(grouped)]
-
-
-def _labels(view: StudyView) -> defaultdict[str, dict[str, bool]]:
-    """Return, by task, whether each labelled person is positive."""
-    found: defaultdict[str, dict[str, bool]] = defaultdict(dict)
-    now = view.store.now_ms()
-    for partition in view.store:
-        for person, labels in LABELS.everyones(partition):
-            for task, answers in labels.answers.items():
-                answer = label_that_counts(answers, now)
-                if answer and (positive := view.study.labels.is_positive(answer)) is not None:
-                    found[task][person] = positive
-    return found
-
-
-def _against_labels(
-    view: StudyView, inbox: Inbox, labels: defaultdict[str, dict[str, bool]]
-) -> dict[str, Counter[tuple[bool, bool]]]:
-    # Every writer is in every task's ranking, so any one of them lists the writers.
-    any_task = next(iter(view.detectors), "")
-    writers = {
-        person
-        for partition in view.store
-        for _, person in TEXT_STATE.leaders(partition, any_task, partition.participant_count())
-    }
-    counts: dict[str, Counter[tuple[bool, bool]]] = {}
-    for task in view.detectors:
-        alerted, known = inbox.alerted("text", task), labels[task]
-        counts[task] = Counter((known[each], each in alerted) for each in known.keys() & writers)
-    return counts
