@@ -12,11 +12,16 @@ from lowtide.client import Label, Steps, StepsSample, Withdrawal
 from lowtide.config import Study
 from lowtide.events import topics
 from lowtide.events.decoding import encode
+from lowtide.features.catalog import Catalog
 from lowtide.job import run_once
 from lowtide.results.reader import ResultReader
 from lowtide.results.text_scores import top_ranked
 from lowtide.store import lifecycle
 from lowtide.store.inbox import Inbox
+from lowtide.store.reviews import REVIEWS
+from tests.faults.outcome import outcome
+from tests.faults.reference import Fold
+from tests.faults.staff import act
 from tests.samples import DAY, LOW_POST, at, offline, posts, random_events, scrambled
 from tests.studies import Folded
 
@@ -158,3 +163,53 @@ def test_a_rebuild_spreads_people_over_more_partitions(live):
     assert Inbox(study.store).counts().total() == len(alerts)
     assert study.records(topics.TEXT_ALERTS) == []
     assert b"leaver" not in study.dump()
+
+
+@pytest.mark.parametrize("is_rebuilding", [False, True])
+def test_a_changed_partition_count_repeats_nothing_and_keeps_the_history(
+    new_connections, is_rebuilding
+):
+    store, time = new_connections().open_store(), at("2026-03-02T12:00")
+    store.register(2)
+    fold = Fold(store, Study(), topics.TopicNames(store.prefix), batch=5)
+
+    def send(number, *events):  # q1 moves from partition 0 to 2.
+        for event in events:
+            fold.append(topics.TOPIC_OF[type(event)], number, b"q1", encode(event), time + DAY)
+
+    def answer(last):
+        return Label("q1", "depression", time, instrument="PHQ-9", items=[0] * 8 + [last])
+
+    def results():
+        reader = ResultReader(store)
+        steps = next(reader.features(Catalog(Study().features))).steps_total.max()
+        return steps, [score.posts for score in reader.text_scores()]
+
+    def rebuild(partitions):
+        request_rebuild(store, partitions)
+        fold.claim()
+        fold.settle()
+
+    send(1, answer(3), answer(1))  # These must be forwarded.
+    send(0, Steps("q1", [StepsSample(time, 3)]), *posts("q1", [LOW_POST] * 15))
+    fold.append(topics.PHONE, 0, b"q1", b'{"participant": "q1"}', time + DAY)
+    fold.settle()
+    act(store, "changes")
+    before = outcome(store.redis, topics.TopicNames(store.prefix), fold.logs)
+    reviews = REVIEWS.all(store.partition(0), "q1")
+    if is_rebuilding:
+        request_rebuild(store, 2)
+    else:
+        send(2, Steps("q1", [StepsSample(time, 12)]))  # It reaches Kafka before the history does.
+    request_rebuild(store, 3)
+    store.set_partitions(2)  # The command was interrupted, and is given again.
+    rebuild(3)
+    assert results() == (3 if is_rebuilding else 12, [15] * 3)
+    if not is_rebuilding:
+        after = outcome(store.redis, topics.TopicNames(store.prefix), fold.logs)
+        assert REVIEWS.all(store.partition(2), "q1") == reviews
+        assert all(after[each] == before[each] for each in (*topics.ALERTS, topics.DEAD_LETTERS))
+    send(2, Steps("q1", [StepsSample(time, 20)]))
+    fold.settle()
+    rebuild(3)
+    assert results() == (20, [15] * 3)

@@ -294,12 +294,11 @@ def test_a_deleted_post_leaves_its_alert_but_not_its_text(folded, batch):
     assert b"kill" not in study.dump(outbox=False)
 
 
-@pytest.mark.parametrize("forward_again", [False, True])
-def test_a_rebuild_raises_nothing_again(folded, forward_again):
+def test_a_rebuild_raises_nothing_again(folded):
     study = folded().send([post(), post(text="I want to die.", revised_at=5), phq9(score=27)])
     dismiss(study, *stored(study))
     before = stored(study)
-    study.lease.partition.request_rebuild(forward_again=forward_again)
+    study.lease.partition.request_rebuild()
     study.restart(study.study).catch_up()
     assert stored(study) == before
 

@@ -15,6 +15,8 @@ from random import Random
 from typing import NamedTuple
 
 from lowtide.client import (
+    Call,
+    CallSample,
     Enrolment,
     Label,
     Post,
@@ -105,21 +107,18 @@ def withdrawals(records):
 
 
 def _people(rng):
-    while True:
-        names = [f"p{number}" for number in rng.sample(range(1000), 14)]
-        labelled = [*names[5:11], *(f"q{number}" for number in range(10))]  # Enough to beat chance.
-        cohort = {name: number % 2 == 0 for number, name in enumerate(labelled)}
-        people = _People(*names[:3], *names[11:], writers=names[2:5], cohort=cohort)
-        if _stays(people.corrected) and _stays(people.traveller):
-            return people
-
-
-def _stays(person):
-    return topics.partition_of(person, PARTITIONS) == topics.partition_of(person, MORE_PARTITIONS)
+    names = [f"p{number}" for number in rng.sample(range(1000), 14)]
+    labelled = [*names[5:11], *(f"q{number}" for number in range(10))]  # Enough to beat chance.
+    cohort = {name: number % 2 == 0 for number, name in enumerate(labelled)}
+    return _People(*names[:3], *names[11:], writers=names[2:5], cohort=cohort)
 
 
 def _nothing(rng, people):
     return []
+
+
+def _missed_call(person, day):
+    return Call(person, [CallSample(_MARCH + day * DAY + 12 * HOUR, "missed", 0)])
 
 
 def _first_days(rng, people):
@@ -134,6 +133,7 @@ def _first_days(rng, people):
                 [ScreenSample(_MARCH + d * DAY + 9 * HOUR, "on") for d in (8, 9, 11)],
             )
         ],
+        [_missed_call(people.traveller, day) for day in (8, 11)],
         [Label(people.leaver, "depression", _MARCH + 11 * DAY, instrument="PHQ-9", score=27)],
         *_corrections(rng, people.corrected, day=8),
         *(_posts(rng, writer, day=2, low=rng.randint(9, 14)) for writer in people.writers[:2]),
@@ -178,6 +178,7 @@ def _after_a_silence(rng, people):
 
     events = [screen(people.traveller, [day]) for day in rng.choices(range(20, 29), k=20)]
     events += [screen(people.traveller, [8]), screen(people.traveller, [9, 28])]  # Sealed days.
+    events += [_missed_call(people.traveller, 8)]  # App use can keep a screen's day open.
     events += [steps(people.traveller, [8, 27]), screen(people.leaver, [28])]
     events += [Label(people.leaver, "depression", 1, False), screen(people.enrolled, [5, 28])]
     for person, is_low in people.cohort.items():
@@ -305,8 +306,7 @@ def _routed(rng, items, people, stage, timestamp):
         if not isinstance(item, tuple):
             item = topics.TOPIC_OF[type(item)], item.participant, encode(item)
         topic, person, value = item
-        may_stray = _stays(person) and stage != "repartition"
-        astray = may_stray and is_astray.setdefault(
+        astray = stage != "repartition" and is_astray.setdefault(
             (person, topic), person == people.corrected or rng.random() < 0.75
         )
         partition = (topics.partition_of(person, partitions) + astray) % partitions

@@ -27,7 +27,7 @@ def expected_outcomes(connections, stages, batch=10_000):
     store, study = connections.open_store(), load_study(connections.study)
     with _ONE_AT_A_TIME, store.redis:
         store.register(PARTITIONS)
-        fold, expected = _Fold(store, study, connections.topics, batch), {}
+        fold, expected = Fold(store, study, connections.topics, batch), {}
         for stage, records in stages.items():
             staff.act(store, stage)
             for record in records:
@@ -48,7 +48,7 @@ def expected_outcomes(connections, stages, batch=10_000):
     return expected
 
 
-class _Fold:
+class Fold:
     def __init__(self, store, study, names, batch):
         self._store, self._names, self._batch = store, names, batch
         self._pipeline = build_pipeline(study, store)

@@ -6,7 +6,7 @@ from lowtide.results.reader import ResultReader, partition_for
 from lowtide.store.links import LINKS, LinkedAccount, LinkStore, PollState
 from lowtide.store.notifications import Delivery, save_delivery
 from lowtide.store.participants import AUDIT_DETAILS
-from lowtide.store.reviews import OPENINGS, REVIEWS, Decision, Opening
+from lowtide.store.reviews import OPENINGS, Decision, Opening
 from tests.faults.inputs import REFUSED_POST
 from tests.samples import at
 
@@ -17,8 +17,6 @@ def act(store, stage):
     if stage == "changes":
         _review_alerts(store)
         _link_accounts(store)
-    elif stage == "repartition":
-        _reopen_text_alerts(store)
 
 
 def _review_alerts(store):
@@ -36,14 +34,6 @@ def _review_alerts(store):
             _deliver(store, alert, "escalated", sequence=1)
         elif not hasattr(event, "instrument"):
             decide(store, alert, Decision("dismissed", "ray", "A note.", _TIME, "reached"), 0)
-
-
-def _reopen_text_alerts(store):
-    """The rebuild reads old posts as new ones, and in small batches that reopens such alerts."""
-    for alert in list(map(decode_alert, ResultReader(store).alerts())):
-        review = REVIEWS.all(partition_for(store, alert.participant), alert.participant)[alert.id]
-        if alert.kind == "text" and review.status != "open":
-            decide(store, alert, Decision("reopened", "ray", "", _TIME), len(review.decisions))
 
 
 def _deliver(store, alert, reason, sequence=0):

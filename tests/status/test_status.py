@@ -81,7 +81,7 @@ def test_a_rebuild_is_due_from_a_change_of_settings_until_it_is_done(folded):
     changed = Study(timezone="Europe/Oslo", features=FeatureSettings(active_steps=3))
     study.restart(changed).restart(changed)
     assert "changed its active_steps, timezone" in problem()
-    study.lease.partition.request_rebuild(forward_again=False)
+    study.lease.partition.request_rebuild()
     study.restart(changed).catch_up()
     assert problem() is None
 

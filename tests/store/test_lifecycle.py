@@ -26,7 +26,7 @@ from lowtide.store.job import BEHAVIOR_HISTORY
 from lowtide.store.participants import StoredEnrolment
 from lowtide.store.sensors import SENSOR_STATE
 from lowtide.store.table import Narrowing, Record, Table
-from tests.faults.staff import link_accounts, review_alerts
+from tests.faults.staff import act
 from tests.job.test_run import AS_OF, LOW, PATTERNS, WELL, walk
 from tests.samples import LOW_POST, at, posts
 
@@ -59,8 +59,7 @@ def filled(folded):
     # This sets the score of 29 March aside, and the job then scores the days that are left.
     study.send([replace(WHOLE, end=date(2026, 3, 28))])
     run_once(study.store, study.study, date(2026, 3, 28))
-    review_alerts(study.store)
-    link_accounts(study.store)
+    act(study.store, "changes")
     pool_call_states(study.lease.partition, PERSON, [(1, 2, 3.0, "call")])
     study.published(topics.SCORES)
     redis = study.store.redis
@@ -159,10 +158,7 @@ def check_move(study, _):
     before, listed = everything(study), indexed(study)
     request_rebuild(study.store, 2)
     assert not any(everything(study).values()) and not indexed(study)
-    for table in TABLES:
-        has_moved = held(study, table, 1) == before[name(table)]
-        assert has_moved != table.is_derived, name(table)
-    assert indexed(study, 1) == {each for each in listed if not each[0].startswith("ranking")}
+    assert (everything(study, 1), indexed(study, 1)) == (before, listed)
 
 
 def check_backup(study, folder):

@@ -8,6 +8,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from lowtide.events import topics
+
 STATE_VERSION = 3
 """The format of the state and of backups. Keys' names are those of version 1, and say so."""
 
@@ -60,6 +62,11 @@ class PartitionKeys:
         self.alert_owners = f"{stem}:alert-owners"  # Each alert's participant.
         self.due_alerts = f"{stem}:due-alerts"  # Alerts by when the notifier must next look.
         self.indexes = f"{stem}:trays"  # The names of the inbox's indexes.
+
+    @property
+    def marker_sets(self) -> list[str]:
+        """The keys of the sets in which an enrolment leaves markers."""
+        return [self.backfills, *map(self.excluded, topics.INPUTS)]
 
     def index(self, index: Iterable[str]) -> str:
         """Return the key of the sorted set of alert ids for an `AlertIndex`."""

@@ -53,6 +53,7 @@ def withdraw(commit: Commit, participant: str) -> None:
         for kind in ("text", "behavior"):
             commit.publish_latest(Outgoing(topics.SCORES, score_key(participant, kind, task), None))
     _remove(commit, participant)
+    ENROLMENT.unmark(commit, participant)
     commit.put(commit.keys.withdrawn, {commit.marker(participant): b"1"})
 
 
@@ -91,13 +92,12 @@ def restore(commit: Commit, participant: str, hashes: dict[str, Hash]) -> None:
 
 
 def move(participant: str, old: Partition, new: Partition) -> None:
-    """Take a participant to another partition, where a rebuild must follow. Safe to repeat."""
+    """Take a participant's state to a partition that has the same layouts. Safe to repeat."""
     while True:
         arriving, leaving = new.begin(), old.begin()
         _remove(leaving, participant)  # First, so that it fails if anyone decides after the dump.
         _remove(arriving, participant)  # What an earlier try has left.
         restore(arriving, participant, dump(old, participant))
-        reset(arriving, participant)
         with suppress(Conflict):
             arriving.run()
             return leaving.run()

@@ -91,8 +91,9 @@ class _Enrolments(Record[StoredEnrolment]):
         for key in (commit.keys.backfills, commit.keys.excluded(topic)):
             commit.write_many("SADD", key, markers)
 
-    def unindex(self, commit: Commit, participant: str) -> None:
-        for key in (commit.keys.backfills, *map(commit.keys.excluded, topics.INPUTS)):
+    def unmark(self, commit: Commit, participant: str) -> None:
+        """Take a person's marker out of the sets of the excluded and of backfills."""
+        for key in commit.keys.marker_sets:
             commit.write("SREM", key, commit.marker(participant))
 
     def summary(self, source: Reader, participant: str) -> Summary | None:

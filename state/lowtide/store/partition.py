@@ -71,16 +71,9 @@ class Partition(Reader):
         amended = self._amend(lambda each: replace(each, loss_accepted=bool(each.problem)))
         return {topic: each.problem for topic, each in amended.items() if each.problem}
 
-    def request_rebuild(self, *, forward_again: bool) -> None:
-        """Make the next claim clear the partition and read every input topic from its start.
-
-        This ends the owner's lease. Set `forward_again` if the partition count has changed.
-        """
-        self._amend(
-            lambda each: replace(
-                each, rebuild_requested=True, forward_again=forward_again or each.forward_again
-            )
-        )
+    def request_rebuild(self) -> None:
+        """End the owner's lease, and make the next claim clear the partition and read it again."""
+        self._amend(lambda each: replace(each, rebuild_requested=True))
 
     def _amend(self, change: Callable[[Progress], Progress]) -> dict[str, Progress]:
         """Change each topic's stored progress without a lease, and return the new progress.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import msgspec
+from msgspec.structs import replace
 
 LOSS_REMEDY = "To go on without them, run `lowtide accept-loss`."
 
@@ -43,7 +44,12 @@ class Progress(msgspec.Struct, frozen=True, kw_only=True):
     backfill_for: tuple[str, ...] = ()
     """If records are read again only for people whose enrolment has widened: their markers."""
     forward_again: bool = False
-    """Whether the partition count has changed, so that the rebuild must forward records anew."""
+    """Whether the records that are read again must be copied to their people's new partitions,
+    where a later rebuild or backfill will need them."""
+    moved_from: int = 0
+    """The partition count under which those records were applied, or 0 if that is not known."""
+    skips_copies: bool = False
+    """Whether people's state has moved with them, so that copies of their history add nothing."""
     forwarded_from: dict[str, tuple[int, int]] = {}
     """By the partition that forwarded them: the last offset and newest timestamp of its records."""
     faults: tuple[int, int] = (0, 0)
@@ -58,9 +64,20 @@ class Progress(msgspec.Struct, frozen=True, kw_only=True):
         """Whether a rebuild has been requested, or records applied before are being read again."""
         return self.rebuild_requested or self.offset < self.rereading_to
 
+    @property
+    def is_only_copying(self) -> bool:
+        """Whether records are read again just to be forwarded, and not to be applied."""
+        return self.forward_again and self.skips_copies
+
+    def rewound_onto_state(self) -> Progress:
+        """Return the progress from which to read the log again, with the state left as it is."""
+        rewound = self.rewound + self.offset
+        return replace(self, offset=0, rereading_to=self.offset, rewound=rewound, forwarded_from={})
+
     def next_offset(self, start: int) -> int:
-        """Return the offset to read in a log that begins at `start`. A backfill can skip ahead."""
-        return max(self.offset, min(start, self.rereading_to)) if self.backfill_for else self.offset
+        """Return the offset to read in a log that begins at `start`, past what need not be read."""
+        may_skip = self.backfill_for or self.is_only_copying
+        return max(self.offset, min(start, self.rereading_to)) if may_skip else self.offset
 
     def needs_more_than(self, start: int) -> bool:
         """Tell whether the state rests on records from before offset `start` of this log."""

@@ -65,7 +65,7 @@ def test_a_rebuild_applies_forwarded_records_again(folded):
     study = folded(partitions=2)
     wrong, right = forwarded(study, [steps(900), steps(90)])
     deliver(study, [wrong, right, wrong])
-    study.lease.partition.request_rebuild(forward_again=False)
+    study.lease.partition.request_rebuild()
     study.restart(study.study).catch_up()
     assert total(study) == 90
 

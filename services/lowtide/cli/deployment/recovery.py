@@ -32,14 +32,17 @@ def rebuild(
         if not store.exists():
             store.register(partitions)
         lost = unreadable_topics(store, cluster.extents(topics.INPUTS))
-        if lost and not accept_loss:
+        if lost and not accept_loss and partitions == store.partitions:
             raise ValueError(
                 f"Kafka no longer has the oldest records of {', '.join(lost)}, so a rebuild would "
                 "lose the features and scores that came from them. Export or back up first, then "
                 "add --accept-loss."
             )
+        work = "clear each partition and read the topics again"
+        if partitions != store.partitions:
+            work = "copy the history of those who have moved to their new partitions"
         request_rebuild(store, partitions)
-        print("The workers will clear each partition and read the topics again.", flush=True)
+        print(f"The workers will {work}.", flush=True)
         if wait:
             ProgressTracker(cluster, store).settle()
             print("The rebuild is complete.")

@@ -10,6 +10,7 @@ from lowtide.events import topics
 from lowtide.events.decoding import InvalidRecord, encode
 from lowtide.events.outputs import DeadLetter, Origin
 from lowtide.store import Commit, Outgoing, Partition
+from lowtide.store.progress import Progress
 
 
 class ConsumerRecord(Protocol):
@@ -38,8 +39,8 @@ class Batch:
     position: int
     """How many records of all input topics the partition will have read after this batch.
     It never falls, so it serves as the revision of the features that the batch changes."""
-    log: str
-    """The id of the log that the records come from."""
+    progress: Progress
+    """The topic's, before this batch."""
     forwarded_from: dict[str, tuple[int, int]]
     """A copy of `Progress.forwarded_from`, which the batch's forwarded records advance."""
     is_reread: bool = False

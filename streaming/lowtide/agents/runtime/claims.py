@@ -55,10 +55,6 @@ def resume(stored: Progress | None, log: LogRange) -> Progress:
 def rewind(progress: Progress, log: LogRange) -> Progress:
     """Return the progress from which to read all that the log holds again."""
     read_to = max(progress.offset, progress.rereading_to) if progress.log == log.id else 0
-    if progress.forward_again:
-        # Every record is sorted anew, so it is also counted anew.
-        progress = Progress(log=log.id, offset=progress.offset, rewound=progress.rewound)
-        read_to = 0
     return replace(
         progress,
         log=log.id,
@@ -69,21 +65,10 @@ def rewind(progress: Progress, log: LogRange) -> Progress:
         log_day=0,
         problem=None,
         rebuild_requested=False,
+        skips_copies=False,
         backfill_for=(),
         forwarded_from={},
         faults=(0, 0),
         feature_settings={},
         rebuild_due=(),
-    )
-
-
-def rewind_for(markers: tuple[str, ...], progress: Progress) -> Progress:
-    """Return the progress from which to read some people's records again, onto their state."""
-    return replace(
-        progress,
-        offset=0,
-        rereading_to=progress.offset,
-        rewound=progress.rewound + progress.offset,
-        backfill_for=markers,
-        forwarded_from={},
     )

@@ -124,8 +124,7 @@ def take_in(
     letters = []
     for at, (name, event) in enumerate(zip(names, events, strict=True)):
         if name in elsewhere:
-            if not batch.is_reread:
-                forward(batch, topic, name, fresh[at], partitions)
+            forward(batch, topic, name, fresh[at], partitions)
             intake.forwarded += 1
         elif (name or keys[at]) in withdrawn:
             intake.dropped += 1

@@ -24,7 +24,7 @@ from lowtide.store.progress import Progress
 
 from .agent import Agent
 from .batch import Batch, ConsumerRecord
-from .claims import LogRange, resume, rewind, rewind_for
+from .claims import LogRange, resume, rewind
 from .intake import Intake, key_as_text, take_in
 
 logger = logging.getLogger(__name__)
@@ -143,7 +143,8 @@ class Pipeline:
         commit = lease.begin()
         readable = [topic for topic, each in progress.items() if each.offset]
         due = ENROLMENT.take_backfills(commit, markers, readable)
-        lease.finish(commit, {topic: rewind_for(due[topic], progress[topic]) for topic in due})
+        rewound = {t: replace(progress[t].rewound_onto_state(), backfill_for=due[t]) for t in due}
+        lease.finish(commit, rewound)
         return bool(due)
 
     def _apply_by_log_day(self, lease: Lease, topic: str, records: Records, now: int) -> None:
@@ -168,7 +169,7 @@ class Pipeline:
         begun = _begin(lease, batches, now)
         try:
             parts = [
-                (batch, self._take_in(lease, batch, topic, batches[topic], now))
+                (batch, self._take_in(batch, topic, batches[topic], now))
                 for topic, batch in begun.items()
             ]
             agent = self._agents[next(iter(batches))]
@@ -187,13 +188,11 @@ class Pipeline:
         lease.finish(parts[0][0].commit, progress)
         return None
 
-    def _take_in(
-        self, lease: Lease, batch: Batch, topic: str, records: Records, now: int
-    ) -> Intake:
+    def _take_in(self, batch: Batch, topic: str, records: Records, now: int) -> Intake:
         partitions = self._store.partitions
         intake = take_in(batch, topic, records, partitions, now + _CLOCK_SKEW, self._zone)
-        if batch.backfilled_at is not None:
-            wanted, marker = set(lease.progress[topic].backfill_for), cache(batch.partition.marker)
+        if batch.backfilled_at is not None or (batch.is_reread and batch.progress.is_only_copying):
+            wanted, marker = set(batch.progress.backfill_for), cache(batch.partition.marker)
             intake.keep_where(lambda event, _: marker(event.participant) in wanted)
         self._admit(batch, topic, intake)
         batch.commit.add_to_roster(intake.participants)
@@ -266,7 +265,7 @@ def _begin(lease: Lease, batches: Mapping[str, Records], now: int) -> dict[str, 
             commit,
             log_time or now,
             position,
-            progress.log,
+            progress,
             dict(progress.forwarded_from),
             is_reread,
             now if is_reread and progress.backfill_for else None,
@@ -289,5 +288,6 @@ def _advanced(before: Progress, records: Records, batch: Batch, intake: Intake) 
         repeats=before.repeats + intake.repeats,
         forwarded_from=batch.forwarded_from,
         backfill_for=before.backfill_for if offset < before.rereading_to else (),
+        forward_again=before.forward_again and offset < before.rereading_to,
         dead_letters=before.dead_letters + batch.dead_letters,
     )
