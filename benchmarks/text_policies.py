@@ -18,9 +18,8 @@ from lowtide.ss3 import Model
 from lowtide.ss3.histories import read_contributions
 from lowtide.ss3.labels import Document
 from lowtide.ss3.measures import decision_measures
-from lowtide.ss3.model import STARTER_TASKS
+from lowtide.ss3.model import STARTER_TASKS, Scorer
 from lowtide.ss3.policies import Contribution, Detector, Reading, TaskSettings
-from lowtide.ss3.scoring import Scorer
 from lowtide.ss3.tokens import sentence_spans
 
 SPLITS = range(20, 23)  # The starters' settings were chosen on other splits.

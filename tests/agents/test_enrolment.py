@@ -13,7 +13,7 @@ from lowtide.client import Enrolment, Label, Post, Steps, StepsSample, Timezone,
 from lowtide.config.study import EnrolmentSettings
 from lowtide.events import topics
 from lowtide.events.decoding import decode, encode
-from lowtide.export.participant_export import stored_details
+from lowtide.export.files import stored_details
 from lowtide.results.reader import ResultReader
 from lowtide.store.participants import ENROLMENT, LABELS
 from tests.samples import DAY, LOW_POST, at, offline, posts, random_events, scrambled

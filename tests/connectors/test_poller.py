@@ -22,7 +22,7 @@ from lowtide.connectors.polling import why_idle
 from lowtide.connectors.scheduler import THREADS_PER_HOST, retry_after
 from lowtide.events.inputs import DAY_MS, MAX_POST_CHARACTERS, milliseconds
 from lowtide.events.topics import partition_of
-from lowtide.export.participant_export import stored_details
+from lowtide.export.files import stored_details
 from lowtide.kafka.writer import SharedWriter
 from lowtide.monitoring.metrics import StudyCollector
 from lowtide.results.reader import is_known

@@ -10,10 +10,9 @@ from lowtide.client import Label, Post, Steps, StepsSample, Withdrawal
 from lowtide.config.notifications import NotifySettings
 from lowtide.config.study import ExportSettings
 from lowtide.events.inputs import Enrolment, Timezone
-from lowtide.export.files import write_results
+from lowtide.export.files import stored_details, write_results
 from lowtide.export.folder import new_export
 from lowtide.export.manifest import Lag
-from lowtide.export.participant_export import stored_details
 from lowtide.export.selection import Selection
 from lowtide.export.writing import write_rows
 from lowtide.features.valid_days import ValidDays

@@ -6,8 +6,8 @@ import pytest
 
 from lowtide.ss3 import Model
 from lowtide.ss3.histories import read_histories
+from lowtide.ss3.model import Scorer
 from lowtide.ss3.policies import Detector, TaskSettings
-from lowtide.ss3.scoring import Scorer
 from tests.formats.write_fixtures import FOLDER
 
 THEN = json.loads((FOLDER / "model-v1-calibrated.json").read_text())

@@ -9,7 +9,7 @@ from lowtide.admin.backups import read_withdrawals
 from lowtide.client import Withdrawal
 from lowtide.events import topics
 from lowtide.events.decoding import encode
-from lowtide.export.participant_export import sent_messages
+from lowtide.export.files import sent_messages
 from lowtide.status.problems import positions
 from tests.kafka.waiting import wait_until
 from tests.samples import PLAIN_POST, posts

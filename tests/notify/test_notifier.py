@@ -6,7 +6,7 @@ import pytest
 
 from lowtide.config import load_study
 from lowtide.config.notifications import NotifySettings
-from lowtide.export.participant_export import stored_details
+from lowtide.export.files import stored_details
 from lowtide.monitoring.status_poller import StatusPoller
 from lowtide.notify import notices
 from lowtide.notify.messages import Message

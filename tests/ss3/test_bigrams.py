@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lowtide.ss3 import Hyperparameters
-from lowtide.ss3.scoring import Scorer
+from lowtide.ss3.model import Scorer
 from lowtide.ss3.tokens import sentence_spans, tokenise
 from tests.ss3.fitting import train
 

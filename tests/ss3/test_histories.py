@@ -3,9 +3,8 @@ from itertools import accumulate
 import pytest
 
 from lowtide.ss3.histories import Trace, read_contributions, read_histories
-from lowtide.ss3.model import Model
+from lowtide.ss3.model import Model, Scorer
 from lowtide.ss3.policies import Contribution, Detector, TaskSettings
-from lowtide.ss3.scoring import Scorer
 
 DAY = 86_400_000
 LOW = "I feel hopeless and depressed, my life is empty and I hate myself"

@@ -9,8 +9,7 @@ from hypothesis import strategies as st
 
 from lowtide.ss3 import Model
 from lowtide.ss3.labels import Document
-from lowtide.ss3.model import STARTER_TASKS
-from lowtide.ss3.scoring import Scorer
+from lowtide.ss3.model import STARTER_TASKS, Scorer
 from lowtide.ss3.tokens import locate, split, tokenise
 from lowtide.ss3.values import Hyperparameters, global_values
 from tests.ss3.fitting import train

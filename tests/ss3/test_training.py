@@ -6,8 +6,8 @@ import pytest
 
 from lowtide.ss3 import Hyperparameters, Model, counting
 from lowtide.ss3.labels import Document
+from lowtide.ss3.model import Scorer
 from lowtide.ss3.policies import Detector, TaskSettings
-from lowtide.ss3.scoring import Scorer
 from lowtide.ss3.tuning import search
 
 UNCUT = Hyperparameters(cutoff=0)

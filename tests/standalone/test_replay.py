@@ -10,7 +10,7 @@ from lowtide.client import Steps, StepsSample
 from lowtide.events.decoding import encode
 from lowtide.events.inputs import TASKS
 from lowtide.ss3 import Model
-from lowtide.ss3.scoring import Scorer
+from lowtide.ss3.model import Scorer
 from tests.samples import DAY, LOW_POST, at, posts, random_events, scrambled
 from tests.studies import lowtide
 

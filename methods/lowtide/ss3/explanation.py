@@ -9,9 +9,8 @@ from typing import NamedTuple
 
 import msgspec
 
-from lowtide.ss3.model import Model, Word
+from lowtide.ss3.model import Model, Scorer, Word
 from lowtide.ss3.policies import Contribution, Detector, Reading
-from lowtide.ss3.scoring import Scorer
 from lowtide.ss3.tokens import sentence_spans
 
 SHADES = 3

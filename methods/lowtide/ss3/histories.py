@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from lowtide.ss3.measures import RANKED_AFTER, decision_measures, ranking_measures
+from lowtide.ss3.model import Scorer
 from lowtide.ss3.policies import Contribution, Detector, Reading, cohort_threshold, stands_out
-from lowtide.ss3.scoring import Scorer
 
 
 class Post(NamedTuple):

@@ -24,8 +24,7 @@ from lowtide.ss3.measures import (
     category,
     questionnaire_measures,
 )
-from lowtide.ss3.model import Model
-from lowtide.ss3.scoring import Scorer
+from lowtide.ss3.model import Model, Scorer
 
 RUNS = 1000
 _Z_95 = 1.96

@@ -1,11 +1,11 @@
-"""Writes a study's results as files."""
+"""Writes a study's results as files, or all that it holds on one person."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from operator import attrgetter
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 
@@ -13,13 +13,15 @@ from lowtide.admin.accounts import COMMAND_LINE
 from lowtide.admin.audit import EXPORTED_STUDY
 from lowtide.admin.dead_letters import read_dead_letters
 from lowtide.config import Connections, Study
+from lowtide.events import topics
 from lowtide.events.alerts import Alert, BehaviorAlert, ChangeAlert, decode_alert
-from lowtide.events.decoding import encode
+from lowtide.events.decoding import decode, encode, whole_characters
 from lowtide.events.inputs import milliseconds
 from lowtide.features.catalog import Catalog
-from lowtide.results.reader import Layout, ResultReader, column_names, feature_tables
+from lowtide.kafka.reader import RecordReader
+from lowtide.results.reader import Layout, ResultReader, column_names, feature_tables, partition_for
 from lowtide.ss3.policies import Detector
-from lowtide.store import Store
+from lowtide.store import Store, lifecycle
 from lowtide.store.reviews import REVIEWS
 from lowtide.store.study.audit import AuditLog
 
@@ -27,7 +29,6 @@ from .analysis import label_rows, participant_row, score_rows, window_rows
 from .dictionary import COLUMNS, dictionary_rows, item_columns
 from .folder import Draft, new_export
 from .manifest import Lag, describe_study, read_lag
-from .participant_export import sent_messages, stored_details
 from .selection import Person, Selection, chosen_people
 from .writing import write_csv, write_lines, write_parquet, write_rows
 
@@ -206,3 +207,25 @@ def _write(path: Path, rows: Iterable[Iterable[object]], more_columns: Sequence[
 
 def _write_fields(path: Path, records: Iterable[object]) -> None:
     _write(path, map(attrgetter(*COLUMNS[path.name]), records))
+
+
+def stored_details(store: Store, participant: str) -> dict[str, Any]:
+    """Return what Redis holds on a person, as JSON will spell it."""
+    details: dict[str, Any] = msgspec.to_builtins(
+        lifecycle.own_copy(partition_for(store, participant), participant)
+    )
+    return details
+
+
+def sent_messages(connections: Connections, store: Store, participant: str) -> Iterator[bytes]:
+    """Yield the person's events that the input topics still hold, a line each."""
+    # What landed on another partition has been forwarded to this one.
+    with RecordReader(
+        connections, topics.INPUTS, only=partition_for(store, participant).number
+    ) as reader:
+        for record in reader.read(follow=False):
+            event, refusals = decode(record.value, record.timestamp)
+            if event and event.participant == participant:
+                yield msgspec.json.format(whole_characters(record.value), indent=-1)
+            legible = (each for refusal in refusals for each in refusal.legible)
+            yield from (msgspec.json.encode(e) for e in legible if e.participant == participant)

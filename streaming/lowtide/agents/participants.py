@@ -1,24 +1,45 @@
-"""Applies what arrives on the participants topic."""
+"""Applies the participants topic: enrolments, zones, questionnaires and withdrawals."""
 
 from __future__ import annotations
 
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+
 from lowtide.alerts.urgent import UrgentRules
 from lowtide.config import Study
+from lowtide.config.instruments import plain_name, precedence
+from lowtide.config.study import LabelSettings
 from lowtide.events.inputs import (
+    DAY_MS,
+    Enrolment,
     Label,
     LabelRemoved,
+    ParticipantEvent,
+    Timezone,
     Withdrawal,
+    milliseconds,
+    moment,
 )
 from lowtide.events.legible import RefusedLabel
+from lowtide.features.participants import Participants
+from lowtide.features.revise import NO_DAYS
+from lowtide.features.timeline import DAY, STRIDE_DAYS, Ints
 from lowtide.store import lifecycle
 from lowtide.store.alerts import ParticipantAlerts
+from lowtide.store.features import FEATURES
+from lowtide.store.participants import ENROLMENT, LABELS, Labels, StoredEnrolment, StoredLabel
+from lowtide.store.sensors import SAMPLES, SENSOR_STATE
+from lowtide.store.table import Narrowing
 
-from .enrolments import apply_enrolments_and_zones
-from .features import FeatureConfig
-from .labels import apply_labels, refuse_unreadable_labels
+from .features import FeatureConfig, StoredFeatures
 from .runtime.agent import Agent
 from .runtime.batch import Batch
 from .runtime.intake import Intake
+
+_AROUND = np.arange(-2, 3)
+"""A local date is within one of UTC's, and a sample can last into the next."""
 
 
 class ParticipantsAgent(Agent):
@@ -47,3 +68,138 @@ class ParticipantsAgent(Agent):
         apply_labels(batch, staying, self._study.labels)
         for participant in sorted(leaving):
             lifecycle.withdraw(batch.commit, participant)
+
+
+def apply_enrolments_and_zones(
+    batch: Batch, accepted: Sequence[ParticipantEvent], config: FeatureConfig, study: Study
+) -> None:
+    """Store both, erase what falls outside, and ask for what now falls inside to be read again."""
+    # A rebuild keeps the latest enrolment, so the earlier ones cannot erase anything again.
+    kinds = Timezone if batch.is_reread else Timezone | Enrolment
+    events = [event for event in accepted if isinstance(event, kinds)]
+    commit, names = batch.commit, sorted({event.participant for event in events})
+    slots = {name: slot for slot, name in enumerate(names)}
+    states, enrolments = SENSOR_STATE.load(commit, names), ENROLMENT.load(commit, names)
+    people = Participants([*states.values()], config.timezone)
+    before = list(zip(enrolments.values(), people.zones, strict=True))
+    moved_from: dict[str, int] = {}
+    for event in events:
+        person, time = event.participant, milliseconds(event.time)
+        if isinstance(event, Timezone) and people.add_zone(slots[person], time, event.zone):
+            moved_from[person] = min(time // DAY - 2, moved_from.get(person, STRIDE_DAYS))
+        elif isinstance(event, Enrolment) and time >= enrolments[person].time:
+            sources = None if event.sources is None else tuple(event.sources)
+            enrolments[person] = StoredEnrolment(time, event.start, event.end, event.group, sources)
+            ENROLMENT.save(commit, {person: enrolments[person]})
+    SENSOR_STATE.save(commit, states)
+
+    stale: defaultdict[str, Ints] = defaultdict(lambda: NO_DAYS)
+    narrowed = []
+    for slot, person in enumerate(names):
+        (old_enrolment, old_zones), enrolment, days = before[slot], enrolments[person], NO_DAYS
+        old, new = old_enrolment.consent(old_zones), enrolment.consent(people.zones[slot])
+        if enrolment.start and not batch.is_rebuild:
+            if new != old:
+                days, moved_from[person] = FEATURES.days(commit, person), 0
+                narrowing = Narrowing(
+                    new,
+                    old,
+                    states[person],
+                    days,
+                    config.catalog,
+                    study.behavior.window_days,
+                    batch.log_time,
+                    batch.position,
+                )
+                lifecycle.narrow(commit, person, narrowing)
+                narrowed.append(slot)
+            # Before a first enrolment, a study that requires one has refused everything.
+            if new.exceeds(old) or (study.enrolment.required and not old_enrolment.start):
+                ENROLMENT.request_backfill(commit, person)
+        if person not in moved_from:
+            continue
+        for sensor in states[person].latest.keys() & new.sources:
+            held = SAMPLES.days(commit, person, f"{sensor}/")
+            near = (held[held >= moved_from[person], None] + _AROUND).ravel()
+            stale[sensor] = np.union1d(stale[sensor], np.union1d(near, days) + slot * STRIDE_DAYS)
+    StoredFeatures(commit, names, config).update(batch, {}, stale, narrowed)
+
+
+def refuse_unreadable_labels(
+    batch: Batch, intake: Intake, labels: LabelSettings, leaving: set[str]
+) -> None:
+    """Refuse the labels that say nothing, except those of people who are withdrawing.
+
+    The decoder leaves these checks to the agent, so that an urgent answer is seen before them.
+    """
+    taken = zip(intake.events, intake.records, strict=True)
+    arrivals = {id(event): batch.arrival(record) for event, record in taken}
+
+    def fault(event: ParticipantEvent) -> tuple[str, str] | None:
+        if not isinstance(event, Label) or event.participant in leaving:
+            return None
+        return _fault(labels, event, arrivals[id(event)])
+
+    intake.refuse_where(batch, fault)
+
+
+def _fault(labels: LabelSettings, event: Label, arrived: int) -> tuple[str, str] | None:
+    if reason := labels.unknown_task(event.task):
+        return "unknown_task", reason
+    if (time := milliseconds(event.time)) > arrived + DAY_MS:
+        return "bad_time", f"The label is dated {moment(time).date()}, which is in the future."
+    if event.positive is not None:
+        return None
+    if reason := labels.impossibility(event.instrument, event.score, event.items):
+        return "impossible_score", reason
+    if labels.total(event.instrument, event.score, event.items) is None:
+        return "impossible_score", "An item was skipped, so the label needs its `score`."
+    if labels.cutoff(event.instrument or "") is not None:
+        return None
+    advice = "Add one to the study file's [labels.cutoffs], or send `positive`."
+    return "unknown_instrument", f"There is no cut-off for {event.instrument!r}. {advice}"
+
+
+def apply_labels(
+    batch: Batch, accepted: Sequence[ParticipantEvent], settings: LabelSettings
+) -> None:
+    """Store what a batch says about labels, and pass over its other events."""
+    events = [event for event in accepted if isinstance(event, Label | LabelRemoved)]
+    stored = LABELS.load(batch.commit, {event.participant for event in events})
+    for event in events:
+        if isinstance(event, Label):
+            _add(stored[event.participant], event, settings)
+        else:
+            _remove(stored[event.participant], event)
+    LABELS.save(batch.commit, stored)
+
+
+def _add(labels: Labels, event: Label, settings: LabelSettings) -> None:
+    answer = StoredLabel(
+        milliseconds(event.time),
+        event.positive,
+        event.instrument,
+        settings.total(event.instrument, event.score, event.items),
+        tuple(event.items) if event.items else None,
+    )
+    if answer.digest(event.task) not in labels.removed:
+        others = [old for old in labels.answers.get(event.task, []) if not _corrects(answer, old)]
+        labels.answers[event.task] = sorted([*others, answer], key=precedence)
+
+
+def _corrects(new: StoredLabel, old: StoredLabel) -> bool:
+    """A label for the same time corrects the first, unless they are two questionnaires."""
+    return new.time == old.time and len({_name(new), _name(old)} - {""}) < 2
+
+
+def _remove(labels: Labels, event: LabelRemoved) -> None:
+    answers = labels.answers.pop(event.task, [])
+    for answer in answers:
+        if (answer.time, _name(answer)) == (milliseconds(event.time), _name(event)):
+            labels.removed.append(answer.digest(event.task))
+        else:
+            labels.answers.setdefault(event.task, []).append(answer)
+
+
+def _name(label: StoredLabel | LabelRemoved) -> str:
+    return plain_name(label.instrument or "")

@@ -7,8 +7,8 @@ from msgspec.structs import replace
 from lowtide.client import Post, PostDeleted
 from lowtide.events import topics
 from lowtide.ss3 import Model
+from lowtide.ss3.model import Scorer
 from lowtide.ss3.policies import TaskSettings
-from lowtide.ss3.scoring import Scorer
 from lowtide.store.posts import TEXTS
 from tests.samples import LOW_POST, PLAIN_POST, at, posts
 

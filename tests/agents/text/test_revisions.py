@@ -13,7 +13,7 @@ from lowtide.config import Study
 from lowtide.events import topics
 from lowtide.events.alerts import decode_alert
 from lowtide.events.decoding import encode
-from lowtide.export.participant_export import stored_details
+from lowtide.export.files import stored_details
 from lowtide.importers.histories import load_histories
 from lowtide.results.reader import ResultReader, current_version
 from lowtide.results.text_scores import top_ranked

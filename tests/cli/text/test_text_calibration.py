@@ -5,8 +5,8 @@ import re
 import pytest
 
 from lowtide.ss3 import Model
+from lowtide.ss3.model import Scorer
 from lowtide.ss3.policies import Detector, TaskSettings
-from lowtide.ss3.scoring import Scorer
 from tests.cli.text.test_text import lines, run
 from tests.formats.write_fixtures import FOLDER
 from tests.samples import LOW_POST, PLAIN_POST

@@ -284,8 +284,8 @@ def _settings_for(name: str, model: Model, study: Study) -> TaskSettings:
 def _rates(before: Model, after: Model, texts: Sequence[str], settings: TaskSettings) -> str:
     """Say how often each model would alert a writer who drew these posts at random."""
     from lowtide.ss3.calibration import alerts_per_10000_posts
+    from lowtide.ss3.model import Scorer
     from lowtide.ss3.policies import Detector
-    from lowtide.ss3.scoring import Scorer
 
     budget = settings.false_alerts_per_10000_posts
     try:

@@ -17,8 +17,8 @@ from lowtide.events.inputs import Post, PostDeleted, PostEvent, Task, millisecon
 from lowtide.events.legible import RefusedPost
 from lowtide.events.outputs import score_key
 from lowtide.events.revisions import PostKey, newer_versions, revision, surviving_posts
+from lowtide.ss3.model import Scorer
 from lowtide.ss3.policies import Contribution, Detector
-from lowtide.ss3.scoring import Scorer
 from lowtide.store import Commit, Lease, Outgoing, lifecycle
 from lowtide.store.alerts import ParticipantAlerts
 from lowtide.store.job import JOB_STATE
