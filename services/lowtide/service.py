@@ -6,7 +6,7 @@ import logging
 import threading
 import uuid
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from math import inf
@@ -144,3 +144,7 @@ def in_thread(work: Callable[[], T], done: threading.Event | None = None) -> Fut
         result.add_done_callback(lambda _: done.set())
     threading.Thread(target=lambda: result.set_result(work()), daemon=True).start()
     return result
+
+
+def batched(items: Sequence[T], size: int) -> Iterator[Sequence[T]]:
+    return (items[first : first + size] for first in range(0, len(items), size))

@@ -17,6 +17,7 @@ def study(tmp_path, text):
         ("[behaviour]", "behaviour"),
         ("[text.sadness]", "sadness"),
         ("[behavior]\nwindow_days = 2", "window_days"),
+        ("[connect.mastodon]\nevery_minutes = 0", "every_minutes"),
         ("timezone = ", "Invalid value"),
     ],
 )

@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 from pandas.testing import assert_frame_equal
@@ -30,7 +32,15 @@ def test_nobody_changes_anyone_else(seed):
 
 @pytest.mark.parametrize("seed", range(5))
 def test_the_four_epochs_add_up_to_the_day(seed):
-    additive = [f.name for f in Catalog(FeatureSettings()).features if f.additive]
+    sums = re.compile(
+        r"screen_(unlock|until_lock)_minutes|call_(incoming|outgoing)_seconds|bluetooth_\w*scan_count"
+        r"|location_(distance_m|(moving|home|top\d)_minutes)|steps_(total|[a-z]+_minutes)"
+        r"|sleep_((?!nap)[a-z]+|awake_or_restless|in_bed)_minutes|heart_rate_wear_minutes"
+        r"|battery_charge_minutes|message_[a-z]+_count|app_(open_count|minutes|category_\w+)"
+        r"|activity_[a-z]+_minutes"
+    )
+    additive = [*filter(sums.fullmatch, Catalog(FeatureSettings()).names)]
+    assert len(additive) == 44
     table = offline(random_events(seed, count=300), timezone=ZONE)[additive]
     values = table.fillna(0).to_numpy().reshape(-1, 5, len(additive))
     assert {name.split("_")[0] for name in table.columns[values.any(axis=(0, 1))]} >= {

@@ -58,8 +58,6 @@ class Feature(Generic[View]):
     """The column that RAPIDS gives the same measure, if it has one."""
     unit: str = ""
     """Needed only where the end of the name does not say it."""
-    additive: bool = False
-    """Whether the four epochs add up to the day."""
     zero_when_silent: bool = False
     """Whether to read no samples as 0, when the phone was reporting and has such a sensor."""
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import gzip
-import os
 import time
 import zlib
 from collections.abc import Iterator
@@ -18,6 +17,7 @@ from lowtide.events import topics
 from lowtide.events.decoding import decode
 from lowtide.events.inputs import Withdrawal
 from lowtide.kafka.reader import RecordReader
+from lowtide.local.files import replacing
 from lowtide.results.reader import partition_for
 from lowtide.store import Store, UnusableState
 from lowtide.store.keys import STATE_VERSION
@@ -55,34 +55,27 @@ _Entry = _Header | PersonEntry | PartitionEntry | _AuditPage
 
 def back_up(store: Store, path: Path) -> int:
     """Write a file that only its owner can read, and return how many people it holds."""
-    draft, people = path.with_name(f"{path.name}.part"), 0
+    people = 0
     header = _Header(
         STATE_VERSION, store.registration(), store.is_simulated(), AccountStore(store).accounts()
     )
     header.resolutions, header.spending = read_resolutions(store), store.spending()
-    try:
-        with (
-            open(draft, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file,
-            gzip.GzipFile("", "wb", compresslevel=1, fileobj=file) as packed,
-        ):
+    with replacing(path) as file, gzip.GzipFile("", "wb", compresslevel=1, fileobj=file) as packed:
 
-            def write(entry: _Entry) -> None:
-                data = msgspec.msgpack.encode(entry)
-                packed.write(len(data).to_bytes(4) + data)
+        def write(entry: _Entry) -> None:
+            data = msgspec.msgpack.encode(entry)
+            packed.write(len(data).to_bytes(4) + data)
 
-            packed.write(_MAGIC)
-            write(header)
-            for partition in store:
-                for entry in read_partition(partition):
-                    write(entry)
-                    people += isinstance(entry, PersonEntry)
-            log, written = AuditLog(store), set[str | None]()
-            for page in log.pages():
-                write(_AuditPage(page, log.lists(e for e in page if e.people not in written)))
-                written.update(each.people for each in page)
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+        packed.write(_MAGIC)
+        write(header)
+        for partition in store:
+            for entry in read_partition(partition):
+                write(entry)
+                people += isinstance(entry, PersonEntry)
+        log, written = AuditLog(store), set[str | None]()
+        for page in log.pages():
+            write(_AuditPage(page, log.lists(e for e in page if e.people not in written)))
+            written.update(each.people for each in page)
     return people
 
 

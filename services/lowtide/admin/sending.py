@@ -16,7 +16,7 @@ from redis import RedisError
 
 from lowtide.config import Connections
 from lowtide.events import topics
-from lowtide.events.decoding import decode, encode
+from lowtide.events.decoding import decode
 from lowtide.events.inputs import Event, SensorEvent, Timezone, milliseconds, type_of
 from lowtide.events.outputs import DeadLetter, Origin, decode_dead_letter
 from lowtide.importers import RefusedRow, Source
@@ -24,7 +24,7 @@ from lowtide.importers.study.roster import KIND as ROSTER
 from lowtide.importers.zones import Report
 from lowtide.kafka.admin import Cluster
 from lowtide.kafka.reader import RecordReader
-from lowtide.kafka.writer import RecordWriter, refusal_records
+from lowtide.kafka.writer import RecordWriter, event_record, refusal_records
 from lowtide.local.quirks import open_writer
 from lowtide.results.reader import partition_for
 from lowtide.status.problems import HEARTBEAT_LIMIT_S
@@ -97,8 +97,8 @@ def send_items(writer: RecordWriter, name: str, items: Iterable[Event | RefusedR
             if len(tally.examples) < _EXAMPLES_SHOWN:
                 tally.examples.setdefault(item.refusal.reason, f"line {item.line:,}")
             continue
-        writer.write(topics.TOPIC_OF[type(item)], item.participant, encode(item))
-        tally.recipients.add((topics.TOPIC_OF[type(item)], item.participant))
+        writer.write(*(record := event_record(item)))
+        tally.recipients.add((record.topic, item.participant))
         if isinstance(item, SensorEvent):
             tally.accepted[f"{type_of(item)} sample"] += len(item.samples)
         else:

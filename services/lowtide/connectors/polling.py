@@ -13,14 +13,13 @@ from msgspec.structs import replace
 from redis import RedisError
 
 from lowtide.config import Study
-from lowtide.events import topics
 from lowtide.events.consent import consented
-from lowtide.events.decoding import InvalidRecord, decode, encode, encode_input
+from lowtide.events.decoding import InvalidRecord, decode, encode_input
 from lowtide.events.inputs import DAY_MS, LATEST_TIME_MS, Enrolment, Event, moment
 from lowtide.events.outputs import Origin
 from lowtide.features.participants import zone_history
 from lowtide.features.timeline import day_of, first_moment
-from lowtide.kafka.writer import ProducerRecord, SharedWriter, refusal_records
+from lowtide.kafka.writer import SharedWriter, event_record, refusal_records
 from lowtide.monitoring.metrics import POLLED_EVENTS, POLLER_REFUSALS, POLLS
 from lowtide.results.reader import has_withdrawn, is_known, partition_for
 from lowtide.store import Conflict, Partition, Store
@@ -310,11 +309,7 @@ def send_page(
     """Return once Kafka has the page, less the participants in `without`, or raise KafkaDown."""
     events, refused = validated(page, now)
     refused = [each for each in refused if each.participant not in without]
-    records = [
-        ProducerRecord(topics.TOPIC_OF[type(event)], event.participant, encode(event))
-        for event in events
-        if event.participant not in without
-    ]
+    records = [event_record(event) for event in events if event.participant not in without]
     dead = [record for each in refused for record in refusal_records(each, Origin(file=service))]
     try:
         writer.write([*records, *dead])

@@ -9,9 +9,9 @@ from contextlib import closing
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 from pathlib import Path
-from tempfile import NamedTemporaryFile
 
 from lowtide.admin.audit import AuditReader
+from lowtide.local.files import replacing
 from lowtide.store.study.audit import AuditLog
 
 from .writing import inert
@@ -56,12 +56,7 @@ def audit_csv(reader: AuditReader, user: str, address: str | None = None) -> Gen
 def write_audit(reader: AuditReader, user: str, path: Path) -> None:
     """Write the file whole or not at all, since a part of the log could be taken for the whole."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    with NamedTemporaryFile(dir=path.parent, prefix=".lowtide-", delete=False) as draft:
-        try:
-            with closing(audit_csv(reader, user)) as chunks:
-                for chunk in chunks:
-                    draft.write(chunk)
-                    draft.flush()
-            Path(draft.name).replace(path)
-        finally:
-            Path(draft.name).unlink(missing_ok=True)
+    with replacing(path) as file, closing(audit_csv(reader, user)) as chunks:
+        for chunk in chunks:
+            file.write(chunk)
+            file.flush()

@@ -15,11 +15,12 @@ from lowtide.change.findings import change_findings
 from lowtide.events.alerts import ChangeAlert, ChangeEvidence, alert_id
 from lowtide.features.timeline import date_of
 from lowtide.relevance import Cohort
+from lowtide.service import batched
 from lowtide.store import Commit, Partition
 from lowtide.store.alerts import raise_alert
 from lowtide.store.job import ChangeState, JobState
 
-from .context import PEOPLE_AT_ONCE, Run, batched
+from .context import PEOPLE_AT_ONCE, Run
 from .finished_days import PersonDays, read_measures
 
 TASK, MODEL = "change", "own_usual"

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta
-from typing import TypeVar
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -20,6 +19,7 @@ from lowtide.features.timeline import EPOCHS, WHOLE_DAY, date_of, day_of
 from lowtide.features.valid_days import only_valid
 from lowtide.relevance import Cohort
 from lowtide.relevance.cohort import is_coverage
+from lowtide.service import batched
 from lowtide.store import Commit, Conflict, Partition, Store
 from lowtide.store.features import FEATURES, FeatureStore
 from lowtide.store.job import JOB_STATE, JobState
@@ -28,11 +28,6 @@ from lowtide.store.participants import ENROLMENT, StoredEnrolment
 MEASURED = [column.partition(":")[0] for column in MEASURES]
 PEOPLE_AT_ONCE = 500
 DAYS_AT_ONCE = 250  # Of all people together. Each takes 4 kB, and they stay in the CPU's cache.
-_Item = TypeVar("_Item")
-
-
-def batched(items: Sequence[_Item], size: int) -> Iterator[Sequence[_Item]]:
-    return (items[first : first + size] for first in range(0, len(items), size))
 
 
 def yesterday(timezone: str) -> date:

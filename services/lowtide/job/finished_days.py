@@ -17,12 +17,13 @@ from lowtide.features.participants import zone_history
 from lowtide.features.timeline import DAY, STRIDE, STRIDE_DAYS, WHOLE_DAY, Ints, day_of
 from lowtide.features.valid_days import ValidDays, judged_by, only_valid
 from lowtide.relevance import Cohort
+from lowtide.service import batched
 from lowtide.store import Partition, Store
 from lowtide.store.features import FeatureStore
 from lowtide.store.job import JOB_STATE, ChangeState
 from lowtide.store.sensors import SENSOR_STATE
 
-from .context import DAYS_AT_ONCE, MEASURED, PEOPLE_AT_ONCE, Run, batched
+from .context import DAYS_AT_ONCE, MEASURED, PEOPLE_AT_ONCE, Run
 
 _SENSOR_OF = [measure.sensor for measure in MEASURES.values()]
 # These send nothing while nothing happens, so any sensor of their device shows that it has synced.

@@ -15,14 +15,14 @@ from lowtide.config import Connections, Study
 from lowtide.events.alerts import Validation
 from lowtide.relevance import MODELS
 from lowtide.results.validation import record_test
-from lowtide.service import Service, in_thread
+from lowtide.service import Service, batched, in_thread
 from lowtide.store import Store
 from lowtide.store.participants import ENROLMENT
 from lowtide.wording import counted
 
 from .changes import run_change_alerts
 from .cohort_policy import run_cohort_policies
-from .context import PEOPLE_AT_ONCE, Run, Window, batched, yesterday
+from .context import PEOPLE_AT_ONCE, Run, Window, yesterday
 from .finished_days import people_with_days
 from .predictions import Explainer, PredictionRecorder
 from .training import gather

@@ -22,7 +22,7 @@ from .passwords import broker_properties, generate_password, kafka_access
 from .redis_server import LocalRedis
 from .stack import LocalStack
 
-_SETTINGS, _DRAFT, _LOCK = "lowtide.json", "lowtide.draft", "lowtide.lock"
+_SETTINGS, _DRAFT, _LOCK = "lowtide.json", "lowtide.json.part", "lowtide.lock"
 _IN_A_NEW_FOLDER = {_DRAFT, _LOCK, ".lowtide", "lost+found", ".DS_Store"}
 # Below the ports that systems give to outgoing connections, one of which could take ours.
 _PORTS = range(20_000, 32_768)

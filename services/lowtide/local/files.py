@@ -12,6 +12,7 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
 from lowtide.config import Connections
 from lowtide.config.sources import LOCK_FILE, STACK_FILE
@@ -56,14 +57,24 @@ def announce(folder: Path, connections: Connections, environment: Mapping[str, s
     write_private(folder / STACK_FILE, "".join(lines))
 
 
-def write_private(path: Path, text: str, mode: int = 0o600) -> None:
-    """Replace a file with one that has `mode`, and at no moment lets anyone else read it."""
-    draft = path.with_suffix(".draft")
+@contextmanager
+def replacing(path: Path, mode: int = 0o600) -> Iterator[BinaryIO]:
+    """Yield a draft that only its owner can read. It replaces `path` if the block ends well."""
+    draft = path.with_name(f"{path.name}.part")
     draft.unlink(missing_ok=True)
     draft.touch(mode=0o600, exist_ok=False)
-    draft.write_text(text, encoding="utf-8")
-    draft.chmod(mode)
-    move_into_place(draft, path)
+    try:
+        with draft.open("wb") as file:
+            yield file
+        draft.chmod(mode)
+        move_into_place(draft, path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def write_private(path: Path, text: str, mode: int = 0o600) -> None:
+    with replacing(path, mode) as file:
+        file.write(text.encode())
 
 
 def move_into_place(draft: Path, path: Path) -> None:

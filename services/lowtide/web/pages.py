@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from datetime import date, datetime
+from datetime import datetime
 from math import isnan
 from secrets import token_urlsafe
 
@@ -21,6 +21,7 @@ from lowtide.wording.alerts import (
     INSEPARABLE_TASKS,
     details,
     headline,
+    long_date,
     trust,
     validation_sentence,
 )
@@ -33,10 +34,6 @@ from .views.links import SERVICES, STATES, state_of
 @pass_context
 def _when(context: Context, time: int | datetime) -> str:
     return f"{context['view'].local(time):%Y-%m-%d %H:%M %Z}"
-
-
-def _long_date(day: date) -> str:
-    return f"{day.day} {day:%B %Y}"
 
 
 def _figure(value: float | None) -> str:
@@ -76,7 +73,7 @@ _templates.globals |= {
 }
 _templates.filters |= {
     "when": _when,
-    "long_date": _long_date,
+    "long_date": long_date,
     "link_state": state_of,
     "figure": _figure,
     "counted": counted,

@@ -134,15 +134,15 @@ def _how_often(per_year: float) -> str:
     return f"about once in {1 / per_year:.0f} years" if per_year > 0 else "hardly ever"
 
 
-def _day(day: date) -> str:
+def long_date(day: date) -> str:
     return f"{day.day} {day:%B %Y}"
 
 
 def _period(first: date, last: date) -> str:
     if first == last:
-        return f"on {_day(last)}"
-    start = f"{first.day} {first:%B}" if first.year == last.year else _day(first)
-    return f"from {start} to {_day(last)}"
+        return f"on {long_date(last)}"
+    start = f"{first.day} {first:%B}" if first.year == last.year else long_date(first)
+    return f"from {start} to {long_date(last)}"
 
 
 @headline.register
@@ -151,7 +151,7 @@ def _text_headline(alert: TextAlert) -> str:
     writing = f"the writing of {_WRITING.get(alert.task, f'people labelled {alert.task}')}"
     days = sorted(post.time.date() for post in evidence.posts if post.step > 0)
     if not days:
-        return f"Their posts up to {_day(alert.time.date())} resemble {writing}."
+        return f"Their posts up to {long_date(alert.time.date())} resemble {writing}."
     # Only the strongest posts are kept, so the others may count either way.
     posts = f"{'At least ' if evidence.other_posts else ''}{counted(len(days), 'post')}"
     verb = "resembles" if len(days) == 1 else "resemble"
@@ -169,13 +169,13 @@ def _behavior_headline(alert: BehaviorAlert) -> str:
         return f"The model flagged their days {period}, but no measure {kept}clearly differs."
     first = next((each for each in found if each.against == "own_past"), found[0])
     if first.against == "own_past":
-        return f"Since {_day(first.since)}: {_continued(first)}"
+        return f"Since {long_date(first.since)}: {_continued(first)}"
     return f"F{period[1:]}: {_continued(first)}"
 
 
 @headline.register
 def _change_headline(alert: ChangeAlert) -> str:
-    since = _day(alert.evidence.since)
+    since = long_date(alert.evidence.since)
     if found := findings(alert):
         return f"Since {since}: {_continued(found[0])}"
     rest = _ERASED if alert.evidence.erased else "No one measure clearly differs by itself."

@@ -13,38 +13,40 @@ from msgspec import Meta, Struct
 from lowtide.events.consent import consented
 
 CONSENT_URL = "https://accounts.google.com/o/oauth2/v2/auth"
-_LOOPBACK = ("127.0.0.1", "::1", "localhost")
+LOOPBACK = ("127.0.0.1", "::1", "localhost")
+_Minutes = Annotated[float, Meta(gt=0, le=525_600)]
 _Hours = Annotated[float, Meta(ge=0, le=8760)]
 _Name = Annotated[str, Meta(pattern=r"\S")]
+
+
+def keeps_secrets(url: str) -> bool:
+    scheme, host = urlsplit(url).scheme, urlsplit(url).hostname
+    return bool(host and scheme == "https") or (scheme == "http" and host in LOOPBACK)
 
 
 class GoogleHealthSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     client_id: str = ""
     """Of the study's OAuth client. Its secret is LOWTIDE_GOOGLE_CLIENT_SECRET."""
-    every_minutes: float = 15
+    every_minutes: _Minutes = 15
     api_url: str = "https://health.googleapis.com/"
     consent_url: str = CONSENT_URL
     token_url: str = "https://oauth2.googleapis.com/token"
     revoke_url: str = "https://oauth2.googleapis.com/revoke"
 
     def __post_init__(self) -> None:
-        if not 0 < self.every_minutes < float("inf"):
-            raise ValueError("`every_minutes` must be a number above 0")
         for name in ("api_url", "consent_url", "token_url", "revoke_url"):
-            url = urlsplit(getattr(self, name))
-            is_local = url.scheme == "http" and url.hostname in _LOOPBACK
-            if not (is_local or (url.scheme == "https" and url.hostname)) or url.query:
+            if not keeps_secrets(url := getattr(self, name)) or urlsplit(url).query:
                 raise ValueError(f"`{name}` must start with https:// and have no query")
 
 
 class MastodonSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    every_minutes: float = 15
+    every_minutes: _Minutes = 15
     reread_hours: _Hours = 24
     """How long after one reading of a person's older posts the next begins."""
 
 
 class BlueskySettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    every_minutes: float = 15
+    every_minutes: _Minutes = 15
     reread_hours: _Hours = 24
     """How long after one reading of a person's older posts the next begins."""
     handle_resolver: str = "https://public.api.bsky.app"
@@ -104,7 +106,7 @@ class RosterFields(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
 class RedcapSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     url: str | None = None
     """The API's address. Without it, the field map serves only for exported files."""
-    every_minutes: Annotated[float, Meta(gt=0)] = 15
+    every_minutes: _Minutes = 15
     timezone: str | None = None
     """The server's zone, which is that of surveys' timestamps. Without it, the study's."""
     participant: str | None = None
@@ -156,7 +158,7 @@ class PhoneQuestionnaire(Struct, frozen=True, kw_only=True, forbid_unknown_field
 
 
 class AwareSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    every_minutes: Annotated[float, Meta(gt=0)] = 15
+    every_minutes: _Minutes = 15
     host: _Name | None = None
     """Without it there is no database to poll, and the table serves only the gateway."""
     port: Annotated[int, Meta(ge=1, le=65_535)] = 3306

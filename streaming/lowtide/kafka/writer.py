@@ -13,6 +13,7 @@ from kafka.errors import KafkaError, KafkaTimeoutError
 from lowtide.config import Connections
 from lowtide.events import topics
 from lowtide.events.decoding import InvalidRecord, encode
+from lowtide.events.inputs import Event
 from lowtide.events.legible import Legible, RefusedPost, copies
 from lowtide.events.outputs import DeadLetter, Origin
 
@@ -148,6 +149,10 @@ class SharedWriter:
         # With a timeout, `close` raises if records are queued and leaves the producer running.
         # Without one it waits until they are delivered or expire, which no request should.
         threading.Thread(target=producer.close, daemon=True).start()
+
+
+def event_record(event: Event) -> ProducerRecord:
+    return ProducerRecord(topics.TOPIC_OF[type(event)], event.participant, encode(event))
 
 
 def refusal_records(refusal: InvalidRecord, origin: Origin) -> Iterator[ProducerRecord]:

@@ -94,6 +94,7 @@ REFUSAL_CODES = (
     "incomplete_call",
     "bad_time",
     "unknown_zone",
+    "unknown_device",
     "unknown_instrument",
     "impossible_score",
     "unknown_task",

@@ -103,5 +103,4 @@ def _minutes_feature(name: str) -> Feature[Activity]:
         f"Time recognised as {' or '.join(f'`{each}`' for each in activities)}.",
         lambda activity: activity.minutes(activities),
         f"{_RAPIDS}duration{name}",
-        additive=True,
     )

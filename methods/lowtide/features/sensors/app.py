@@ -117,7 +117,6 @@ _OF_ALL: Sequence[Feature[App]] = (
         "How often they opened or switched to an app.",
         "Times that an app came to the foreground.",
         lambda app: app.openings.count,
-        additive=True,
         zero_when_silent=True,
     ),
     Feature(
@@ -127,7 +126,6 @@ _OF_ALL: Sequence[Feature[App]] = (
         "Time from each opening to the next, or until the screen went off or was locked.",
         lambda app: app.minutes(),
         f"{_RAPIDS}sumdurationall",
-        additive=True,
     ),
     Feature(
         "app_distinct_count",
@@ -165,7 +163,6 @@ def category_features(name: str) -> Iterator[Feature[App]]:
         "How often they opened such an app.",
         f"Openings of apps in the category `{name}`.",
         lambda app: app.openings.of(app.in_category[name]).sum,
-        additive=True,
         zero_when_silent=True,
     )
     yield Feature(
@@ -175,7 +172,6 @@ def category_features(name: str) -> Iterator[Feature[App]]:
         f"Time in apps of the category `{name}`.",
         lambda app: app.minutes(app.in_category[name]),
         f"{_RAPIDS}sumduration{name}" if name in ("email", "social") else None,
-        additive=True,
     )
 
 

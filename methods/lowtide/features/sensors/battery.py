@@ -105,7 +105,6 @@ def _features(kind: str) -> Iterator[Feature[Battery]]:
         f"Time in episodes of {states}.",
         lambda battery: battery.minutes[kind].sum,
         f"phone_battery_rapids_sumduration{kind}",
-        additive=kind == "charge",
     )
 
 

@@ -166,7 +166,6 @@ def _features(whose: str) -> Iterator[Feature[Bluetooth]]:
         f"Sightings of {devices}.",
         lambda bluetooth: bluetooth.scans_per_device[whose].sum,
         rapids.format("countscans"),
-        additive=True,
     )
     yield Feature(
         f"{stem}_device_count",

@@ -148,7 +148,6 @@ def _call_features(direction: str) -> Iterator[Feature[Call]]:
         f"Time in {direction} calls.",
         lambda log: log.seconds[direction].sum,
         f"{rapids}_sumduration",
-        additive=True,
         zero_when_silent=True,
     )
     yield from length_features(
@@ -173,7 +172,6 @@ def _message_features(direction: str) -> Iterator[Feature[TextMessage]]:
         f"Text messages that were {direction}.",
         lambda log: log.messages[direction].count,
         f"{rapids}_count",
-        additive=True,
         zero_when_silent=True,
     )
     yield Feature(

@@ -158,7 +158,6 @@ FEATURES: Sequence[Feature[HeartRate]] = (
         "How long it could read their pulse.",
         "Time for which the pulse was being read.",
         lambda heart: heart.rates.count,
-        additive=True,
     ),
     *(
         Feature(

@@ -113,7 +113,6 @@ FEATURES: Sequence[Feature[Screen]] = (
         "Time in unlock episodes: the paper's time with interaction.",
         lambda screen: screen.unlocks.minutes.sum,
         _RAPIDS.format("sumduration"),
-        additive=True,
         zero_when_silent=True,
     ),
     *length_features(
@@ -140,7 +139,6 @@ FEATURES: Sequence[Feature[Screen]] = (
         "It counts with the screen on or off.",
         "Time from unlocked to the next locked, screen on or off: the paper's time unlocked.",
         lambda screen: screen.unlocked.minutes.sum,
-        additive=True,
         zero_when_silent=True,
     ),
     *first_and_last(

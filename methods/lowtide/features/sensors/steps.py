@@ -334,7 +334,6 @@ def _count_features() -> Iterator[Feature[Steps]]:
         "Steps, each moment counted once. A daily total stands in if its source has nothing finer.",
         lambda steps: steps.total,
         f"{_RAPIDS}sumsteps",
-        additive=True,
         unit="steps",
     )
     for statistic, (plain, meaning, words) in _RATES.items():
@@ -376,7 +375,6 @@ def _bout_features(kind: str, as_rapids: bool) -> Iterator[Feature[Steps]]:
         f"Time in {kind} bouts.",
         _when_worn(lambda steps: steps.bouts[kind].minutes.sum),
         rapids and rapids.format("sumduration"),
-        additive=True,
     )
     lengths: Iterator[Feature[Steps]] = length_features(
         f"steps_{kind}_bout_{{}}_minutes",

@@ -25,6 +25,7 @@ from lowtide.events.inputs import (
 from lowtide.importers.fitbit.google_health import read_heart_rate, read_sleep, read_steps
 from lowtide.importers.fitbit.sleep_samples import no_sleep
 from lowtide.importers.tabular.cells import Ambiguous, BadCell
+from lowtide.service import batched
 
 from ..connector import Poll, fingerprint
 
@@ -160,11 +161,9 @@ class Changes:
                     self.refused.append(InvalidRecord(BadCell.code, reason, encode(point), who))
 
     def _send(self, kind: type[Steps | HeartRate], samples: list[Any]) -> None:
-        for first in range(0, len(samples), MAX_SAMPLES):
-            some = samples[first : first + MAX_SAMPLES]
-            self.events.append(
-                kind(self._poll.participant, some, SOURCE, revised_at=self._poll.now)
-            )
+        who, now = self._poll.participant, self._poll.now
+        for some in batched(samples, MAX_SAMPLES):
+            self.events.append(kind(who, [*some], SOURCE, revised_at=now))
 
     def _send_log(self, log_id: str, samples: list[Any]) -> None:
         self.events.append(

@@ -5,9 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from http import HTTPStatus
-from urllib.parse import urlsplit
 
-from lowtide.config.connectors import RedcapSettings
+from lowtide.config.connectors import RedcapSettings, keeps_secrets
 from lowtide.config.study import LabelSettings
 from lowtide.importers.study.redcap_records import TIMESTAMP
 
@@ -16,7 +15,6 @@ from ..http import BoundedSession, UnexpectedReply, UnusableServer, decoded
 
 MAX_REPLY_BYTES = 64 * 2**20
 _TIMEOUT_S = 120
-_LOOPBACK = ("127.0.0.1", "::1", "localhost")
 _DELETED_RECORD = re.compile(r"Delete[d]? record (?:\(API\) )?(.+?)(?: \(.*\))?", re.IGNORECASE)
 _CODE = re.compile(r"(?:^|\|)\s*(\d+)\s*,")
 
@@ -33,11 +31,7 @@ class Api:
     def __init__(self, url: str, token: str) -> None:
         """Raise ValueError for an address or a token that cannot work."""
         url = url.rstrip("/") + "/"
-        address = urlsplit(url)
-        is_safe = address.scheme == "https" or (
-            address.scheme == "http" and address.hostname in _LOOPBACK
-        )
-        if not (is_safe and address.hostname and url.endswith("/api/")):
+        if not (keeps_secrets(url) and url.endswith("/api/")):
             raise ValueError("REDCap's `url` must begin with https:// and end with /api/.")
         if not re.fullmatch(r"[0-9A-Za-z]{32}", token):
             raise ValueError("Set LOWTIDE_REDCAP_TOKEN to the project's token of 32 characters.")

@@ -12,6 +12,7 @@ from lowtide.config.study import Study
 from lowtide.events.decoding import InvalidRecord
 from lowtide.events.inputs import Enrolment, Label
 from lowtide.importers.study.redcap_records import RedcapReader, Row
+from lowtide.service import batched
 from lowtide.store.links import SentItems
 
 from ..connector import NeedsAttention, Page, PollError, ServiceDown
@@ -52,7 +53,7 @@ class Redcap:
             place.ownerless = faults
             yield Page((), cursor := msgspec.json.encode(place), refused=ownerless)
         is_whole = True
-        for batch in _batches(list(people)[place.done :]):
+        for batch in batched(list(people)[place.done :], PEOPLE_PER_PAGE):
             ids = [record for participant in batch for record in people[participant]]
             records = self._records(fields, ids)
             rows = {
@@ -71,7 +72,7 @@ class Redcap:
             deleted, failure = (self._api.deleted_records() if is_logged else None) or set(), None
         except PollError as error:  # The next poll must still begin with the first participant.
             deleted, failure = set(), error
-        for batch in _batches(sorted(deleted - people.keys())):
+        for batch in batched(sorted(deleted - people.keys()), PEOPLE_PER_PAGE):
             if page := self._page({each: [] for each in batch}, place, now, sent):
                 cursor = page.cursor
                 yield page
@@ -145,10 +146,6 @@ class Redcap:
         changes.compare_labels((e for e in found if isinstance(e, Label)), self._labels, mapped)
         changes.compare_refusals([e for e in (enrolment, *found) if isinstance(e, InvalidRecord)])
         return changes
-
-
-def _batches(names: list[str]) -> Iterator[list[str]]:
-    return (names[at : at + PEOPLE_PER_PAGE] for at in range(0, len(names), PEOPLE_PER_PAGE))
 
 
 def _by_record(rows: Rows, fields: Sequence[str]) -> dict[str, list[Row]]:

@@ -15,6 +15,7 @@ from msgspec import Struct, msgpack
 from msgspec.structs import replace
 
 from lowtide.events.inputs import DAY_MS, MAX_POST_CHARACTERS, Event, Post, PostDeleted
+from lowtide.service import batched
 
 from ..connector import Account, NeedsAttention, Page, Poll, ServiceDown
 from ..http import UnexpectedReply
@@ -224,8 +225,7 @@ class Follower:
                 if (known := self._fingerprint(value)) and known.stamp != cursor.stamp
                 if known.time >= self._poll.since
             ]
-            for start in range(0, len(unstamped), _CHECKED_TOGETHER):
-                some = dict(unstamped[start : start + _CHECKED_TOGETHER])
+            for some in map(dict, batched(unstamped, _CHECKED_TOGETHER)):
                 if not self._take_requests(len(some) + 2):
                     return
                 yield from self._changes(*self._fetch_each(some))

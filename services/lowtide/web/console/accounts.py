@@ -19,11 +19,10 @@ from lowtide.admin.accounts import (
 )
 from lowtide.store.study.accounts import AccountConflict, AccountStore, Role
 
-from .requests import FORM, Administrator, Reviewer, UserRequest, redirect
+from .requests import FORM, Administrator, Reviewer, Text, UserRequest, redirect
 from .routing import page_router
 from .sessions import check_password, open_session
 
-Text = Annotated[str, Form()]
 _STAMP = "The account's stamp on the page, so that a newer one of that name is left alone."
 Stamp = Annotated[str | None, Form(description=_STAMP)]
 

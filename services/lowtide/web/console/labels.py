@@ -23,12 +23,11 @@ from lowtide.store.participants import LABELS, Labels, StoredLabel
 from lowtide.wording import task_name
 
 from ..views.study import StudyView
-from .requests import FORM, Administrator, UserRequest, redirect, require_known, send
+from .requests import FORM, Administrator, Text, UserRequest, redirect, require_known, send
 from .routing import page_router
 
 _ITEMS = re.compile(r"((\d{1,2}|-)([\s,;]+|$)){0,200}", re.ASCII)
 
-Text = Annotated[str, Form()]
 
 router = page_router()
 

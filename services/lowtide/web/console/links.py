@@ -14,10 +14,8 @@ from lowtide.connectors.registry import open_connector
 from lowtide.store.study.consent_links import ConsentLinks
 
 from ..views.links import CONSENT_LINK_DAYS, GOOGLE_HEALTH, SERVICES, enrolment_of, refusal
-from .requests import FORM, Administrator, ConsoleContext, redirect, require_known
+from .requests import FORM, Administrator, ConsoleContext, Text, redirect, require_known
 from .routing import page_router
-
-Participant = Annotated[str, Form()]
 
 router = page_router()
 
@@ -25,7 +23,7 @@ router = page_router()
 @router.post("/participant/link", dependencies=FORM, status_code=303)
 def link_handle(
     user_request: Administrator,
-    participant: Participant,
+    participant: Text,
     service: Annotated[Literal["mastodon", "bluesky"], Form()],
     handle: Annotated[str, Form(max_length=500)],
     confirmed: Annotated[bool, Form(description="They own the account, and consent.")] = False,
@@ -53,7 +51,7 @@ def link_handle(
 @router.post("/participant/consent-link", dependencies=FORM)
 def make_consent_link(
     user_request: Administrator,
-    participant: Participant,
+    participant: Text,
     replaces: Annotated[str, Form(description="The digest of their unused link, if any.")] = "",
 ) -> Response:
     """Make the link with which the participant shares Google Health, and show it once."""
@@ -79,7 +77,7 @@ def make_consent_link(
 
 
 @router.post("/participant/consent-link/cancel", dependencies=FORM, status_code=303)
-def cancel_consent_link(user_request: Administrator, participant: Participant) -> Response:
+def cancel_consent_link(user_request: Administrator, participant: Text) -> Response:
     require_known(user_request, participant)
     with user_request.attempt("cancelled a Google Health consent link", participant):
         ConsentLinks(user_request.view.store).cancel(participant)
@@ -89,7 +87,7 @@ def cancel_consent_link(user_request: Administrator, participant: Participant) -
 @router.post("/participant/unlink", dependencies=FORM, status_code=303)
 def unlink_account(
     user_request: Administrator,
-    participant: Participant,
+    participant: Text,
     service: Annotated[Literal["google_health", "mastodon", "bluesky"], Form()],
 ) -> Response:
     """Stop polling an account, whatever the study file and the enrolment say."""

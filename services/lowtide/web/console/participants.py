@@ -36,13 +36,12 @@ from .requests import (
     Outcome,
     PageNumber,
     Reviewer,
+    Text,
     redirect,
     require_known,
     send,
 )
 from .routing import page_router
-
-Participant = Annotated[str, Form()]
 
 router = page_router()
 
@@ -96,7 +95,7 @@ def participant_page(
 @router.post("/participant/withdraw", dependencies=FORM, status_code=303)
 def withdraw(
     user_request: Administrator,
-    participant: Participant,
+    participant: Text,
     confirmation: Annotated[str, Form(description="The id again.")] = "",
 ) -> Response:
     require_known(user_request, participant)
@@ -109,7 +108,7 @@ def withdraw(
 
 
 @router.post("/export", dependencies=FORM, response_class=FileResponse)
-def export(user_request: Administrator, participant: Participant = "") -> Response:
+def export(user_request: Administrator, participant: Text = "") -> Response:
     """A zip of what `lowtide export` writes, for one participant or for the whole study."""
     if participant:
         require_known(user_request, participant)
@@ -132,10 +131,10 @@ def export(user_request: Administrator, participant: Participant = "") -> Respon
 @router.post("/participant/enrol", dependencies=FORM, status_code=303)
 def enrol(
     user_request: Administrator,
-    participant: Annotated[str, Form()],
+    participant: Text,
     start: Annotated[date, Form()],
     end: Annotated[date | None, BLANK_AS_NONE, Form()] = None,
-    group: Annotated[str, Form()] = "",
+    group: Text = "",
     sources: Annotated[list[str] | None, Form(description="Each that they consent to.")] = None,
     is_new: Annotated[bool, Form(description="Refuse to replace an enrolment.")] = False,
 ) -> Response:

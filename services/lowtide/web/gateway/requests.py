@@ -15,12 +15,10 @@ from redis import RedisError
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from lowtide.events import topics
-from lowtide.events.decoding import encode
 from lowtide.events.inputs import Event, SensorEvent
 from lowtide.events.outputs import Origin
 from lowtide.importers import RefusedRow
-from lowtide.kafka.writer import ProducerRecord, SharedWriter, refusal_records
+from lowtide.kafka.writer import ProducerRecord, SharedWriter, event_record, refusal_records
 from lowtide.monitoring.metrics import GATEWAY_REFUSALS, GATEWAY_REJECTIONS
 from lowtide.store.study import UnusableState
 
@@ -99,9 +97,7 @@ def deliver(writer: SharedWriter, source: str, items: Iterable[Event | RefusedRo
             if receipt.refused <= _REFUSALS_SHOWN:
                 receipt.refusals.append(Refused(item.line, refusal.code, refusal.reason))
         else:
-            records.append(
-                ProducerRecord(topics.TOPIC_OF[type(item)], item.participant, encode(item))
-            )
+            records.append(event_record(item))
             receipt.accepted += len(item.samples) if isinstance(item, SensorEvent) else 1
     writer.write(records)
     for code in codes:

@@ -95,7 +95,6 @@ def category_features(category: str) -> Iterator[Feature[Campus]]:
         meaning,
         f"Time in the map's {category} areas.",
         lambda campus: campus.minutes(category),
-        additive=True,
     )
     yield Feature(
         f"campus_{category}_share",

@@ -256,7 +256,6 @@ def _top_place_features(rank: int) -> Sequence[Feature[Stays]]:
             f"Time at {place}.",
             lambda stays: stays.top_minutes[rank],
             f"{RAPIDS}timeattop{rank}location",
-            additive=True,
         ),
         Feature(
             f"location_top{rank}_share",
@@ -292,7 +291,6 @@ PLACE_FEATURES: Sequence[Feature[Stays]] = (
         "Stationary time within 100 m of home; empty while no home is known.",
         lambda stays: stays.home_minutes,
         f"{RAPIDS}timeathome",
-        additive=True,
     ),
     Feature(
         "location_home_share",

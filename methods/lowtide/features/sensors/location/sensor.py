@@ -181,7 +181,6 @@ FEATURES: Sequence[Feature[Location]] = (
         "Distance from each moving fix to the next, along the mended track.",
         lambda location: location.legs.of(location.track.metres).sum,
         f"{RAPIDS}totaldistance",
-        additive=True,
     ),
     Feature(
         "location_speed_mean_kmh",
@@ -206,7 +205,6 @@ FEATURES: Sequence[Feature[Location]] = (
         "Time spent going from place to place.",
         "Time at 1 km/h or more.",
         lambda location: location.fixes.minutes_of(location.track.moving),
-        additive=True,
     ),
     Feature(
         "location_stationary_share",

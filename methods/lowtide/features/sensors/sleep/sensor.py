@@ -173,7 +173,6 @@ def _bout_features(kind: str, rapids: str | None, state: str = "") -> Iterator[F
         f"Time {state}.",
         lambda sleep: sleep.minutes(kind),
         rapids and f"{_RAPIDS}sumduration{rapids}all",
-        additive=True,
     )
     times = "How many separate times their device saw this."
     yield Feature(
@@ -312,7 +311,6 @@ _OF_LOGS: Sequence[Feature[Sleep]] = (
         "Time at any level.",
         lambda sleep: sleep.minutes("in_bed"),
         f"{_RAPIDS}sumdurationallall",
-        additive=True,
     ),
     Feature(
         "sleep_efficiency_share",
