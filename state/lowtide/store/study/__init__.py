@@ -20,9 +20,9 @@ from ..partition import Partition
 
 logger = logging.getLogger(__name__)
 
-_KEEP_VALIDATION = """
-if (redis.call('HGET', KEYS[1], 'spending') or '') ~= ARGV[1] then return 0 end
-redis.call('HSET', KEYS[1], unpack(ARGV, 2))
+_WRITE_IF = """
+if (redis.call('HGET', KEYS[1], ARGV[1]) or '') ~= ARGV[2] then return 0 end
+redis.call(ARGV[3], KEYS[1], unpack(ARGV, 4))
 return 1
 """
 
@@ -210,6 +210,10 @@ class Store:
         seconds, microseconds = self.redis.time()
         return int(seconds * 1000 + microseconds // 1000)
 
+    def write_if(self, key: str, field: str, expected: str | bytes, *command: str | bytes) -> bool:
+        """Run a command on a hash, or return False if its `field` is no longer as `expected`."""
+        return bool(self.redis.eval(_WRITE_IF, 1, key, field, expected, *command))
+
     def record_job_run(self) -> None:
         """Record that the periodic job has just finished a run."""
         self.redis.hset(self.keys.study, "job_ran_at", self.now_ms())
@@ -249,7 +253,7 @@ class Store:
         spending is still `spent_before`.
         """
         fields = f"basis:{name}", basis, f"validation:{name}", validation, "spending", spent
-        return bool(self.redis.eval(_KEEP_VALIDATION, 1, self.keys.study, spent_before, *fields))
+        return self.write_if(self.keys.study, "spending", spent_before, "HSET", *fields)
 
     def keep_tested_on(self, name: str, tested_on: bytes) -> None:
         """Record when, and on what, the validation of a `task/model` was last found to hold."""

@@ -16,16 +16,6 @@ from . import Store
 
 _LOCK_S = 60
 
-# Each acts only on the link that its caller read, which staff may have replaced since.
-_USE = """
-if redis.call('HGET', KEYS[1], 'digest') ~= ARGV[1] then return 0 end
-return redis.call('DEL', KEYS[1])
-"""
-_NOTE = """
-if redis.call('HGET', KEYS[1], 'digest') ~= ARGV[1] then return 0 end
-return redis.call('HSET', KEYS[1], 'problem', ARGV[2])
-"""
-
 
 @dataclass(frozen=True)
 class ConsentLink:
@@ -88,11 +78,12 @@ class ConsentLinks:
     def use(self, link: ConsentLink) -> bool:
         """End a link, and return whether it still worked. Only one caller is told that it did."""
         self._store.redis.delete(self._store.keys.consent_token + link.digest)
-        return bool(self._store.redis.eval(_USE, 1, self._key(link.participant), link.digest))
+        return self._store.write_if(self._key(link.participant), "digest", link.digest, "DEL")
 
     def note_problem(self, link: ConsentLink, problem: str) -> None:
         """Record for staff why an attempt failed. The link goes on working."""
-        self._store.redis.eval(_NOTE, 1, self._key(link.participant), link.digest, problem)
+        key = self._key(link.participant)
+        self._store.write_if(key, "digest", link.digest, "HSET", "problem", problem)
 
     def cancel(self, participant: str) -> None:
         if link := self.of(participant):

@@ -25,15 +25,6 @@ if owner and owner ~= ARGV[1] and math.abs(ARGV[2] - beat) < tonumber(ARGV[3]) t
 redis.call('HSET', KEYS[1], 'owner', ARGV[1], 'heartbeat', ARGV[2], 'problems', ARGV[4])
 return 1
 """
-_RELEASE = """
-if redis.call('HGET', KEYS[1], 'owner') == ARGV[1] then redis.call('HDEL', KEYS[1], 'owner') end
-"""
-# ARGV: the caller's token, a field, its value.
-_SAVE = """
-if redis.call('HGET', KEYS[1], 'owner') ~= ARGV[1] then return 0 end
-redis.call('HSET', KEYS[1], ARGV[2], ARGV[3])
-return 1
-"""
 
 
 class ServiceLease:
@@ -52,7 +43,7 @@ class ServiceLease:
 
     def release(self, token: str) -> None:
         """Give up the lease, if `token` holds it, so that the next instance need not wait."""
-        self._store.redis.eval(_RELEASE, 1, self._key, token)
+        self._store.write_if(self._key, "owner", token, "HDEL", "owner")
 
 
 class NotifierState(NamedTuple):
@@ -161,7 +152,7 @@ class PollerStore(ServiceLease):
     def save(self, token: str, service: str, state: PollState) -> bool:
         """Store a service's state, or return False if `token` does not hold the lease."""
         value = msgspec.msgpack.encode(state)
-        return bool(self._store.redis.eval(_SAVE, 1, self._key, token, _STATE + service, value))
+        return self._store.write_if(self._key, "owner", token, "HSET", _STATE + service, value)
 
     def note_change(self) -> None:
         """Tell the poller that a link has been made or ended."""
