@@ -5,7 +5,7 @@ from datetime import date, datetime
 import msgspec
 import pytest
 
-from lowtide.agents import labels as label_agent
+from lowtide.agents import participants as label_agent
 from lowtide.config import Connections
 from lowtide.config.study import Study
 from lowtide.connectors.connector import NeedsAttention, RateLimited, ServiceDown

@@ -125,6 +125,9 @@ def test_a_withdrawal_during_a_try_leaves_nothing_and_ends_the_messages(live, ho
     release.set()
     run(notifier, lambda: is_idle(notifier))
     assert len(hooks.tried) == 1
+    entries, messages = partition.unpublished(None)
+    assert {message.value for message in messages} == {None}  # Tombstones, whose keys hold the id.
+    partition.mark_published(entries)
     assert PERSON.encode() not in study.dump() and b"alert-1" not in study.dump()
 
 

@@ -61,11 +61,12 @@ def test_the_second_in_line_is_told_after_a_crash_and_the_log_shows_it(apache_ka
     rows = list(map(tuple, log[["event", "who", "detail"]].to_numpy()))
     assert rows[:2] == [("raised", "", ""), ("notified", "nurse", "raised")]
     # These two are sent at the same time.
-    assert set(rows[2:-2]) >= {
+    assert set(rows[2:]) >= {
         ("notified", "nurse", "reminder"),
         ("notified", "doctor", "next in line"),
     }
-    assert rows[-2:] == [("opened", "dr", ""), ("acknowledged", "dr", "reached")]
+    by_staff = [row for row in rows if row[1] == "dr"]  # A reminder may come between the two.
+    assert by_staff[-2:] == [("opened", "dr", ""), ("acknowledged", "dr", "reached")]
 
 
 def test_someone_is_paged_past_a_failed_escalation_until_there_is_an_outcome(

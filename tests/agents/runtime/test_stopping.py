@@ -51,7 +51,7 @@ def test_a_few_faults_a_day_stop_nothing(folded, monkeypatch):
 def test_a_withdrawal_that_fails_is_never_skipped(folded, monkeypatch):
     study = folded()
     with monkeypatch.context() as patch:
-        patch.setattr(participants, "_withdraw", broken)
+        patch.setattr(participants.lifecycle, "withdraw", broken)
         study.send([Label("p", "depression", 0, True), Withdrawal("p")])
         study.lease.partition.accept_loss()
         study.restart(study.study).catch_up()

@@ -20,8 +20,10 @@ from pydantic import BeforeValidator, Field
 from lowtide.admin.audit import await_outcome
 from lowtide.config import Connections, Study
 from lowtide.config.study import StudyWatch
+from lowtide.events.decoding import encode
 from lowtide.events.inputs import ParticipantEvent
-from lowtide.kafka.writer import SharedWriter, event_record
+from lowtide.events.topics import PARTICIPANTS
+from lowtide.kafka.writer import ProducerRecord, SharedWriter
 from lowtide.monitoring.logs import describe
 from lowtide.monitoring.status_poller import StatusPoller
 from lowtide.results.reader import has_withdrawn, is_known, partition_for
@@ -237,6 +239,7 @@ def send(
     details: str = "",
 ) -> Outcome:
     """Send one person's events, wait a few seconds for a worker to apply them, and log it all."""
+    records = [ProducerRecord(PARTICIPANTS, event.participant, encode(event)) for event in events]
     with user_request.attempt(action, events[0].participant, details=details) as attempt:
-        user_request.console.writer.write([*map(event_record, events)])
+        user_request.console.writer.write(records)
         return "applied" if await_outcome(attempt, is_applied, _PATIENCE_S) else "waiting"
