@@ -7,6 +7,7 @@ from urllib.parse import urlencode, urlsplit
 
 from fastapi import Form, HTTPException, Response
 
+from lowtide.config.connectors import LOOPBACK
 from lowtide.config.notifications import is_web_address
 from lowtide.connectors.connector import PollError
 from lowtide.connectors.linking import NO_KEY, link, unlink
@@ -72,7 +73,7 @@ def make_consent_link(
         participant=participant,
         url=f"{address}/consent?{urlencode({'token': token})}",
         expires_at=expires_at,
-        is_local=urlsplit(address).hostname in ("127.0.0.1", "::1", "localhost"),
+        is_local=urlsplit(address).hostname in LOOPBACK,
     )
 
 
