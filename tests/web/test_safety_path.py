@@ -60,13 +60,15 @@ def test_the_second_in_line_is_told_after_a_crash_and_the_log_shows_it(apache_ka
     assert set(log.alert_id) == {link.rpartition("/")[2]}
     rows = list(map(tuple, log[["event", "who", "detail"]].to_numpy()))
     assert rows[:2] == [("raised", "", ""), ("notified", "nurse", "raised")]
+    opened = rows.index(("opened", "dr", ""))
     # These two are sent at the same time.
-    assert set(rows[2:]) >= {
+    assert set(rows[2:opened]) >= {
         ("notified", "nurse", "reminder"),
         ("notified", "doctor", "next in line"),
     }
-    by_staff = [row for row in rows if row[1] == "dr"]  # A reminder may come between the two.
-    assert by_staff[-2:] == [("opened", "dr", ""), ("acknowledged", "dr", "reached")]
+    # Paging goes on while the page is open.
+    last = [row for row in rows[opened:] if (row[0], row[2]) != ("notified", "reminder")]
+    assert last[-2:] == [("opened", "dr", ""), ("acknowledged", "dr", "reached")]
 
 
 def test_someone_is_paged_past_a_failed_escalation_until_there_is_an_outcome(
