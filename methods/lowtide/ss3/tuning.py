@@ -40,7 +40,6 @@ def search(
     categories, and a text with no known term is a miss. `auc` is the mean over categories of how
     well each one's share of a text's vector ranks its texts above the rest.
     """
-    candidates = [candidate.checked() for candidate in candidates]
     template = counting.count(documents, candidates[0], ngrams, min_documents, positive=None)
     if min(Counter(label for label, _ in set(documents)).values()) < folds:
         raise ValueError(

@@ -92,7 +92,7 @@ def write_results(
     write(folder / f"features.{file_format}", tables)
     _write_fields(folder / "text_scores.csv", results.text_scores())
     _write_fields(folder / "behavior_scores.csv", results.behavior_scores())
-    _write_alerts(results, people, study, folder, selection)
+    _write_alerts(results, people, folder, selection)
     _write(folder / "participants.csv", (participant_row(each, now) for each in people))
     items = _write_labels(people, study, catalog, folder, layout, selection)
     detectors, gaps = _detectors(study, results)
@@ -121,7 +121,7 @@ def write_results(
 
 
 def _write_alerts(
-    results: ResultReader, people: list[Person], study: Study, folder: Path, selection: Selection
+    results: ResultReader, people: list[Person], folder: Path, selection: Selection
 ) -> None:
     """Write the alerts raised on or about the chosen dates, and all that became of them."""
     by_id = {person.id: person for person in people}

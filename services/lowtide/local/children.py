@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import ctypes
 import os
 import signal
@@ -13,7 +12,7 @@ import time
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -26,7 +25,7 @@ _PR_SET_PDEATHSIG = 1
 _STEADY_S = 60.0  # A process that lasted this long begins again at the first delay.
 
 
-class Child:
+class Child(AbstractContextManager["Child"]):
     """A program that starts at once and appends all its output to `log_path`.
 
     `env` is its whole environment; None inherits ours. It has a session of its own, so Ctrl-C
@@ -55,9 +54,6 @@ class Child:
                 start_new_session=True,
                 preexec_fn=_die_with_parent(),
             )
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *exception: object) -> None:
         self.stop()
@@ -116,7 +112,7 @@ class Child:
         """
         try:
             self._signal(signal.SIGTERM)
-            with contextlib.suppress(subprocess.TimeoutExpired):
+            with suppress(subprocess.TimeoutExpired):
                 self._process.wait(grace_s)
         finally:
             self.kill()
@@ -134,13 +130,13 @@ class Child:
     def _signal(self, number: int) -> None:
         # Once the child has been reaped, its id may belong to a stranger.
         if self.alive:
-            with contextlib.suppress(ProcessLookupError):
+            with suppress(ProcessLookupError):
                 os.killpg(self.pid, number)
 
 
 def free_ports(count: int) -> list[int]:
     """Return different loopback ports on which nothing listens at the moment."""
-    with contextlib.ExitStack() as stack:
+    with ExitStack() as stack:
         probes = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
         return [probe.getsockname()[1] for probe in probes]
 

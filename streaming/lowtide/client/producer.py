@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from typing import Self
+from contextlib import AbstractContextManager
 
 from lowtide.config import Connections
 from lowtide.events.decoding import decode, encode_input
@@ -12,7 +12,7 @@ from lowtide.events.topics import TOPIC_OF
 from lowtide.kafka.writer import RecordWriter, copy_records
 
 
-class Producer:
+class Producer(AbstractContextManager["Producer"]):
     """Sends events to their topics. Leaving a `with` block waits until Kafka has them all.
 
     `kafka` is the brokers' addresses and `prefix` the study's prefix. What is not given is found as
@@ -24,9 +24,6 @@ class Producer:
 
     def __init__(self, kafka: str | None = None, *, prefix: str | None = None) -> None:
         self._writer = RecordWriter(Connections.with_given(kafka=kafka, prefix=prefix))
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *exception: object) -> None:
         self.close()

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator
-from typing import Any, Self
+from contextlib import AbstractContextManager
+from typing import Any
 
 from lowtide.config import Connections
 from lowtide.events.alerts import ALERT_KINDS, Alert, decode_alert
@@ -13,7 +14,7 @@ from lowtide.kafka.reader import RecordReader
 _IDS_REMEMBERED = 100_000
 
 
-class Subscriber:
+class Subscriber(AbstractContextManager["Subscriber"]):
     """Iterates over alerts, from the oldest that Kafka still holds.
 
     It yields every kind, unless `kinds` names some of `urgent`, `text`, `change` and `behavior`.
@@ -50,9 +51,6 @@ class Subscriber:
             Connections.with_given(kafka=kafka, prefix=prefix), names, group
         )
         self._alerts = unique_alerts(self._reader.read(follow))
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *exception: object) -> None:
         self.close()

@@ -34,6 +34,13 @@ class _ContactLog(Sensor):
     defaults = MappingProxyType({"contact": None})
     directions: ClassVar[tuple[str, ...]]
 
+    @classmethod
+    def columns(cls, field: Fields, digest: Digest) -> dict[str, Any]:
+        return {
+            "direction": codes(cls.directions, field("direction")),
+            "contact": digest(field("contact")),
+        }
+
     def by_direction(self, pieces: Pieces) -> dict[str, Pieces]:
         return {
             direction: pieces.where(self.rows["direction"] == code)
@@ -56,13 +63,10 @@ class Call(_ContactLog):
     key = ("direction",)
     precedence = ("duration", "contact")
 
-    @staticmethod
-    def columns(field: Fields, digest: Digest) -> dict[str, Any]:
-        return {
-            "direction": codes(Call.directions, field("direction")),
-            "duration": whole_milliseconds(field("duration_s")),
-            "contact": digest(field("contact")),
-        }
+    @classmethod
+    def columns(cls, field: Fields, digest: Digest) -> dict[str, Any]:
+        duration = whole_milliseconds(field("duration_s"))
+        return super().columns(field, digest) | {"duration": duration}
 
     @staticmethod
     def features(settings: FeatureSettings) -> Sequence[Feature[Call]]:
@@ -94,13 +98,6 @@ class TextMessage(_ContactLog):
     directions = ("received", "sent")
     dtype = np.dtype([("time", "<i8"), ("direction", "u1"), ("contact", "<i8")])
     key = ("direction", "contact")  # A text to a group is one message to each, at one time.
-
-    @staticmethod
-    def columns(field: Fields, digest: Digest) -> dict[str, Any]:
-        return {
-            "direction": codes(TextMessage.directions, field("direction")),
-            "contact": digest(field("contact")),
-        }
 
     @staticmethod
     def features(settings: FeatureSettings) -> Sequence[Feature[TextMessage]]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from datetime import UTC, date, tzinfo
 from functools import partial
@@ -93,8 +93,7 @@ def _source(point: Any) -> str | None:
 
 
 def _points(document: Any, zone: tzinfo) -> Iterator[Record]:
-    yield from ((point, _point) for point in items(document, "dataPoints"))
-    yield from _further_pages(document)
+    return _page(document, "dataPoints", _point)
 
 
 def _point(point: Any) -> StepsSample | HeartRateSample | Log:
@@ -103,7 +102,8 @@ def _point(point: Any) -> StepsSample | HeartRateSample | Log:
     return read_heart_rate(point) if part(point, "heartRate") else read_steps(point)
 
 
-def _further_pages(document: Any) -> Iterator[Record]:
+def _page(document: Any, key: str, read: Callable[[Any], Any]) -> Iterator[Record]:
+    yield from ((point, read) for point in items(document, key))
     if document.get("nextPageToken"):
         yield {"nextPageToken": document["nextPageToken"]}, _incomplete
 
@@ -116,8 +116,7 @@ def _incomplete(record: Any) -> None:
 
 
 def _days(document: Any, zone: tzinfo) -> Iterator[Record]:
-    yield from ((point, partial(_day, zone)) for point in items(document, "rollupDataPoints"))
-    yield from _further_pages(document)
+    return _page(document, "rollupDataPoints", partial(_day, zone))
 
 
 def _day(zone: tzinfo, point: Any) -> StepsSample | None:

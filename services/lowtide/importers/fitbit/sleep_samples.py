@@ -7,6 +7,7 @@ from datetime import date, datetime, time, tzinfo
 from typing import Any
 
 from lowtide.events.inputs import SleepSample, milliseconds
+from lowtide.features.sensors.sleep.logs import LEVELS
 
 from ..tables import Fields
 from ..tabular.cells import Notation, one_of
@@ -15,7 +16,6 @@ Span = tuple[int, int]
 Stage = tuple[Span, Any]
 """A start and an end in Unix milliseconds, and the level of sleep between them."""
 
-_LEVELS = ("asleep", "restless", "awake", "unknown", "light", "deep", "rem")
 _OTHER_NOTATIONS = {
     "wake": "awake",
     "unspecified": "unknown",
@@ -25,7 +25,7 @@ _OTHER_NOTATIONS = {
     "sleep_stage_type_unspecified": "unknown",
 }
 level: Callable[[str, Notation], Any] = one_of(
-    {name: name for name in _LEVELS} | _OTHER_NOTATIONS, "a level of sleep"
+    {name: name for name in LEVELS} | _OTHER_NOTATIONS, "a level of sleep"
 )
 
 
