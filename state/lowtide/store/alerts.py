@@ -122,7 +122,7 @@ class ParticipantAlerts:
 
     def hidden_id(self, post_id: str) -> str:
         """Return what stands for an erased post's id, which may be its address."""
-        return _HIDDEN + self.commit.marker(f"{self.participant}/{post_id}")
+        return _HIDDEN + self.commit.post_marker(self.participant, post_id)
 
 
 def _is_hidden(post: PostEvidence | UrgentPost) -> bool:

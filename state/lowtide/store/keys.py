@@ -58,6 +58,8 @@ class PartitionKeys:
         self.roster = f"{stem}:roster"
         self.layouts = f"{stem}:layouts"  # By id, each list of features that days are stored under.
         self.withdrawn = f"{stem}:withdrawn"  # Markers.
+        self.unrecorded = f"{stem}:unrecorded"  # Erasures that no folder has a record of yet.
+        self.erasure_days = f"{stem}:erasure-days"  # Until the compacted topics are purged.
         self.revocations = f"{stem}:revocations"  # Encrypted tokens that wait to be revoked.
         self.alert_owners = f"{stem}:alert-owners"  # Each alert's participant.
         self.due_alerts = f"{stem}:due-alerts"  # Alerts by when the notifier must next look.

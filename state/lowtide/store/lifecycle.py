@@ -12,6 +12,7 @@ from lowtide.events.outputs import score_key
 
 from .alerts import ALERTS
 from .commit import Commit, Conflict, Outgoing
+from .erasures import Erasure, note_erasure
 from .features import FEATURES
 from .gateway import CALL_STATES
 from .job import BEHAVIOR_HISTORY, JOB_STATE
@@ -55,6 +56,7 @@ def withdraw(commit: Commit, participant: str) -> None:
     _remove(commit, participant)
     ENROLMENT.unmark(commit, participant)
     commit.put(commit.keys.withdrawn, {commit.marker(participant): b"1"})
+    note_erasure(commit, Erasure("withdrawal", commit.marker(participant)))
 
 
 def narrow(commit: Commit, participant: str, narrowing: Narrowing) -> None:

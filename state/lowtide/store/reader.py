@@ -72,6 +72,10 @@ class Reader:
         digest = blake2b(participant.encode(), key=self._hash_key(), person=b"withdrawn")
         return digest.hexdigest()[:32]
 
+    def post_marker(self, participant: str, post_id: str) -> str:
+        """Return the keyed hash of a post's id, which may be its address."""
+        return self.marker(f"{participant}/{post_id}")
+
     def withdrawn(self, participants: Iterable[str]) -> set[str]:
         """Return those of `participants` who have withdrawn."""
         people = list(participants)

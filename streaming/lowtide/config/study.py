@@ -222,6 +222,9 @@ class Study(_Table, frozen=True):
     timezone: str = "UTC"
     revision_days: Positive = 14
     """How long a day that its sensor has moved past waits for more data before it is sealed."""
+    purge_after_days: Annotated[int, Meta(ge=2, le=3650)] = 14
+    """What is withdrawn, deleted or outside consent is gone from everywhere within this time.
+    Kafka keeps no message for longer."""
     topics: TopicSettings = field(default_factory=TopicSettings)
     features: FeatureSettings = field(default_factory=FeatureSettings)
     text: dict[Task, TaskSettings] = {}
@@ -251,6 +254,10 @@ class Study(_Table, frozen=True):
         for task, settings in self.text.items():
             if task not in TASKS and settings.enabled and settings.model == STARTER:
                 raise ValueError(f"{task} has no starter model; give [text.{task}] a `model`")
+
+    def purge_day(self, time: int) -> int:
+        """Return the UTC day at whose start the purge erases what was taken back at `time`."""
+        return time // DAY_MS + self.purge_after_days
 
     def detectors(self) -> dict[Task, Detector]:
         """Load the model and policy of each text task that is on."""
