@@ -8,7 +8,7 @@ from lowtide.client import Withdrawal
 from lowtide.config import Connections, Study
 from lowtide.events import topics
 from lowtide.local.redis_server import LocalRedis
-from lowtide.store import Commit, Conflict
+from lowtide.store import Commit, Conflict, Outgoing
 from lowtide.store.reader import Reader
 from tests.samples import LOW_POST, posts, random_events
 from tests.studies import Folded
@@ -74,6 +74,20 @@ def test_a_commit_without_memory_writes_nothing(tmp_path):
         with pytest.raises(OutOfMemoryError):
             study.send(POSTS[3:])
         assert sorted(study.dump().splitlines()) == before
+
+
+def test_an_exempt_commit_runs_whole_without_memory(tmp_path):
+    with LocalRedis(tmp_path) as redis:
+        store = Connections(redis=redis.url).open_store()
+        store.register(1)
+        store.redis.config_set("maxmemory", 1)
+        partition = store.partition(0)
+        commit = partition.begin()
+        commit.exempt_from_maxmemory()
+        commit.add_to_roster(["p"])
+        commit.publish(Outgoing("scores", "p", b"1"))
+        commit.run()
+        assert (partition.roster(), partition.outbox_depth()) == (["p"], 1)
 
 
 def test_a_key_to_republish_gets_its_current_value_or_a_tombstone(folded):

@@ -82,6 +82,8 @@ class Commit(Reader):
     have made it. Every key must belong to the partition.
     """
 
+    _exemption: Sequence[_Command] = ()
+
     def __init__(self, reader: Reader, script: Script) -> None:
         super().__init__(reader.redis, reader.keys, reader._hash_key)
         self._script = script
@@ -176,6 +178,11 @@ class Commit(Reader):
         """
         self.write_many("SADD", self.keys.republish_keys, map("/".join, keys))
 
+    def exempt_from_maxmemory(self) -> None:
+        """Let the commit run even when Redis is full. Use it only to erase, or to write little."""
+        # Redis never refuses a deletion for memory, nor any write after a script's first.
+        self._exemption = [("HDEL", self.keys.head, ("",))]
+
     @property
     def topics(self) -> set[str]:
         """The topics of its messages."""
@@ -196,6 +203,7 @@ class Commit(Reader):
             raise Conflict(f"{failed.decode(errors='replace')} has changed")
 
     def _in_order(self) -> Iterator[_Command]:
+        yield from self._exemption
         # The outbox is written first and the head, which holds the offset, last. If a write fails
         # after all, the batch is read again, and at worst its messages are repeated.
         messages = list(self._messages.values())
