@@ -106,6 +106,11 @@ services:
       KAFKA_LOG_FLUSH_INTERVAL_MESSAGES: 1
       # Ten years. By default a subscriber that is off for a week loses its place.
       KAFKA_OFFSETS_RETENTION_MINUTES: 5256000
+      # So that the files of purged records go within seconds.
+      KAFKA_LOG_INITIAL_TASK_DELAY_MS: 2000
+      KAFKA_LOG_RETENTION_CHECK_INTERVAL_MS: 2000
+      KAFKA_LOG_CLEANER_BACKOFF_MS: 2000
+      KAFKA_LOG_SEGMENT_DELETE_DELAY_MS: 1000
       # Any value takes the place of the image's own, which starts JMX with no password.
       KAFKA_JMX_OPTS: -XX:+DisableAttachMechanism
     healthcheck:

@@ -31,6 +31,11 @@ _KAFKA_SETTINGS = {
     "log.flush.interval.messages": 1,
     # By default a notifier that is off for a week loses its place, and sends every alert again.
     "offsets.retention.minutes": 10 * 365 * 24 * 60,
+    # So that the files of purged records go within seconds. The cleaner deletes compacted topics'.
+    "log.initial.task.delay.ms": 2000,
+    "log.retention.check.interval.ms": 2000,
+    "log.cleaner.backoff.ms": 2000,
+    "log.segment.delete.delay.ms": 1000,
 }
 
 
