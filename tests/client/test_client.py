@@ -3,9 +3,7 @@ from datetime import UTC, datetime
 import pytest
 
 from lowtide.client import Producer, Steps, StepsSample, Subscriber, TextAlert
-from lowtide.config.study import TopicSettings
 from lowtide.events import topics
-from lowtide.kafka.admin import topic_configs
 from tests.samples import LOW_POST, posts
 
 
@@ -38,15 +36,6 @@ def test_an_event_that_would_be_refused_is_not_sent(live):
 def test_a_study_that_was_never_created_is_named(servers):
     with pytest.raises(OSError, match="lowtide init"):
         Subscriber(servers.kafka, prefix="never-created")
-
-
-def test_the_topics_are_set_up_as_the_contract_says():
-    configs = topic_configs(TopicSettings())
-    assert configs["participants"]["retention.ms"] == "-1"
-    assert configs["posts"]["retention.ms"] == str(365 * 86_400_000)
-    assert configs["dead-letters"]["retention.ms"] == str(30 * 86_400_000)
-    assert configs["features"]["cleanup.policy"] == "compact"
-    assert configs["phone"]["message.timestamp.type"] == "LogAppendTime"
 
 
 def test_a_broker_that_has_gone_is_named():

@@ -22,9 +22,8 @@ from confluent_kafka.admin import (
     OffsetSpec,
 )
 
-from lowtide.config.study import TopicSettings
 from lowtide.events import topics
-from lowtide.kafka.admin import topic_configs
+from lowtide.kafka.admin import MAX_RECORD_BYTES, topic_config
 from lowtide.local.apache_kafka import KafkaBroker
 from lowtide.local.children import free_ports
 from tests.faults.inputs import PARTITIONS
@@ -145,9 +144,10 @@ class ApacheKafka(_Kafka):
 
     @contextmanager
     def topics(self, names):
-        configs = topic_configs(TopicSettings())
+        size = {"max.message.bytes": str(MAX_RECORD_BYTES)}
+        configs = {topic: topic_config(topic) | size for topic in topics.ALL}
         for topic in topics.INPUTS:  # Days are sealed by timestamps, so the input chooses its own.
-            configs[topic] |= {"message.timestamp.type": "CreateTime", "retention.ms": "-1"}
+            configs[topic] |= {"message.timestamp.type": "CreateTime"}
         new = [
             NewTopic(names.full(topic), PARTITIONS, len(self.nodes), config=config)
             for topic, config in configs.items()

@@ -18,6 +18,7 @@ EAGER = {
     "log.initial.task.delay.ms": 100,
     "log.retention.check.interval.ms": 200,
     "log.cleaner.backoff.ms": 200,
+    "log.segment.delete.delay.ms": 0,
 }
 
 

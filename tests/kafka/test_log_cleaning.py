@@ -66,7 +66,7 @@ def test_compaction_erases_who_withdrew_and_keeps_the_last_values_of_others(stud
     # Lowtide's own setting, cut from a week. It rolls the active segment, which is never cleaned,
     # when the next record comes.
     for topic in topics.COMPACTED:
-        configure(topic, {"max.compaction.lag.ms": "1"})
+        configure(topic, {"min.compaction.lag.ms": "0", "max.compaction.lag.ms": "1"})
     send("newcomer", 0)
     wait_until(lambda: not any(value for _, _, value in records("leaver")))
     assert sorted(records("stayer")) == sorted((*place, value) for place, value in last.items())

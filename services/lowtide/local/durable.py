@@ -186,6 +186,7 @@ class DurableStack(LocalStack):
 
     def _prepare_study(self) -> None:
         self.cluster.create_topics(self._study.topics)
+        self.cluster.correct_configs()
         partitions = self.cluster.input_partitions()
         if self._before_worker:
             self._before_worker(self.connections)

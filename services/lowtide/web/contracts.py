@@ -10,12 +10,11 @@ from typing import Any
 import msgspec
 from fastapi import FastAPI
 
-from lowtide.config.study import TopicSettings
 from lowtide.events import topics
 from lowtide.events.alerts import ALERT_KINDS
 from lowtide.events.inputs import FORMAT_VERSION
 from lowtide.events.outputs import BehaviorScore, DayFeatures, DeadLetter, Review, TextScore
-from lowtide.kafka.admin import topic_configs
+from lowtide.kafka.admin import topic_config
 
 _DIALECT = "https://json-schema.org/draft/2020-12/schema"
 _MESSAGES: dict[str, list[type]] = {
@@ -49,7 +48,6 @@ def write_contracts(app: FastAPI, prefix: str, folder: Path) -> None:
 def _asyncapi(prefix: str) -> dict[str, Any]:
     kinds = [kind for some in _MESSAGES.values() for kind in some]
     _, schemas = msgspec.json.schema_components(kinds, ref_template=_COMPONENT)
-    configs = topic_configs(TopicSettings())
     return {
         "asyncapi": "3.0.0",
         "info": {
@@ -62,7 +60,7 @@ def _asyncapi(prefix: str) -> dict[str, Any]:
             topic: {
                 "address": topics.TopicNames(prefix).full(topic),
                 "messages": {kind.__name__: _message(topic, kind) for kind in _MESSAGES[topic]},
-                "bindings": {"kafka": {"topicConfiguration": _retention(configs[topic])}},
+                "bindings": {"kafka": {"topicConfiguration": _retention(topic_config(topic))}},
             }
             for topic in topics.ALL
         },
@@ -86,9 +84,8 @@ def _message(topic: str, kind: type) -> dict[str, Any]:
 
 
 def _retention(config: dict[str, str]) -> dict[str, Any]:
-    if "retention.ms" in config:
-        return {"cleanup.policy": ["delete"], "retention.ms": int(config["retention.ms"])}
-    return {"cleanup.policy": [config["cleanup.policy"]]}
+    policy = config["cleanup.policy"].split(",")
+    return {"cleanup.policy": policy, "retention.ms": int(config["retention.ms"])}
 
 
 def _as_draft_7(schema: Any) -> Any:

@@ -1,7 +1,8 @@
-"""Connects to a Redis server or cluster, and explains its errors to the user."""
+"""Connects to a Redis server or cluster, explains its errors, and has it rewrite its files."""
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import wraps
@@ -15,6 +16,7 @@ from redis.retry import Retry
 
 _TIMEOUT_S = 30
 _CONNECT_TIMEOUT_S = 5
+_WRITING = ("aof_rewrite_in_progress", "aof_rewrite_scheduled", "rdb_bgsave_in_progress")
 
 
 @dataclass(frozen=True)
@@ -81,6 +83,48 @@ def explain(error: exceptions.RedisError) -> str:
             f"client certificate (LOWTIDE_REDIS_CERT). {cause}"
         )
     return f"Redis: {cause} Start it with `lowtide up`, or set LOWTIDE_REDIS."
+
+
+def rewrite_files(redis: Any, beat: Callable[[], None]) -> None:
+    """Have every server write its files anew, so that they hold nothing that has been deleted.
+
+    Blocks, and calls `beat` meanwhile. Raises OSError, after trying every server, if one fails.
+    """
+    is_cluster = isinstance(redis, RedisCluster)
+    servers = list(map(redis.get_redis_connection, redis.get_nodes())) if is_cluster else [redis]
+    problems = []
+    for server in servers:
+        try:
+            if server.info("persistence")["aof_enabled"]:
+                _write_file(server, "BGREWRITEAOF", "aof_last_bgrewrite_status", beat)
+            if server.config_get("save")["save"]:
+                _write_file(server, "BGSAVE", "rdb_last_bgsave_status", beat)
+        except (exceptions.ResponseError, OSError) as error:
+            problems.append(f"{error}.")
+        except exceptions.RedisError as error:
+            problems.append(explain(error))
+    if problems:
+        raise OSError(
+            "Redis did not rewrite its files, so they may hold what has been deleted. "
+            f"docs/security.md says what it must allow. It said: {' '.join(problems)}"
+        )
+
+
+def _write_file(server: Any, command: str, outcome: str, beat: Callable[[], None]) -> None:
+    def when_idle() -> Any:
+        while any(map((state := server.info("persistence")).get, _WRITING)):
+            beat()
+            time.sleep(0.05)
+        return state
+
+    when_idle()  # What is being written now may be from before a deletion.
+    try:
+        server.execute_command(command)
+    except exceptions.ResponseError as error:
+        if "already in progress" not in str(error):  # That began since, and so does as well.
+            raise
+    if when_idle()[outcome] != "ok":
+        raise OSError(f"{command} failed. Its disk may be full: see its log")
 
 
 def _is_url(url: str) -> bool:

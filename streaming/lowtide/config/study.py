@@ -46,9 +46,6 @@ class TopicSettings(_Table, frozen=True):
     partitions: Annotated[int, Meta(ge=1, le=4096)] = 12
     replicas: Positive | None = None
     """The broker's default, when absent."""
-    input_retention_days: Positive = 365
-    alert_retention_days: Positive = 30
-    """Also that of reviews and dead letters."""
 
 
 class ReferenceSettings(_Table, frozen=True):

@@ -1,4 +1,4 @@
-"""Creates a study's topics, and tells what they hold."""
+"""Creates a study's topics, tells what they hold, and deletes their old records."""
 
 from __future__ import annotations
 
@@ -7,37 +7,42 @@ from contextlib import suppress
 from typing import Any, Self
 
 from kafka import KafkaAdminClient, TopicPartition
-from kafka.admin import ConfigResource, OffsetSpec
+from kafka.admin import ConfigResource, OffsetSpec, OffsetTimestamp
 from kafka.errors import KafkaError, TopicAlreadyExistsError
 from lowtide.config import Connections
 from lowtide.config.study import TopicSettings
 from lowtide.events import topics
 from lowtide.events.inputs import DAY_MS
 
-from .connect import connect, missing_topic
+from .connect import connect, missing_topic, naming_denials
 
 MAX_RECORD_BYTES = 2_000_000
 """Room for a dead letter that holds a message of the greatest size."""
+SEGMENT_MS = DAY_MS // 4
+"""The longest time that one of a partition's files spans. Kafka deletes only whole files."""
+COMPACTION_LAG_MS = 7 * DAY_MS
+"""The age at which compaction takes a record. It joins files, which then span any time."""
 _IN_SYNC = "min.insync.replicas"
 
+Offsets = Mapping[tuple[str, int], int]
+"""By topic and partition number."""
 
-def topic_configs(settings: TopicSettings) -> dict[str, dict[str, str]]:
-    """Return the broker's settings for each topic."""
-    configs = {}
-    for topic in topics.ALL:
-        config = {"message.timestamp.type": "LogAppendTime"}
-        config["max.message.bytes"] = str(MAX_RECORD_BYTES)
-        if topic in topics.COMPACTED:
-            # Without a limit, a withdrawn person's values could outlive their tombstones' wait.
-            config |= {"cleanup.policy": "compact", "max.compaction.lag.ms": str(7 * DAY_MS)}
-        elif topic == topics.PARTICIPANTS:
-            config["retention.ms"] = "-1"
-        elif topic in topics.INPUTS:
-            config["retention.ms"] = str(settings.input_retention_days * DAY_MS)
-        else:
-            config["retention.ms"] = str(settings.alert_retention_days * DAY_MS)
-        configs[topic] = config
-    return configs
+
+def topic_config(topic: str) -> dict[str, str]:
+    """Return the settings that a topic must have."""
+    config: dict[str, object] = {
+        # The purge and a rebuild go by the log's timestamps, which a producer must not choose.
+        "message.timestamp.type": "LogAppendTime",
+        "cleanup.policy": "delete",
+        # Only the purge deletes, since only it knows what is archived.
+        "retention.ms": -1,
+        "retention.bytes": -1,
+        "segment.ms": SEGMENT_MS,
+    }
+    if topic in topics.COMPACTED:
+        config["cleanup.policy"] = "compact,delete"  # Or Kafka refuses DeleteRecords.
+        config["min.compaction.lag.ms"] = config["max.compaction.lag.ms"] = COMPACTION_LAG_MS
+    return {name: str(value) for name, value in config.items()}
 
 
 def listed(configs: Mapping[str, str]) -> str:
@@ -51,16 +56,8 @@ def _in_sync_replicas(replicas: int) -> dict[str, str]:
 
 def _corrections(topic: str, values: Mapping[str, str], replicas: int) -> dict[str, str]:
     needed = _in_sync_replicas(replicas) if int(values[_IN_SYNC]) < 2 else {}
-    if topic in topics.INPUTS:
-        # Days are sealed by the log's timestamps, which a producer must not choose.
-        if values["message.timestamp.type"] != "LogAppendTime":
-            needed["message.timestamp.type"] = "LogAppendTime"
-        # Input is keyed by participant, so compaction would keep only each person's last message.
-        if values["cleanup.policy"] == "compact":
-            needed["retention.ms"] = "-1"  # It had no effect, and must not begin to delete now.
-        if values["cleanup.policy"] != "delete":
-            needed["cleanup.policy"] = "delete"
-    return needed
+    wanted = topic_config(topic).items()
+    return needed | {name: value for name, value in wanted if values.get(name) != value}
 
 
 class Cluster:
@@ -92,9 +89,9 @@ class Cluster:
             self._names.full(topic): {
                 "num_partitions": settings.partitions,
                 "replication_factor": settings.replicas or -1,
-                "configs": config,
+                "configs": topic_config(topic) | {"max.message.bytes": str(MAX_RECORD_BYTES)},
             }
-            for topic, config in topic_configs(settings).items()
+            for topic in topics.ALL
             if self._names.full(topic) not in existing
         }
         if missing:
@@ -122,35 +119,46 @@ class Cluster:
                 self.create_topics(settings)
 
     def wrong_configs(self) -> dict[str, dict[str, str]]:
-        """Return, by full topic name, the value that each setting needs for results to be exact.
+        """Return, by full topic name, the value that each wrong setting needs.
 
         Topics that are right are left out, and so are those whose settings may not be read.
         """
         if self.is_mock:
             return {}
-        described = self._describe(topics.ALL)
-        resources = [ConfigResource("topic", about["name"]) for about in described.values()]
-        found = self._admin.describe_configs(resources, config_filter="all").get("topic", {})
-        wrong = {}
-        for topic, about in described.items():
-            values = {name: each["value"] for name, each in found.get(about["name"], {}).items()}
-            replicas = len(about["partitions"][0]["replica_nodes"])
+        described, wrong = self._describe(topics.ALL), {}
+        for topic, values in self.configs(topics.ALL).items():
+            replicas = len(described[topic]["partitions"][0]["replica_nodes"])
             if values and (needed := _corrections(topic, values, replicas)):
-                wrong[about["name"]] = needed
+                wrong[self._names.full(topic)] = needed
         return wrong
 
     def correct_configs(self) -> dict[str, dict[str, str]]:
         """Put right what `wrong_configs` finds, and return it. Raises OSError if Kafka refuses."""
         wrong = self.wrong_configs()
-        for name, needed in wrong.items():
+        self.set_configs({self._names.short(name): needed for name, needed in wrong.items()})
+        return wrong
+
+    def configs(self, wanted: Iterable[str]) -> dict[str, dict[str, str]]:
+        """Return each topic's settings, which are empty if they may not be read."""
+        names = {topic: self._names.full(topic) for topic in wanted}
+        resources = [ConfigResource("topic", name) for name in names.values()]
+        found = self._admin.describe_configs(resources, config_filter="all").get("topic", {})
+        return {
+            topic: {setting: each["value"] for setting, each in found.get(name, {}).items()}
+            for topic, name in names.items()
+        }
+
+    def set_configs(self, configs: Mapping[str, Mapping[str, str]]) -> None:
+        """Change some settings of some topics. Raises OSError if Kafka refuses."""
+        for topic, needed in configs.items():
+            name = self._names.full(topic)
             resource = ConfigResource("topic", name, dict(needed))
             answer = self._admin.alter_configs([resource], raise_on_unknown=False)["topic"][name]
             if answer != "OK":
                 raise OSError(
                     f"The topic {name} needs {listed(needed)}, and Kafka did not let Lowtide set "
-                    f"that ({answer}). Have its administrator set it with kafka-configs."
+                    f"that ({answer}). See the ACLs in docs/security.md."
                 )
-        return wrong
 
     def input_partitions(self) -> int:
         """Return the partition count, which all input topics must share."""
@@ -187,6 +195,42 @@ class Cluster:
             (self._names.short(tp.topic), tp.partition): (first[tp].offset, last[tp].offset)
             for tp in partitions
         }
+
+    def offsets_at(self, times: Offsets) -> dict[tuple[str, int], int]:
+        """Return each partition's first offset at or after its time, where it has such a record."""
+        found = self._admin.list_partition_offsets(
+            {tp: OffsetTimestamp(time) for tp, time in self._named(times).items()}
+        )
+        return self._short({tp: each.offset for tp, each in found.items() if each.offset >= 0})
+
+    def delete_before(self, offsets: Offsets) -> None:
+        """Move the partitions' starts. The broker then deletes the files that lie before them."""
+        with naming_denials("delete records"):
+            self._admin.delete_records(self._named(offsets))
+
+    def group_offsets(self) -> dict[str, dict[tuple[str, int], int]]:
+        """Return by consumer group what it has committed in the study's topics.
+
+        Raises PermissionError if Kafka's ACLs may hide a group.
+        """
+        if "DESCRIBE" not in self._admin.describe_cluster()["authorized_operations"]:
+            raise PermissionError(
+                "Kafka's ACLs do not let this user list the groups. See docs/security.md."
+            )
+        ours = set(map(self._names.full, topics.ALL))
+        with naming_denials("describe every group"):
+            groups = [each["group_id"] for each in self._admin.list_groups()]
+            found = self._admin.list_group_offsets(groups)
+        return {
+            group: self._short({tp: at.offset for tp, at in offsets.items() if tp.topic in ours})
+            for group, offsets in found.items()
+        }
+
+    def _named(self, values: Offsets) -> dict[TopicPartition, int]:
+        return {TopicPartition(self._names.full(t), n): value for (t, n), value in values.items()}
+
+    def _short(self, values: Mapping[TopicPartition, int]) -> dict[tuple[str, int], int]:
+        return {(self._names.short(tp.topic), tp.partition): value for tp, value in values.items()}
 
     def _describe(self, wanted: Iterable[str]) -> dict[str, Any]:
         described = self._admin.describe_topics([self._names.full(topic) for topic in wanted])

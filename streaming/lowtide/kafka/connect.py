@@ -16,7 +16,7 @@ from lowtide.config import Connections
 from lowtide.events import topics
 
 _BOOTSTRAP_TIMEOUT_MS = 5_000
-_DENIAL = re.compile(r"\b(Cluster|Group|Topic)AuthorizationFailedError\b")
+_DENIAL = re.compile(r"\b(Cluster|Group|Topic|TransactionalId)AuthorizationFailedError\b")
 _DIAGNOSIS_TIMEOUT_MS = 2_000
 
 

@@ -38,7 +38,7 @@ class RecordReader:
         group: str | None = None,
         only: int | None = None,
     ) -> None:
-        self._group = group
+        self._group, self._names = group, connections.topics
         self._handled: dict[TopicPartition, OffsetAndMetadata] = {}  # But not yet committed.
         self._consumer = connect(
             KafkaConsumer,
@@ -97,13 +97,35 @@ class RecordReader:
         with naming_denials(self._action):
             while follow:
                 yield from self._read_batch(math.inf)
-            try:
-                yield from self._read_to_end()
-            except RetriableError:
-                raise ConnectionError(
-                    f"Could not {self._action} to the end: Kafka gave nothing for "
-                    f"{_PATIENCE_MS / 1000:g} s. Is it up?"
-                ) from None
+        with self._explaining():
+            yield from self._read_to(self._consumer.end_offsets(self._partitions, _PATIENCE_MS))
+
+    def held(
+        self, ranges: Mapping[tuple[str, int], range], most: float = math.inf
+    ) -> dict[tuple[str, int], list[int]]:
+        """Return the offsets that hold a record in a range of each partition, up to `most` of each.
+
+        The others are transactions' markers or aborted, or have been compacted. It is for a reader
+        without a group, which can then read nothing else.
+        """
+        found: dict[tuple[str, int], list[int]] = {place: [] for place in ranges}
+        places = {TopicPartition(self._names.full(t), n): (t, n) for t, n in ranges if ranges[t, n]}
+        if not places:
+            return found
+        self._consumer.assign(list(places))
+        for named, place in places.items():
+            self._consumer.seek(named, ranges[place].start)
+        ends = {named: ranges[place].stop for named, place in places.items()}
+        with self._explaining():
+            for record in self._read_to(ends):
+                named = TopicPartition(record.topic, record.partition)
+                offsets = found[places[named]]
+                if record.offset < ends[named]:
+                    offsets.append(record.offset)
+                if record.offset >= ends[named] or len(offsets) >= most:
+                    ends[named] = 0
+                    self._consumer.pause(named)
+        return found
 
     def close(self) -> None:
         self._consumer.close()
@@ -119,8 +141,18 @@ class RecordReader:
             coordinator.request_rejoin()
             coordinator.ensure_active_group(_COMMIT_MS)
 
-    def _read_to_end(self) -> Iterator[Any]:
-        ends = self._consumer.end_offsets(self._partitions, _PATIENCE_MS)
+    @contextmanager
+    def _explaining(self) -> Iterator[None]:
+        try:
+            with naming_denials(self._action):
+                yield
+        except RetriableError:
+            raise ConnectionError(
+                f"Could not {self._action} to the end: Kafka gave nothing for "
+                f"{_PATIENCE_MS / 1000:g} s. Is it up?"
+            ) from None
+
+    def _read_to(self, ends: dict[TopicPartition, int]) -> Iterator[Any]:
         before, since = None, time.monotonic()
         while (left := self._left_before(ends)) != 0 or self._handled:
             if left is not None and left != before:
