@@ -284,3 +284,15 @@ def test_a_lone_ninth_item_alerts_once_and_the_rest_makes_the_label(gateway, fol
     assert upload(rows[:8]) == raised
     (label,) = LABELS.load(study.lease.partition, {"d"})["d"].answers["depression"]
     assert (label.time, label.score) == (NOON, 9)
+
+
+def test_no_id_from_the_device_map_reaches_the_log(gateway, tmp_path, caplog):
+    devices, rows = tmp_path / "devices.csv", [{"timestamp": NOON, "screen_status": 3}]
+    devices.write_text("device_id,participant,until\nlent-phone,o'secret,2026-01-01\n")
+    client, _ = gateway(devices=devices)
+    for device in ("lent-phone", "new-phone"):
+        assert client.post(f"{STUDY}/screen/insert", **android(device, rows)).status_code == 409
+    devices.write_text("device_id,participant\nlent-phone,o'secret\nlent-phone,also-secret\n")
+    assert client.post(f"{STUDY}/screen/insert", **android("lent-phone", rows)).status_code == 503
+    assert len(caplog.messages) == 3 and "line 2 and line 3" in caplog.messages[-1]
+    assert "secret" not in caplog.text and "-phone" not in caplog.text

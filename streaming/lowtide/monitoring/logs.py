@@ -35,7 +35,8 @@ def describe(error: BaseException) -> str:
     raised_here = bool(frames) and _is_ours(frames[-1].f_globals.get("__name__", ""))
     is_ours = raised_here and isinstance(error, ValueError | OSError | Conflict)
     if is_ours or isinstance(error, OSError | redis.ConnectionError | redis.TimeoutError):
-        return f"{type(error).__name__}: {error}"
+        cause = str(error).rpartition("caused error: ")[2]  # Before it, Redis quotes a command.
+        return f"{type(error).__name__}: {cause}"
     return type(error).__name__
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 
 import msgspec
@@ -19,7 +19,7 @@ from lowtide.importers.aware.questionnaires import ESMS, answers_in
 from lowtide.importers.aware.records import JOINED_TABLES, AwareReader, DeviceRows, Record
 from lowtide.importers.devices import DeviceMap, folded, load_devices
 from lowtide.importers.tables import Items, Parsed
-from lowtide.importers.tabular.cells import quoted
+from lowtide.importers.tabular.cells import quoted, without_cells
 from lowtide.store.links import SentItems
 
 from ..connector import NeedsAttention, Page, fingerprint
@@ -156,7 +156,7 @@ class Aware:
         try:
             return load_devices(self._map_path) if self._map_path else None
         except (ValueError, OSError) as error:
-            raise NeedsAttention(f"The device map cannot be used. {error}") from None
+            raise NeedsAttention(f"The device map cannot be used. {without_cells(error)}") from None
 
     def _resumed(self, cursor: bytes | None, devices: DeviceMap | None) -> Cursor:
         """Return the cursor, set to read again what the settings let in since it was stored."""
@@ -248,7 +248,7 @@ class PageReader:
 
     reader: AwareReader
     devices: DeviceMap | None
-    _unmapped: set[str] = field(default_factory=set)
+    _has_warned: bool = False
 
     def read(
         self, stored: StoredTable, records: list[Record], last_read: int
@@ -261,11 +261,11 @@ class PageReader:
         for written, own in by_device.items():
             device = written.strip()
             if not device or (self.devices and not self.devices.loans(device)):
-                self._warn_unmapped(device)
+                self._warn_unmapped()
                 continue
             assigned = self.reader.by_owner(stored.table, device, own, self.devices)
             if assigned.lent_until:
-                self._warn_unmapped(device)
+                self._warn_unmapped()
             near = []
             if stored.table in JOINED_TABLES:  # The database itself remembers their other rows.
                 near += stored.rows(0, own[0].line - 1, _NEIGHBOURS, [written], from_end=True)
@@ -283,7 +283,10 @@ class PageReader:
             return calls.finished(states, rows)
         return calls.android(rows)
 
-    def _warn_unmapped(self, device: str) -> None:
-        if device not in self._unmapped:
-            self._unmapped.add(device)
-            logger.warning("Rows of device %s wait until the device map has them.", quoted(device))
+    def _warn_unmapped(self) -> None:
+        if not self._has_warned:
+            self._has_warned = True
+            logger.warning(
+                "Some rows wait until the device map has their device. "
+                "`lowtide connect check` names the devices that it lacks."
+            )

@@ -84,6 +84,11 @@ def quoted(cell: str) -> str:
     return repr(cell[:40])
 
 
+def without_cells(error: Exception) -> str:
+    """Return an error's words for a log, less each cell that it has `quoted`, such as an id."""
+    return re.sub(r"""(?<!\w)(['"])(\\.|(?!\1)[^\\])*\1""", "(not shown)", str(error))
+
+
 def text(cell: str, notation: Notation) -> str:
     """Keep the cell as it is, so that 007 and NA are ids like any other."""
     return cell

@@ -19,7 +19,7 @@ from lowtide.importers.aware.questionnaires import ESMS, Answer, answers_in
 from lowtide.importers.aware.records import AwareReader, Record, cells_in
 from lowtide.importers.devices import DeviceMap, load_devices
 from lowtide.importers.tables import Items, Parsed
-from lowtide.importers.tabular.cells import quoted
+from lowtide.importers.tabular.cells import without_cells
 from lowtide.kafka.writer import SharedWriter
 from lowtide.results.reader import partition_for
 from lowtide.status.refusals import AWARE_UPLOAD
@@ -69,7 +69,7 @@ class Uploads:
             count_unused(self._store, name, len(rows) - len(used))
         # It may have been lent again before anyone wrote that in the map.
         if last_day := assigned.lent_until:
-            logger.warning("Device %s keeps its rows from after its last loan.", quoted(device))
+            logger.warning("A phone keeps its rows from after its last loan in the device map.")
             raise HTTPException(
                 409, f"The device map gives this device to nobody after {last_day}."
             )
@@ -86,7 +86,7 @@ class Uploads:
             raise HTTPException(503, "The study's device map cannot be read.") from None
         if not devices.loans(device):
             # Filed under its own id, the data would be out of reach of its owner's withdrawal.
-            logger.warning("Device %s keeps its rows until the device map has it.", quoted(device))
+            logger.warning("A phone keeps its rows until the device map has it.")
             raise HTTPException(409, "This device is not in the study's device map yet.")
         return devices
 
@@ -113,7 +113,10 @@ class Uploads:
         Returns them all. An answer is told from a call's state by its code, which is minus its
         item's number.
         """
-        return pool_call_states(partition_for(self._store, participant), participant, rows)
+        partition = partition_for(self._store, participant)
+        if partition.withdrawn([participant]):  # Even a write that is undone reaches Redis's file.
+            return list(rows)
+        return pool_call_states(partition, participant, rows)
 
 
 def _device_map(path: Path) -> DeviceMap:
@@ -124,4 +127,7 @@ def _device_map(path: Path) -> DeviceMap:
 
 @lru_cache(maxsize=1)
 def _load_version(path: Path, version: tuple[int, int]) -> DeviceMap:
-    return load_devices(path)
+    try:
+        return load_devices(path)
+    except ValueError as error:  # It is logged, and no withdrawal reaches a log.
+        raise ValueError(without_cells(error)) from None
