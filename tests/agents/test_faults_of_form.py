@@ -91,7 +91,13 @@ def by_kafka(study, value, folder):
 
 def by_pages(study, send):
     writer = writer_of(study)
-    send(SimpleNamespace(write=lambda records: [writer.write(*each) for each in records]))
+
+    def write(records):
+        for each in records:
+            writer.write(*each)
+        return set()
+
+    send(SimpleNamespace(write=write))
     writer.flush()
     return writer.letters
 

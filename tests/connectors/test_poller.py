@@ -83,7 +83,7 @@ def test_a_poll_that_races_a_withdrawal_writes_nothing_back(polled, monkeypatch,
     if moment == "in the request":
         polled.diary.hooks["x1"] = gate
     else:
-        monkeypatch.setattr(SharedWriter, "write", lambda *_: gate())
+        monkeypatch.setattr(SharedWriter, "_send", lambda *_: gate())
     polled.until(lambda: gate.waiting)
     polled.withdraw("leaver")
     assert len(polled.waiting_tokens()) == 1

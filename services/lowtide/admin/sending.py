@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, NamedTuple
 
 from kafka.errors import KafkaError
@@ -24,6 +24,7 @@ from lowtide.importers.study.roster import KIND as ROSTER
 from lowtide.importers.zones import Report
 from lowtide.kafka.admin import Cluster
 from lowtide.kafka.reader import RecordReader
+from lowtide.kafka.withdrawals import Withdrawals
 from lowtide.kafka.writer import RecordWriter, event_record, refusal_records
 from lowtide.local.quirks import open_writer
 from lowtide.results.reader import partition_for
@@ -42,6 +43,7 @@ from .dead_letters import read_letters
 
 Offsets = Mapping[TopicPartition, int]
 Reader = Callable[[Source], Iterable[Event | RefusedRow]]
+HasWithdrawn = Callable[[str | None], bool]
 
 _EXAMPLES_SHOWN = 5
 _STALL_S = 20
@@ -57,6 +59,8 @@ class Tally:
 
     accepted: Counter[str] = field(default_factory=Counter)
     refused: int = 0
+    left_out: int = 0
+    """Messages and refused rows that were not sent, because their participant has withdrawn."""
     examples: dict[str, str] = field(default_factory=dict)
     """The first few distinct reasons, and a place that gave each."""
     recipients: set[tuple[str, str]] = field(default_factory=set)
@@ -68,6 +72,7 @@ class Tally:
     def add(self, other: Tally, name: str) -> None:
         self.accepted.update(other.accepted)
         self.refused += other.refused
+        self.left_out += other.left_out
         self.by_agents.update(other.by_agents)
         self.agents_reasons = other.agents_reasons | self.agents_reasons
         for reason, place in other.examples.items():
@@ -78,6 +83,9 @@ class Tally:
         parts = [counted(count, noun) for noun, count in self.accepted.items()] or ["nothing"]
         verb = "sent" if self.by_agents else "accepted"
         lines = [f"{name}: {verb} {', '.join(parts)}; refused {self.refused:,}."]
+        if self.left_out:
+            left_out = counted(self.left_out, "message")
+            lines.append(f"  Left out {left_out} of participants who have withdrawn.")
         lines += [f"  {place}: {reason}" for reason, place in self.examples.items()]
         lines += [
             f"  The agents refused {count:,} as {code}: {self.agents_reasons[code]}"
@@ -86,23 +94,34 @@ class Tally:
         return "\n".join(map(printable, lines))
 
 
-def send_items(writer: RecordWriter, name: str, items: Iterable[Event | RefusedRow]) -> Tally:
+def send_items(
+    writer: RecordWriter,
+    name: str,
+    items: Iterable[Event | RefusedRow],
+    has_withdrawn: HasWithdrawn = lambda _: False,
+) -> Tally:
     """Send events to their topics and refused rows to the dead letters, and wait for Kafka."""
-    tally = Tally()
+    tally, is_left_out = Tally(), cache(has_withdrawn)
     for item in items:
         if isinstance(item, RefusedRow):
-            for record in refusal_records(item.refusal, Origin(file=name, line=item.line)):
+            records = [*refusal_records(item.refusal, Origin(file=name, line=item.line))]
+        else:
+            records = [event_record(item)]
+        for record in records:
+            if not is_left_out(record.key):
                 writer.write(*record)
+        if is_left_out(records[0].key):
+            tally.left_out += 1
+        elif isinstance(item, RefusedRow):
             tally.refused += 1
             if len(tally.examples) < _EXAMPLES_SHOWN:
                 tally.examples.setdefault(item.refusal.reason, f"line {item.line:,}")
-            continue
-        writer.write(*(record := event_record(item)))
-        tally.recipients.add((record.topic, item.participant))
-        if isinstance(item, SensorEvent):
-            tally.accepted[f"{type_of(item)} sample"] += len(item.samples)
         else:
-            tally.accepted[type_of(item)] += 1
+            tally.recipients.add((records[0].topic, item.participant))
+            if isinstance(item, SensorEvent):
+                tally.accepted[f"{type_of(item)} sample"] += len(item.samples)
+            else:
+                tally.accepted[type_of(item)] += 1
     writer.flush()
     return tally
 
@@ -112,6 +131,7 @@ def send_sources(
     sources: Sequence[Source],
     wait_for_rosters: Callable[[], None],
     read: Reader,
+    has_withdrawn: HasWithdrawn = lambda _: False,
 ) -> Iterator[tuple[Source, Tally]]:
     """Send each source, and yield its tally once Kafka has it.
 
@@ -123,7 +143,7 @@ def send_sources(
     for source in (*rosters, *others):
         if rosters and others and source is others[0]:
             wait_for_rosters()
-        yield source, send_items(writer, source.name, read(source))
+        yield source, send_items(writer, source.name, read(source), has_withdrawn)
 
 
 def resend(
@@ -132,16 +152,17 @@ def resend(
     """Send again each letter whose bytes are a valid event today, and return their ids.
 
     The sender of a letter on the wrong topic may have had no right to the topic where it belongs,
-    so it goes only `with_wrong_topic`.
+    so it goes only `with_wrong_topic`. Nothing goes for someone who has withdrawn.
     """
-    sent = []
+    sent, has_withdrawn = [], cache(Withdrawals(connections, needs_redis=True).includes)
     with Cluster(connections) as cluster:
         tracker = ProgressTracker(cluster, connections.open_store())
         with closing(open_writer(connections, cluster, tracker)) as writer:
             for letter in list(read_letters(connections, refusals)):
                 event, invalid = decode(letter.original_bytes, time.time_ns() // 1_000_000)
                 is_allowed = with_wrong_topic or letter.code != "wrong_topic"
-                if event and is_allowed and not invalid and not letter.truncated:
+                is_whole = not invalid and not letter.truncated
+                if event and is_allowed and is_whole and not has_withdrawn(event.participant):
                     topic = topics.TOPIC_OF[type(event)]
                     writer.write(topic, event.participant, letter.original_bytes)
                     sent.append(letter.id)
@@ -185,7 +206,8 @@ class FileSender:
             for zones in {source.zones for source in sources}:
                 zones.add_study(self._zones)
             ends = self._tracker.ends()
-            for source, tally in send_sources(writer, sources, self._wait_for_rosters, read):
+            wait, has_withdrawn = self._wait_for_rosters, Withdrawals(self._connections).includes
+            for source, tally in send_sources(writer, sources, wait, read, has_withdrawn):
                 starts, ends = ends, self._tracker.ends()
                 sent.append(_Sent(tally, starts, ends))
                 yield source, tally

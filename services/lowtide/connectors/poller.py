@@ -8,6 +8,7 @@ from math import inf
 from time import monotonic
 
 from lowtide.config import Connections, Study
+from lowtide.events.inputs import DAY_MS
 from lowtide.kafka.writer import SharedWriter
 from lowtide.service import LeasedService
 from lowtide.store.links import Link, LinkStore
@@ -33,7 +34,7 @@ class Poller(LeasedService):
         super().__init__(connections, study)
         self._state: PollerStore = PollerStore(self.store)
         self._services, self._scheduler = configured(study), Scheduler(self._woken)
-        writer, cipher = SharedWriter(connections), TokenCipher(connections)
+        writer, cipher = SharedWriter(connections, needs_redis=True), TokenCipher(connections)
         self._context = Context(self.store, study, writer, cipher, self._token)
         self._connectors, self._faults = {}, []
         for name in self._services:
@@ -100,7 +101,9 @@ class Poller(LeasedService):
     def _find_revocations(self) -> None:
         """List a task for each token to revoke, and erase the tokens that have waited too long."""
         old, new = self._revocations, dict[Hashable, Task]()
-        context, oldest = self._context, self.store.now_ms() - REVOKE_WITHIN_MS
+        context = self._context
+        within_ms = min(REVOKE_WITHIN_MS, context.study.days_before_purge * DAY_MS)
+        oldest = self.store.now_ms() - within_ms
         for links in map(LinkStore, self.store):
             for marker, waiting in links.revocations().items():
                 service = waiting.service

@@ -21,7 +21,7 @@ from lowtide.features.participants import zone_history
 from lowtide.features.timeline import day_of, first_moment
 from lowtide.kafka.writer import SharedWriter, event_record, refusal_records
 from lowtide.monitoring.metrics import POLLED_EVENTS, POLLER_REFUSALS, POLLS
-from lowtide.results.reader import has_withdrawn, is_known, partition_for
+from lowtide.results.reader import is_known, partition_for
 from lowtide.store import Conflict, Partition, Store
 from lowtide.store.links import LINKS, Link, LinkedAccount, LinkStore, PollState, Scope, SentItems
 from lowtide.store.participants import ENROLMENT
@@ -248,10 +248,7 @@ class StudyPolling(Polling):
 
     def _store_page(self, page: Page, state: PollState, now: int) -> None:
         store = self._context.store
-        named = {each.participant for each in page.events}
-        named |= {each.participant for each in page.refused if each.participant}
-        withdrawn = {person for person in named if has_withdrawn(store, person)}
-        send_page(self._context.writer, self._service, page, now, withdrawn)
+        send_page(self._context.writer, self._service, page, now)
         self._save(self._state)  # Only the lease's holder may go on to the fingerprints.
         joining = {event.participant for event in page.events if isinstance(event, Enrolment)}
         is_open = not self._context.study.enrolment.required
@@ -303,20 +300,16 @@ def why_idle(scope: Scope, state: PollState, now: int) -> str | None:
     return None
 
 
-def send_page(
-    writer: SharedWriter, service: str, page: Page, now: int, without: Collection[str] = ()
-) -> None:
-    """Return once Kafka has the page, less the participants in `without`, or raise KafkaDown."""
+def send_page(writer: SharedWriter, service: str, page: Page, now: int) -> None:
+    """Return once Kafka has the page, less those who have withdrawn, or raise KafkaDown."""
     events, refused = validated(page, now)
-    refused = [each for each in refused if each.participant not in without]
-    records = [event_record(event) for event in events if event.participant not in without]
     dead = [record for each in refused for record in refusal_records(each, Origin(file=service))]
     try:
-        writer.write([*records, *dead])
+        withdrawn = writer.write([*map(event_record, events), *dead])
     except OSError:
         raise KafkaDown from None
-    POLLED_EVENTS.labels(service).inc(len(records))
-    POLLER_REFUSALS.labels(service).inc(len(refused))
+    POLLED_EVENTS.labels(service).inc(sum(each.participant not in withdrawn for each in events))
+    POLLER_REFUSALS.labels(service).inc(sum(each.participant not in withdrawn for each in refused))
 
 
 def validated(page: Page, now: int) -> tuple[list[Event], list[InvalidRecord]]:

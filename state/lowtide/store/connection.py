@@ -14,7 +14,6 @@ from redis.backoff import NoBackoff
 from redis.connection import parse_url
 from redis.retry import Retry
 
-_TIMEOUT_S = 30
 _CONNECT_TIMEOUT_S = 5
 _WRITING = ("aof_rewrite_in_progress", "aof_rewrite_scheduled", "rdb_bgsave_in_progress")
 
@@ -29,6 +28,7 @@ class RedisServer:
 
     url: str = field(repr=False)
     options: dict[str, Any] = field(default_factory=dict, repr=False)
+    timeout_s: float = 30
 
     def __post_init__(self) -> None:
         if not _is_url(self.url):
@@ -44,8 +44,8 @@ class RedisServer:
         """
         options = {
             **self.options,
-            "socket_timeout": _TIMEOUT_S,
-            "socket_connect_timeout": _CONNECT_TIMEOUT_S,
+            "socket_timeout": self.timeout_s,
+            "socket_connect_timeout": min(self.timeout_s, _CONNECT_TIMEOUT_S),
             # One retry mends a connection that Redis closed. A repeated commit fails its checks.
             "retry": Retry(NoBackoff(), 1),
         }

@@ -204,7 +204,7 @@ class Connections(BaseSettings):
             }
         return options
 
-    def open_store(self) -> Store:
+    def open_store(self, timeout_s: float = 30) -> Store:
         """Raises ConnectionError if Redis is that of this folder's study, and it is stopped."""
         from lowtide.store import Store
         from lowtide.store.connection import RedisServer
@@ -219,7 +219,7 @@ class Connections(BaseSettings):
             options |= tls.redis_options()
         elif tls.given:
             raise ValueError("Redis has certificates, so LOWTIDE_REDIS must start with rediss://.")
-        return Store(RedisServer(url, options), self.prefix, _revealed(self.hash_key))
+        return Store(RedisServer(url, options, timeout_s), self.prefix, _revealed(self.hash_key))
 
     def as_environment(self, *credentials: str) -> dict[str, str]:
         """Return the variables that lead another process to the same study.

@@ -256,6 +256,11 @@ class Study(_Table, frozen=True):
         """Return the UTC day at whose start the purge erases what was taken back at `time`."""
         return time // DAY_MS + self.purge_after_days
 
+    @property
+    def days_before_purge(self) -> int:
+        """How many whole days are sure to pass between any moment and its `purge_day`."""
+        return self.purge_after_days - 1
+
     def detectors(self) -> dict[Task, Detector]:
         """Load the model and policy of each text task that is on."""
         modelled = dict.fromkeys((*TASKS, *sorted(self.text)))

@@ -19,6 +19,7 @@ from lowtide.events.outputs import DeadLetter, Origin
 
 from .admin import MAX_RECORD_BYTES
 from .connect import connect, denial, missing_topic, naming_denials
+from .withdrawals import Withdrawals
 
 _MOST_UNSENT_BYTES = 16_000_000
 _ACKNOWLEDGE_S = 8
@@ -93,19 +94,28 @@ class ProducerRecord(NamedTuple):
 class SharedWriter:
     """Lets many threads write, each waiting for its own records only.
 
-    It connects when first used and again after a failure, so it outlasts an outage.
+    It connects when first used and again after a failure, so it outlasts an outage. It leaves out
+    the records of those who have withdrawn, and `needs_redis` is as for `Withdrawals`.
     """
 
-    def __init__(self, connections: Connections) -> None:
+    def __init__(self, connections: Connections, *, needs_redis: bool = False) -> None:
         self._connections = connections
+        self._withdrawals = Withdrawals(connections, needs_redis=needs_redis)
         self._lock = threading.Lock()
         self._producer: Any = None
         self._resting_until = 0.0
 
-    def write(self, records: Sequence[ProducerRecord]) -> None:
-        """Return once Kafka has them all, or raise ConnectionError: it may then have some."""
-        if not records:
-            return
+    def write(self, records: Sequence[ProducerRecord]) -> set[str]:
+        """Wait until Kafka has the records, and return the withdrawn people who were left out.
+
+        After a ConnectionError, Kafka may have some of them.
+        """
+        withdrawn = self._withdrawals.among(record.key for record in records)
+        if kept := [record for record in records if record.key not in withdrawn]:
+            self._send(kept)
+        return withdrawn
+
+    def _send(self, records: Sequence[ProducerRecord]) -> None:
         producer, names = self._connected(), self._connections.topics
         try:
             sent = [
@@ -158,7 +168,10 @@ def event_record(event: Event) -> ProducerRecord:
 def refusal_records(refusal: InvalidRecord, origin: Origin) -> Iterator[ProducerRecord]:
     """Yield the dead letter, and the copies that have a worker read the input for urgency."""
     letter = encode(DeadLetter.of(refusal, origin))
-    yield ProducerRecord(topics.DEAD_LETTERS, refusal.participant, letter)
+    # Broken JSON names no participant, but may be plainly one person's, who may have withdrawn.
+    named = {event.participant for event in refusal.legible}
+    owner = refusal.participant or (named.pop() if len(named) == 1 else None)
+    yield ProducerRecord(topics.DEAD_LETTERS, owner, letter)
     yield from copy_records(refusal.legible)
 
 

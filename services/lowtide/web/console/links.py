@@ -65,7 +65,8 @@ def make_consent_link(
         raise HTTPException(
             409, "They already have a consent link, which still works. Their page can replace it."
         )
-    expires_at = console.store.now_ms() + CONSENT_LINK_DAYS * 86_400_000
+    days = min(CONSENT_LINK_DAYS, user_request.view.study.days_before_purge)
+    expires_at = console.store.now_ms() + days * 86_400_000
     with user_request.attempt("made a Google Health consent link", participant):
         token = links.make(participant, expires_at)
     return user_request.page(
