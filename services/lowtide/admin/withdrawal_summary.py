@@ -1,9 +1,11 @@
-"""What the study holds on one person, for whoever is about to erase it."""
+"""What the study holds on one person, for whoever is about to erase it, and when it goes."""
 
 from __future__ import annotations
 
 from difflib import get_close_matches
 
+from lowtide.config import Study
+from lowtide.features.timeline import date_of
 from lowtide.results.reader import partition_for
 from lowtide.store import Store, lifecycle
 from lowtide.wording import counted
@@ -17,6 +19,21 @@ def withdrawal_summary(store: Store, participant: str) -> list[str]:
         for noun, count, rest in lifecycle.summarise(partition, participant)
     ]
     return found or (["Their id and any time zones"] if partition.knows(participant) else [])
+
+
+def erasure_schedule(study: Study, now: int) -> list[str]:
+    """Return sentences on what a withdrawal that is applied by `now` erases, and when."""
+    return [
+        "Erased now: their features, scores, labels, alerts and notes, and all else that the "
+        "console or an export can show.",
+        f"Erased by {purge_time(study, now)}: their messages and alerts in Kafka, their files in "
+        "the archive, and what Redis's files still hold. `lowtide purge --now` does that at once.",
+    ]
+
+
+def purge_time(study: Study, now: int) -> str:
+    """Say when the daily purge erases what is taken back `now`."""
+    return f"00:00 UTC on {date_of(study.purge_day(now))}"
 
 
 def similar_ids(store: Store, typed: str) -> list[str]:

@@ -127,28 +127,34 @@ def _describe(sent: Sequence[tuple[Source, Tally]]) -> None:
 def withdraw(
     participant: Annotated[str, typer.Argument(help="The participant's id.")],
     yes: Annotated[bool, typer.Option("--yes", help="Do not ask, even at a terminal.")] = False,
+    study_file: StudyFile = None,
 ) -> None:
     """Erase a participant, and drop whatever else arrives from them. It cannot be undone."""
     from lowtide.admin.accounts import COMMAND_LINE
     from lowtide.admin.audit import WITHDREW, await_outcome
+    from lowtide.admin.withdrawal_summary import erasure_schedule
     from lowtide.client import Producer, Withdrawal
     from lowtide.results.reader import has_withdrawn, is_known
     from lowtide.store.study.audit import AuditLog
 
     store, name = open_store(), printable(participant)
-    was_known = is_known(store, participant) or has_withdrawn(store, participant)
+    had_withdrawn = has_withdrawn(store, participant)
+    was_known = had_withdrawn or is_known(store, participant)
     # A script that captures the output may still share a terminal's input, and would hang unseen.
     is_watched = sys.stdin is not None and sys.stdin.isatty() and sys.stdout.isatty()
-    if is_watched and not yes and not has_withdrawn(store, participant):
+    if is_watched and not yes and not had_withdrawn:
         _confirm(store, participant)
     with AuditLog(store).attempt(COMMAND_LINE, WITHDREW, participant) as attempt:
-        with Producer() as producer:
-            producer.send(Withdrawal(participant, time.time_ns() // 1_000_000))
+        if not had_withdrawn:  # Another would only put their id in Kafka again.
+            with Producer() as producer:
+                producer.send(Withdrawal(participant, time.time_ns() // 1_000_000))
         if not was_known:
             print(f"The study held nothing on {name}. Check the spelling: ids are case-sensitive.")
         if not await_outcome(attempt, lambda: has_withdrawn(store, participant), patience_s=30):
             raise TimeoutError("Kafka has the withdrawal, but no worker has applied it yet.")
     print(f"{name} is withdrawn.")
+    _, study = configure(study_file)  # Only now, so that no fault in the file stops a withdrawal.
+    print("\n".join(erasure_schedule(study, store.now_ms())))
 
 
 def _confirm(store: Store, participant: str) -> None:

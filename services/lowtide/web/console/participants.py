@@ -17,7 +17,7 @@ from fastapi.responses import FileResponse
 from starlette.background import BackgroundTask
 
 from lowtide.admin.audit import WITHDREW
-from lowtide.admin.withdrawal_summary import withdrawal_summary
+from lowtide.admin.withdrawal_summary import erasure_schedule, withdrawal_summary
 from lowtide.events.consent import SOURCES
 from lowtide.events.decoding import decode, encode
 from lowtide.events.inputs import Enrolment, Withdrawal
@@ -25,6 +25,7 @@ from lowtide.export.files import export_study
 from lowtide.results.reader import has_withdrawn, is_known
 from lowtide.store.participants import StoredEnrolment
 
+from ..views.exclusions import exclusions
 from ..views.links import enrolment_of, person_links
 from ..views.person import person
 from ..views.ranking import ranking
@@ -55,7 +56,8 @@ def participants_page(
     withdrawal: Outcome = "",
     enrolment: Outcome = "",
 ) -> Response:
-    ranked = ranking(user_request.view, order, search.strip(), page)
+    view = user_request.view
+    ranked = ranking(view, order, search.strip(), page)
     user_request.record(
         f"{'searched' if search.strip() else 'viewed'} the participants",
         people=[row.participant for row in ranked.page.rows],
@@ -65,6 +67,7 @@ def participants_page(
         ranked=ranked,
         search=search,
         withdrawal=withdrawal,
+        schedule=partial(erasure_schedule, view.study, view.store.now_ms()),
         enrolment=enrolment,
     )
 
@@ -137,8 +140,12 @@ def enrol(
     group: Text = "",
     sources: Annotated[list[str] | None, Form(description="Each that they consent to.")] = None,
     is_new: Annotated[bool, Form(description="Refuse to replace an enrolment.")] = False,
+    is_confirmed: Annotated[bool, Form(description="Send it even if it excludes data.")] = False,
 ) -> Response:
-    """Send an enrolment, which replaces any earlier one whole."""
+    """Send an enrolment, which replaces any earlier one whole.
+
+    If it would exclude stored data, the status is 409, and the page says how much and asks.
+    """
     store, participant = user_request.view.store, user_request.participant_typed(participant)
 
     def stored() -> StoredEnrolment:
@@ -154,6 +161,16 @@ def enrol(
     enrolment = Enrolment(participant, time, start, end, group.strip() or None, chosen)
     if refusals := decode(encode(enrolment), time)[1]:
         raise HTTPException(422, f"Nothing was saved. {refusals[0].reason}")
+    if not is_confirmed and (excluded := exclusions(user_request.view, enrolment)):
+        user_request.record("viewed what an enrolment would exclude", participant)
+        return user_request.page(
+            "narrowing.html",
+            409,
+            enrolment=enrolment,
+            described=_describe(enrolment),
+            excluded=excluded,
+            is_new=is_new,
+        )
     action = "changed an enrolment" if stored().start else "enrolled a participant"
     # Nothing may be stored under an id that is not on the roster, and this may yet fail.
     details = _describe(enrolment) if is_known(store, participant) else ""

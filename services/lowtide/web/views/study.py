@@ -10,6 +10,7 @@ from zoneinfo import ZoneInfo
 
 import msgspec
 
+from lowtide.admin.withdrawal_summary import purge_time
 from lowtide.config import Study
 from lowtide.events.alerts import Validation
 from lowtide.events.inputs import Task, moment
@@ -57,6 +58,9 @@ class StudyView:
 
     def paging_warning(self) -> str | None:
         return paging_warning(NotifierStore(self.store).read(), self.study)
+
+    def purge_time(self) -> str:
+        return purge_time(self.study, self.store.now_ms())
 
     def today(self) -> date:
         return self.local(self.store.now_ms()).date()
