@@ -20,6 +20,7 @@ from lowtide.config import Connections, Study
 from lowtide.config.sources import SECRETS
 from lowtide.features.catalog import Catalog
 from lowtide.store.lifecycle import TABLES
+from lowtide.store.table import Table
 
 
 def features():
@@ -62,7 +63,7 @@ def keys():
     for table in TABLES:
         name = f"`{table.name}`" + (f", field `{table.field}`" if hasattr(table, "field") else "")
         holds = table.__doc__.partition("\n")[0]
-        rebuild = "Derives it" if table.is_derived else "Keeps it"
+        rebuild = "Keeps it" if type(table).rebuild is Table.rebuild else "Derives it"
         yield f"| {name} | {holds} | {rebuild} | {'Keeps it' if table.uncut else 'Applies to it'} |"
 
 

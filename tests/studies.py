@@ -14,7 +14,9 @@ from dataclasses import dataclass
 
 import pandas as pd
 import pytest
+from msgspec.structs import replace
 
+from lowtide.admin.backups import write_snapshot
 from lowtide.agents.runtime.claims import LogRange
 from lowtide.agents.topology import build_pipeline
 from lowtide.client import Producer
@@ -29,7 +31,10 @@ from lowtide.kafka.reader import RecordReader
 from lowtide.local.children import Child
 from lowtide.results.reader import ResultReader
 from lowtide.status.progress import ProgressTracker
-from tests.samples import at, indexed
+from lowtide.store.archiving import Pass, archive_study, delete_unused
+from lowtide.store.posts import NEW_POSTS, POSTS
+from lowtide.store.study.archiver import ArchiverStore
+from tests.samples import DAY, at, indexed
 
 LOWTIDE = [sys.executable, "-m", "lowtide.cli"]
 
@@ -89,7 +94,7 @@ class Folded(Stored):
         self.store.register(partitions)
         self.log_time = at("2026-06-01T00:00")
         self.log = {topic: [None] * (offsets or {}).get(topic, 0) for topic in topics.INPUTS}
-        self.starts = {}
+        self.starts = dict(offsets or {})
         self._published = defaultdict(list)
         self.restart(study)
 
@@ -114,9 +119,32 @@ class Folded(Stored):
             for first in range(self.lease.progress[topic].offset, len(log), batch):
                 if not self.lease.progress[topic].problem:
                     self.pipeline.apply(self.lease, topic, log[first : first + batch])
-        if self.pipeline.tick(self.lease):
-            self.lease = self.pipeline.claim(0, self.logs)
-            self.catch_up(batch)
+        while (tick := self.pipeline.tick(self.lease)).has_more:
+            if tick.is_rewound:
+                self.lease = self.pipeline.claim(0, self.logs)
+                return self.catch_up(batch)
+        return self
+
+    def archive(self):
+        """Archive as the daily pass does at `log_time`, and have Kafka forget everything."""
+        number, today = ArchiverStore(self.store).begin_pass(), self.log_time // DAY
+        before = (today - self.study.purge_after_days + 1) * DAY
+        current = Pass(number, today, before, self.study.timezone)
+        assert archive_study(self.store, current, lambda: None) == []
+        delete_unused(self.store.archive, number, write_snapshot(self.store, number).files)
+        self.starts = {topic: each.offset for topic, each in self.lease.progress.items()}
+        return self
+
+    def as_earlier_release(self):
+        """Make the state that of a release with no archive, which left posts' texts in Kafka."""
+        commit, earlier = self.lease.begin(), {"keeps_input": False, "versions": {}}
+        for person in commit.roster():
+            NEW_POSTS.delete(commit, person)
+            stored = POSTS.all(commit, person).items()
+            POSTS.put(commit, person, {id_: replace(post, has_text=False) for id_, post in stored})
+        progress = {topic: replace(each, **earlier) for topic, each in self.lease.progress.items()}
+        self.lease.finish(commit, progress)
+        return self
 
     def send(self, events, batch=10_000):
         for event in events:
@@ -179,12 +207,13 @@ class Live(Stored):
 
 
 @pytest.fixture(scope="session")
-def new_connections(servers):
+def new_connections(servers, tmp_path_factory):
     """Makes connections under fresh prefixes, and removes their keys afterwards."""
-    made = []
+    made, archives = [], tmp_path_factory.mktemp("archives")
 
     def make(**settings):
         prefix = f"test-{uuid.uuid4().hex[:12]}"
+        settings.setdefault("archive", str(archives / prefix))
         made.append(
             Connections(kafka=servers.kafka, redis=servers.redis, prefix=prefix, **settings)
         )

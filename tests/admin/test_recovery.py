@@ -6,8 +6,7 @@ from kafka import KafkaProducer
 from pandas.testing import assert_frame_equal
 
 from lowtide.admin.backups import back_up, restore
-from lowtide.admin.rebuild import request_rebuild, unreadable_topics
-from lowtide.agents.runtime.claims import LogRange
+from lowtide.admin.rebuild import request_rebuild
 from lowtide.client import Label, Steps, StepsSample, Withdrawal
 from lowtide.config import Study
 from lowtide.events import topics
@@ -17,7 +16,9 @@ from lowtide.job import run_once
 from lowtide.results.reader import ResultReader
 from lowtide.results.text_scores import top_ranked
 from lowtide.store import lifecycle
+from lowtide.store.features import FEATURES
 from lowtide.store.inbox import Inbox
+from lowtide.store.posts import POSTS as POST_SCORES
 from lowtide.store.reviews import REVIEWS
 from tests.faults.outcome import outcome
 from tests.faults.reference import Fold
@@ -46,26 +47,23 @@ def test_a_rebuild_applies_new_settings_and_repeats_no_alert_or_letter(folded):
     )
     seen = len(study.published(topics.FEATURES))
 
-    rebuilt(study, Study(timezone="Pacific/Auckland"))
+    rebuilt(study.archive(), Study(timezone="Pacific/Auckland"))
     assert_frame_equal(study.features(), offline(STAYING, timezone="Pacific/Auckland"))
     assert (study.alerts(), study.text_scores(), len(study.dead_letters())) == (alerts, scores, 1)
     assert b"leaver" not in study.dump()
     latest = {m.key: m.value for m in study.published(topics.FEATURES)}
     assert sum(map(bool, latest.values())) == len(study.features()) / 5
     again = [json.loads(m.value) for m in study.published(topics.FEATURES)[seen:] if m.value]
-    assert min(day["revision"] for day in again) > revision
+    assert max(day["revision"] for day in again) > revision
 
 
-def test_a_rebuild_seals_the_same_days_unless_the_study_waits_longer(folded):
-    study, noon = folded(keep_samples=()), at("2026-03-02T12:00")
-    for day, steps in ((2, 5), (20, 9)):
-        study.log_time = noon + day * DAY
-        study.send([Steps("p", [StepsSample(noon, steps), StepsSample(noon + 2 * DAY, 1)])])
-    assert rebuilt(study, study.study).features().steps_total.max() == 5
-    assert len({letter.id for letter in study.dead_letters()}) == 1
-    assert (
-        rebuilt(study, Study(revision_days=30, keep_samples=())).features().steps_total.max() == 9
-    )
+def test_a_rebuild_brings_back_results_that_redis_has_lost(folded):
+    study = folded().send([*SAMPLES, *POSTS]).archive()
+    scores, alerts = study.text_scores(), study.alerts()
+    for table in (FEATURES, POST_SCORES):
+        study.store.redis.delete(table.key(study.lease.partition, "ann"))
+    assert_frame_equal(rebuilt(study).features(), offline(SAMPLES))
+    assert (study.text_scores(), study.alerts()) == (scores, alerts)
 
 
 def test_the_job_waits_for_a_rebuild(folded):
@@ -73,14 +71,6 @@ def test_the_job_waits_for_a_rebuild(folded):
     request_rebuild(study.store, 1)
     with pytest.raises(ValueError, match="rebuild is under way"):
         run_once(study.store, study.study, date(2026, 3, 9))
-
-
-def test_a_rebuild_is_warned_of_records_that_kafka_has_deleted(folded):
-    study = folded().send(SAMPLES)
-    extents = {(topics.PHONE, 0): (3, 20), (topics.POSTS, 0): (3, 3)}
-    assert unreadable_topics(study.store, extents) == [topics.PHONE]
-    study.restart(study.study, fitbit=LogRange("a new log", 0, 0))
-    assert unreadable_topics(study.store, {}) == [topics.FITBIT]
 
 
 def test_a_backup_taken_under_traffic_catches_up_to_the_same_state(folded, tmp_path, monkeypatch):
@@ -199,12 +189,11 @@ def test_a_changed_partition_count_repeats_nothing_and_keeps_the_history(
     reviews = REVIEWS.all(store.partition(0), "q1")
     if is_rebuilding:
         request_rebuild(store, 2)
-    else:
-        send(2, Steps("q1", [StepsSample(time, 12)]))  # It reaches Kafka before the history does.
+    send(2, Steps("q1", [StepsSample(time, 12)]))  # It reaches Kafka before they have moved.
     request_rebuild(store, 3)
     store.set_partitions(2)  # The command was interrupted, and is given again.
     rebuild(3)
-    assert results() == (3 if is_rebuilding else 12, [15] * 3)
+    assert results() == (12, [15] * 3)
     if not is_rebuilding:
         after = outcome(store.redis, topics.TopicNames(store.prefix), fold.logs)
         assert REVIEWS.all(store.partition(2), "q1") == reviews

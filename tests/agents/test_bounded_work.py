@@ -42,7 +42,7 @@ def test_a_waiting_post_is_read_after_a_restore(folded, tmp_path):
     restore(study.store, tmp_path / "backup", set())
     study.restart(study.study).catch_up()
     assert study.text_scores()["p", "depression"].posts == len(HISTORY)
-    assert PLAIN_POST.encode() not in study.dump()
+    assert PLAIN_POST.encode() not in study.archive().dump()
 
 
 def test_a_withdrawal_erases_a_waiting_post(folded):

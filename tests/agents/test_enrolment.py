@@ -9,7 +9,17 @@ from msgspec.structs import replace
 
 from lowtide.admin.backups import back_up, restore
 from lowtide.admin.rebuild import request_rebuild
-from lowtide.client import Enrolment, Label, Post, Steps, StepsSample, Timezone, Withdrawal
+from lowtide.client import (
+    App,
+    AppSample,
+    Enrolment,
+    Label,
+    Post,
+    Steps,
+    StepsSample,
+    Timezone,
+    Withdrawal,
+)
 from lowtide.config.study import EnrolmentSettings
 from lowtide.events import topics
 from lowtide.events.decoding import decode, encode
@@ -60,9 +70,13 @@ def test_any_order_of_data_zone_and_enrolments_gives_the_same_features(folded, s
     study = folded(enrolment=EnrolmentSettings(required=seed > 3))
     for part in random.Random(seed).sample(parts, len(parts)):
         study.send(part)
+        if seed == 1 and part is parts[0]:
+            study.archive().starts.clear()
     pd.testing.assert_frame_equal(study.features().loc["a"], expected_features(without))
     times = [
-        t for rows in stored_details(study.store, "a")["samples"].values() for t in rows["time"]
+        t
+        for rows in stored_details(study.store, study.study, "a")["samples"].values()
+        for t in rows["time"]
     ]
     assert min(times) >= SINCE and max(times) < UNTIL
     last = {message.key: message.value for message in study.published(topics.FEATURES)}
@@ -85,36 +99,57 @@ def test_the_dates_hold_to_the_millisecond_in_the_furthest_zones(folded, zone, o
     times = [since - 1, since, since + 3 * DAY, until - 1, until]
     study = folded().send([Timezone("a", 0, zone), replace(DATES, start=date(2026, 3, 2))])
     study.send([Steps("a", [StepsSample(time, 1)]) for time in times])
-    assert list(stored_details(study.store, "a")["samples"]["steps"]["time"]) == times[1:4]
+    assert (
+        list(stored_details(study.store, study.study, "a")["samples"]["steps"]["time"])
+        == times[1:4]
+    )
     assert [each.code for each in study.dead_letters()] == ["outside_enrolment"] * 2
 
 
-def test_narrowing_erases_posts_and_evidence_and_widening_brings_them_back(folded):
+def test_narrowing_hides_posts_and_evidence_and_widening_brings_them_back(folded):
     written = posts("a", [f"{LOW_POST} Marzipan."] * 6 + ["I want to die, Marzipan."])
     study = folded().send(written)
     scores, alerts = study.text_scores(), sorted(ResultReader(study.store).alerts())
-    study.send([DATES]).published(topics.SCORES)
+    study.archive().send([DATES]).published(topics.SCORES)
     assert study.text_scores() == {} and b"Marzipan" not in study.dump()
     study.send([WIDE])
     assert (study.text_scores(), sorted(ResultReader(study.store).alerts())) == (scores, alerts)
     assert len(study.alerts()) == len(alerts) == 3 and not study.dead_letters()
 
 
-def test_sealed_days_are_erased_and_come_back_too(folded):
-    study = folded(keep_samples=()).send(EVENTS)
-    study.log_time += 30 * DAY
-    whole = study.send(random_events(1, ["other"], count=1)).features()
-    study.send([DATES])
-    assert set(study.features().loc["a"].index.get_level_values("date")) == {
-        "2026-03-07",
-        "2026-03-08",
-    }
-    summaries = stored_details(study.store, "a")["habits"].values()
+def test_what_a_slip_excludes_comes_back_from_the_archive_for_two_weeks(folded):
+    study = folded().send(EVENTS).archive()
+    whole = study.features()
+    pd.testing.assert_frame_equal(study.send([DATES]).features().loc["b"], whole.loc["b"])
+    assert {day for day, _ in study.features().loc["a"].index} == {"2026-03-07", "2026-03-08"}
+    summaries = stored_details(study.store, study.study, "a")["habits"].values()
     assert {day for rows in summaries for day in rows["day"]} <= {20519, 20520}  # Since 1970.
-    study.send([WIDE])
-    assert step_days(study) == whole.xs("day", level="epoch").steps_total.loc["a"].tolist()
-    pd.testing.assert_frame_equal(study.features().loc["b"], whole.loc["b"])
+    study.log_time += 13 * DAY
+    pd.testing.assert_frame_equal(study.archive().send([WIDE]).features(), whole)
     assert not study.dead_letters()
+
+
+@pytest.mark.parametrize("is_archived_first", [True, False])
+def test_what_stays_excluded_for_two_weeks_is_erased(folded, is_archived_first):
+    def used(day, package):
+        return App("a", [AppSample(at(f"2026-03-{day:02}T12:00"), package)])
+
+    written = [Post("a", str(d), at(f"2026-03-0{d}T12:00"), f"Marzipan {d}.") for d in (6, 7, 9)]
+    study = folded(timezone=ZONE).send([*EVENTS, *written, used(6, "early"), used(7, "within")])
+    if is_archived_first:
+        study.archive()
+    narrowed = study.send([DATES]).features()
+    study.log_time += 14 * DAY
+    folder = study.archive().store.archive.folder
+    for sensor in ("screen", "location", "steps", "sleep"):
+        times = pd.read_parquet(folder / sensor).query("participant == 'a'").time
+        assert SINCE <= times.min().timestamp() * 1000 <= times.max().timestamp() * 1000 < UNTIL
+    assert pd.read_parquet(folder / "posts").text.tolist() == ["Marzipan 7."]
+    assert pd.read_parquet(folder / "app").package.tolist() == ["within"]
+    assert b"early" not in study.dump() and b"Marzipan 6" not in study.dump()
+    request_rebuild(study.store, 1)
+    pd.testing.assert_frame_equal(study.restart(study.study).catch_up().features(), narrowed)
+    assert study.send([WIDE]).text_scores()["a", "depression"].posts == 1
 
 
 def test_widening_takes_what_kafka_still_has_even_after_a_restore(folded, tmp_path):

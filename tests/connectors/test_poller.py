@@ -317,7 +317,7 @@ def test_links_are_in_copies_and_backups_and_outlast_a_rebuild(new_connections, 
     token = LINKS.of(store.partition(0), mover)[SERVICE].account.token
 
     def copy():
-        return {part: stored_details(store, mover)[part] for part in ("links", "fetched")}
+        return {part: stored_details(store, Study(), mover)[part] for part in ("links", "fetched")}
 
     before = copy()
     assert before["links"][SERVICE]["account"]["handle"] == f"@{mover}"

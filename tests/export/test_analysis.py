@@ -167,7 +167,7 @@ def test_behaviour_scores_are_kept_once_a_day_until_withdrawal(folded, tmp_path)
     history = export(study, tmp_path)("score_history").query("participant == 'low0'")
     assert history.date.tolist() == ["2026-03-28", "2026-03-29"]
     assert history.score.iloc[-1] == pytest.approx(study.behavior_scores()["low0"].score)
-    assert len(stored_details(study.store, "low0")["behavior_history"]) == 2
+    assert len(stored_details(study.store, study.study, "low0")["behavior_history"]) == 2
     assert len(lifecycle.dump(study.lease.partition, "low0")["behavior-history"]) == 2
     study.send([Enrolment("low0", time=1, start=date(2026, 3, 1), end=date(2026, 3, 28))])
     history = export(study, tmp_path)("score_history").query("participant == 'low0'")

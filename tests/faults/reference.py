@@ -76,7 +76,7 @@ class Fold:
             for first in range(lease.progress[topic].offset, len(log), self._batch):
                 self._pipeline.apply(lease, topic, log[first : first + self._batch])
         # A backfill needs no new claim here, where there is no consumer to seek.
-        is_rewound = self._pipeline.tick(lease)
+        has_more = self._pipeline.tick(lease).has_more
         entries, messages = lease.partition.unpublished(None)
         for topic, key, value, headers, timestamp in messages:
             partitions = self._store.partitions if topic in topics.INPUTS else PARTITIONS
@@ -84,4 +84,4 @@ class Fold:
             self.append(topic, number, key.encode() if key else None, value, timestamp, headers)
         if entries:
             lease.partition.mark_published(entries)
-        return bool(entries) or is_rewound
+        return bool(entries) or has_more

@@ -1,5 +1,7 @@
 """Samples stored in a sensor's earlier layout open whole, beside those in its newest."""
 
+import numpy as np
+
 from lowtide.client import Steps, StepsSample
 from lowtide.store.sensors import SAMPLES
 from tests.formats.test_stored_formats import study  # noqa: F401
@@ -8,8 +10,8 @@ from tests.samples import DAY
 
 
 def stored(folded):
-    rows = SAMPLES.of(folded.store.partition(0), "p", "steps")
-    rows = rows[rows["time"] >= OPEN_DAY // DAY * DAY]
+    days = {"steps": OPEN_DAY // DAY + np.arange(3)}
+    rows = SAMPLES.load(folded.store.partition(0), ["p"], days)["steps"]
     return [(int(r["time"]), r["steps"], r["duration"] / 1000, r["source"] != 0) for r in rows]
 
 

@@ -4,6 +4,7 @@ import pytest
 
 from lowtide.admin.accounts import has_password
 from lowtide.admin.backups import restore
+from lowtide.admin.rebuild import request_rebuild
 from lowtide.client import BluetoothSample, Sleep, SleepSample, Steps, StepsSample
 from lowtide.events import topics
 from lowtide.events.alerts import decode_alert
@@ -84,7 +85,7 @@ def test_new_events_merge_with_what_is_stored(study):
     )
     changed = {"steps_total": 125, "bluetooth_own_scan_count": 4, "sleep_asleep_minutes": 10}
     assert whole_days(study) == {"2026-03-02": EACH_DAY, "2026-03-22": EACH_DAY | changed}
-    assert [letter.code for letter in study.dead_letters()] == ["sealed_day"]
+    assert study.dead_letters() == []
     assert {key: score.posts for key, score in study.text_scores().items()} == {
         ("p", "depression"): 3
     }
@@ -96,4 +97,9 @@ def test_a_sealed_day_stays_sealed_and_takes_a_new_sensors_data(study):
     study.send([HeartRate("p", [HeartRateSample(SEALED_DAY + HOUR, 61)]), call])
     assert study.features().heart_rate_mean_bpm["p", "2026-03-02", "day"] == 61
     assert whole_days(study)["2026-03-02"] == EACH_DAY
-    assert [letter.code for letter in study.dead_letters()] == ["sealed_day"]
+
+
+def test_everything_outlasts_the_archive_and_a_rebuild(study):
+    study.log_time += 30 * DAY
+    request_rebuild(study.catch_up().archive().store, 1)
+    test_results_are_all_there(study.restart(study.study).catch_up())

@@ -50,7 +50,7 @@ def study_for(model):
     off = TaskSettings(enabled=False)
     depression = TaskSettings(model=str(model), policy="paper")
     text = {"depression": depression, "anorexia": off, "self_harm": off}
-    return Study(text=text, keep_samples=())
+    return Study(text=text)
 
 
 def one_day(midnight):

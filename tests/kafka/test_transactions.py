@@ -43,7 +43,7 @@ def transactions(study):
 
 
 def test_a_persons_copy_and_a_restore_read_no_aborted_record(study):
-    messages = sent_messages(study.connections, study.store, "ann")
+    messages = sent_messages(study.connections, study.store, study.study, "ann")
     assert [json.loads(line)["id"] for line in messages] == [post.id for post in COMMITTED]
     assert read_withdrawals(study.connections) == {"leaver"}
 

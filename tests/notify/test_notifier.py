@@ -95,7 +95,7 @@ def test_a_failing_or_hanging_recipient_delays_nobody_and_repeats_nothing(live, 
     ids = ("t1", "t2", "u1")
     run(notifier_of(study), lambda: all(len(delivered(study, each)) == 3 for each in ids))
     assert len(mail.emails) == len(hooks.of("moved")) == 3 and len(problems(study)) == 1
-    own_copy = stored_details(study.store, PERSON)["deliveries"]
+    own_copy = stored_details(study.store, study.study, PERSON)["deliveries"]
     (moved,) = (each for each in own_copy["u1"] if each["recipient"] == "moved")
     assert moved["failures"] and "302" in moved["problem"] and "old" not in own_copy
     assert b"s3cret" not in study.dump() and PERSON not in str([mail.emails, hooks.taken])

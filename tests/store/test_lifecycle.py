@@ -10,7 +10,17 @@ from msgspec.structs import replace
 
 from lowtide.admin.backups import back_up, restore
 from lowtide.admin.rebuild import request_rebuild
-from lowtide.client import Enrolment, Label, Post, PostDeleted, Withdrawal
+from lowtide.client import (
+    App,
+    AppSample,
+    Bluetooth,
+    BluetoothSample,
+    Enrolment,
+    Label,
+    Post,
+    PostDeleted,
+    Withdrawal,
+)
 from lowtide.events import topics
 from lowtide.events.decoding import encode
 from lowtide.events.outputs import score_key
@@ -20,10 +30,10 @@ from lowtide.job.predictions import PredictionRecorder
 from lowtide.results.reader import ResultReader
 from lowtide.store import lifecycle
 from lowtide.store.alerts import ALERTS
-from lowtide.store.features import FEATURES
+from lowtide.store.features import FEATURES, OUTDATED, Outdated
 from lowtide.store.gateway import pool_call_states
 from lowtide.store.job import BEHAVIOR_HISTORY
-from lowtide.store.participants import StoredEnrolment
+from lowtide.store.participants import ENROLMENT, StoredEnrolment
 from lowtide.store.sensors import SENSOR_STATE
 from lowtide.store.table import Narrowing, Record, Table
 from tests.faults.staff import act
@@ -55,12 +65,16 @@ def cohort(folded):
 def filled(folded):
     """A study that holds every kind on PERSON, and a copy of its keys."""
     study = cohort(folded)
-    study.send([*posts(PERSON, [LOW_POST] * 6), PostDeleted(PERSON, "post-5")])
+    written = posts(PERSON, [LOW_POST] * 7)
+    study.send([*written[:6], App(PERSON, [AppSample(written[0].time, "chess")])]).archive()
+    seen = Bluetooth(PERSON, [BluetoothSample(written[0].time, "watch")])
+    study.send([written[6], seen, PostDeleted(PERSON, "post-5")])
     # This sets the score of 29 March aside, and the job then scores the days that are left.
     study.send([replace(WHOLE, end=date(2026, 3, 28))])
     run_once(study.store, study.study, date(2026, 3, 28))
     act(study.store, "changes")
     pool_call_states(study.lease.partition, PERSON, [(1, 2, 3.0, "call")])
+    committed(study, OUTDATED.add_since, {"steps": 20_540})
     study.published(topics.SCORES)
     redis = study.store.redis
     return study, {key: redis.dump(key) for key in redis.scan_iter(f"{study.store.prefix}:*")}
@@ -141,17 +155,32 @@ def check_narrowing(study, _):
         )
         if not end:
             assert len(BEHAVIOR_HISTORY.of(partition, PERSON)) == 2
+            committed(study, OUTDATED.replace, Outdated({"steps": 20_540}))
             before = everything(study)
     for table in TABLES:
         is_cut = has_changed(before[name(table)], held(study, table))
-        assert is_cut != bool(table.uncut), name(table)
+        assert is_cut == (overrides(table, "cut") or table is ENROLMENT), name(table)
+
+
+def check_expiry(study, _):
+    """Only one week is left, and nothing can be brought back any more."""
+    commit = study.lease.partition.begin()
+    earlier = ENROLMENT.of(commit, PERSON).earlier
+    week = StoredEnrolment(2, date(2026, 3, 10), date(2026, 3, 16), earlier=earlier)
+    ENROLMENT.save(commit, {PERSON: week})
+    commit.run()
+    before = everything(study)
+    committed(study, lifecycle.expire, "UTC", study.log_time + 1)
+    for table in CONCERNED[check_expiry]:
+        assert has_changed(before[name(table)], held(study, table)), name(table)
 
 
 def check_rebuild(study, _):
+    """It changes nothing but the requests to work features and readings out again."""
     before = everything(study)
-    committed(study, lifecycle.reset)
-    for table in TABLES:
-        assert has_changed(before[name(table)], held(study, table)) == table.is_derived, name(table)
+    committed(study, lifecycle.rebuild)
+    changed = [table for table in TABLES if has_changed(before[name(table)], held(study, table))]
+    assert [*map(name, changed)] == ["outdated", "writing"]
 
 
 def check_move(study, _):
@@ -172,15 +201,20 @@ def check_backup(study, folder):
 def check_own_copy(study, _):
     partition = study.lease.partition
     for table in TABLES:
-        before = encode(lifecycle.own_copy(partition, PERSON))
+        before = encode(lifecycle.own_copy(partition, PERSON, "UTC"))
         partition.redis.hdel(partition.keys.person(table.name, PERSON), *held(study, table))
-        assert encode(lifecycle.own_copy(partition, PERSON)) != before, name(table)
+        assert encode(lifecycle.own_copy(partition, PERSON, "UTC")) != before, name(table)
+
+
+def overrides(table, method):
+    return getattr(type(table), method) is not getattr(Table, method)
 
 
 CONCERNED = {
     check_withdrawal: TABLES,
-    check_narrowing: [table for table in TABLES if not table.uncut],
-    check_rebuild: [table for table in TABLES if table.is_derived],
+    check_narrowing: [table for table in TABLES if overrides(table, "cut")],
+    check_expiry: [table for table in TABLES if overrides(table, "expire")],
+    check_rebuild: [table for table in TABLES if overrides(table, "rebuild")],
     check_move: TABLES,
     check_backup: TABLES,
     check_own_copy: TABLES,
@@ -195,7 +229,8 @@ def test_every_kind_is_listed_filled_and_says_what_an_enrolment_does_to_it(study
     assert {type(table) for table in TABLES} == leaves(Table)
     assert [kind for kind, fields in everything(study).items() if not fields] == []
     for table in TABLES:
-        assert (type(table).cut is Table.cut) == bool(table.uncut), name(table)
+        is_narrowed = overrides(table, "cut") or overrides(table, "expire")
+        assert is_narrowed != bool(table.uncut), name(table)
     stored = study.store.redis.scan_iter(f"{study.store.prefix}:*{PERSON}*")
     fields = sum(map(study.store.redis.hlen, stored))
     assert fields == sum(map(len, everything(study).values()))
@@ -249,7 +284,7 @@ def test_a_narrower_enrolment_leaves_no_address_or_score_of_an_erased_post(folde
     written = [replace(post, id=f"https://x/@ann/{post.id}") for post in posts("a", [LOW_POST] * 6)]
     urgent = Post("a", "https://x/@ann/9", at("2026-03-03T00:00"), "I want to die.")
     study = folded().send([*written, urgent]).send([Enrolment("a", 1, date(2026, 4, 1))])
-    assert b"@ann" not in study.dump(outbox=False)
+    assert b"@ann" not in study.archive().dump(outbox=False)
     alerts = ALERTS.all(study.lease.partition, "a").values()
     quoted = [post for alert in alerts if alert.kind == "text" for post in alert.evidence.posts]
     assert quoted and {(post.step, post.positive, post.negative) for post in quoted} == {(0, 0, 0)}
@@ -300,7 +335,7 @@ def test_an_urgent_post_that_an_enrolment_lets_in_alerts_despite_a_rebuild(
     study.append(topics.PARTICIPANTS, [encode(replace(WHOLE, time=10))])
     if not is_rebuild_first:
         study.pipeline.apply(study.lease, topics.PARTICIPANTS, study.log[topics.PARTICIPANTS][-1:])
-        assert study.pipeline.tick(study.lease)  # The backfill has begun.
+        assert study.pipeline.tick(study.lease).is_rewound  # The backfill has begun.
     request_rebuild(study.store, 1)
     study.restart(study.study).catch_up()
     assert [alert.kind for alert in study.alerts()] == ["urgent"]

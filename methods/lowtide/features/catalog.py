@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Mapping
+from functools import cache
+from hashlib import blake2b
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+from msgspec.structs import asdict
 from numpy.typing import NDArray
 
 from .declaration import Feature, Sensor
@@ -69,6 +74,24 @@ class Catalog:
         devices = np.array([sensor.device for sensor in SENSORS.values()])
         self._siblings = devices[:, None] == devices
 
+    def versions(self, timezone: str) -> dict[str, str]:
+        """Return, by sensor, a digest of all that its features' values depend on but samples.
+
+        It is taken from the code itself, so that nobody can change a definition and forget to say.
+        """
+        chosen = asdict(self.settings)
+        # A map's path differs between a host and its containers, and the map does not.
+        maps = [Path(path) for n in ("campus_map", "app_categories") if (path := chosen.pop(n))]
+        folder, versions = Path(__file__).parent, {}
+        shared = [*maps, *sorted(folder.glob("*.py")), *sorted(folder.glob("*.csv"))]
+        for name, sensor in SENSORS.items():
+            digest = blake2b(repr((timezone, chosen)).encode(), digest_size=6)
+            own = (path for n in (name, *sensor.reads) for path in _source_files(SENSORS[n]))
+            for path in (*shared, *own):
+                digest.update(_digest_of(path))
+            versions[name] = digest.hexdigest()
+        return versions
+
     def empty_table(self, days: int) -> Table:
         return np.full((days, len(EPOCHS), len(self.names)), np.nan, dtype=np.float32)
 
@@ -93,6 +116,16 @@ class Catalog:
         table[:, :, counts] = np.where(
             covered[:, :, sensor], table[:, :, counts], silence[:, :, sensor]
         )
+
+
+@cache  # An upgrade may change the files under a process that still runs the earlier code.
+def _digest_of(path: Path) -> bytes:
+    return blake2b(path.read_bytes()).digest()
+
+
+def _source_files(sensor: type[Sensor]) -> list[Path]:
+    path = Path(inspect.getfile(sensor))
+    return sorted(path.parent.glob("*.py")) if path.name == "sensor.py" else [path]
 
 
 def _coverage_feature(name: str) -> Feature[Sensor]:

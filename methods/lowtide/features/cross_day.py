@@ -9,12 +9,10 @@ import numpy as np
 
 from .grouped import run_numbers, sort_order
 from .settings import FeatureSettings
-from .timeline import STRIDE_DAYS, Ints, Mask, Rows, run_ends, run_starts
+from .timeline import STRIDE_DAYS, Ints, Rows, run_starts
 
 WEEK_DAYS, FEWEST_WEEK_DAYS = 7, 3
 """A weekly output looks back this far, and needs that many days with a summary."""
-SUMMARY_SIZE = 256
-"""The most keys that a model keeps of a person's sealed days, which bounds their size."""
 
 
 class CrossDayModel:
@@ -23,7 +21,7 @@ class CrossDayModel:
     Summaries are rows in order of `day` (on the shared axis) and `key`. The columns named in
     `outputs` hold the model's results. A day's features depend on other days only through those, so
     new data revises just the days whose outputs it changes. A person's day 0 holds the totals of
-    their sealed days.
+    any days that an earlier release sealed.
     """
 
     name: ClassVar[str]
@@ -39,11 +37,6 @@ class CrossDayModel:
     @staticmethod
     def fit(summaries: Rows, settings: FeatureSettings) -> None:
         """Fill in every summary's outputs, in place. There is at least one summary."""
-        raise NotImplementedError
-
-    @staticmethod
-    def condense(summaries: Rows, sealed: Mask) -> Rows:
-        """Return the summaries, with those marked as `sealed` reduced to a bounded size."""
         raise NotImplementedError
 
 
@@ -83,23 +76,7 @@ def in_order(*parts: Rows) -> Rows:
     return summaries.take(np.argsort(summaries["day"], kind="stable"))
 
 
-def keep_greatest(summaries: Rows, sealed: Mask, amounts: Sequence[str]) -> Rows:
-    """Fold sealed days into day 0, keeping the keys that are greatest in `amounts`, in turn."""
-    sealed = sealed | (summaries["day"] % STRIDE_DAYS == 0)
-    summed, _ = totals(summaries.compress(sealed), amounts)
-    kept = ranks(summed["day"], *(summed[name] for name in amounts)) < SUMMARY_SIZE
-    return in_order(summed.compress(kept), summaries.compress(~sealed))
-
-
 def trailing_weeks(summaries: Rows) -> tuple[Ints, Ints]:
     """Return, for summaries of one row a day, the first row of each one's week and its length."""
     first = np.searchsorted(summaries["day"], summaries["day"] - WEEK_DAYS + 1)
     return first, np.arange(len(summaries)) - first + 1
-
-
-def keep_open_weeks(summaries: Rows, sealed: Mask) -> Rows:
-    """Keep the summaries within a week before an open day or a person's newest day."""
-    day = summaries["day"]
-    newest = run_ends(run_starts(day // STRIDE_DAYS))
-    wanted = np.append(day[~sealed | newest], np.iinfo(np.int64).max)
-    return summaries.compress(wanted[np.searchsorted(wanted, day)] - day < WEEK_DAYS)

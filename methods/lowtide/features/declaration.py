@@ -6,7 +6,8 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from operator import attrgetter
-from typing import Any, ClassVar, Generic, TypeVar
+from types import MappingProxyType
+from typing import Any, ClassVar, Generic, Literal, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -66,6 +67,28 @@ class Feature(Generic[View]):
         object.__setattr__(self, "unit", self.unit or next(units, ""))
 
 
+class Column(NamedTuple):
+    """How a stored column reads in the archive and in a raw export. It is a stored format."""
+
+    name: str
+    kind: Literal["number", "time", "hash"] = "number"
+    per_unit: int = 1
+    """What is stored for a value of 1."""
+    labels: Sequence[str] = ()
+    """What each stored number stands for, if it is a code."""
+    is_optional: bool = False
+    """Whether a stored 0 means that the sample had no such value."""
+
+
+_SHARED_COLUMNS = {
+    "time": Column("time", "time"),
+    "revised_at": Column("revised_at", "time", is_optional=True),
+    "duration": Column("duration_s", per_unit=1000),
+    "contact": Column("contact", "hash", is_optional=True),
+    "source": Column("source", "hash", is_optional=True),
+}
+
+
 @dataclass(frozen=True)
 class Context:
     """What a sensor's features may need beside its own samples."""
@@ -75,7 +98,7 @@ class Context:
     other_rows: Mapping[str, Rows]
     """The samples of the sensors that it `reads`, within its own reach of the calendar's days."""
     lacking: Mask
-    """Marks the calendar's days from which some of those samples have been deleted."""
+    """Marks the calendar's days on which one of those sensors is sealed."""
 
 
 class Sensor:
@@ -90,6 +113,10 @@ class Sensor:
     """Part of the stored format. To change it, first append it to `earlier_dtypes`."""
     earlier_dtypes: ClassVar[tuple[np.dtype[Any], ...]] = ()
     """The layouts in which samples may still be stored, oldest first. What they lack reads as 0."""
+    readable: ClassVar[Mapping[str, Column]] = MappingProxyType({})
+    """By stored column, where it is not a plain number that keeps its name."""
+    named: ClassVar[str] = ""
+    """A hashed column whose plain names the archive keeps too, since they are nobody's own."""
     defaults: ClassVar[Mapping[str, Any]] = {}
     """The fields that a table of samples may leave out, with the values that they then have."""
     key: ClassVar[tuple[str, ...]] = ()
@@ -130,6 +157,10 @@ class Sensor:
     def columns(field: Fields, digest: Digest) -> dict[str, Any]:
         """Return the stored columns but `time`, from valid samples' fields. One left out is 0."""
         raise NotImplementedError
+
+    @classmethod
+    def column(cls, stored: str) -> Column:
+        return cls.readable.get(stored) or _SHARED_COLUMNS.get(stored) or Column(stored)
 
     @staticmethod
     def features(settings: FeatureSettings) -> Sequence[Feature[Any]]:

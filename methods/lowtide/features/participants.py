@@ -1,22 +1,48 @@
-"""The people of one computation: their slots on the shared time axis, zones, dates and days."""
+"""The people of one computation: their slots on the shared time axis, zones and consents."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import groupby
+from math import inf
 from operator import itemgetter
+from typing import NamedTuple
 
 import numpy as np
 from msgspec import Struct
 
-from .timeline import DAY, STRIDE, STRIDE_DAYS, Ints, Mask, Zones, run_ends, run_starts
+from .timeline import STRIDE, STRIDE_DAYS, Ints, Mask, Zones, run_ends, run_starts
 
 MOST_REPEATS = 32
-MOVED_PAST_DAYS = 2
-"""A sensor has moved past a day once it has a sample this many dates later, in UTC."""
 
 Report = tuple[int, str]
 """A time in Unix milliseconds, and the zone from then on."""
+
+
+class Consent(NamedTuple):
+    """What may be used: these sources, from `since` up to `until`, in Unix milliseconds."""
+
+    since: float
+    until: float
+    sources: frozenset[str]
+    first_day: int
+    last_day: int
+    """The same dates as local days, both included."""
+
+    def allows(self, source: str, time: float) -> bool:
+        return source in self.sources and self.since <= time < self.until
+
+    def allows_each(self, source: str, times: Ints) -> Mask:
+        return (self.since <= times) & (times < self.until) & (source in self.sources)
+
+    def covers(self, days: Ints) -> Mask:
+        """Mark the local days that lie within its dates."""
+        return (self.first_day <= days) & (days <= self.last_day)
+
+    def exceeds(self, other: Consent) -> bool:
+        """Tell whether it allows anything that `other` does not."""
+        is_longer = self.since < other.since or self.until > other.until
+        return is_longer or not self.sources <= other.sources
 
 
 class SensorState(Struct):
@@ -28,20 +54,19 @@ class SensorState(Struct):
     """The time of the newest sample of each sensor that has ever given one."""
     arrivals: int = 0
     """How many wearable messages have come, which numbers them in the order of the log."""
-    open_days: dict[str, dict[int, int]] = {}
-    """By sensor: each local day that will be sealed, and the log's day from which it waits."""
     sealed_days: dict[str, list[tuple[int, int]]] = {}
-    """By sensor: the first and last of each run of sealed local days.
+    """By sensor: the first and last of each run of local days whose samples are lost, as
+    when an earlier release had deleted them and Kafka had too. They keep the values they had.
 
-    Format version 1 has both of these by device. `store/migrations.py` converts them.
+    Format version 1 has them by device. `store/migrations.py` converts them.
     """
 
     def add_sealed(self, sensor: str, days: Iterable[int]) -> None:
-        """Count local days that are not sealed yet as sealed."""
+        """Count local days as sealed."""
         runs: list[tuple[int, int]] = []
         for first, last in sorted([*self.sealed_days.get(sensor, ()), *((d, d) for d in days)]):
-            if runs and runs[-1][1] + 1 == first:
-                first = runs.pop()[0]
+            if runs and runs[-1][1] + 1 >= first:
+                first, last = runs[-1][0], max(last, runs.pop()[1])
             runs.append((first, last))
         if runs:
             self.sealed_days[sensor] = runs
@@ -55,14 +80,14 @@ class Participants:
     """
 
     def __init__(
-        self, states: Sequence[SensorState], timezone: str, dates: Sequence[tuple[int, int]] = ()
+        self, states: Sequence[SensorState], timezone: str, consents: Sequence[Consent] = ()
     ) -> None:
-        """`dates` has each one's first and last local day in the study. Without it, all count."""
-        self.states, self._timezone = states, timezone
+        """Without `consents`, every sample and day counts."""
+        self.states, self._timezone, self._consents = states, timezone, consents
         self.zones = [zone_history(timezone, state.zones) for state in states]
-        self._first, self._last = (
-            np.array(dates or [(0, STRIDE_DAYS)] * len(states)).reshape(-1, 2).T
-        )
+        limits = [(c.first_day, c.last_day, c.since, c.until) for c in consents]
+        table = np.array(limits or [(0, STRIDE_DAYS, -inf, inf)] * len(states)).reshape(-1, 4)
+        self._first, self._last, self._since, self._until = table.clip(0, STRIDE).astype(np.int64).T
 
     def add_zone(self, slot: int, since: int, zone: str) -> bool:
         """Record a report of a zone, and return whether any of the person's days move."""
@@ -74,9 +99,6 @@ class Participants:
     def have_sent(self, sensor: str) -> Mask:
         """Return, by slot, whether the person has ever sent a sample of a sensor."""
         return np.array([sensor in state.latest for state in self.states], dtype=bool)
-
-    def has_sealed(self, sensor: str) -> bool:
-        return any(sensor in state.sealed_days for state in self.states)
 
     def is_sealed(self, days: Ints, sensor: str) -> Mask:
         borders = [
@@ -93,52 +115,20 @@ class Participants:
         is_enrolled = (self._first[slots] <= local) & (local <= self._last[slots])
         return days.compress(is_enrolled & ~self.is_sealed(days, sensor))
 
-    def record_latest(self, sensor: str, time: Ints, log_day: int) -> None:
-        """Record each person's newest of these sorted times.
+    def consented(self, sensor: str, slots: Ints, start: Ints, end: Ints) -> tuple[Ints, Ints]:
+        """Cut intervals of the people in `slots` to the time for which a sensor has consent."""
+        since, until = self._since, self._until
+        if self._consents:
+            until = np.where([sensor in each.sources for each in self._consents], until, since)
+        limits = since[slots] + slots * STRIDE, until[slots] + slots * STRIDE
+        return start.clip(*limits), end.clip(*limits)
 
-        Days that the sensor had not moved past wait from `log_day`. A device that comes back after
-        weeks thus has the full wait in which to send its backlog.
-        """
-        for slot, newest in _by_slot(time[run_ends(run_starts(time // STRIDE))], STRIDE):
-            state = self.states[slot]
-            first, waiting = _first_unpassed_day(state, sensor), state.open_days.get(sensor, {})
-            for day in waiting:
-                if day >= first:
-                    waiting[day] = max(waiting[day], log_day)
-            state.latest[sensor] = max(newest, state.latest.get(sensor, 0))
-
-    def open(self, days: Ints, sensor: str, log_day: int, *, renew: bool) -> None:
-        """Count days as open from `log_day`. Those already open keep their date, unless `renew`."""
-        for slot, day in _by_slot(days, STRIDE_DAYS):
-            open_days = self.states[slot].open_days.setdefault(sensor, {})
-            if renew or day not in open_days:
-                open_days[day] = max(log_day, open_days.get(day, 0))
-
-    def open_days(self, sensor: str, last_quiet_day: int) -> tuple[Ints, Mask]:
-        """Return a sensor's open days in order, and which of them are due to be sealed.
-
-        A day is due if the sensor has moved past it, and its wait began by `last_quiet_day`.
-        """
-        is_due = {
-            slot * STRIDE_DAYS + day: since <= last_quiet_day
-            and day < _first_unpassed_day(state, sensor)
-            for slot, state in enumerate(self.states)
-            for day, since in sorted(state.open_days.get(sensor, {}).items())
-        }
-        return np.array(list(is_due), dtype=np.int64), np.array(list(is_due.values()), dtype=bool)
-
-    def seal(self, days: Ints, sensor: str) -> None:
-        for slot, day in _by_slot(days, STRIDE_DAYS):
-            del self.states[slot].open_days[sensor][day]
-            self.states[slot].add_sealed(sensor, [day])
-
-
-def _by_slot(values: Ints, stride: int) -> Iterator[tuple[int, int]]:
-    return (divmod(value, stride) for value in values.tolist())
-
-
-def _first_unpassed_day(state: SensorState, sensor: str) -> int:
-    return state.latest.get(sensor, 0) // DAY - MOVED_PAST_DAYS + 1
+    def record_latest(self, sensor: str, times: Ints) -> None:
+        """Record each person's newest of these sorted times."""
+        for time in times[run_ends(run_starts(times // STRIDE))].tolist():
+            slot, newest = divmod(time, STRIDE)
+            latest = self.states[slot].latest
+            latest[sensor] = max(newest, latest.get(sensor, 0))
 
 
 def zone_history(default: str, changes: Sequence[tuple[int, str]]) -> Zones:

@@ -13,7 +13,7 @@ from functools import reduce
 
 import numpy as np
 
-from .catalog import SENSORS, Catalog, Table, is_empty, readers
+from .catalog import SENSORS, Catalog, Table, readers
 from .declaration import Context, Digest, Sensor
 from .local_days import Calendar
 from .participants import Participants
@@ -66,15 +66,11 @@ class Days:
 
 @dataclass(frozen=True)
 class Revision:
-    """The stored days as they should now be. The last four fields are by sensor."""
+    """The stored days as they should now be. The last two fields are by sensor."""
 
     revised: Days
     changed_samples: dict[str, Ints] = field(default_factory=dict)
     """The UTC days whose samples have changed."""
-    received: dict[str, Ints] = field(default_factory=dict)
-    """The local days that hold new samples."""
-    measured: dict[str, Ints] = field(default_factory=dict)
-    """The computed days that have any value."""
     stale: dict[str, Ints] = field(default_factory=dict)
     """Other days that this has changed, through a cross-day model or a replaced sleep log. They
     need a revision of their own. There are none if nothing was stored."""
@@ -83,7 +79,7 @@ class Revision:
 def plan(
     people: Participants, catalog: Catalog, samples: Mapping[str, Rows], stale: Mapping[str, Ints]
 ) -> Plan:
-    """Plan to add `samples`, of which none may lie on a sealed day, and to compute `stale` days."""
+    """Plan to add `samples`, and to compute their days and the `stale` ones."""
     samples = {n: r.take(r["time"].argsort(kind="stable")) for n, r in samples.items() if len(r)}
     days = defaultdict(lambda: NO_DAYS, stale)
     sample_days: defaultdict[str, Ints] = defaultdict(lambda: NO_DAYS)
@@ -132,12 +128,8 @@ def revise(plan: Plan, stored: Days, digest: Digest) -> Revision:
             stale[name] = _touched(SENSORS[name], replaced, people, catalog)
     for sensor in _sensors(plan, samples, stored.summaries, digest):
         name, days = sensor.name, sensor.calendar.days
-        block = catalog.measure(sensor)
-        values[stored.days.searchsorted(days), :, catalog.blocks[name]] = block
+        values[stored.days.searchsorted(days), :, catalog.blocks[name]] = catalog.measure(sensor)
         summaries |= {model.name: sensor.summaries(model) for model in sensor.cross_day_models}
-        revision.measured[name] = days[~is_empty(block)]
-        if name in plan.samples:
-            revision.received[name] = days[sensor.calendar.holds_any(plan.samples[name]["time"])]
         if len(others := np.concatenate([stale[name], sensor.affected_days()])):
             stale[name] = np.setdiff1d(others, days)
     revision.stale.update({name: days for name, days in stale.items() if len(days)})
@@ -155,8 +147,9 @@ def _sensors(
         before, after = kind.reach(settings)
         # Of the neighbouring days, only what is within reach is worth the features' work.
         start, end = calendar.bounds
+        near = start // STRIDE, start - after, end + before + 1
         rows = {
-            n: between(samples[n], start - after, end + before + 1)[0] for n in (name, *kind.reads)
+            n: between(samples[n], *plan.people.consented(n, *near))[0] for n in (name, *kind.reads)
         }
         lacking = np.zeros(len(calendar.days), dtype=bool)
         for other in kind.reads:

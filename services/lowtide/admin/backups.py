@@ -7,7 +7,9 @@ import time
 import zlib
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import BinaryIO
 
 import msgspec
 from redis import ResponseError
@@ -20,6 +22,7 @@ from lowtide.kafka.reader import RecordReader
 from lowtide.local.files import replacing
 from lowtide.results.reader import partition_for
 from lowtide.store import Store, UnusableState
+from lowtide.store.archived import ARCHIVED
 from lowtide.store.keys import STATE_VERSION
 from lowtide.store.participants import AUDIT_DETAILS
 from lowtide.store.snapshot import (
@@ -29,6 +32,7 @@ from lowtide.store.snapshot import (
     write_entry,
 )
 from lowtide.store.study.accounts import Account, AccountStore
+from lowtide.store.study.archiver import snapshot_name
 from lowtide.store.study.audit import AuditEntry, AuditLog
 from lowtide.store.study.refusals import Resolution, add_resolutions, read_resolutions
 
@@ -53,14 +57,38 @@ class _AuditPage(msgspec.Struct, tag="audit"):
 _Entry = _Header | PersonEntry | PartitionEntry | _AuditPage
 
 
+@dataclass
+class Snapshot:
+    """What a copy of the state holds."""
+
+    people: int = 0
+    files: set[str] = field(default_factory=set)
+    """The archive's files that it needs."""
+    offsets: dict[tuple[str, int], int] = field(default_factory=dict)
+    """By topic and partition: the offset before which it and those files hold all input."""
+
+
 def back_up(store: Store, path: Path) -> int:
     """Write a file that only its owner can read, and return how many people it holds."""
-    people = 0
+    with replacing(path) as file:
+        return _write_state(store, file).people
+
+
+def write_snapshot(store: Store, number: int) -> Snapshot:
+    """Put a copy of the state in the archive, which then holds the study without Redis."""
+    with store.archive.writing(name := snapshot_name(number)) as file:
+        snapshot = _write_state(store, file)
+    snapshot.files.add(name)
+    return snapshot
+
+
+def _write_state(store: Store, file: BinaryIO) -> Snapshot:
+    snapshot = Snapshot()
     header = _Header(
         STATE_VERSION, store.registration(), store.is_simulated(), AccountStore(store).accounts()
     )
     header.resolutions, header.spending = read_resolutions(store), store.spending()
-    with replacing(path) as file, gzip.GzipFile("", "wb", compresslevel=1, fileobj=file) as packed:
+    with gzip.GzipFile("", "wb", compresslevel=1, fileobj=file) as packed:
 
         def write(entry: _Entry) -> None:
             data = msgspec.msgpack.encode(entry)
@@ -69,14 +97,20 @@ def back_up(store: Store, path: Path) -> int:
         packed.write(_MAGIC)
         write(header)
         for partition in store:
+            # Read first, so that the entries can only be ahead of them.
+            for topic, progress in partition.progress().items():
+                if progress.keeps_input:
+                    snapshot.offsets[topic, partition.number] = progress.offset
             for entry in read_partition(partition):
                 write(entry)
-                people += isinstance(entry, PersonEntry)
+                if isinstance(entry, PersonEntry):
+                    snapshot.people += 1
+                    snapshot.files.update(ARCHIVED.names(entry.hashes))
         log, written = AuditLog(store), set[str | None]()
         for page in log.pages():
             write(_AuditPage(page, log.lists(e for e in page if e.people not in written)))
             written.update(each.people for each in page)
-    return people
+    return snapshot
 
 
 def restore(store: Store, path: Path, withdrawn: set[str], *, replace: bool = False) -> int:

@@ -81,6 +81,9 @@ def export(
     groups: Annotated[
         list[str] | None, typer.Option("--group", help="Only this group. Repeat it for more.")
     ] = None,
+    raw: Annotated[
+        bool, typer.Option("--raw", help="Also the consented samples, as Parquet by sensor.")
+    ] = False,
     study_file: StudyFile = None,
 ) -> None:
     """Write the study's features, labels, scores and alerts, and say if they are behind."""
@@ -95,7 +98,9 @@ def export(
     )
     connections, study = configure(study_file)
     store = connections.open_store()
-    done = export_study(connections, store, study, out, participant, file_format, layout, selection)
+    done = export_study(
+        connections, store, study, out, participant, file_format, layout, selection, raw=raw
+    )
     for warning in done.warnings:
         warn(f"Warning: {warning}")
     print(f"Wrote {', '.join(done.names.values())} to {out}.")

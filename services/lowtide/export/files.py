@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 import msgspec
+from msgspec.structs import replace
 
 from lowtide.admin.accounts import COMMAND_LINE
 from lowtide.admin.audit import EXPORTED_STUDY
@@ -15,14 +16,17 @@ from lowtide.admin.dead_letters import read_dead_letters
 from lowtide.config import Connections, Study
 from lowtide.events import topics
 from lowtide.events.alerts import Alert, BehaviorAlert, ChangeAlert, decode_alert
+from lowtide.events.consent import POSTS
 from lowtide.events.decoding import decode, encode, whole_characters
-from lowtide.events.inputs import milliseconds
+from lowtide.events.inputs import Post, milliseconds, type_of
 from lowtide.features.catalog import Catalog
 from lowtide.kafka.reader import RecordReader
 from lowtide.results.reader import Layout, ResultReader, column_names, feature_tables, partition_for
 from lowtide.ss3.policies import Detector
 from lowtide.store import Store, lifecycle
+from lowtide.store.posts import DELETED_POSTS
 from lowtide.store.reviews import REVIEWS
+from lowtide.store.sensors import current_consent
 from lowtide.store.study.audit import AuditLog
 
 from .analysis import label_rows, participant_row, score_rows, window_rows
@@ -48,10 +52,11 @@ def export_study(
     *,
     user: str = COMMAND_LINE,
     address: str | None = None,
+    raw: bool = False,
 ) -> Draft:
     """Replace the folder's export with one of the study, or of all that is held on one person.
 
-    It is entered in the audit log under `user`.
+    It is entered in the audit log under `user`. With `raw` it also holds the consented samples.
     """
     if participant is not None:
         if selection != EVERYTHING:
@@ -63,12 +68,16 @@ def export_study(
     lag = read_lag(connections, store)
     candidates = [person for person, _ in ResultReader(store, selection.people or None).people()]
     action, listed = ("exported a participant", []) if participant else (EXPORTED_STUDY, candidates)
-    log = AuditLog(store)
+    log, action = AuditLog(store), f"{action} with raw samples" if raw else action
     with log.attempt(user, action, participant, people=listed, address=address) as attempt:
         with new_export(folder, is_own_copy=participant is not None) as draft:
             held = write_results(draft, store, study, lag, file_format, layout, selection)
+            if raw:
+                from .raw import write_samples  # Only this needs Arrow, which is slow to load.
+
+                write_samples(draft.path, chosen_people(store, study, selection), selection)
             if participant is not None:
-                _write_own_copy(connections, store, draft.path, participant)
+                _write_own_copy(connections, store, study, draft.path, participant)
                 draft.manifest["copy_for"] = participant
         attempt.settle("done", None if participant else held)
     return draft
@@ -194,9 +203,11 @@ def _detectors(study: Study, results: ResultReader) -> tuple[Mapping[str, Detect
     ]
 
 
-def _write_own_copy(connections: Connections, store: Store, folder: Path, participant: str) -> None:
-    write_lines(folder / "stored.json", [encode(stored_details(store, participant))])
-    write_lines(folder / "messages.jsonl", sent_messages(connections, store, participant))
+def _write_own_copy(
+    connections: Connections, store: Store, study: Study, folder: Path, participant: str
+) -> None:
+    write_lines(folder / "stored.json", [encode(stored_details(store, study, participant))])
+    write_lines(folder / "messages.jsonl", sent_messages(connections, store, study, participant))
     letters = read_dead_letters(connections, participant=participant)
     write_lines(folder / "dead_letters.jsonl", map(encode, letters))
 
@@ -209,23 +220,41 @@ def _write_fields(path: Path, records: Iterable[object]) -> None:
     _write(path, map(attrgetter(*COLUMNS[path.name]), records))
 
 
-def stored_details(store: Store, participant: str) -> dict[str, Any]:
-    """Return what Redis holds on a person, as JSON will spell it."""
+def stored_details(store: Store, study: Study, participant: str) -> dict[str, Any]:
+    """Return what Redis and the archive hold on a person, as JSON will spell it."""
     details: dict[str, Any] = msgspec.to_builtins(
-        lifecycle.own_copy(partition_for(store, participant), participant)
+        lifecycle.own_copy(partition_for(store, participant), participant, study.timezone)
     )
     return details
 
 
-def sent_messages(connections: Connections, store: Store, participant: str) -> Iterator[bytes]:
-    """Yield the person's events that the input topics still hold, a line each."""
+def sent_messages(
+    connections: Connections, store: Store, study: Study, participant: str
+) -> Iterator[bytes]:
+    """Yield the person's events that the input topics still hold, a line each.
+
+    What lies outside their consent, and the text of a post that they have deleted, is left out.
+    """
     # What landed on another partition has been forwarded to this one.
-    with RecordReader(
-        connections, topics.INPUTS, only=partition_for(store, participant).number
-    ) as reader:
+    partition = partition_for(store, participant)
+    consent = current_consent(partition, participant, study.timezone)
+    deleted = DELETED_POSTS.all(partition, participant)
+
+    def is_shown(event: object) -> bool:
+        return not isinstance(event, Post) or (
+            consent.allows(POSTS, milliseconds(event.time))
+            and partition.post_marker(participant, event.id) not in deleted
+        )
+
+    with RecordReader(connections, topics.INPUTS, only=partition.number) as reader:
         for record in reader.read(follow=False):
             event, refusals = decode(record.value, record.timestamp)
-            if event and event.participant == participant:
-                yield msgspec.json.format(whole_characters(record.value), indent=-1)
-            legible = (each for refusal in refusals for each in refusal.legible)
+            if event and event.participant == participant and is_shown(event):
+                sent: list[Any] = getattr(event, "samples", [])
+                kept = [s for s in sent if consent.allows(type_of(event), milliseconds(s.time))]
+                if len(kept) == len(sent):
+                    yield msgspec.json.format(whole_characters(record.value), indent=-1)
+                elif kept:
+                    yield encode(replace(event, samples=kept))
+            legible = (each for refusal in refusals for each in refusal.legible if is_shown(each))
             yield from (msgspec.json.encode(e) for e in legible if e.participant == participant)

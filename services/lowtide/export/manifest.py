@@ -14,10 +14,12 @@ from lowtide.config import Connections, Study
 from lowtide.events.inputs import moment
 from lowtide.kafka.admin import Cluster
 from lowtide.results.reader import ResultReader
-from lowtide.status.problems import rebuild_problem
+from lowtide.status.problems import archive_problems
 from lowtide.status.progress import progress_by_partition, stoppages
 from lowtide.status.summary import read_status
 from lowtide.store import Store
+from lowtide.store.features import OUTDATED
+from lowtide.store.posts import TEXT_STATE
 from lowtide.wording import counted
 
 
@@ -37,8 +39,11 @@ def read_lag(connections: Connections, store: Store) -> Lag:
     If Kafka cannot be reached, it says so and reports only what Redis shows.
     """
     stored, warnings = progress_by_partition(store), []
-    if any(each.is_rereading for each in stored.values()):
-        warnings.append("A rebuild is under way, so this export lacks some features and scores.")
+    is_rereading = any(each.is_rereading for each in stored.values())
+    if is_rereading or any(OUTDATED.count(each) or TEXT_STATE.late(each) for each in store):
+        warnings.append(
+            "Some features or scores are being worked out again, and may be out of date."
+        )
     try:
         with Cluster(connections) as cluster:
             status = read_status(cluster, store)
@@ -47,8 +52,8 @@ def read_lag(connections: Connections, store: Store) -> Lag:
             "Lowtide cannot tell whether this export is behind. To tell, it needs to reach Kafka "
             "and to have Describe on the study's topics."
         )
-        due = rebuild_problem(stored.values())
-        return Lag(None, [*warnings, unknown, *stoppages(stored), *filter(None, [due])])
+        problems = *stoppages(stored), *archive_problems(stored.values())
+        return Lag(None, [*warnings, unknown, *problems])
     if waiting := sum(counts.waiting for counts in status.topics.values()):
         behind = counted(waiting, "record")
         warnings.append(f"This export is {behind} behind what Kafka holds.")

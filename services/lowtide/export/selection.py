@@ -43,10 +43,10 @@ class Person:
         self.id, self.partition = participant, partition
         self.enrolment: StoredEnrolment = ENROLMENT.of(partition, participant)
         reported = SENSOR_STATE.of(partition, participant).zones
-        self._zones = zone_history(study.timezone, reported)
+        self.zones = zone_history(study.timezone, reported)
 
     def zone(self, time: int) -> str:
-        return self._zones[max(bisect_right(self._zones, time, key=itemgetter(0)) - 1, 0)][1]
+        return self.zones[max(bisect_right(self.zones, time, key=itemgetter(0)) - 1, 0)][1]
 
     def local_date(self, time: int) -> date:
         """Return the date of Unix milliseconds in the zone that they were in at that time."""

@@ -27,6 +27,7 @@ TASK, MODEL = "change", "own_usual"
 
 _MOST_DAYS = 200_000  # Of all people together. A study within this is read whole by every run.
 _COHORT_SAMPLE = 300  # Enough people to show a holiday.
+_RECENT_DAYS = 14  # Every run reads these again, since most late data is for them.
 _DRIFT = timedelta(days=14)  # How far late data may move an episode from where it was.
 
 
@@ -39,7 +40,7 @@ def run_change_alerts(run: Run, people: Sequence[PersonDays]) -> int:
     if not people:
         return 0
     last = max(int(each.days[-1]) for each in people)
-    search = _Search(run, last - run.study.revision_days)
+    search = _Search(run, last - _RECENT_DAYS)
     if sum(len(each.days) for each in people) <= _MOST_DAYS:
         return search.run_on(people, {each.id for each in people}, None)
 

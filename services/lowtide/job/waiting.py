@@ -14,10 +14,12 @@ from lowtide.status.problems import partition_problem, positions
 from lowtide.status.progress import (
     progress_by_partition,
     stoppages,
+    wait_until_each_is_empty,
     wait_until_published,
     wait_until_zero,
 )
 from lowtide.store import Store
+from lowtide.store.features import OUTDATED
 from lowtide.wording import counted
 
 PATIENCE_S = 30
@@ -52,13 +54,13 @@ def wait_for_workers(
         check_scorable(store, study)
         beat()
 
-    if not _catch_up(connections, store, wanted, check):
-        return False
-    if _forwarded(store) == forwarded:
-        return True
-    # A forwarded record lands beyond the ends that were waited for.
-    wait_until_published(store, check, PATIENCE_S)
-    return _catch_up(connections, store, wanted, check)
+    is_known = _catch_up(connections, store, wanted, check)
+    if is_known and _forwarded(store) != forwarded:
+        # A forwarded record lands beyond the ends that were waited for.
+        wait_until_published(store, check, PATIENCE_S)
+        is_known = _catch_up(connections, store, wanted, check)
+    wait_until_each_is_empty(store, OUTDATED.count, check, PATIENCE_S)
+    return is_known
 
 
 def _catch_up(

@@ -179,6 +179,7 @@ class DurableStack(LocalStack):
             kafka=kafka.address,
             redis=SecretStr(redis.url),
             prefix=settings.prefix,
+            archive=str(self._directory / "archive"),
             study=self._study_file,
             timezone=self._study.timezone,
             **kafka_access(settings.kafka_password),

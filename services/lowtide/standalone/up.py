@@ -74,6 +74,7 @@ def up_on_disk(
         with DurableStack(folder, settings, study, restore) as stack:
             stack.serve(settings.console_port)
             _start_notifier(stack, study)
+            stack.start("archive")
             if filling := with_demo and not settings.demo_filled:
                 fill(stack.connections, study)
                 folder.write(replace(settings, demo_filled=True))
@@ -124,7 +125,7 @@ def settle_settings(
     if settings.timezone != last.timezone:
         _say(
             f"The study's zone changes from {last.timezone} to {settings.timezone}. "
-            "Run `lowtide rebuild` to count its earlier days again."
+            "The worker will count its earlier days again."
         )
     return settings, study
 

@@ -6,9 +6,9 @@ from collections.abc import Iterable
 from datetime import date
 from functools import lru_cache
 from math import inf
-from typing import NamedTuple
 
 from lowtide.features.catalog import SENSORS
+from lowtide.features.participants import Consent
 from lowtide.features.timeline import DAY, STRIDE_DAYS, Zones, day_of, first_moment
 
 POSTS = "posts"
@@ -43,25 +43,6 @@ def consented(names: Iterable[str] | None) -> set[str]:
             raise ValueError(f"There is no source {name!r}. The sources are {known}.")
         found |= meant
     return found
-
-
-class Consent(NamedTuple):
-    """What may be kept: these sources, from `since` up to `until`, in Unix milliseconds."""
-
-    since: float
-    until: float
-    sources: frozenset[str]
-    first_day: int
-    last_day: int
-    """The same dates as local days, both included."""
-
-    def allows(self, source: str, time: float) -> bool:
-        return source in self.sources and self.since <= time < self.until
-
-    def exceeds(self, other: Consent) -> bool:
-        """Tell whether it allows anything that `other` does not."""
-        is_longer = self.since < other.since or self.until > other.until
-        return is_longer or not self.sources <= other.sources
 
 
 @lru_cache(maxsize=1 << 14)

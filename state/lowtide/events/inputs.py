@@ -96,9 +96,7 @@ class BatterySample(Sample):
 class AppSample(Sample):
     """An app came to the foreground."""
 
-    package: Annotated[
-        Identifier, Meta(description="Such as com.android.chrome. Stored as a keyed hash.")
-    ]
+    package: Annotated[Identifier, Meta(description="Such as com.android.chrome.")]
 
 
 class ActivitySample(Sample):

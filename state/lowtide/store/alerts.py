@@ -22,9 +22,10 @@ from lowtide.events.alerts import (
     cloud_event_headers,
     decode_alert,
 )
-from lowtide.events.consent import POSTS, Consent
+from lowtide.events.consent import POSTS
 from lowtide.events.decoding import encode
 from lowtide.events.inputs import milliseconds
+from lowtide.features.participants import Consent
 from lowtide.features.timeline import day_of
 
 from .commit import Commit, Outgoing
@@ -43,7 +44,6 @@ class _Alerts(Table[Alert]):
     """By its id, each alert as JSON, less any text that its writer has taken back."""
 
     name = "alerts"
-    is_derived = False
 
     def encode(self, value: Alert) -> bytes:
         return encode(value)
@@ -105,7 +105,13 @@ class ParticipantAlerts:
                 yield alert
 
     def revise(self, alert: Alert) -> None:
-        """Replace the stored copy of an alert. It is not published again."""
+        """Replace the stored copy of an alert, less deleted posts' ids. It is not published."""
+        if isinstance(alert, TextAlert):
+            alert = alert.with_posts([*map(self._nameless, alert.evidence.posts)])
+        elif isinstance(alert, UrgentAlert):
+            events = alert.evidence.events
+            events = [self._nameless(e) if isinstance(e, UrgentPost) else e for e in events]
+            alert = replace(alert, evidence=UrgentEvidence(events=events))
         if ALERTS.all(self.commit, self.participant)[alert.id] != alert:
             ALERTS.put(self.commit, self.participant, {alert.id: alert})
 
@@ -123,6 +129,10 @@ class ParticipantAlerts:
     def hidden_id(self, post_id: str) -> str:
         """Return what stands for an erased post's id, which may be its address."""
         return _HIDDEN + self.commit.post_marker(self.participant, post_id)
+
+    def _nameless(self, post: Quoted) -> Quoted:
+        is_named = post.change == "deleted" and not _is_hidden(post)
+        return replace(post, id=self.hidden_id(post.id)) if is_named else post
 
 
 def _is_hidden(post: PostEvidence | UrgentPost) -> bool:

@@ -85,7 +85,7 @@ class Commit(Reader):
     _exemption: Sequence[_Command] = ()
 
     def __init__(self, reader: Reader, script: Script) -> None:
-        super().__init__(reader.redis, reader.keys, reader._hash_key)
+        super().__init__(reader._study, reader.keys)
         self._script = script
         self._stored: defaultdict[str, _Fields] = defaultdict(dict)
         self._wholly_read: set[str] = set()

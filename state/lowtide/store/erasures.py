@@ -19,7 +19,7 @@ from .reader import Reader
 
 
 class Erasure(Struct, frozen=True, omit_defaults=True):
-    """A withdrawal, a deleted post, or an enrolment that excludes something. A stored format."""
+    """A withdrawal, a deleted post, or a changed enrolment. A stored format."""
 
     kind: Literal["withdrawal", "post", "enrolment"]
     participant: str
@@ -31,7 +31,8 @@ class Erasure(Struct, frozen=True, omit_defaults=True):
 def note_erasure(commit: Commit, erasure: Erasure) -> None:
     """Leave an erasure for `lowtide archive` to record, and to purge from the compacted topics."""
     commit.write("SADD", commit.keys.unrecorded, msgspec.json.encode(erasure))
-    if erasure.kind != "post":  # A score holds nothing of any one post.
+    # A score holds nothing of any one post.
+    if erasure.kind == "withdrawal" or (erasure.enrolment and erasure.enrolment.earlier):
         commit.write("SADD", commit.keys.erasure_days, commit.redis.time()[0] * 1000 // DAY_MS)
 
 

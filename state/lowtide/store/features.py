@@ -1,9 +1,9 @@
-"""Feature values, by person and local day, and their messages."""
+"""Feature values, by person and local day, their messages, and the days that are out of date."""
 
 from __future__ import annotations
 
 import struct
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from hashlib import blake2b
 from itertools import compress as select
 from typing import Any
@@ -15,13 +15,14 @@ from lowtide.events import topics
 from lowtide.events.decoding import encode
 from lowtide.events.outputs import DayFeatures, feature_key
 from lowtide.features.catalog import SENSORS, SIGNIFICANT_DIGITS, Table, is_empty
+from lowtide.features.participants import Consent, Participants
 from lowtide.features.timeline import EPOCHS, STRIDE_DAYS, Floats, Ints, date_of
 
 from .commit import Commit, Outgoing
-from .participants import ENROLMENT
 from .reader import Reader
-from .sensors import DailyTable, compress, covers_days, decompress
-from .table import Narrowing, Summary
+from .sensors import SAMPLES, DailyTable, compress, decompress
+from .set_aside import SET_ASIDE, Basis
+from .table import Narrowing, Record, Summary
 
 _HEADER = struct.Struct("<8sQ")
 _POWERS_OF_TEN = 10 ** np.arange(SIGNIFICANT_DIGITS + 45.0)  # The least float32 is 1.4e-45.
@@ -36,20 +37,31 @@ class _Features(DailyTable):
     """
 
     name = "features"
-    is_derived = True
 
     def cut(self, commit: Commit, participant: str, narrowing: Narrowing) -> None:
         consent, catalog = narrowing.consent, narrowing.catalog
         features = FeatureStore(commit, catalog.names)
-        days = self.days(commit, participant)
+        held = SET_ASIDE.held(commit, participant, self)
+        days = np.union1d(self.days(commit, participant), np.array([*held], dtype=np.int64))
         old, revisions = features.read([participant], days)
-        new = old.copy()
+        earlier, _ = features.unpack([held.get(str(day)) for day in days.tolist()])
+        new, people = old.copy(), Participants([narrowing.sensors], "UTC")
         for name, block in catalog.blocks.items():
-            goes = ~(covers_days(consent, days) & (name in consent.sources))
+            goes = ~(consent.covers(days) & (name in consent.sources))
+            # A sealed day cannot be computed again, so its values must wait for a wider consent.
+            sealed = people.is_sealed(days, name)
+            for day in days[sealed & goes & ~is_empty(old[:, :, block])].tolist():
+                basis = Basis(day, day, tuple(sorted(narrowing.sensors.latest)))
+                SET_ASIDE.hold(commit, participant, self, str(day), basis)
+            comes_back = sealed & is_empty(old[:, :, block])
+            new[comes_back, :, block] = earlier[comes_back, :, block]
             new[goes, :, block] = np.nan
-            if goes.any() and name in narrowing.sensors.latest:
-                ENROLMENT.mark_excluded(commit, SENSORS[name].device, [participant])
         features.update(commit, [participant], days, (old, revisions), new, narrowing.position)
+
+    def rebuild(self, commit: Commit, participant: str, sensors: Iterable[str] = SENSORS) -> None:
+        OUTDATED.add_since(commit, participant, dict.fromkeys(sensors, 0))
+        # A day that comes out the same may still have lost features, or its topic its messages.
+        commit.request_republish(self.published(commit, participant))
 
     def published(self, source: Reader, participant: str) -> Iterable[tuple[str, str]]:
         days = self.days(source, participant).tolist()
@@ -62,12 +74,68 @@ class _Features(DailyTable):
             "day", len(days), f" of features, from {date_of(days[0])} to {date_of(days[-1])}"
         )
 
-    def copy(self, source: Reader, participant: str) -> dict[str, Any]:
+    def copy(self, source: Reader, participant: str, consent: Consent) -> dict[str, Any]:
         """The values are in the copy's `features.csv`."""
         return {"days_with_features": [*map(date_of, self.days(source, participant).tolist())]}
 
 
-FEATURES = _Features()
+class Outdated(msgspec.Struct):
+    """A participant's days that wait to be computed again, by sensor."""
+
+    since: dict[str, int] = {}
+    """The local day from which all must be, before they have been listed in `days`."""
+    days: dict[str, list[int]] = {}
+    """Local days, in the order in which they are due."""
+
+    def add(self, sensor: str, days: Iterable[int]) -> None:
+        """Put days last, so that one which keeps changing is not computed again and again."""
+        self.days[sensor] = [*dict.fromkeys([*self.days.get(sensor, ()), *days])]
+
+
+class _OutdatedDays(Record[Outdated]):
+    """The days whose features wait to be computed again. Its index is the set of such people."""
+
+    field = "outdated"
+    type = Outdated
+
+    def add_since(self, commit: Commit, participant: str, since: Mapping[str, int]) -> None:
+        """Mark each sensor's days from a local day on, if the participant has any."""
+        if has_days(commit, participant):
+            outdated = self.of(commit, participant)
+            outdated.since |= {n: min(day, outdated.since.get(n, day)) for n, day in since.items()}
+            self.replace(commit, participant, outdated)
+
+    def replace(self, commit: Commit, participant: str, outdated: Outdated) -> None:
+        outdated.days = {name: days for name, days in outdated.days.items() if days}
+        is_due = outdated != Outdated()
+        self.put(commit, participant, {self.field: outdated if is_due else None})
+        commit.write("SADD" if is_due else "SREM", commit.keys.outdated, participant)
+
+    def some(self, source: Reader, most: int) -> list[str]:
+        """Return up to `most` of the participants who have any, by chance."""
+        return [each.decode() for each in source.redis.srandmember(source.keys.outdated, most)]
+
+    def count(self, source: Reader) -> int:
+        return int(source.redis.scard(source.keys.outdated))
+
+    def cut(self, commit: Commit, participant: str, narrowing: Narrowing) -> None:
+        self.add_since(commit, participant, dict.fromkeys(SENSORS, 0))
+
+    def index(self, commit: Commit, participant: str) -> None:
+        commit.write("SADD", commit.keys.outdated, participant)
+
+    def unindex(self, commit: Commit, participant: str) -> None:
+        commit.write("SREM", commit.keys.outdated, participant)
+
+
+FEATURES, OUTDATED = _Features(), _OutdatedDays()
+
+
+def has_days(source: Reader, participant: str) -> bool:
+    """Tell whether Redis held samples or features of a participant before this commit."""
+    return bool(
+        source.redis.exists(*(each.key(source, participant) for each in (SAMPLES, FEATURES)))
+    )
 
 
 class FeatureStore:
@@ -93,12 +161,12 @@ class FeatureStore:
 
     def read(self, people: Sequence[str], days: Ints) -> tuple[Table, list[int]]:
         """Return the values and revisions of sorted days, with NaN and 0 for a day not stored."""
-        return self._unpack(FEATURES.read_days(self._source, people, {"": days})[""])
+        return self.unpack(FEATURES.read_days(self._source, people, {"": days})[""])
 
     def read_pairs(self, pairs: Sequence[tuple[str, int]]) -> Table:
         """Return the values of each (participant, local day), with NaN for a day not stored."""
         fields = [(person, (str(day),)) for person, day in pairs]
-        return self._unpack([*FEATURES.read(self._source, fields)])[0]
+        return self.unpack([*FEATURES.read(self._source, fields)])[0]
 
     def read_window(self, people: Sequence[str], days: Ints) -> Table:
         """Return everyone's values on the same local days, by person, day, epoch and feature.
@@ -113,7 +181,7 @@ class FeatureStore:
         """Return all of one person's days, in order, and their values."""
         stored = self._source.read_all(FEATURES.key(self._source, participant))
         days = sorted(stored, key=int)
-        return np.array(days, dtype=np.int64), self._unpack([stored[day] for day in days])[0]
+        return np.array(days, dtype=np.int64), self.unpack([stored[day] for day in days])[0]
 
     def stored_days(self, people: Sequence[str]) -> list[Ints]:
         """Return each person's stored local days, in order, in one round trip."""
@@ -185,7 +253,8 @@ class FeatureStore:
             key = feature_key(message.participant, message.date)
             commit.publish_latest(Outgoing(topics.FEATURES, key, encode(message) if held else None))
 
-    def _unpack(self, blobs: Sequence[bytes | None]) -> tuple[Table, list[int]]:
+    def unpack(self, blobs: Sequence[bytes | None]) -> tuple[Table, list[int]]:
+        """Return the values and revisions of stored days, as `read` does."""
         table = np.full((len(blobs), len(EPOCHS), len(self._names)), np.nan, dtype=np.float32)
         revisions = [0] * len(blobs)
         by_layout: dict[bytes, dict[int, bytes]] = {}

@@ -11,6 +11,8 @@ from typing import Any
 
 import msgspec
 
+from lowtide.features.participants import Consent
+
 from .commit import Commit
 from .partition import Partition
 from .reader import Reader
@@ -56,10 +58,9 @@ class _CallStates(Table[bytes]):
     """
 
     name = "call-states"
-    is_derived = False
     uncut = "It expires, and what is made of it must pass the enrolment."
 
-    def copy(self, source: Reader, participant: str) -> dict[str, Any]:
+    def copy(self, source: Reader, participant: str, consent: Consent) -> dict[str, Any]:
         states = source.redis.hkeys(self.key(source, participant))
         return {"call_states": [*map(msgspec.msgpack.decode, states)]}
 

@@ -11,6 +11,7 @@ from msgspec.structs import asdict, replace
 
 from lowtide.events import topics
 from lowtide.events.outputs import BehaviorScore, score_key
+from lowtide.features.participants import Consent
 from lowtide.features.timeline import day_of
 
 from .commit import Commit
@@ -89,7 +90,6 @@ class _JobStates(Record[JobState]):
 
     field = "judgements"
     type = JobState
-    is_derived = False  # Or an episode would alert a second time.
 
     def cut(self, commit: Commit, participant: str, narrowing: Narrowing) -> None:
         """Take back the scores that rest on excluded days. The job's next run gives new ones."""
@@ -127,7 +127,6 @@ class _BehaviorHistory(Table[DailyScore]):
 
     name = "behavior-history"
     type = DailyScore
-    is_derived = False  # A score cannot be worked out again once labels have changed.
 
     def add(
         self, commit: Commit, participant: str, task: str, model: str, result: BehaviorResult
@@ -152,7 +151,7 @@ class _BehaviorHistory(Table[DailyScore]):
             if SET_ASIDE.add_if_excluded(commit, participant, narrowing, (self, name), window):
                 self.put(commit, participant, {name: None})
 
-    def copy(self, source: Reader, participant: str) -> dict[str, Any]:
+    def copy(self, source: Reader, participant: str, consent: Consent) -> dict[str, Any]:
         return {"behavior_history": [*map(asdict, self.of(source, participant))]}
 
 

@@ -15,6 +15,7 @@ STATE_VERSION = 3
 
 # The fields of a partition's `head` hash. A topic's name follows the prefix.
 OWNER_FIELD = "owner"
+ARCHIVER_FIELD = "archiver"
 PROGRESS_PREFIX = "progress:"
 
 
@@ -50,10 +51,11 @@ class PartitionKeys:
     def __init__(self, prefix: str, number: int) -> None:
         self.prefix = prefix
         stem = self._stem = f"{prefix}:v1:{{{prefix}:{number}}}"
-        self.head = f"{stem}:head"  # The owner's token, and each topic's `Progress` as JSON.
+        self.head = f"{stem}:head"  # Both fencing tokens, and each topic's `Progress` as JSON.
         self.outbox = f"{stem}:outbox"  # A stream of MessagePack lists of messages.
         self.republish_keys = f"{stem}:doubted"  # Each `<topic>/<key>` to publish again.
         self.late_posts = f"{stem}:late-posts"  # Those whose posts wait to be read again.
+        self.outdated = f"{stem}:outdated"  # Those with days that wait to be computed again.
         self.backfills = f"{stem}:backfills"  # Markers of those whose enrolment has widened.
         self.roster = f"{stem}:roster"
         self.layouts = f"{stem}:layouts"  # By id, each list of features that days are stored under.

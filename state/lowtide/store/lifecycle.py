@@ -2,34 +2,36 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
+
+from msgspec.structs import replace
 
 from lowtide.events import topics
 from lowtide.events.inputs import TASKS
 from lowtide.events.outputs import score_key
 
 from .alerts import ALERTS
+from .archived import ARCHIVED
 from .commit import Commit, Conflict, Outgoing
 from .erasures import Erasure, note_erasure
-from .features import FEATURES
+from .features import FEATURES, OUTDATED, has_days
 from .gateway import CALL_STATES
 from .job import BEHAVIOR_HISTORY, JOB_STATE
 from .links import LINKS, SENT, request_revocations
 from .notifications import DELIVERIES
-from .participants import AUDIT_DETAILS, ENROLMENT, LABELS
+from .participants import AUDIT_DETAILS, ENROLMENT, LABELS, EarlierConsent
 from .partition import Partition
-from .posts import DELETED_POSTS, POSTS, TEXT_STATE, TEXTS
+from .posts import DELETED_POSTS, NEW_POSTS, POSTS, TEXT_STATE, TEXTS
 from .reader import Reader
 from .reviews import OPENINGS, REVIEWS
-from .sensors import SAMPLES, SENSOR_STATE
+from .sensors import NAMES, SAMPLES, SENSOR_STATE, current_consent
 from .set_aside import SET_ASIDE
 from .table import Hash, Narrowing, Summary, Table
 
 TABLES: tuple[Table[Any], ...] = (
-    *(ENROLMENT, FEATURES, SAMPLES, SENSOR_STATE),
-    *(POSTS, TEXTS, DELETED_POSTS, TEXT_STATE, LABELS, JOB_STATE, BEHAVIOR_HISTORY),
+    *(ENROLMENT, FEATURES, OUTDATED, NAMES, SAMPLES, SENSOR_STATE, ARCHIVED),
+    *(POSTS, TEXTS, NEW_POSTS, DELETED_POSTS, TEXT_STATE, LABELS, JOB_STATE, BEHAVIOR_HISTORY),
     *(ALERTS, REVIEWS, OPENINGS, DELIVERIES, LINKS, SENT, CALL_STATES, AUDIT_DETAILS),
     SET_ASIDE,
 )
@@ -48,7 +50,9 @@ def withdraw(commit: Commit, participant: str) -> None:
     The commit raises Conflict if the job or a new link changes their state before it runs.
     """
     request_revocations(commit, LINKS.accounts(commit, participant))
-    _unpublish(commit, participant, TABLES)
+    for table in TABLES:
+        for topic, key in table.published(commit, participant):
+            commit.publish_latest(Outgoing(topic, key, None))
     # Kafka may hold scores that Redis has lost.
     for task in TASKS:
         for kind in ("text", "behavior"):
@@ -60,18 +64,40 @@ def withdraw(commit: Commit, participant: str) -> None:
 
 
 def narrow(commit: Commit, participant: str, narrowing: Narrowing) -> None:
-    """Cut a participant's state to a changed consent, and put back what was set aside within it."""
+    """Hide what a changed consent excludes, and bring back what it covers again.
+
+    The new enrolment must be in the commit. What is hidden stays until `expire` erases it.
+    """
+    if has_days(commit, participant) or TEXT_STATE.get(commit, participant, TEXT_STATE.field):
+        enrolment = ENROLMENT.of(commit, participant)
+        if narrowing.old_consent.exceeds(narrowing.consent):
+            ended = EarlierConsent.of(narrowing.old_consent, narrowing.log_time)
+            enrolment = replace(enrolment, earlier=(*enrolment.earlier, ended))
+            ENROLMENT.save(commit, {participant: enrolment})
+        note_erasure(commit, Erasure("enrolment", commit.marker(participant), enrolment=enrolment))
     for table in TABLES:
         table.cut(commit, participant, narrowing)
 
 
-def reset(commit: Commit, participant: str, only: Iterable[Table[Any]] | None = None) -> None:
-    """Clear what reading the input topics again will work out again, or `only` some of that."""
-    derived = [table for table in only or TABLES if table.is_derived]
-    _unpublish(commit, participant, derived)
-    for table in derived:
-        table.unindex(commit, participant)
-        table.reset(commit, participant)
+def expire(commit: Commit, participant: str, timezone: str, before: int) -> None:
+    """Erase what has been hidden since before a time, in Unix milliseconds.
+
+    It needs no lease. The commit raises Conflict if the enrolment changes before it runs.
+    """
+    enrolment = ENROLMENT.of(commit, participant)
+    earlier = tuple(each for each in enrolment.earlier if each.ended_at >= before)
+    if earlier != enrolment.earlier:
+        ENROLMENT.watch(commit, participant)
+        ENROLMENT.save(commit, {participant: replace(enrolment, earlier=earlier)})
+        consents = [current_consent(commit, participant, timezone), *(e.consent() for e in earlier)]
+        for table in TABLES:
+            table.expire(commit, participant, consents)
+
+
+def rebuild(commit: Commit, participant: str) -> None:
+    """Have the next ticks work out again all that comes from a participant's samples and posts."""
+    for table in TABLES:
+        table.rebuild(commit, participant)
 
 
 def dump(source: Reader, participant: str) -> dict[str, Hash]:
@@ -105,21 +131,18 @@ def move(participant: str, old: Partition, new: Partition) -> None:
             return leaving.run()
 
 
-def own_copy(source: Reader, participant: str) -> dict[str, Any]:
-    """Return all that is stored about a participant, in a form that JSON can hold."""
-    entries = (entry for table in TABLES for entry in table.copy(source, participant).items())
+def own_copy(source: Reader, participant: str, timezone: str) -> dict[str, Any]:
+    """Return all that is stored about a participant and not hidden, in a form for JSON."""
+    consent = current_consent(source, participant, timezone)
+    entries = (
+        each for table in TABLES for each in table.copy(source, participant, consent).items()
+    )
     return {"participant": participant, **dict(entries)}
 
 
 def summarise(source: Reader, participant: str) -> list[Summary]:
     """Return a phrase for each kind of thing that a withdrawal would erase."""
     return [found for table in TABLES if (found := table.summary(source, participant))]
-
-
-def _unpublish(commit: Commit, participant: str, tables: Iterable[Table[Any]]) -> None:
-    for table in tables:
-        for topic, key in table.published(commit, participant):
-            commit.publish_latest(Outgoing(topic, key, None))
 
 
 def _remove(commit: Commit, participant: str) -> None:

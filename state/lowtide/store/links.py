@@ -16,6 +16,8 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from lowtide.features.participants import Consent
+
 from .commit import Commit, Conflict
 from .partition import Partition
 from .reader import Reader
@@ -101,7 +103,6 @@ class _Links(Table[PollState]):
 
     name = "links"
     type = PollState
-    is_derived = False
     uncut = "The poller asks the enrolment what it may fetch."
 
     def accounts(self, commit: Commit, participant: str) -> dict[str, LinkedAccount]:
@@ -122,7 +123,7 @@ class _Links(Table[PollState]):
         rest = f" to an outside account: {', '.join(links)}"
         return Summary("link", len(links), rest) if links else None
 
-    def copy(self, source: Reader, participant: str) -> dict[str, Any]:
+    def copy(self, source: Reader, participant: str, consent: Consent) -> dict[str, Any]:
         """The token is left out, since whoever has the copy and the key could read the account."""
         links = {
             name: {
@@ -138,10 +139,9 @@ class _Sent(Table[bytes]):
     """Under `<service>/<item>`, the fingerprint of what a connector has sent of that item."""
 
     name = "sent"
-    is_derived = False
     uncut = "A connector needs it to notice that an item was deleted."
 
-    def copy(self, source: Reader, participant: str) -> dict[str, Any]:
+    def copy(self, source: Reader, participant: str, consent: Consent) -> dict[str, Any]:
         stored = source.read_all(self.key(source, participant))
         return {"fetched": {item: fingerprint.hex() for item, fingerprint in stored.items()}}
 

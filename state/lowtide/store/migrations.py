@@ -1,4 +1,7 @@
-"""Converts what format version 1 stored, where no codec can: it sealed a day for a whole device."""
+"""Converts what earlier releases stored, where no codec can.
+
+A partition's owner calls these once for each topic, at its first claim after the upgrade.
+"""
 
 from __future__ import annotations
 
@@ -6,46 +9,48 @@ from itertools import compress
 
 import numpy as np
 
-from lowtide.features.local_days import Calendar
-from lowtide.features.participants import SensorState, zone_history
-from lowtide.features.timeline import WHOLE_DAY, Mask
+from lowtide.features.catalog import SENSORS
+from lowtide.features.participants import SensorState
+from lowtide.features.timeline import WHOLE_DAY
 
+from .alerts import ALERTS, ParticipantAlerts
 from .commit import Commit
 from .features import FeatureStore
+from .posts import DELETED_POSTS
 from .sensors import SAMPLES, SENSOR_STATE
 
-_SENSORS_OF = {"phone": ("screen", "call", "bluetooth", "location"), "fitbit": ("steps", "sleep")}
 
-
-def migrate(commit: Commit, timezone: str) -> None:
-    """Bring a partition to the present format. Its owner calls this before it applies a record."""
+def migrate_samples(commit: Commit, device: str, *, is_log_whole: bool) -> None:
+    """Let a device's sealed days be computed again, if Kafka still has all of their samples."""
+    sensors = [sensor for sensor in SENSORS.values() if sensor.device == device]
     for participant, state in SENSOR_STATE.everyones(commit):
-        if _SENSORS_OF.keys() & {*state.open_days, *state.sealed_days}:
-            _split_days_by_sensor(commit, participant, state, timezone)
+        if device in state.sealed_days:
+            _split_by_sensor(commit, participant, state, device)
+        for sensor in sensors if is_log_whole else ():
+            if state.sealed_days.pop(sensor.name, None):
+                # Their totals hold the sealed days, which would then count twice.
+                models = (f"{model.name}/0" for model in sensor.cross_day_models)
+                SAMPLES.put(commit, participant, dict.fromkeys(models))
+        if state != SensorState():
             SENSOR_STATE.save(commit, {participant: state})
 
 
-def _split_days_by_sensor(
-    commit: Commit, participant: str, state: SensorState, timezone: str
-) -> None:
-    """Give a device's open and sealed days to those of its sensors that have data on them."""
-    for device, sensors in _SENSORS_OF.items():
-        waiting = state.open_days.pop(device, {})
-        runs = state.sealed_days.pop(device, [])
-        days = sorted({*waiting, *(day for first, last in runs for day in range(first, last + 1))})
-        if not days:
-            continue
-        calendar = Calendar(np.array(days, dtype=np.int64), [zone_history(timezone, state.zones)])
-        for sensor in state.latest.keys() & sensors:
-            own = list(compress(days, _has_data(commit, participant, sensor, calendar)))
-            state.open_days[sensor] = {day: waiting[day] for day in own if day in waiting}
-            state.add_sealed(sensor, (day for day in own if day not in waiting))
+def migrate_posts(commit: Commit) -> None:
+    """Put markers in the place of deleted posts' ids, which may be their addresses."""
+    for participant in commit.roster():
+        for post_id, value in DELETED_POSTS.all(commit, participant).items():
+            if value == "1":
+                DELETED_POSTS.put(commit, participant, {post_id: None})
+                DELETED_POSTS.add(commit, participant, post_id)
+        for alert in ALERTS.all(commit, participant).values():
+            ParticipantAlerts(commit, participant).revise(alert)
 
 
-def _has_data(commit: Commit, participant: str, sensor: str, calendar: Calendar) -> Mask:
-    features = FeatureStore(commit, [f"{sensor}_coverage_share"])
-    coverage = features.read([participant], calendar.days)[0][:, WHOLE_DAY, 0]
-    rows = SAMPLES.of(commit, participant, sensor)
-    has_data: Mask = ~np.isnan(coverage)
-    has_data[calendar.holds_any(rows["time"])] = True
-    return has_data
+def _split_by_sensor(commit: Commit, participant: str, state: SensorState, device: str) -> None:
+    """Format version 1 sealed a day for a whole device. Give it to the sensors that have values."""
+    runs = state.sealed_days.pop(device)
+    days = [day for first, last in runs for day in range(first, last + 1)]
+    for sensor in (name for name in state.latest if SENSORS[name].device == device):
+        features = FeatureStore(commit, [f"{sensor}_coverage_share"])
+        coverage = features.read([participant], np.array(days))[0][:, WHOLE_DAY, 0]
+        state.add_sealed(sensor, compress(days, ~np.isnan(coverage)))

@@ -42,7 +42,6 @@ class _Deliveries(Table[list[Delivery]]):
 
     name = "deliveries"
     type = list[Delivery]
-    is_derived = False
     uncut = "It is part of the safety log."
 
 

@@ -13,8 +13,9 @@ import msgspec
 from msgspec import Struct
 
 from lowtide.events import topics
-from lowtide.events.consent import Consent, consent_of
-from lowtide.features.timeline import Zones
+from lowtide.events.consent import consent_of
+from lowtide.features.participants import Consent
+from lowtide.features.timeline import STRIDE, Zones
 
 from .commit import Commit, Conflict
 from .partition import Partition
@@ -22,6 +23,25 @@ from .reader import Reader
 from .table import Record, Summary, TextTable
 
 _LABEL_GRACE_MS = 86_400_000  # A file dates today's label noon, which may be still to come.
+
+
+class EarlierConsent(Struct, frozen=True):
+    """A consent that a narrower one has replaced. What it covered is kept, unseen, for a time."""
+
+    since: int
+    until: int
+    sources: tuple[str, ...]
+    days: tuple[int, int]
+    ended_at: int
+
+    @classmethod
+    def of(cls, consent: Consent, ended_at: int) -> EarlierConsent:
+        since, until = int(max(consent.since, 0)), int(min(consent.until, STRIDE))
+        days = consent.first_day, consent.last_day
+        return cls(since, until, tuple(sorted(consent.sources)), days, ended_at)
+
+    def consent(self) -> Consent:
+        return Consent(self.since, self.until, frozenset(self.sources), *self.days)
 
 
 class StoredEnrolment(Struct, frozen=True):
@@ -33,6 +53,8 @@ class StoredEnrolment(Struct, frozen=True):
     group: str | None = None
     sources: tuple[str, ...] | None = None
     """As they were sent. `events.consent.consented` says what they stand for."""
+    earlier: tuple[EarlierConsent, ...] = ()
+    """Those whose data can still be brought back, oldest first."""
 
     def covers(self, day: date) -> bool:
         """Tell whether a local date lies within their dates."""
@@ -50,7 +72,7 @@ class StoredEnrolment(Struct, frozen=True):
 
 
 class _Enrolments(Record[StoredEnrolment]):
-    """The latest enrolment.
+    """The latest enrolment, and the earlier ones whose data can still be brought back.
 
     It also says whose records an enrolment has kept out, and whose are due to be read again since
     it widened. Those sets hold markers, so that nothing readable is kept of an id that was refused.
@@ -58,11 +80,10 @@ class _Enrolments(Record[StoredEnrolment]):
 
     field = "enrolment"
     type = StoredEnrolment
-    is_derived = False  # Reading the earlier ones again would erase what the latest allows.
     uncut = "It is the enrolment."
 
     def mark_excluded(self, commit: Commit, topic: str, participants: Iterable[str]) -> None:
-        """Record that a topic holds records of these people that were refused or are erased."""
+        """Record that a topic holds records of these people that were refused."""
         commit.write_many("SADD", commit.keys.excluded(topic), map(commit.marker, participants))
 
     def request_backfill(self, commit: Commit, participant: str) -> None:
@@ -103,10 +124,13 @@ class _Enrolments(Record[StoredEnrolment]):
         words = f"Their enrolment from {enrolment.start}{end}{group}"
         return Summary(words) if enrolment.start else None
 
-    def copy(self, source: Reader, participant: str) -> dict[str, Any]:
+    def copy(self, source: Reader, participant: str, consent: Consent) -> dict[str, Any]:
         marker, keys = source.marker(participant), source.keys
         excluded = [t for t in topics.INPUTS if source.redis.sismember(keys.excluded(t), marker)]
-        return super().copy(source, participant) | {"topics_with_excluded_records": excluded}
+        return {
+            **super().copy(source, participant, consent),
+            "topics_with_excluded_records": excluded,
+        }
 
 
 class StoredLabel(Struct, frozen=True):
@@ -143,7 +167,6 @@ class _Labels(Record[Labels]):
 
     field = "labels"
     type = Labels
-    is_derived = True
     uncut = "A baseline often comes before the first day."
 
     def summary(self, source: Reader, participant: str) -> Summary | None:
@@ -155,7 +178,6 @@ class _AuditDetails(TextTable):
     """By an audit entry's microsecond, what it says of the person, such as a label's value."""
 
     name = "audit-details"
-    is_derived = False
     uncut = "It describes what staff did."
 
     def add(self, partition: Partition, participant: str, details: Mapping[str, str]) -> None:

@@ -6,16 +6,15 @@ import uuid
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from threading import Lock
-from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 from redis.commands.core import Script
 
 from .commit import Commit, Conflict, Outgoing
-from .keys import OWNER_FIELD, PROGRESS_PREFIX, PartitionKeys
+from .keys import ARCHIVER_FIELD, OWNER_FIELD, PROGRESS_PREFIX, PartitionKeys
 from .progress import Progress
-from .reader import Reader
+from .reader import Reader, Study
 
 _decode_messages = msgspec.msgpack.Decoder(list[Outgoing]).decode
 
@@ -27,20 +26,20 @@ class Partition(Reader):
     writes through the `Lease` that `claim` returns.
     """
 
-    def __init__(
-        self,
-        number: int,
-        redis: Any,
-        script: Script,
-        keys: PartitionKeys,
-        hash_key: Callable[[], bytes],
-    ) -> None:
-        super().__init__(redis, keys, hash_key)
+    def __init__(self, study: Study, keys: PartitionKeys, number: int, script: Script) -> None:
+        super().__init__(study, keys)
         self.number, self._script = number, script
 
     def begin(self) -> Commit:
         """Start a commit that does not depend on owning the partition."""
         return Commit(self, self._script)
+
+    def begin_archiving(self, number: int) -> Commit:
+        """Start a commit that fails once a later pass than `number` has begun."""
+        commit = self.begin()
+        commit.require(self.keys.head, ARCHIVER_FIELD, number)
+        commit.exempt_from_maxmemory()
+        return commit
 
     def claim(self) -> Lease:
         """Become the owner, and return a lease that holds the stored progress.
@@ -72,7 +71,7 @@ class Partition(Reader):
         return {topic: each.problem for topic, each in amended.items() if each.problem}
 
     def request_rebuild(self) -> None:
-        """End the owner's lease, and make the next claim clear the partition and read it again."""
+        """End the owner's lease, and make the next claim begin to work all results out again."""
         self._amend(lambda each: replace(each, rebuild_requested=True))
 
     def _amend(self, change: Callable[[Progress], Progress]) -> dict[str, Progress]:
@@ -117,12 +116,13 @@ class Partition(Reader):
     def waiting(self) -> tuple[int, int]:
         """Count the work that waits for a tick, and the outbox's entries.
 
-        That work is the keys that wait to be republished, and the participants whose late posts
-        or backfill wait.
+        That work is the keys that wait to be republished, and the participants whose late posts,
+        outdated days or backfill wait.
         """
         pipeline = self.redis.pipeline(transaction=False)
         # In this order, since a commit turns that work into entries.
-        for key in (self.keys.republish_keys, self.keys.late_posts, self.keys.backfills):
+        keys = self.keys
+        for key in (keys.backfills, keys.outdated, keys.late_posts, keys.republish_keys):
             pipeline.scard(key)
         *work, entries = pipeline.xlen(self.keys.outbox).execute()
         return sum(work), entries
@@ -161,6 +161,11 @@ class Lease:
         self.output_topics: set[str] = set()
         """The topics for which its commits have added messages. The relay empties it."""
         self._committing = Lock()
+
+    @property
+    def position(self) -> int:
+        """How many records of all input topics the partition has read. It never falls."""
+        return sum(each.offset + each.rewound for each in self.progress.values())
 
     def begin(self) -> Commit:
         """Start a commit that fails if another worker has taken over. Run it with `finish`."""

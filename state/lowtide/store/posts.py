@@ -1,23 +1,31 @@
-"""What is kept of a participant's posts: their vectors, a few texts, and the readings."""
+"""What is kept of a participant's posts: their texts, their vectors and the readings."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from math import inf
 from typing import Any, NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from lowtide.events import consent, topics
-from lowtide.events.inputs import TASKS
+from lowtide.events import topics
+from lowtide.events.consent import POSTS as SOURCE
+from lowtide.events.inputs import DAY_MS, TASKS, Post, milliseconds
 from lowtide.events.outputs import TextScore, score_key
+from lowtide.events.revisions import revision
+from lowtide.features.participants import Consent
 from lowtide.ss3.policies import Reading
 
-from .commit import Commit
-from .participants import ENROLMENT
+from .archived import ARCHIVED
+from .commit import Commit, Outgoing
+from .erasures import Erasure, note_erasure
 from .reader import Reader
+from .set_aside import SET_ASIDE, Basis
 from .table import Narrowing, Record, Summary, Table, TextTable
 
+POSTS_FILE = "posts"
+"""The field of `ARCHIVED` for a participant's posts."""
 _COLUMNS = 4
 
 
@@ -37,6 +45,13 @@ class StoredPost(Struct, array_like=True):
     time: int
     vectors: list[list[float]]
     revised_at: int = 0
+    has_text: bool = False
+    """Whether `kept_posts` has it. An earlier release left the texts only in Kafka."""
+
+    @property
+    def rank(self) -> float:
+        """Its revision. Without a text it is a little less, so that a repeat replaces it."""
+        return self.revised_at if self.has_text else self.revised_at - 0.5
 
     def __post_init__(self) -> None:
         for row in self.vectors:  # Format 1 has only the first two columns.
@@ -48,19 +63,20 @@ class _Posts(Table[StoredPost]):
 
     name = "posts"
     type = StoredPost
-    is_derived = True
 
     def revisions(
         self, source: Reader, posts: Iterable[tuple[str, str]]
     ) -> dict[tuple[str, str], float]:
-        """Return the revision of each (participant, id) that is known, or inf if it is deleted."""
+        """Return the `rank` of each (participant, id) that is known, or inf if it is deleted."""
         ids: dict[str, list[str]] = {}
         for participant, post in posts:
             ids.setdefault(participant, []).append(post)
         pairs = ((participant, post) for participant, some in ids.items() for post in some)
-        stored, deleted = (table.read(source, ids.items()) for table in (self, DELETED_POSTS))
+        stored = self.read(source, ids.items())
+        markers = ((p, [source.post_marker(p, post) for post in some]) for p, some in ids.items())
+        deleted = DELETED_POSTS.read(source, markers)
         return {
-            pair: self.decode(raw).revised_at if raw and not is_deleted else inf
+            pair: self.decode(raw).rank if raw and not is_deleted else inf
             for pair, raw, is_deleted in zip(pairs, stored, deleted, strict=True)
             if raw or is_deleted
         }
@@ -72,48 +88,91 @@ class _Posts(Table[StoredPost]):
 
     def add(self, commit: Commit, participant: str, posts: Iterable[ScoredPost]) -> None:
         """Store a participant's posts, replacing any with the same id."""
-        self.put(
-            commit, participant, {p.id: StoredPost(p.time, p.vectors, p.revised_at) for p in posts}
-        )
+        stored = {p.id: StoredPost(p.time, p.vectors, p.revised_at, has_text=True) for p in posts}
+        self.put(commit, participant, stored)
+
+    def without_text(self, source: Reader, participant: str) -> list[str]:
+        """Return the ids of the posts that cannot be scored again."""
+        return [id_ for id_, post in self.all(source, participant).items() if not post.has_text]
 
     def allowed(self, source: Reader, participant: str, narrowing: Narrowing) -> set[str]:
         """Return the ids of the stored posts that the new consent covers."""
         stored = self.all(source, participant).items()
-        return {id_ for id_, post in stored if narrowing.consent.allows(consent.POSTS, post.time)}
+        return {id_ for id_, post in stored if narrowing.consent.allows(SOURCE, post.time)}
 
     def cut(self, commit: Commit, participant: str, narrowing: Narrowing) -> None:
-        if erased := self.all(commit, participant).keys() - self.allowed(
-            commit, participant, narrowing
-        ):
-            self.put(commit, participant, dict.fromkeys(erased))
-            ENROLMENT.mark_excluded(commit, topics.POSTS, [participant])
+        """Those without a text cannot be scored again, so they wait for a wider consent."""
+        held = SET_ASIDE.held(commit, participant, self)
+        absent = held.keys() - self.all(commit, participant).keys()
+        commit.put(self.key(commit, participant), {id_: held[id_] for id_ in absent})
+        stored = self.all(commit, participant)
+        hidden = stored.keys() - self.allowed(commit, participant, narrowing)
+        for id_ in (id_ for id_ in hidden if not stored[id_].has_text):
+            day = stored[id_].time // DAY_MS
+            SET_ASIDE.hold(commit, participant, self, id_, Basis(day, day, (SOURCE,)))
+        self.put(commit, participant, dict.fromkeys(hidden))
 
     def summary(self, source: Reader, participant: str) -> Summary | None:
         return Summary("post", count) if (count := len(self.fields(source, participant))) else None
 
-    def copy(self, source: Reader, participant: str) -> dict[str, Any]:
+    def copy(self, source: Reader, participant: str, consent: Consent) -> dict[str, Any]:
         return {"posts": [post._asdict() for post in self.history(source, participant)]}
 
 
 class _Texts(TextTable):
-    """By a post's id, its text, only while it may become evidence."""
+    """By a post's id, its text, while it may become evidence."""
 
     name = "texts"
-    is_derived = True
 
     def cut(self, commit: Commit, participant: str, narrowing: Narrowing) -> None:
         erased = {*self.fields(commit, participant)} - POSTS.allowed(commit, participant, narrowing)
         self.put(commit, participant, dict.fromkeys(erased))
 
 
+class _NewPosts(Table[tuple[int, int, str]]):
+    """By a post's id, its time, revision and text, until the archive has them.
+
+    What an enrolment has come to exclude stays, here or there, until it expires.
+    """
+
+    name = "new-posts"
+    type = tuple[int, int, str]
+
+    def add(self, commit: Commit, participant: str, posts: Iterable[Post]) -> None:
+        new = {p.id: (milliseconds(p.time), int(revision(p)), p.text) for p in posts}
+        self.put(commit, participant, new)
+
+    def expire(self, commit: Commit, participant: str, consents: Sequence[Consent]) -> None:
+        """Take the posts that stay back from the archive, so that their file is written anew."""
+        posts, key = kept_posts(commit, participant).values(), self.key(commit, participant)
+        stay = [p for p in posts if any(c.allows(SOURCE, milliseconds(p.time)) for c in consents)]
+        if len(stay) < len(posts):
+            for post in posts:
+                commit.watch(key, post.id)
+            self.put(commit, participant, dict.fromkeys(post.id for post in posts))
+            self.add(commit, participant, stay)
+            ARCHIVED.put(commit, participant, {POSTS_FILE: None})
+
+    def copy(self, source: Reader, participant: str, consent: Consent) -> dict[str, Any]:
+        posts = consented_posts(source, participant, consent)
+        return {"post_texts": {post.id: post.text for post in posts}}
+
+
 class _DeletedPosts(TextTable):
-    """The ids of deleted posts, so that no version of one is ever stored again."""
+    """The markers of deleted posts, so that no version of one is ever stored again."""
 
     name = "deleted-posts"
-    is_derived = False  # Kafka may have lost the deletion and not the post.
     uncut = "A deletion has no date, and must outlast any enrolment."
 
-    def copy(self, source: Reader, participant: str) -> dict[str, Any]:
+    def add(self, commit: Commit, participant: str, post_id: str) -> None:
+        """Record a deletion, and erase the text unless the archive has it. The next pass does."""
+        marker = commit.post_marker(participant, post_id)
+        self.put(commit, participant, {marker: "marker"})
+        NEW_POSTS.put(commit, participant, {post_id: None})
+        SET_ASIDE.release(commit, participant, POSTS, [post_id])
+        note_erasure(commit, Erasure("post", commit.marker(participant), marker))
+
+    def copy(self, source: Reader, participant: str, consent: Consent) -> dict[str, Any]:
         return {"deleted_posts": sorted(self.fields(source, participant))}
 
 
@@ -145,6 +204,8 @@ class TextState(Struct):
     Kafka may have lost the posts that tie the rest of that episode to its alert."""
     episode_alerts: dict[str, EpisodeAlert] = {}
     """By task."""
+    needs_scoring: bool = False
+    """Whether the next tick must first score all of `consented_posts` again."""
 
     def without_readings(self) -> TextState:
         """Return what must outlast a second reading of the posts, so that none alerts twice."""
@@ -175,15 +236,34 @@ class _TextStates(Record[TextState]):
 
     field = "writing"
     type = TextState
-    is_derived = True
 
     def mark_late(self, commit: Commit, participant: str, *, is_late: bool) -> None:
         """Add a person to those whose posts wait to be read again, or remove them."""
         commit.write("SADD" if is_late else "SREM", commit.keys.late_posts, participant)
 
     def late(self, source: Reader) -> list[str]:
-        """Return the participants whom `mark_late` has marked, sorted."""
-        return sorted(person.decode() for person in source.redis.smembers(source.keys.late_posts))
+        """Return the participants whom `mark_late` has marked, in no set order."""
+        return [person.decode() for person in source.redis.smembers(source.keys.late_posts)]
+
+    def request_scoring(
+        self, commit: Commit, participant: str, text_state: TextState, time: int
+    ) -> None:
+        """Save a state, with a request that the next tick score and read all posts again."""
+        unread = text_state.unread + 1
+        changed = replace(text_state, needs_scoring=True, unread=unread, unread_at=time)
+        self.save(commit, {participant: changed})
+        self.mark_late(commit, participant, is_late=True)
+
+    def discard_readings(self, commit: Commit, participant: str, time: int) -> None:
+        """Take back a participant's scores, which are another model's, and ask for new ones."""
+        if text_state := self.get(commit, participant, self.field):
+            for topic, key in self.published(commit, participant):
+                commit.publish_latest(Outgoing(topic, key, None))
+            self.unindex(commit, participant)
+            SET_ASIDE.release(
+                commit, participant, POSTS, SET_ASIDE.held(commit, participant, POSTS)
+            )
+            self.request_scoring(commit, participant, text_state.without_readings(), time)
 
     def rank(self, commit: Commit, text_states: Mapping[str, TextState]) -> None:
         """Set these participants' statistics in the rankings. Everyone else's stay."""
@@ -219,15 +299,42 @@ class _TextStates(Record[TextState]):
         return [(topics.SCORES, score_key(participant, "text", task)) for task in tasks]
 
     def cut(self, commit: Commit, participant: str, narrowing: Narrowing) -> None:
-        """Have the next tick read the posts that are left."""
-        if (text_state := self.of(commit, participant)).last_post:
-            text_state.unread, text_state.unread_at = text_state.unread + 1, narrowing.log_time
-            self.save(commit, {participant: text_state})
-            self.mark_late(commit, participant, is_late=True)
-
-    def reset(self, commit: Commit, participant: str) -> None:
         if text_state := self.get(commit, participant, self.field):
-            self.save(commit, {participant: text_state.without_readings()})
+            self.request_scoring(commit, participant, text_state, narrowing.log_time)
+
+    def rebuild(self, commit: Commit, participant: str) -> None:
+        if text_state := self.get(commit, participant, self.field):
+            self.request_scoring(commit, participant, text_state, commit.redis.time()[0] * 1000)
 
 
-POSTS, TEXTS, DELETED_POSTS, TEXT_STATE = _Posts(), _Texts(), _DeletedPosts(), _TextStates()
+POSTS, TEXTS, NEW_POSTS = _Posts(), _Texts(), _NewPosts()
+DELETED_POSTS, TEXT_STATE = _DeletedPosts(), _TextStates()
+
+
+def kept_posts(source: Reader, participant: str) -> dict[str, Post]:
+    """Return the last version of each post that Redis or the archive has, by id.
+
+    It leaves out the deleted ones, but not those outside a consent. It may raise ArchiveError.
+    """
+    # In this order, a post that a pass moves meanwhile is found twice rather than never.
+    new, posts = NEW_POSTS.all(source, participant), {}
+    if file := ARCHIVED.get(source, participant, POSTS_FILE):
+        from lowtide.archive.parquet import read_posts
+
+        with source.archive.reading(file.name) as stream:
+            posts = {post.id: post for post in read_posts(stream)}
+    for id_, (time, revised_at, text) in new.items():
+        if id_ not in posts or revised_at > revision(posts[id_]):
+            posts[id_] = Post(participant, id_, time, text, revised_at=revised_at or None)
+    if not (deleted := DELETED_POSTS.all(source, participant)):
+        return posts
+    return {
+        i: post for i, post in posts.items() if source.post_marker(participant, i) not in deleted
+    }
+
+
+def consented_posts(source: Reader, participant: str, consent: Consent) -> list[Post]:
+    """Return those of `kept_posts` that a consent allows, in reading order."""
+    posts = kept_posts(source, participant).values()
+    allowed = (post for post in posts if consent.allows(SOURCE, milliseconds(post.time)))
+    return sorted(allowed, key=lambda post: (milliseconds(post.time), post.id))

@@ -29,14 +29,14 @@ class Progress(msgspec.Struct, frozen=True, kw_only=True):
     """Records that were given up, with the study's consent."""
     problem: str | None = None
     """Why the worker will not go on."""
+    archive_problem: str | None = None
+    """Why work that needs the archive has to wait. It is tried again by itself."""
     loss_accepted: bool = False
     """Lets the next claim get past `problem`."""
-    log_day: int = 0
-    """Sensors only: the newest day of the log's timestamps, for which quiet days were sealed."""
     models: str = ""
     """Posts only: the text agent's `settings_id` for the models that have read them."""
     rebuild_requested: bool = False
-    """Makes the next claim clear the partition and read every topic from its start."""
+    """Makes the next claim have all of the partition's results worked out again."""
     rewound: int = 0
     """How many records have been stepped back over, so that positions never fall."""
     rereading_to: int = 0
@@ -44,20 +44,16 @@ class Progress(msgspec.Struct, frozen=True, kw_only=True):
     backfill_for: tuple[str, ...] = ()
     """If records are read again only for people whose enrolment has widened: their markers."""
     forward_again: bool = False
-    """Whether the records that are read again must be copied to their people's new partitions,
-    where a later rebuild or backfill will need them."""
-    moved_from: int = 0
-    """The partition count under which those records were applied, or 0 if that is not known."""
-    skips_copies: bool = False
-    """Whether people's state has moved with them, so that copies of their history add nothing."""
+    """Whether those records must go to their people's partitions, which have changed since."""
     forwarded_from: dict[str, tuple[int, int]] = {}
     """By the partition that forwarded them: the last offset and newest timestamp of its records."""
     faults: tuple[int, int] = (0, 0)
     """The last day of the log on which records tripped a fault of Lowtide's, and how many did."""
-    feature_settings: dict[str, str] = {}
-    """Sensors only: the zone, and the feature settings that are not the default, as last used."""
-    rebuild_due: tuple[str, ...] = ()
-    """The names of those that have changed since some of the stored days were computed."""
+    keeps_input: bool = False
+    """Whether the samples and posts that have been applied are in Redis or the archive. An earlier
+    release left them only in Kafka, so the first claim after an upgrade reads them again."""
+    versions: dict[str, str] = {}
+    """Sensors only: `Catalog.versions` under which the stored days were computed, or will be."""
 
     @property
     def is_rereading(self) -> bool:
@@ -65,23 +61,28 @@ class Progress(msgspec.Struct, frozen=True, kw_only=True):
         return self.rebuild_requested or self.offset < self.rereading_to
 
     @property
-    def is_only_copying(self) -> bool:
-        """Whether records are read again just to be forwarded, and not to be applied."""
-        return self.forward_again and self.skips_copies
+    def has_all_input(self) -> bool:
+        """Whether an upgrade has nothing left to read again, so that Kafka may forget the past."""
+        return self.keeps_input and (self.offset >= self.rereading_to or bool(self.backfill_for))
 
-    def rewound_onto_state(self) -> Progress:
+    def rewound_to(self, offset: int) -> Progress:
         """Return the progress from which to read the log again, with the state left as it is."""
-        rewound = self.rewound + self.offset
-        return replace(self, offset=0, rereading_to=self.offset, rewound=rewound, forwarded_from={})
+        return replace(
+            self,
+            offset=offset,
+            rereading_to=max(self.offset, self.rereading_to),
+            rewound=self.rewound + self.offset,
+            backfill_for=(),
+            forwarded_from={},
+        )
 
     def next_offset(self, start: int) -> int:
         """Return the offset to read in a log that begins at `start`, past what need not be read."""
-        may_skip = self.backfill_for or self.is_only_copying
-        return max(self.offset, min(start, self.rereading_to)) if may_skip else self.offset
+        return max(self.offset, min(start, self.rereading_to)) if self.backfill_for else self.offset
 
     def needs_more_than(self, start: int) -> bool:
-        """Tell whether the state rests on records from before offset `start` of this log."""
-        return bool(self.applied) and (self.first is None or self.first < start)
+        """Tell whether the state rests on records that a log from offset `start` does not hold."""
+        return bool(self.applied) and (self.first is None or self.first < start or bool(self.lost))
 
 
 def loss_between(offset: int, start: int, end: int) -> str | None:

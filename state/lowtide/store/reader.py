@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from hashlib import blake2b
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import msgspec
+
+from lowtide.archive import Archive
 
 from .keys import PartitionKeys
 
@@ -28,11 +30,26 @@ return found
 """
 
 
+class Study(Protocol):
+    """What a partition needs of its `Store`, which describes each."""
+
+    @property
+    def redis(self) -> Any: ...
+    @property
+    def hash_key(self) -> bytes: ...
+    @property
+    def archive(self) -> Archive: ...
+
+
 class Reader:
     """What a `Partition` and a `Commit` can both read. Only a commit sees its own writes."""
 
-    def __init__(self, redis: Any, keys: PartitionKeys, hash_key: Callable[[], bytes]) -> None:
-        self.redis, self.keys, self._hash_key = redis, keys, hash_key
+    def __init__(self, study: Study, keys: PartitionKeys) -> None:
+        self._study, self.redis, self.keys = study, study.redis, keys
+
+    @property
+    def archive(self) -> Archive:
+        return self._study.archive
 
     def read(self, wanted: Wanted) -> Iterator[bytes | None]:
         """Yield the value of each wanted field in turn, or None where it is absent.
@@ -69,7 +86,7 @@ class Reader:
 
         It is the same in every partition. Raises UnusableState if the hash key is not the study's.
         """
-        digest = blake2b(participant.encode(), key=self._hash_key(), person=b"withdrawn")
+        digest = blake2b(participant.encode(), key=self._study.hash_key, person=b"withdrawn")
         return digest.hexdigest()[:32]
 
     def post_marker(self, participant: str, post_id: str) -> str:

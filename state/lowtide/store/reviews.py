@@ -169,7 +169,6 @@ class _Reviews(Table[AlertReview]):
 
     name = "cases"
     type = AlertReview
-    is_derived = False
     uncut = "Staff have acted on it."
 
     def watched(self, commit: Commit, participant: str, alert_id: str) -> AlertReview:
@@ -218,7 +217,6 @@ class _Openings(TextTable):
     """Under `<alert's id>/<account>`, when that account first opened the alert's page."""
 
     name = "openings"
-    is_derived = False
     uncut = "It is part of the safety log."
 
     def add(self, partition: Partition, participant: str, alert_id: str, opening: Opening) -> None:

@@ -1,4 +1,4 @@
-"""What is kept of a participant's sensors, beside features: samples, day summaries and open days.
+"""What is kept of a participant's sensors, beside features: samples, day summaries and zones.
 
 A method that takes `people` expects times and days on the shared time axis (see
 `features/timeline.py`), on which `people[slot]` is the participant in a slot.
@@ -7,25 +7,30 @@ A method that takes `people` expects times and days on the shared time axis (see
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain
 from typing import Any
 
 import numpy as np
 import zstandard
 
-from lowtide.events.consent import Consent
+from lowtide.archive import ArchiveError
 from lowtide.features.catalog import SENSORS
 from lowtide.features.declaration import Sensor
-from lowtide.features.participants import SensorState
+from lowtide.features.participants import Consent, SensorState, zone_history
+from lowtide.features.revise import NO_DAYS
 from lowtide.features.samples import between, bytes_of, join_rows, split_rows
-from lowtide.features.timeline import DAY, STRIDE_DAYS, Ints, Mask, Rows
+from lowtide.features.timeline import DAY, STRIDE, STRIDE_DAYS, Ints, Rows
 
+from .archived import ARCHIVED, field_of
 from .commit import Commit
 from .participants import ENROLMENT
 from .reader import Reader
-from .table import Narrowing, Record, Summary, Table
+from .table import Narrowing, Record, Summary, Table, TextTable
 
+EVICTED = b"\xff"
+"""What stands in Redis for a day whose samples only the archive holds."""
 _FRAME_START = 0x28
 """The first byte of every Zstandard frame, and so no layout's number."""
 _MODELS = {model.name: model for sensor in SENSORS.values() for model in sensor.cross_day_models}
@@ -100,22 +105,43 @@ class _Samples(DailyTable):
 
     A byte before a day's frame numbers its layout among the sensor's `earlier_dtypes` and `dtype`.
     Layout 0 has no such byte. A day moves to the newest layout when it is next written.
+
+    An older day is `EVICTED`, and read from the archive. It is in Redis again once it is saved.
+    What an enrolment has come to exclude stays until it expires, so readers must apply the consent.
     """
 
     name = "samples"
-    is_derived = True
 
     def load(
         self, source: Reader, people: Sequence[str], days: Mapping[str, Ints]
     ) -> dict[str, Rows]:
-        """Return, by sensor, the rows of its sorted UTC days."""
+        """Return, by sensor, the rows of its sorted UTC days. It may raise ArchiveError."""
         blobs = self.read_days(source, people, {f"{name}/": some for name, some in days.items()})
-        return {name: _unpack(SENSORS[name], days[name], blobs[f"{name}/"]) for name in days}
+        found = {}
+        for name, some in days.items():
+            found[name] = rows = _unpack(SENSORS[name], some, own := blobs[f"{name}/"])
+            if EVICTED in own:
+                evicted = some[[blob == EVICTED for blob in own]]
+                parts = [rows, *_from_archive(source, people, name, evicted)]
+                rows, _ = join_rows([bytes_of(part) for part in parts], rows.dtype)
+                found[name] = rows.take(rows["time"].argsort(kind="stable"))
+        return found
 
-    def of(self, source: Reader, participant: str, sensor: str) -> Rows:
-        """Return all of one person's rows of a sensor."""
-        days = self.days(source, participant, f"{sensor}/")
-        return self.load(source, [participant], {sensor: days})[sensor]
+    def days_by_sensor(self, source: Reader, participant: str) -> dict[str, Ints]:
+        """Return the sorted UTC days of each sensor that has any."""
+        found: defaultdict[str, list[int]] = defaultdict(list)
+        for field in self.fields(source, participant):
+            name, _, day = field.partition("/")
+            found[name].append(int(day))
+        return {name: np.sort(found[name]) for name in SENSORS if name in found}
+
+    def of(
+        self, source: Reader, participant: str, sensor: str, days: Ints, consent: Consent
+    ) -> Rows:
+        """Return those of one person's rows of sorted UTC days that a consent allows."""
+        days = days[_allowed_ms(consent, sensor, days) > 0]
+        rows = self.load(source, [participant], {sensor: days})[sensor]
+        return rows.compress(consent.allows_each(sensor, rows["time"]))
 
     def save(
         self, commit: Commit, people: Sequence[str], sensor: str, rows: Rows, days: Ints
@@ -156,76 +182,141 @@ class _Samples(DailyTable):
         self.write_days(commit, people, f"{model}/", slots * STRIDE_DAYS, blobs)
 
     def cut(self, commit: Commit, participant: str, narrowing: Narrowing) -> None:
+        """Take out the day summaries, so that no excluded day shapes another's features."""
         consent, people = narrowing.consent, [participant]
         for name in narrowing.sensors.latest:
-            rows = self.of(commit, participant, name)
-            if not (stays := _is_allowed(consent, name, rows["time"])).all():
-                days = np.unique(rows["time"][~stays] // DAY)
-                self.save(commit, people, name, rows.compress(stays), days)
-                ENROLMENT.mark_excluded(commit, SENSORS[name].device, people)
             # Sealed days' summaries are one sum, on day 0, from which no day can be taken.
-            sealed = narrowing.sensors.sealed_days.get(name, [])
-            keeps_totals = _clipped(sealed, consent, name) == sealed and name in consent.sources
+            sealed = np.array(narrowing.sensors.sealed_days.get(name, []))
             models = {model.name: _FIRST_SLOT for model in SENSORS[name].cross_day_models}
             for model, summaries in self.load_summaries(commit, people, models).items():
                 day = summaries["day"]
-                stays = np.where(
-                    day, covers_days(consent, day) & (name in consent.sources), keeps_totals
-                )
-                self.save_summaries(commit, people, model, summaries.compress(stays), _FIRST_SLOT)
+                stays = np.where(day, consent.covers(day), consent.covers(sealed).all())
+                kept = summaries.compress(stays & (name in consent.sources))
+                self.save_summaries(commit, people, model, kept, _FIRST_SLOT)
+
+    def expire(self, commit: Commit, participant: str, consents: Sequence[Consent]) -> None:
+        key, people = self.key(commit, participant), [participant]
+        for name, days in self.days_by_sensor(commit, participant).items():
+            allowed = np.max([_allowed_ms(consent, name, days) for consent in consents], axis=0)
+            for day in days[allowed < DAY].tolist():
+                commit.watch(key, f"{name}/{day}")
+            rows = self.load(commit, people, {name: days[(allowed > 0) & (allowed < DAY)]})[name]
+            stays = np.any([each.allows_each(name, rows["time"]) for each in consents], axis=0)
+            self.save(commit, people, name, rows.compress(stays), days[allowed < DAY])
 
     def summary(self, source: Reader, participant: str) -> Summary | None:
         has_any = self.fields(source, participant)
         return Summary("Their phone's and wearable's samples") if has_any else None
 
-    def copy(self, source: Reader, participant: str) -> dict[str, Any]:
+    def copy(self, source: Reader, participant: str, consent: Consent) -> dict[str, Any]:
         summaries = self.load_summaries(source, [participant], dict.fromkeys(_MODELS, _FIRST_SLOT))
+        days = self.days_by_sensor(source, participant)
         return {
-            "samples": {name: _columns(self.of(source, participant, name)) for name in SENSORS},
+            "samples": {
+                name: _columns(self.of(source, participant, name, days.get(name, NO_DAYS), consent))
+                for name in SENSORS
+            },
             "habits": {model: _columns(rows) for model, rows in summaries.items()},
         }
 
 
+class _Names(TextTable):
+    """Under `<sensor>/<hash>`, the name of each app that the samples hold."""
+
+    name = "names"
+
+    def add(self, commit: Commit, participant: str, sensor: str, names: Mapping[int, str]) -> None:
+        self.put(commit, participant, {f"{sensor}/{key}": name for key, name in names.items()})
+
+    def of(self, source: Reader, participant: str, sensor: str) -> dict[int, str]:
+        """Return the names in a sensor's `named` column, by hash."""
+        stem = f"{sensor}/"
+        stored = self.all(source, participant) if SENSORS[sensor].named else {}
+        return {int(f.removeprefix(stem)): name for f, name in stored.items() if f.startswith(stem)}
+
+    def expire(self, commit: Commit, participant: str, consents: Sequence[Consent]) -> None:
+        # An app that is used meanwhile changes its sensor's newest sample.
+        SENSOR_STATE.watch(commit, participant)
+        due = self.all(commit, participant).keys() - self._used(commit, participant, consents)
+        self.put(commit, participant, dict.fromkeys(due))
+
+    def copy(self, source: Reader, participant: str, consent: Consent) -> dict[str, Any]:
+        used, stored = self._used(source, participant, [consent]), self.all(source, participant)
+        return {"names": {field: stored[field] for field in sorted(used & stored.keys())}}
+
+    def _used(self, source: Reader, participant: str, consents: Sequence[Consent]) -> set[str]:
+        return {
+            f"{name}/{key}"
+            for name, days in SAMPLES.days_by_sensor(source, participant).items()
+            if (column := SENSORS[name].named)
+            for consent in consents
+            for key in np.unique(SAMPLES.of(source, participant, name, days, consent)[column])
+        }
+
+
 class _SensorStates(Record[SensorState]):
-    """Zones, each sensor's newest sample, and its open and sealed days."""
+    """Zones, and each sensor's newest sample."""
 
     field = "sensing"
     type = SensorState
-    is_derived = True
 
     def cut(self, commit: Commit, participant: str, narrowing: Narrowing) -> None:
+        """Hide at once what `find_latest` will need the archive to put right."""
         consent, state = narrowing.consent, self.of(commit, participant)
-        for name in list(state.latest):
-            waiting = state.open_days.get(name, {})
-            for day in [day for day in waiting if not _clipped([(day, day)], consent, name)]:
-                del waiting[day]
-            if sealed := _clipped(state.sealed_days.pop(name, []), consent, name):
-                state.sealed_days[name] = sealed
-            time = SAMPLES.of(commit, participant, name)["time"]
-            if len(time := time[_is_allowed(consent, name, time)]):
-                state.latest[name] = int(time[-1])
-            elif sealed:
-                state.latest[name] = int(min(state.latest[name], consent.until - 1))
-            else:
-                del state.latest[name]
+        latest = {name: int(min(time, consent.until - 1)) for name, time in state.latest.items()}
+        state.latest = {name: time for name, time in latest.items() if consent.allows(name, time)}
         self.save(commit, {participant: state})
 
 
-SAMPLES, SENSOR_STATE = _Samples(), _SensorStates()
+SAMPLES, NAMES, SENSOR_STATE = _Samples(), _Names(), _SensorStates()
 
 
-def covers_days(consent: Consent, days: Ints) -> Mask:
-    return (consent.first_day <= days) & (days <= consent.last_day)
+def current_consent(source: Reader, participant: str, timezone: str) -> Consent:
+    """Return what a participant's enrolment allows in their own zones, given the study's."""
+    zones = zone_history(timezone, SENSOR_STATE.of(source, participant).zones)
+    return ENROLMENT.of(source, participant).consent(zones)
 
 
-def _is_allowed(consent: Consent, sensor: str, time: Ints) -> Mask:
-    return (consent.since <= time) & (time < consent.until) & (sensor in consent.sources)
+def find_latest(
+    source: Reader, participant: str, state: SensorState, consent: Consent
+) -> dict[str, int]:
+    """Return `SensorState.latest` as it is under a consent."""
+    latest = {
+        name: min(last, consent.last_day) * DAY
+        for name in state.sealed_days.keys() & consent.sources
+        for first, last in state.sealed_days[name]
+        if max(first, consent.first_day) <= min(last, consent.last_day)
+    }
+    for name, days in SAMPLES.days_by_sensor(source, participant).items():
+        for day in days[_allowed_ms(consent, name, days) > 0][::-1, None]:
+            if len(time := SAMPLES.of(source, participant, name, day, consent)["time"]):
+                latest[name] = max(int(time[-1]), latest.get(name, 0))
+                break
+    return latest
 
 
-def _clipped(runs: list[tuple[int, int]], consent: Consent, sensor: str) -> list[tuple[int, int]]:
-    """Return the parts of runs of days that a consent covers."""
-    clipped = ((max(first, consent.first_day), min(last, consent.last_day)) for first, last in runs)
-    return [(first, last) for first, last in clipped if first <= last and sensor in consent.sources]
+def _allowed_ms(consent: Consent, sensor: str, days: Ints) -> Any:
+    """Return how much of each UTC day a consent allows for a sensor. None of it is 0 or less."""
+    start, end = np.maximum(days * DAY, consent.since), np.minimum((days + 1) * DAY, consent.until)
+    return (end - start) * (sensor in consent.sources)
+
+
+def _from_archive(source: Reader, people: Sequence[str], sensor: str, days: Ints) -> Iterator[Rows]:
+    """Yield the rows of sorted, evicted days, a file at a time."""
+    from lowtide.archive.parquet import read_samples
+
+    by_file: defaultdict[tuple[int, str], list[int]] = defaultdict(list)
+    for slot, day in (divmod(each, STRIDE_DAYS) for each in days.tolist()):
+        by_file[slot, field_of(sensor, day)].append(day)
+    files = ARCHIVED.get_each(source, ((people[slot], field) for slot, field in by_file))
+    for ((slot, _), some), file in zip(by_file.items(), files, strict=True):
+        if file is None:
+            raise ArchiveError("Samples were erased while they were being read. Try again.")
+        with source.archive.reading(file.name) as stream:
+            rows = read_samples(SENSORS[sensor], stream)
+        rows, _ = between(rows, np.array(some) * DAY, (np.array(some) + 1) * DAY)
+        rows["time"] += slot * STRIDE
+        yield rows
 
 
 def _unpack(sensor: type[Sensor], days: Ints, blobs: Sequence[bytes | None]) -> Rows:
@@ -238,7 +329,7 @@ def _unpack(sensor: type[Sensor], days: Ints, blobs: Sequence[bytes | None]) -> 
 
 
 def _newest_layout(sensor: type[Sensor], blob: bytes | None) -> bytes | memoryview:
-    if not blob:
+    if not blob or blob == EVICTED:
         return b""
     layout, frame = (0, blob) if blob[0] == _FRAME_START else (blob[0], blob[1:])
     if layout > len(sensor.earlier_dtypes):

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from . import lifecycle
 from .commit import Commit, Outgoing
-from .keys import OWNER_FIELD
+from .keys import PROGRESS_PREFIX
 from .partition import Partition
 from .table import Hash
 
@@ -23,7 +23,7 @@ class PersonEntry(Struct, tag="person"):
 
 
 class PartitionEntry(Struct, tag="partition"):
-    """What a partition holds beside its participants. `head` has its progress but no owner."""
+    """What a partition holds beside its participants. `head` has only its progress."""
 
     partition: int
     head: Hash
@@ -52,7 +52,11 @@ def read_partition(partition: Partition) -> Iterator[PersonEntry | PartitionEntr
             yield PersonEntry(partition.number, participant, hashes)
     yield PartitionEntry(
         partition.number,
-        {field: value for field, value in head.items() if field != OWNER_FIELD.encode()},
+        {
+            field: value
+            for field, value in head.items()
+            if field.decode().startswith(PROGRESS_PREFIX)
+        },
         redis.hgetall(keys.layouts),
         redis.hgetall(keys.withdrawn),
         partition.unpublished(None)[1],

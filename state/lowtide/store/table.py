@@ -12,9 +12,8 @@ from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 import msgspec
 
-from lowtide.events.consent import Consent
 from lowtide.features.catalog import Catalog
-from lowtide.features.participants import SensorState
+from lowtide.features.participants import Consent, SensorState
 from lowtide.features.timeline import Ints
 
 from .commit import Commit
@@ -54,8 +53,8 @@ class Table(Generic[Value]):
     """One kind of state, kept in one Redis hash for each participant.
 
     A subclass's first line is its row in the table of keys in docs/architecture.md. It must set
-    `name` and `is_derived`, and override `cut` or give `uncut`. Methods that take a `Reader` see a
-    commit's own writes when they are given one.
+    `name`, and override `cut` or `expire` or else give `uncut`. Methods that take a `Reader` see
+    a commit's own writes when they are given one.
     """
 
     name: ClassVar[str]
@@ -63,15 +62,19 @@ class Table(Generic[Value]):
     type: ClassVar[Any]
     """What a field holds, as MessagePack unless `encode` and `decode` are overridden. Only add
     fields to a stored struct, with defaults."""
-    is_derived: ClassVar[bool]
-    """Whether a rebuild deletes it and works it out again from the input topics."""
     uncut: ClassVar[str] = ""
     """Why it stays whole when an enrolment narrows, if it does."""
 
     # What `lifecycle` asks of each kind.
 
     def cut(self, commit: Commit, participant: str, narrowing: Narrowing) -> None:
-        """Take out what the participant's consent does not cover. It must be safe to repeat."""
+        """Hide what a new consent excludes, and bring back what it covers. Safe to repeat."""
+
+    def expire(self, commit: Commit, participant: str, consents: Sequence[Consent]) -> None:
+        """Erase what was hidden and none of `consents` covers. The caller holds no lease."""
+
+    def rebuild(self, commit: Commit, participant: str) -> None:
+        """Have it worked out again from the participant's samples and posts, if it can be."""
 
     def index(self, commit: Commit, participant: str) -> None:
         """Enter what is stored in the partition's sets and rankings, after a restore or a move."""
@@ -87,16 +90,12 @@ class Table(Generic[Value]):
         """Say how much of it a withdrawal would erase, if staff would want to know."""
         return None
 
-    def copy(self, source: Reader, participant: str) -> dict[str, Any]:
+    def copy(self, source: Reader, participant: str, consent: Consent) -> dict[str, Any]:
         """Return its entries in the copy that the participant is given. By default, all of it."""
         return {self.name.replace("-", "_"): dict(sorted(self.all(source, participant).items()))}
 
     def delete(self, commit: Commit, participant: str) -> None:
         commit.delete(self.key(commit, participant))
-
-    def reset(self, commit: Commit, participant: str) -> None:
-        """Prepare derived state to be worked out again."""
-        self.delete(commit, participant)
 
     def own_fields(self, stored: Hash) -> Hash:
         """Return the part of its hash that is this kind's."""
@@ -193,7 +192,7 @@ class Record(Table[Value]):
         commit.watch(self.key(commit, participant), self.field)
         commit.require_not_withdrawn(participant)
 
-    def copy(self, source: Reader, participant: str) -> dict[str, Any]:
+    def copy(self, source: Reader, participant: str, consent: Consent) -> dict[str, Any]:
         return {self.field: self.get(source, participant, self.field)}
 
     def delete(self, commit: Commit, participant: str) -> None:

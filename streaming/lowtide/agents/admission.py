@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from lowtide.config import Study
 from lowtide.events import topics
-from lowtide.events.consent import POSTS, Consent
+from lowtide.events.consent import POSTS
 from lowtide.events.decoding import InvalidRecord
 from lowtide.events.inputs import Enrolment, Post, SensorEvent, Withdrawal, milliseconds, type_of
-from lowtide.features.participants import zone_history
+from lowtide.features.participants import Consent, zone_history
 from lowtide.store.participants import ENROLMENT
 from lowtide.store.sensors import SENSOR_STATE
 
@@ -22,10 +23,11 @@ from .runtime.intake import Intake
 
 
 class Admission:
-    """Applies everyone's enrolment to a batch. With `required`, an id with none sends nothing."""
+    """Applies everyone's enrolment to a batch. If one is required, no other id sends anything."""
 
-    def __init__(self, timezone: str, *, required: bool) -> None:
-        self._timezone, self._required = timezone, required
+    def __init__(self, study: Study) -> None:
+        self._timezone, self._required = study.timezone, study.enrolment.required
+        self._kept_days = study.purge_after_days
 
     def admit(self, batch: Batch, topic: str, intake: Intake) -> None:
         """Take events and samples out of `intake`, with dead letters that hold nothing of them."""
@@ -96,4 +98,7 @@ class Admission:
         if is_whole:
             return None
         why = "lies outside their dates" if source in consent.sources else "has no consent"
-        return f"Their {source} data {why}. It comes back by itself once their enrolment covers it."
+        return (
+            f"Their {source} data {why}. It comes back by itself if their enrolment covers it "
+            f"within {self._kept_days} days."
+        )

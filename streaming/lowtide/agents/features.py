@@ -1,39 +1,41 @@
 """Keeps some people's stored features up to date: read, revise, commit.
 
-Features are computed in the same commit as their samples and offset, so they are never behind
-the offset and there is no queue of dirty days to recover after a crash.
+A sample's own days are computed in the same commit as the sample and its offset. Other days that
+it changes, and those that a zone, an enrolment or a new definition does, are marked as outdated in
+that commit. Ticks then compute them a few at a time, since they may be years of the archive.
 """
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import reduce
 
 import numpy as np
 
-from lowtide.features.catalog import SENSORS, Catalog, readers
+from lowtide.features.catalog import Catalog
 from lowtide.features.declaration import Digest
-from lowtide.features.local_days import Calendar
-from lowtide.features.participants import Participants
-from lowtide.features.revise import Days, plan, revise
-from lowtide.features.timeline import DAY, STRIDE_DAYS, Ints, Rows
+from lowtide.features.participants import Participants, zone_history
+from lowtide.features.revise import NO_DAYS, Days, plan, revise
+from lowtide.features.timeline import STRIDE_DAYS, Ints, Rows
 from lowtide.store import Commit
-from lowtide.store.features import FEATURES, FeatureStore
+from lowtide.store.features import FEATURES, OUTDATED, FeatureStore, Outdated
 from lowtide.store.participants import ENROLMENT
-from lowtide.store.sensors import SAMPLES, SENSOR_STATE
+from lowtide.store.sensors import SAMPLES, SENSOR_STATE, find_latest
 
-from .runtime.batch import Batch
+_DAYS_PER_TICK = 128
+_AROUND = np.arange(-2, 3)
+"""A local date is within one of UTC's, and a sample can last into the next."""
 
 
 @dataclass(frozen=True)
 class FeatureConfig:
-    """What is fixed for a study: its features, its zone, its hashing and what it never seals."""
+    """What is fixed for a study: its features, its zone and its hashing."""
 
     catalog: Catalog
     timezone: str
     digest: Digest
-    keep_samples: Collection[str]
 
 
 class StoredFeatures:
@@ -42,14 +44,17 @@ class StoredFeatures:
     def __init__(self, commit: Commit, participants: Iterable[str], config: FeatureConfig) -> None:
         self._commit, self._config = commit, config
         self.names = sorted(participants)
-        self._states = SENSOR_STATE.load(commit, self.names)
-        consents = (each.consent(None) for each in ENROLMENT.load(commit, self.names).values())
-        dates = [(consent.first_day, consent.last_day) for consent in consents]
-        self.people = Participants([*self._states.values()], config.timezone, dates)
+        self._states, self._consents = SENSOR_STATE.load(commit, self.names), []
+        for person, enrolment in ENROLMENT.load(commit, self.names).items():
+            zones = zone_history(config.timezone, self._states[person].zones)
+            self._consents.append(enrolment.consent(zones))
+            if enrolment.earlier:  # Saving a day must not bring back what expires meanwhile.
+                ENROLMENT.watch(commit, person)
+        self.people = Participants([*self._states.values()], config.timezone, self._consents)
 
     def update(
         self,
-        batch: Batch,
+        position: int,
         samples: Mapping[str, Rows],
         stale: Mapping[str, Ints],
         every_day_of: Iterable[int] = (),
@@ -74,53 +79,50 @@ class StoredFeatures:
 
         revision = revise(planned, stored, self._config.digest)
 
-        revised, log_day = revision.revised, batch.log_time // DAY
+        revised = revision.revised
         for sensor, changed in revision.changed_samples.items():
             SAMPLES.save(commit, names, sensor, revised.samples[sensor], changed)
-            self.people.record_latest(sensor, planned.samples[sensor]["time"], log_day)
+            self.people.record_latest(sensor, planned.samples[sensor]["time"])
         for model, summaries in revised.summaries.items():
             SAMPLES.save_summaries(commit, names, model, summaries, summarised[model])
-        features.update(commit, names, days, before, revised.values, batch.position)
-        for opened, renew in ((revision.received, True), (revision.measured, False)):
-            for sensor, some in opened.items():
-                if sensor not in self._config.keep_samples:
-                    self.people.open(some, sensor, log_day, renew=renew)
-        if revision.stale:
-            self.update(batch, {}, revision.stale)
-        else:
-            SENSOR_STATE.save(commit, self._states)
+        features.update(commit, names, days, before, revised.values, position)
+        SENSOR_STATE.save(commit, self._states)
+        for sensor, some in revision.stale.items():
+            self._mark_outdated(sensor, self.people.revisable(some, sensor))
 
-    def seal(self, device: str, last_quiet_day: int) -> None:
-        """Seal the due days of a device's sensors, and delete their samples. Safe to repeat."""
-        # Samples stay while a sensor that reads them has the day open, so such sensors go first.
-        for sensor in sorted(SENSORS.values(), key=lambda sensor: not sensor.reads):
-            needed_by = [reader.name for reader in readers(sensor.name)]
-            if sensor.device != device or {sensor.name, *needed_by} & {*self._config.keep_samples}:
-                continue
-            days, is_due = self.people.open_days(sensor.name, last_quiet_day)
-            for reader in needed_by:
-                is_due &= ~np.isin(days, self.people.open_days(reader, last_quiet_day)[0])
-            if is_due.any():
-                self.people.seal(days[is_due], sensor.name)
-                self._delete_sealed(sensor.name, days[is_due], days[~is_due])
-                SENSOR_STATE.save(self._commit, self._states)
+    def catch_up(self, position: int) -> None:
+        """Compute as many of these people's outdated days as fit in a tick."""
+        stale: defaultdict[str, Ints] = defaultdict(lambda: NO_DAYS)
+        room, listed = _DAYS_PER_TICK, []
+        for slot, (person, outdated) in enumerate(OUTDATED.load(self._commit, self.names).items()):
+            if room <= 0:
+                break
+            if outdated.since:
+                self._list_days(slot, outdated)
+                listed.append(slot)
+            for sensor, days in outdated.days.items():
+                due = np.array(days[:room], dtype=np.int64) + slot * STRIDE_DAYS
+                stale[sensor] = np.union1d(stale[sensor], due)
+            most = max(map(len, outdated.days.values()), default=0)
+            outdated.days = {sensor: days[room:] for sensor, days in outdated.days.items()}
+            OUTDATED.replace(self._commit, person, outdated)
+            room -= most
+        self.update(position, {}, stale, listed)
 
-    def _delete_sealed(self, sensor: str, sealed: Ints, still_open: Ints) -> None:
-        commit, names, zones = self._commit, self.names, self.people.zones
-        before, after = SENSORS[sensor].reach(self._config.catalog.settings)
-        # The margin takes in what earlier sealed days kept for the sake of these.
-        utc_days = Calendar(sealed, zones).utc_days(before=after, after=before)
-        rows = SAMPLES.load(commit, names, {sensor: utc_days})[sensor]
-        time = np.ascontiguousarray(rows["time"])
-        unwanted = self.people.is_sealed(Calendar.local_days(time, zones), sensor)
-        at = np.flatnonzero(unwanted)
-        needed = Calendar(still_open, zones).file(time[at] - before, time[at] + after + 1)
-        unwanted[at[needed.source]] = False
-        SAMPLES.save(
-            commit, names, sensor, rows.compress(~unwanted), np.unique(time[unwanted] // DAY)
-        )
-        slots = np.unique(sealed // STRIDE_DAYS)
-        for model in SENSORS[sensor].cross_day_models:
-            summaries = SAMPLES.load_summaries(commit, names, {model.name: slots})[model.name]
-            condensed = model.condense(summaries, self.people.is_sealed(summaries["day"], sensor))
-            SAMPLES.save_summaries(commit, names, model.name, condensed, slots)
+    def _list_days(self, slot: int, outdated: Outdated) -> None:
+        commit, person, consent = self._commit, self.names[slot], self._consents[slot]
+        state, computed = self._states[person], FEATURES.days(commit, person)
+        state.latest = find_latest(commit, person, state, consent)
+        held = SAMPLES.days_by_sensor(commit, person)
+        for sensor, first in outdated.since.items():
+            if sensor in held and sensor in consent.sources:
+                days = np.union1d((held[sensor][:, None] + _AROUND).ravel(), computed)
+                outdated.add(sensor, days[(days >= first) & consent.covers(days)].tolist())
+        outdated.since = {}
+
+    def _mark_outdated(self, sensor: str, days: Ints) -> None:
+        slots, local = np.divmod(days, STRIDE_DAYS)
+        people = {self.names[slot]: slot for slot in np.unique(slots).tolist()}
+        for person, outdated in OUTDATED.load(self._commit, people).items():
+            outdated.add(sensor, local[slots == people[person]].tolist())
+            OUTDATED.replace(self._commit, person, outdated)

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Sequence
+from math import inf
 
-import numpy as np
+from msgspec.structs import replace
 
 from lowtide.alerts.urgent import UrgentRules
 from lowtide.config import Study
@@ -23,23 +23,20 @@ from lowtide.events.inputs import (
     moment,
 )
 from lowtide.events.legible import RefusedLabel
-from lowtide.features.participants import Participants
-from lowtide.features.revise import NO_DAYS
-from lowtide.features.timeline import DAY, STRIDE_DAYS, Ints
+from lowtide.features.catalog import SENSORS
+from lowtide.features.participants import Consent, Participants
+from lowtide.features.timeline import DAY, STRIDE_DAYS
 from lowtide.store import lifecycle
 from lowtide.store.alerts import ParticipantAlerts
-from lowtide.store.features import FEATURES
-from lowtide.store.participants import ENROLMENT, LABELS, Labels, StoredEnrolment, StoredLabel
-from lowtide.store.sensors import SAMPLES, SENSOR_STATE
+from lowtide.store.features import FEATURES, OUTDATED
+from lowtide.store.participants import ENROLMENT, LABELS, Labels, StoredLabel
+from lowtide.store.sensors import SENSOR_STATE
 from lowtide.store.table import Narrowing
 
-from .features import FeatureConfig, StoredFeatures
+from .features import FeatureConfig
 from .runtime.agent import Agent
 from .runtime.batch import Batch
 from .runtime.intake import Intake
-
-_AROUND = np.arange(-2, 3)
-"""A local date is within one of UTC's, and a sample can last into the next."""
 
 
 class ParticipantsAgent(Agent):
@@ -51,7 +48,7 @@ class ParticipantsAgent(Agent):
     def apply(self, batch: Batch, intake: Intake) -> None:
         leaving = {event.participant for event in intake.events if isinstance(event, Withdrawal)}
         for event, record in zip(intake.events, intake.records, strict=True):
-            if batch.is_rebuild or event.participant in leaving:
+            if batch.is_upgrade or event.participant in leaving:
                 continue
             alerts, arrived = (
                 ParticipantAlerts(batch.commit, event.participant),
@@ -73,8 +70,8 @@ class ParticipantsAgent(Agent):
 def apply_enrolments_and_zones(
     batch: Batch, accepted: Sequence[ParticipantEvent], config: FeatureConfig, study: Study
 ) -> None:
-    """Store both, erase what falls outside, and ask for what now falls inside to be read again."""
-    # A rebuild keeps the latest enrolment, so the earlier ones cannot erase anything again.
+    """Store both, hide what falls outside, and ask for what now falls inside to be read again."""
+    # The latest enrolment is stored already, so the earlier ones must not hide anything again.
     kinds = Timezone if batch.is_reread else Timezone | Enrolment
     events = [event for event in accepted if isinstance(event, kinds)]
     commit, names = batch.commit, sorted({event.participant for event in events})
@@ -89,40 +86,42 @@ def apply_enrolments_and_zones(
             moved_from[person] = min(time // DAY - 2, moved_from.get(person, STRIDE_DAYS))
         elif isinstance(event, Enrolment) and time >= enrolments[person].time:
             sources = None if event.sources is None else tuple(event.sources)
-            enrolments[person] = StoredEnrolment(time, event.start, event.end, event.group, sources)
+            dates = {"time": time, "start": event.start, "end": event.end}
+            enrolments[person] = replace(
+                enrolments[person], **dates, group=event.group, sources=sources
+            )
             ENROLMENT.save(commit, {person: enrolments[person]})
     SENSOR_STATE.save(commit, states)
 
-    stale: defaultdict[str, Ints] = defaultdict(lambda: NO_DAYS)
-    narrowed = []
     for slot, person in enumerate(names):
-        (old_enrolment, old_zones), enrolment, days = before[slot], enrolments[person], NO_DAYS
+        (old_enrolment, old_zones), enrolment = before[slot], enrolments[person]
         old, new = old_enrolment.consent(old_zones), enrolment.consent(people.zones[slot])
-        if enrolment.start and not batch.is_rebuild:
-            if new != old:
-                days, moved_from[person] = FEATURES.days(commit, person), 0
+        if enrolment.start and not batch.is_upgrade:
+            newest = max([batch.log_time, *states[person].latest.values()])
+            if _up_to(new, newest) != _up_to(old, newest):
                 narrowing = Narrowing(
                     new,
                     old,
                     states[person],
-                    days,
+                    FEATURES.days(commit, person),
                     config.catalog,
                     study.behavior.window_days,
                     batch.log_time,
                     batch.position,
                 )
                 lifecycle.narrow(commit, person, narrowing)
-                narrowed.append(slot)
             # Before a first enrolment, a study that requires one has refused everything.
             if new.exceeds(old) or (study.enrolment.required and not old_enrolment.start):
                 ENROLMENT.request_backfill(commit, person)
-        if person not in moved_from:
-            continue
-        for sensor in states[person].latest.keys() & new.sources:
-            held = SAMPLES.days(commit, person, f"{sensor}/")
-            near = (held[held >= moved_from[person], None] + _AROUND).ravel()
-            stale[sensor] = np.union1d(stale[sensor], np.union1d(near, days) + slot * STRIDE_DAYS)
-    StoredFeatures(commit, names, config).update(batch, {}, stale, narrowed)
+        if person in moved_from:
+            OUTDATED.add_since(commit, person, dict.fromkeys(SENSORS, moved_from[person]))
+
+
+def _up_to(consent: Consent, newest: int) -> Consent:
+    """Leave out an end that is too far ahead to bear on anything that is stored."""
+    if consent.until < newest + 4 * DAY:
+        return consent
+    return consent._replace(until=inf, last_day=STRIDE_DAYS)
 
 
 def refuse_unreadable_labels(

@@ -1,4 +1,4 @@
-"""Mends the compacted topics after a former owner may have written old values over new ones."""
+"""Publishes the compacted topics' values again: for a purge, a rebuild or a change of owner."""
 
 from __future__ import annotations
 
@@ -18,14 +18,15 @@ from lowtide.store.posts import TEXT_STATE
 _KEYS_AT_ONCE = 200
 
 
-def republish(lease: Lease, feature_names: Sequence[str], behavior_model: str) -> None:
-    """Put in the outbox the current value, or a tombstone, of each key marked for republishing.
+def republish(lease: Lease, feature_names: Sequence[str], behavior_model: str) -> bool:
+    """Put in the outbox the current value, or a tombstone, of some keys marked for republishing.
 
-    The partition's owner calls it between batches. Raises Conflict if the lease has been lost.
+    The partition's owner calls it between batches. It returns whether there may be more, and raises
+    Conflict if the lease has been lost.
     """
     partition = lease.partition
     feature_store = FeatureStore(partition, feature_names)
-    while keys := partition.republish_keys(_KEYS_AT_ONCE):
+    if keys := partition.republish_keys(_KEYS_AT_ONCE):
         commit = lease.begin()
         for topic, key in keys:
             if topic == topics.FEATURES:
@@ -37,6 +38,7 @@ def republish(lease: Lease, feature_names: Sequence[str], behavior_model: str) -
                 commit.publish(Outgoing(topic, key, _score(commit, key, behavior_model)))
         partition.mark_republished(commit, keys)
         lease.finish(commit, {})
+    return len(keys) == _KEYS_AT_ONCE
 
 
 def _score(commit: Commit, key: str, behavior_model: str) -> bytes | None:

@@ -30,20 +30,17 @@ def build_pipeline(study: Study, store: Store, clock: Callable[[], int] | None =
     """
     catalog = Catalog(study.features)
     config = FeatureConfig(
-        catalog,
-        study.timezone,
-        lambda names: keyed_digest(store.hash_key)(names),
-        study.keep_samples,
+        catalog, study.timezone, lambda names: keyed_digest(store.hash_key)(names)
     )
     urgent = UrgentRules(study.urgent, study.labels)
     agents = {
         topics.PARTICIPANTS: ParticipantsAgent(config, study, urgent),
-        **{device: SensorAgent(device, study, config) for device in topics.DEVICES},
-        topics.POSTS: TextAgent(study.detectors(), urgent),
+        **{device: SensorAgent(device, config) for device in topics.DEVICES},
+        topics.POSTS: TextAgent(study.detectors(), urgent, study.timezone),
     }
     republisher = partial(
         republish, feature_names=catalog.names, behavior_model=study.behavior.models[0]
     )
-    admission = Admission(study.timezone, required=study.enrolment.required)
+    admission = Admission(study)
     zone = ZoneInfo(study.timezone)
     return Pipeline(store, agents, admission.admit, republisher, clock or store.now_ms, zone)

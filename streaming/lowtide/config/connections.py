@@ -115,6 +115,8 @@ class Connections(BaseSettings):
     study: Path | None = None
     timezone: str | None = None
     """Stands in for the study's zone, as `--timezone` does."""
+    archive: str | None = None
+    """The archive's folder, or a URI that `pyarrow.fs` opens. Without it, the study remembers."""
     hash_key: Annotated[SecretStr, Field(min_length=16)] | None = None
     """Hashes contacts and addresses. Without it, the study makes one and keeps it in Redis."""
     gateway_token: SecretStr | None = None
@@ -219,14 +221,15 @@ class Connections(BaseSettings):
             options |= tls.redis_options()
         elif tls.given:
             raise ValueError("Redis has certificates, so LOWTIDE_REDIS must start with rediss://.")
-        return Store(RedisServer(url, options, timeout_s), self.prefix, _revealed(self.hash_key))
+        server = RedisServer(url, options, timeout_s)
+        return Store(server, self.prefix, _revealed(self.hash_key), self.archive)
 
     def as_environment(self, *credentials: str) -> dict[str, str]:
         """Return the variables that lead another process to the same study.
 
         Of the other settings, it has only those that `credentials` names.
         """
-        values = {name: getattr(self, name) for name in ("kafka", "redis", *credentials)}
+        values = {name: getattr(self, name) for name in ("kafka", "redis", "archive", *credentials)}
         study = self.study and self.study.resolve()
         values |= {"prefix": self.prefix, "study": study, "timezone": self.timezone}
         return {

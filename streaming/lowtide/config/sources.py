@@ -16,7 +16,10 @@ from typing import Any
 _TLS = ("ca", "cert", "key", "key_password")
 ACCESS = {
     "kafka": tuple(f"kafka_{name}" for name in ("tls", "mechanism", "user", "password", *_TLS)),
-    "redis": (*(f"redis_{name}" for name in ("user", "password", *_TLS)), "hash_key", "token_key"),
+    "redis": (
+        *(f"redis_{name}" for name in ("user", "password", *_TLS)),
+        *("hash_key", "token_key", "archive"),
+    ),
 }
 """For each server, the settings that mean nothing on another."""
 

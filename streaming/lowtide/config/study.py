@@ -17,7 +17,6 @@ from msgspec.structs import replace
 from lowtide.change.detector import ChangeSettings
 from lowtide.events.inputs import DAY_MS, TASK_PATTERN, TASKS, Task
 from lowtide.features import FeatureSettings
-from lowtide.features.catalog import SENSORS
 from lowtide.features.sensors.app import load_categories
 from lowtide.features.sensors.location.campus import load_map
 from lowtide.features.valid_days import ValidDays
@@ -217,8 +216,6 @@ class UrgentSettings(_Table, frozen=True):
 
 class Study(_Table, frozen=True):
     timezone: str = "UTC"
-    revision_days: Positive = 14
-    """How long a day that its sensor has moved past waits for more data before it is sealed."""
     purge_after_days: Annotated[int, Meta(ge=2, le=3650)] = 14
     """What is withdrawn, deleted or outside consent is gone from everywhere within this time.
     Kafka keeps no message for longer."""
@@ -234,16 +231,10 @@ class Study(_Table, frozen=True):
     export: ExportSettings = field(default_factory=ExportSettings)
     valid_days: ValidDays = field(default_factory=ValidDays)
     connect: ConnectSettings = field(default_factory=ConnectSettings)
-    keep_samples: tuple[str, ...] = ("steps", "sleep")
-    """The sensors whose days are never sealed. Vendors revise these two, and they are small."""
 
     def __post_init__(self) -> None:
         if self.timezone != "UTC" and self.timezone not in available_timezones():
             raise ValueError(f"{self.timezone!r} is not an IANA zone such as Europe/Oslo")
-        if unknown_sensors := sorted(set(self.keep_samples) - SENSORS.keys()):
-            raise ValueError(
-                f"`keep_samples` names {unknown_sensors[0]!r}; the sensors are {', '.join(SENSORS)}"
-            )
         reference = self.behavior.reference
         for task in (*self.text, *([reference.task] if reference else [])):
             if unknown := self.labels.unknown_task(task):

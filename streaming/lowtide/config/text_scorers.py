@@ -21,7 +21,7 @@ def fingerprint(detectors: Mapping[Task, Detector]) -> str:
     """Identify the text models and alert settings in use.
 
     The worker stores this with each partition. When the stored value differs, it discards that
-    partition's text scores and reads the posts topic again.
+    partition's text scores and scores the archived posts again.
     """
     return _fingerprint(detectors, {})
 

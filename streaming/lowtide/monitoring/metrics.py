@@ -100,7 +100,6 @@ REFUSAL_CODES = (
     "unknown_task",
     "outside_enrolment",
     "wrong_topic",
-    "sealed_day",
     "internal_error",
 )
 

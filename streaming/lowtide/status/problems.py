@@ -162,15 +162,11 @@ def poller_problems(state: PollerState | None, now: int) -> list[str]:
     ]
 
 
-def rebuild_problem(stored: Iterable[Progress]) -> str | None:
-    """Say so if the stored days were not all computed with the same settings."""
-    progress = [each for each in stored if not each.rebuild_requested]
-    if not (changed := sorted({name for each in progress for name in each.rebuild_due})):
-        return None
-    return (
-        f"A rebuild is due: the study has changed its {', '.join(changed)}, so older and newer "
-        "days do not compare. Run `lowtide rebuild`."
-    )
+def archive_problems(stored: Iterable[Progress]) -> list[str]:
+    """Say why results wait to be worked out again, where that has not stopped a topic."""
+    going = (each for each in stored if not (each.problem or each.rebuild_requested))
+    causes = {each.archive_problem for each in going if each.archive_problem}
+    return [f"Some results are out of date. {cause}" for cause in sorted(causes)]
 
 
 def accept_losses(cluster: Cluster, store: Store) -> dict[TopicPartition, str]:

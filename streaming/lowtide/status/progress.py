@@ -8,7 +8,7 @@ from itertools import compress
 
 from lowtide.events import topics
 from lowtide.kafka.admin import Cluster
-from lowtide.store import Store
+from lowtide.store import Partition, Store
 from lowtide.store.progress import Progress
 
 TopicPartition = tuple[str, int]
@@ -70,11 +70,17 @@ def wait_until_published(
     store: Store, check: Callable[[], None] = lambda: None, patience_s: float = _PATIENCE_S
 ) -> None:
     """Block until Kafka has all that the outboxes hold now."""
-    # Each must be empty once, since a busy study's may never all be empty together.
+    wait_until_each_is_empty(store, Partition.outbox_depth, check, patience_s)
+
+
+def wait_until_each_is_empty(
+    store: Store, depth: Callable[[Partition], int], check: Callable[[], None], patience_s: float
+) -> None:
+    """Block until each partition has had a `depth` of 0. In a busy study, all may never have."""
     waiting = list(store)
 
     def entries() -> int:
-        depths = [partition.outbox_depth() for partition in waiting]
+        depths = [*map(depth, waiting)]
         waiting[:] = compress(waiting, depths)
         return sum(depths)
 

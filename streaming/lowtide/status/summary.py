@@ -21,6 +21,7 @@ from lowtide.store.study.services import NotifierStore, PollerStore
 from .completeness import Census, Participant
 from .links import LinkStatus, Polled, ServiceStatus, all_links, by_service, service_statuses
 from .problems import (
+    archive_problems,
     is_notifier_down,
     is_poller_down,
     notifier_problems,
@@ -28,7 +29,6 @@ from .problems import (
     partition_problem,
     poller_problems,
     positions,
-    rebuild_problem,
     server_problems,
     worker_problem,
 )
@@ -138,7 +138,7 @@ def read_status(
     problems += stoppages({place: each.progress for place, each in found.items()})
     problems += server_problems(cluster, store)
     no_worker = worker_problem(store, found)
-    problems += filter(None, [no_worker, rebuild_problem(each.progress for each in found.values())])
+    problems += filter(None, [no_worker, *archive_problems(p.progress for p in found.values())])
     notifier, now = NotifierStore(store).read(), store.now_ms()
     problems += notifier_problems(notifier, now)
     poller, services = PollerStore(store).read(), service_statuses(store)

@@ -160,15 +160,6 @@ def test_a_claim_fences_the_former_owner_before_it_reads_the_ends_of_the_logs(fo
     assert study.pipeline.claim(0, read_logs).progress[topics.FITBIT].problem is None
 
 
-@pytest.mark.parametrize("batch", [1, 10])
-def test_a_record_stamped_in_the_future_seals_nothing(folded, batch):
-    study = folded(keep_samples=()).send([steps(0), steps(3 * 24 * 60)])
-    study.append(topics.FITBIT, [encode(steps(1)), encode(steps(2))])
-    study.log[topics.FITBIT][2].timestamp += 365 * 24 * 60 * MINUTE
-    study.catch_up(batch)
-    assert study.dead_letters() == []
-
-
 @pytest.mark.parametrize("is_broken", [False, True])
 def test_devices_that_share_a_commit_end_as_if_applied_in_turn(folded, monkeypatch, is_broken):
     events = [e for e in random_events(3) if topics.TOPIC_OF[type(e)] in topics.DEVICES]

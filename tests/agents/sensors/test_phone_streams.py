@@ -46,7 +46,7 @@ def test_any_order_batching_or_repeat_gives_the_offline_features(folded, seed, c
     assert_frame_equal(study.features(), offline(events, timezone=ZONE), check_exact=True)
 
 
-def test_late_apps_find_the_screen_of_their_open_day_and_no_minutes_on_a_sealed_one(folded):
+def test_late_apps_find_the_screen_of_their_archived_day(folded):
     study, noon = folded(), at("2026-03-02T12:00")
 
     def send(day, *events):
@@ -62,10 +62,11 @@ def test_late_apps_find_the_screen_of_their_open_day_and_no_minutes_on_a_sealed_
     send(1, off(0), off(1), app(1, 5))
     for day in (60, 120, 180):
         send(day, off(day))
+    study.archive()
     send(181, app(0, 0), app(1, 0), app(1, 60))
     days = study.features().xs("day", level="epoch").loc["p"].iloc[:2]
     assert days.app_open_count.tolist() == [1, 3]
-    assert days.app_minutes.fillna(-1).tolist() == [-1, 10]
+    assert days.app_minutes.tolist() == [10, 10]
 
 
 def test_nobody_is_missing_a_source_that_the_study_or_an_iphone_lacks(folded):

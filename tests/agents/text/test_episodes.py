@@ -78,7 +78,7 @@ def earlier_starter(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("lost", [0, 100, 120])
 def test_new_starters_neither_repeat_an_alert_nor_stop_at_lost_posts(folded, earlier_starter, lost):
-    study = folded(text=earlier_starter).send(spell("01-01", 120, DAY))
+    study = folded(text=earlier_starter).send(spell("01-01", 120, DAY)).as_earlier_release()
     study.restart(with_settings(), posts=LogRange("log", lost, 120)).send(spell("05-02"), batch=7)
     assert not study.lease.progress[topics.POSTS].problem
     assert study.text_scores()["p", "depression"].posts == 128 - lost

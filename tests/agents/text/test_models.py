@@ -84,7 +84,7 @@ def test_a_new_model_rescores_everyone_and_repeats_no_alert_or_dead_letter(folde
 
 
 def test_a_new_model_waits_for_consent_when_the_topic_has_lost_its_start(folded, other_model):
-    study = folded().send(POSTS)
+    study = folded().send(POSTS).as_earlier_release()
     before, changed = (
         study.text_scores(),
         Study(text={"depression": TaskSettings(model=other_model)}),
@@ -92,7 +92,7 @@ def test_a_new_model_waits_for_consent_when_the_topic_has_lost_its_start(folded,
     shortened = LogRange("log", 80, len(POSTS))
 
     problem = study.restart(changed, posts=shortened).lease.progress[topics.POSTS].problem
-    assert "lost its oldest posts" in problem
+    assert "cannot be scored again" in problem
     assert study.text_scores() == before
 
     assert study.store.partition(0).accept_loss() == {topics.POSTS: problem}
@@ -141,3 +141,9 @@ def test_the_job_runs_the_cohort_policy_once_per_episode(folded):
     assert alert.evidence.posts[0].text == LOW_POST
     assert alerts_after(3, *[PLAIN_POST] * 50, first=10) == [("low", 1)]
     assert alerts_after(9, *[LOW_POST] * 200, first=100) == [("low", 1), ("low", 2)]
+
+
+def test_a_new_model_scores_the_archived_posts_and_those_that_come_meanwhile(folded, other_model):
+    changed = {"depression": TaskSettings(model=other_model)}
+    study = folded().send(POSTS[:-3]).archive().restart(Study(text=changed)).send(POSTS[-3:])
+    assert study.text_scores() == folded(text=changed).send(POSTS).text_scores()

@@ -69,7 +69,7 @@ def test_only_the_ten_strongest_and_the_ten_latest_texts_are_kept(folded):
     study.send(posts("p", [PLAIN_POST, *[LOW_POST] * 30]), batch=3).published(topics.SCORES)
     kept = {f"post-{number}" for number in (*range(1, 11), *range(21, 31))}
     assert set(TEXTS.fields(study.lease.partition, "p")) == kept
-    assert PLAIN_POST.encode() not in study.dump()
+    assert PLAIN_POST.encode() not in study.archive().dump()
     study.send(posts("p", [PLAIN_POST], start="2026-05-02T12:00", first=100))
     assert TEXTS.fields(study.lease.partition, "p") == []
 

@@ -73,7 +73,8 @@ def test_text_that_is_taken_back_leaves_the_alert_which_says_so(folded, tmp_path
     assert SECRET in encode(published).decode()
     alert = stored_alert(study.send([event]))
     assert SECRET.encode() not in study.dump()
-    assert [post.change for post in alert.evidence.posts if post.id == "post-0"] == [said]
+    assert [post.change for post in alert.evidence.posts if post.change] == [said]
+    assert (b"post-0" in study.dump()) == (said == "edited")
     assert sum(post.step for post in alert.evidence.posts) == pytest.approx(alert.score)
     assert current_version(study.store, published) == alert
     write_report(study.store, study.study, report := tmp_path / "report.html")
@@ -95,5 +96,5 @@ def test_a_deletion_outlasts_kafka_a_rebuild_and_a_restore_but_not_a_withdrawal(
     request_rebuild(study.store, 1)
     study.restart(study.study, posts=LogRange("log", 1, 1)).send(WRITTEN[:2])
     assert study.text_scores()["p", "depression"].posts == 1
-    assert stored_details(study.store, "p")["deleted_posts"] == ["post-0"]
+    assert len(stored_details(study.store, study.study, "p")["deleted_posts"]) == 1
     assert b"post-0" not in study.send([Withdrawal("p")]).dump(outbox=False)

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import cached_property
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
 
-from ..declaration import Digest, Feature, Fields, Sensor, codes
+from ..declaration import Column, Digest, Feature, Fields, Sensor, codes
 from ..local_days import Pieces
 from ..settings import FeatureSettings
 from ..timeline import MINUTE, Floats, Ints, held_states
@@ -44,6 +45,7 @@ class Activity(Sensor):
     name = "activity"
     device = "phone"
     dtype = np.dtype([("time", "<i8"), ("activity", "u1")])
+    readable = MappingProxyType({"activity": Column("activity", labels=ACTIVITIES)})
     precedence = ("activity",)
 
     @staticmethod

@@ -8,11 +8,12 @@ import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache, cached_property
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
 
-from ..declaration import Digest, Feature, Fields, Sensor, category_name, first_and_last
+from ..declaration import Column, Digest, Feature, Fields, Sensor, category_name, first_and_last
 from ..grouped import Grouped, run_lengths
 from ..local_days import Pieces
 from ..settings import FeatureSettings
@@ -30,6 +31,8 @@ class App(Sensor):
     name = "app"
     device = "phone"
     dtype = np.dtype([("time", "<i8"), ("package", "<i8")])
+    readable = MappingProxyType({"package": Column("package_hash", "hash")})
+    named = "package"
     key = ("package",)
     reads = ("screen",)
 

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
 
-from ..declaration import Digest, Feature, Fields, Sensor, codes
+from ..declaration import Column, Digest, Feature, Fields, Sensor, codes
 from ..grouped import Grouped, sort_order
 from ..local_days import Pieces
 from ..settings import FeatureSettings
@@ -24,6 +25,9 @@ class Battery(Sensor):
     name = "battery"
     device = "phone"
     dtype = np.dtype([("time", "<i8"), ("status", "u1"), ("level", "<f4")])
+    readable = MappingProxyType(
+        {"status": Column("status", labels=STATES), "level": Column("level_percent")}
+    )
     precedence = ("status", "level")
 
     @staticmethod

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..cross_day import CrossDayModel, keep_greatest, tally, totals
-from ..declaration import Digest, Feature, Fields, Sensor, then
+from ..cross_day import CrossDayModel, tally, totals
+from ..declaration import Column, Digest, Feature, Fields, Sensor, then
 from ..grouped import Grouped, run_lengths, sort_order
 from ..local_days import Pieces
 from ..settings import FeatureSettings
@@ -50,10 +51,6 @@ class OwnDevices(CrossDayModel):
         score = _z_scores(person, days) + _z_scores(person, scans / days)
         devices["is_own"][order] = _in_top_cluster(person, score)
         summaries["is_own"] = devices["is_own"][device]
-
-    @staticmethod
-    def condense(summaries: Rows, sealed: Mask) -> Rows:
-        return keep_greatest(summaries, sealed, _AMOUNTS)
 
 
 def _z_scores(person: Ints, values: Floats) -> Floats:
@@ -103,13 +100,24 @@ def _in_top_cluster(person: Ints, score: Floats) -> Mask:
 class Bluetooth(Sensor):
     name = "bluetooth"
     device = "phone"
-    dtype = np.dtype([("time", "<i8"), ("device", "<i8")])
+    earlier_dtypes = (np.dtype([("time", "<i8"), ("device", "<i8")]),)
+    # Minus the RSSI, so that a sighting that has one outranks a copy that has none.
+    dtype = np.dtype([("time", "<i8"), ("device", "<i8"), ("weakness", "<f4")])
+    readable = MappingProxyType(
+        {
+            "device": Column("device", "hash"),
+            "weakness": Column("rssi", per_unit=-1, is_optional=True),
+        }
+    )
+    defaults = MappingProxyType({"rssi": None})
     key = ("device",)
+    precedence = ("weakness",)
     cross_day_models = (OwnDevices,)
 
     @staticmethod
     def columns(field: Fields, digest: Digest) -> dict[str, Any]:
-        return {"device": digest(field("device"))}
+        rssi = np.nan_to_num(np.array(field("rssi"), dtype=np.float64))
+        return {"device": digest(field("device")), "weakness": 0 - rssi.clip(-1000, 1000)}
 
     @staticmethod
     def features(settings: FeatureSettings) -> Sequence[Feature[Bluetooth]]:

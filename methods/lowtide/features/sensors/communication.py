@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from ..declaration import (
+    Column,
     Digest,
     Feature,
     Fields,
@@ -60,6 +61,7 @@ class Call(_ContactLog):
     dtype = np.dtype(
         [("time", "<i8"), ("direction", "u1"), ("duration", "<i4"), ("contact", "<i8")]
     )
+    readable = MappingProxyType({"direction": Column("direction", labels=directions)})
     key = ("direction",)
     precedence = ("duration", "contact")
 
@@ -97,6 +99,7 @@ class TextMessage(_ContactLog):
     name = "message"
     directions = ("received", "sent")
     dtype = np.dtype([("time", "<i8"), ("direction", "u1"), ("contact", "<i8")])
+    readable = MappingProxyType({"direction": Column("direction", labels=directions)})
     key = ("direction", "contact")  # A text to a group is one message to each, at one time.
 
     @staticmethod

@@ -4,11 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import cached_property
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
 
-from ..declaration import Digest, Feature, Fields, Sensor, codes, first_and_last, length_features
+from ..declaration import (
+    Column,
+    Digest,
+    Feature,
+    Fields,
+    Sensor,
+    codes,
+    first_and_last,
+    length_features,
+)
 from ..grouped import ratio
 from ..local_days import Pieces
 from ..settings import FeatureSettings
@@ -26,6 +36,7 @@ class Screen(Sensor):
     name = "screen"
     device = "phone"
     dtype = np.dtype([("time", "<i8"), ("status", "u1")])
+    readable = MappingProxyType({"status": Column("status", labels=STATES)})
     key = ("status",)
 
     @staticmethod

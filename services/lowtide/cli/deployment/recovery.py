@@ -14,37 +14,37 @@ from ..options import open_store
 
 def rebuild(
     accept_loss: Annotated[
-        bool, typer.Option("--accept-loss", help="Go on though Kafka has deleted old input.")
+        bool, typer.Option("--accept-loss", help="Go on without files that the archive has lost.")
     ] = False,
     wait: Annotated[bool, typer.Option(help="Wait until the workers have finished.")] = True,
 ) -> None:
-    """Work out all features and scores again from the topics. Alerts are kept, and not repeated."""
-    from lowtide.admin.rebuild import request_rebuild, unreadable_topics
+    """Work out all features and scores again from the archive. No alert is lost or repeated."""
+    from lowtide.admin.rebuild import accept_lost_files, request_rebuild
     from lowtide.config import Connections
-    from lowtide.events import topics
     from lowtide.kafka.admin import Cluster
-    from lowtide.status.progress import ProgressTracker
+    from lowtide.status.problems import archive_problems
+    from lowtide.status.progress import ProgressTracker, progress_by_partition
 
     connections = Connections()
     store = connections.open_store()
+
+    def check() -> None:
+        if problems := archive_problems(progress_by_partition(store).values()):
+            raise OSError(f"{problems[0]} If the file is lost for good, add --accept-loss.")
+
     with Cluster(connections) as cluster:
         partitions = cluster.input_partitions()
         if not store.exists():
             store.register(partitions)
-        lost = unreadable_topics(store, cluster.extents(topics.INPUTS))
-        if lost and not accept_loss and partitions == store.partitions:
-            raise ValueError(
-                f"Kafka no longer has the oldest records of {', '.join(lost)}, so a rebuild would "
-                "lose the features and scores that came from them. Export or back up first, then "
-                "add --accept-loss."
-            )
-        work = "clear each partition and read the topics again"
+        if accept_loss and (lost := accept_lost_files(store)):
+            print(f"The archive has lost {counted(lost, 'file')}. Their results stay as they are.")
+        done = "The workers will work everything out again."
         if partitions != store.partitions:
-            work = "copy the history of those who have moved to their new partitions"
+            done = "Everyone's state is in their new partition."
         request_rebuild(store, partitions)
-        print(f"The workers will {work}.", flush=True)
+        print(done, flush=True)
         if wait:
-            ProgressTracker(cluster, store).settle()
+            ProgressTracker(cluster, store, check).settle()
             print("The rebuild is complete.")
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from contextlib import suppress
 from typing import Annotated
 
 import typer
@@ -85,6 +86,51 @@ def classify(
         wait_until_published(job.store, patience_s=10)
     except TimeoutError:
         print("No worker is running. The results are stored, and the next one publishes them.")
+
+
+def archive(
+    metrics_port: MetricsPort = None,
+    metrics_host: MetricsHost = "127.0.0.1",
+    study_file: StudyFile = None,
+) -> None:
+    """Each day, archive the input, take a backup, and purge what is due. Every study needs one."""
+    become_service()
+
+    from prometheus_client import REGISTRY
+
+    from lowtide.admin.archiver import Archiver
+    from lowtide.monitoring.health import answering
+
+    archiver = Archiver(*configure(study_file))
+    with answering(metrics_host, metrics_port, archiver.health, REGISTRY):
+        archiver.run()
+
+
+def purge(
+    now: Annotated[
+        bool, typer.Option("--now", help="Also what is not due yet. Kafka is emptied.")
+    ] = False,
+    yes: Annotated[bool, typer.Option("--yes", help="Do not ask about what is unread.")] = False,
+    study_file: StudyFile = None,
+) -> None:
+    """Archive the study, and erase what is withdrawn, deleted or outside consent everywhere."""
+    from lowtide.admin.accounts import COMMAND_LINE
+    from lowtide.admin.archiver import DailyPass, losses_at_once
+    from lowtide.store import Conflict
+
+    connections, study = configure(study_file)
+    store = connections.open_store()
+    if now and not yes and (losses := losses_at_once(connections, store)):
+        print("\n".join(["A purge now cannot be undone.", *map(printable, losses)]))
+        if not (sys.stdin and sys.stdin.isatty() and sys.stdout.isatty()):
+            raise ValueError("Nothing was purged. To purge all the same, add --yes.")
+        if not typer.confirm("Purge all the same?"):
+            print("Nothing was purged.")
+            raise typer.Exit(1)
+    while True:
+        with suppress(Conflict):  # The daily pass began meanwhile, and gives way to the next try.
+            deleted = DailyPass(connections, store, study).run(COMMAND_LINE, at_once=now)
+            return print(f"Archived the study, and purged {counted(deleted, 'record')} from Kafka.")
 
 
 def accept_loss() -> None:
@@ -183,4 +229,4 @@ def check(context: typer.Context, study_file: StudyFile = None) -> None:
         raise typer.Exit(1)
 
 
-COMMANDS = (init, worker, classify, accept_loss)
+COMMANDS = (init, worker, classify, archive, purge, accept_loss)

@@ -13,6 +13,8 @@ import msgspec
 from redis import RedisCluster, ResponseError
 from redis.exceptions import NoPermissionError
 
+from lowtide.archive import Archive, ArchiveError
+
 from ..commit import SCRIPT
 from ..connection import RedisServer, explain
 from ..keys import STATE_VERSION, PartitionKeys, StudyKeys
@@ -25,6 +27,7 @@ if (redis.call('HGET', KEYS[1], ARGV[1]) or '') ~= ARGV[2] then return 0 end
 redis.call(ARGV[3], KEYS[1], unpack(ARGV, 4))
 return 1
 """
+IDENTITY_FILE = "study.json"
 
 
 class UnusableState(ValueError):
@@ -45,8 +48,14 @@ class Store:
     registration read it once, and raise UnusableState if it is missing or from a newer release.
     """
 
-    def __init__(self, server: RedisServer, prefix: str, hash_key: str | None = None) -> None:
-        self._server = server
+    def __init__(
+        self,
+        server: RedisServer,
+        prefix: str,
+        hash_key: str | None = None,
+        archive: str | None = None,
+    ) -> None:
+        self._server, self._given_archive = server, archive
         self.prefix = prefix
         self.keys = StudyKeys(prefix)
         self._given_key = hash_key
@@ -118,7 +127,9 @@ class Store:
         self.redis.hset(self.keys.heartbeats, number, now := self.now_ms())
         self.redis.hsetnx(self.keys.process_heartbeats, "since", now)
 
-    def beat_as(self, process: Literal["job", "serve"], *, is_failing: bool = False) -> None:
+    def beat_as(
+        self, process: Literal["job", "serve", "archiver"], *, is_failing: bool = False
+    ) -> None:
         """Record the heartbeat of a process that holds no lease, and whether its work fails."""
         key, now = self.keys.process_heartbeats, self.now_ms()
         self.redis.hset(key, mapping={process: now, f"{process}:failing": int(is_failing)})
@@ -150,6 +161,34 @@ class Store:
         if key is None or _key_check(key) != self._registration.key_check:
             raise UnusableState("LOWTIDE_HASH_KEY is not the key that this study began with.")
         return key
+
+    @cached_property
+    def archive(self) -> Archive:
+        """The study's archive, which is begun if the study has never had one.
+
+        Unless a place was given, it is where it last was, or else under the working directory.
+        Raises ArchiveError if that place holds another study's, or lacks the one that was begun.
+        """
+        recorded = (self.redis.hget(self.keys.study, "archive") or b"").decode()
+        archive = Archive(self._given_archive or recorded or f"lowtide-archive/{self.prefix}")
+        identity = archive_identity(self.prefix, self.registration())
+        if not archive.has(IDENTITY_FILE):
+            if recorded:
+                raise ArchiveError(
+                    f"The study's archive is not at {archive.location}. Mount it there, or set "
+                    "LOWTIDE_ARCHIVE to where it is."
+                )
+            archive.write(IDENTITY_FILE, identity)
+        if archive.read(IDENTITY_FILE) != identity:
+            raise ArchiveError(
+                f"{archive.location} holds another study's archive, or one whose state Redis has "
+                "lost. See docs/recovery.md, or set LOWTIDE_ARCHIVE to an empty place."
+            )
+        return archive
+
+    def reopen_archive(self) -> None:
+        """Have the next use of `archive` check it again."""
+        self.__dict__.pop("archive", None)
 
     def exists(self) -> bool:
         """Tell whether a study is registered under this prefix."""
@@ -200,7 +239,7 @@ class Store:
 
     def partition(self, number: int) -> Partition:
         keys = PartitionKeys(self.prefix, number)
-        return Partition(number, self.redis, self._script, keys, lambda: self.hash_key)
+        return Partition(self, keys, number, self._script)
 
     def __iter__(self) -> Iterator[Partition]:
         return map(self.partition, range(self.partitions))
@@ -278,6 +317,12 @@ class Store:
         if registration is None:
             raise UnusableState(f"Redis holds no study {self.prefix!r}. Run `lowtide init` first.")
         return msgspec.json.decode(registration, type=_Registration)
+
+
+def archive_identity(prefix: str, registration: bytes) -> bytes:
+    """Return the content of the `IDENTITY_FILE` of the study with this `Store.registration`."""
+    key_check = msgspec.json.decode(registration, type=_Registration).key_check
+    return msgspec.json.encode({"format": 1, "prefix": prefix, "key_check": key_check})
 
 
 def _key_check(key: str) -> str:

@@ -19,14 +19,12 @@ class Agent:
     A partition's posts are applied beside its sensors' batches, so neither may change what the
     other reads.
     Every method may block on Redis. If one raises RedisError, the partition is claimed again.
+    If it raises ArchiveError, that work waits and is tried again.
     """
 
     settings_id = ""
     """Identifies the settings that stored state depends on and that may change while a worker
     runs. When it changes, the worker claims its partitions again, which calls `on_claim`."""
-
-    follows_log_days = False
-    """Whether batches must end where the log's timestamps pass midnight, for `on_log_day`."""
 
     def apply(self, batch: Batch, intake: Intake) -> None:
         """Add the effect of a batch's events to `batch.commit`, and write nowhere else.
@@ -37,21 +35,27 @@ class Agent:
         raise NotImplementedError
 
     def apply_together(self, parts: Sequence[tuple[Batch, Intake]]) -> None:
-        """Apply batches of several of `topics.DEVICES`, which share one commit and one log day.
+        """Apply batches of several of `topics.DEVICES`, which share one commit.
 
         Only the first topic's agent is called, so only the devices' agents need this.
         """
         raise NotImplementedError
 
+    def on_upgrade(self, commit: Commit, progress: Progress, log: LogRange) -> Progress:
+        """Convert what an earlier release stored, and return the progress from which to read.
+
+        It is called once, before `on_claim`. All input before that offset must then be kept.
+        """
+        return progress
+
     def on_claim(self, commit: Commit, progress: Progress, log: LogRange) -> Progress:
         """Prepare a newly claimed partition, and return the progress from which to read."""
         return progress
 
-    def on_log_day(self, lease: Lease, today: int) -> None:
-        """Run before the first record of a new day of the log. A crash may make it run twice."""
+    def on_tick(self, lease: Lease) -> bool:
+        """Do a little of the work that was put off, and return whether more can be done at once.
 
-    def on_tick(self, lease: Lease) -> None:
-        """Do work that was put off, which `Partition.waiting` must count.
-
-        While there is any, it is called about once a second, between batches.
+        `Partition.waiting` must count that work. While there is any, this is called between
+        batches, at least about once a second.
         """
+        return False

@@ -35,7 +35,7 @@ class Batch:
     partition: Partition
     commit: Commit
     log_time: int
-    """The broker's time for the batch, in Unix milliseconds. A rebuild sees the same."""
+    """The broker's time for the batch, in Unix milliseconds."""
     position: int
     """How many records of all input topics the partition will have read after this batch.
     It never falls, so it serves as the revision of the features that the batch changes."""
@@ -50,7 +50,7 @@ class Batch:
     dead_letters: int = 0
 
     @property
-    def is_rebuild(self) -> bool:
+    def is_upgrade(self) -> bool:
         """Whether the records are read again for everyone, so that none of them is news."""
         return self.is_reread and self.backfilled_at is None
 

@@ -36,7 +36,7 @@ def resume(stored: Progress | None, log: LogRange) -> Progress:
             forwarded_from={},
             backfill_for=(),
         )
-    stored = replace(stored, offset=stored.next_offset(log.start))
+    stored = replace(stored, offset=stored.next_offset(log.start), archive_problem=None)
     if stored.loss_accepted:
         stored = replace(stored, faults=(0, 0))
     problem = loss_between(stored.offset, log.start, log.end)
@@ -49,26 +49,4 @@ def resume(stored: Progress | None, log: LogRange) -> Progress:
         first=stored.first if stored.applied else log.start,
         problem=None,
         lost=stored.lost + max(log.start - stored.offset, stored.offset - log.end),
-    )
-
-
-def rewind(progress: Progress, log: LogRange) -> Progress:
-    """Return the progress from which to read all that the log holds again."""
-    read_to = max(progress.offset, progress.rereading_to) if progress.log == log.id else 0
-    return replace(
-        progress,
-        log=log.id,
-        offset=log.start,
-        first=log.start,
-        rereading_to=min(read_to, log.end),
-        rewound=progress.rewound + progress.offset,
-        log_day=0,
-        problem=None,
-        rebuild_requested=False,
-        skips_copies=False,
-        backfill_for=(),
-        forwarded_from={},
-        faults=(0, 0),
-        feature_settings={},
-        rebuild_due=(),
     )

@@ -186,8 +186,6 @@ class _Origin(msgspec.Struct):
     """Under another partition count, other records of the same partition are forwarded."""
     offset: int
     timestamp: int
-    is_copy: bool = False
-    """Whether it had been applied before its participant moved."""
 
 
 def forward(
@@ -198,13 +196,9 @@ def forward(
     One that is read again has been forwarded before, unless its participant has since moved away.
     """
     progress = batch.progress
-    if batch.is_reread:
-        count = progress.moved_from
-        was_ours = not count or partition_of(participant, count) == record.partition
-        if not (progress.forward_again and was_ours):
-            return
-    place = progress.log, record.partition, partitions, record.offset
-    origin = _Origin(*place, record.timestamp, is_copy=batch.is_reread)
+    if batch.is_reread and not progress.forward_again:
+        return
+    origin = _Origin(progress.log, record.partition, partitions, record.offset, record.timestamp)
     headers = ((_HEADER, msgspec.json.encode(origin)),)
     batch.commit.publish(Outgoing(topic, participant, record.value, headers, record.timestamp))
 
@@ -220,7 +214,7 @@ def is_repeat(batch: Batch, record: ConsumerRecord) -> bool:
     if origin.offset <= offset and origin.timestamp <= timestamp:
         return True
     batch.forwarded_from[source] = origin.offset, max(origin.timestamp, timestamp)
-    return origin.is_copy and batch.progress.skips_copies and not batch.is_reread
+    return False
 
 
 def _origin_of(record: ConsumerRecord) -> _Origin | None:

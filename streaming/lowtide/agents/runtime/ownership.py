@@ -98,6 +98,7 @@ class OwnedPartition:
     someone has withdrawn."""
     relay_lock: asyncio.Lock = field(default_factory=asyncio.Lock)
     """Held while the outbox is being published, which keeps its order."""
+    claimed_at: float = field(default_factory=monotonic)
     published_at: float = 0
     alive: bool = True
     """False once it has been given up. Batches that are still queued for it are then dropped."""

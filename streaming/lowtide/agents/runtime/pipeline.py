@@ -8,23 +8,23 @@ from bisect import bisect_left
 from collections.abc import Callable, Mapping, Sequence
 from datetime import tzinfo
 from functools import cache
-from itertools import pairwise
 from operator import attrgetter
+from typing import NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
-from numpy.typing import NDArray
 from redis import RedisError
 
+from lowtide.archive import ArchiveError
 from lowtide.events.decoding import InvalidRecord, decode
 from lowtide.events.inputs import DAY_MS, Withdrawal
-from lowtide.store import Lease, Store, UnusableState, lifecycle
+from lowtide.store import Commit, Lease, Store, UnusableState, lifecycle
 from lowtide.store.participants import ENROLMENT
 from lowtide.store.progress import Progress
 
 from .agent import Agent
 from .batch import Batch, ConsumerRecord
-from .claims import LogRange, resume, rewind
+from .claims import LogRange, resume
 from .intake import Intake, key_as_text, take_in
 
 logger = logging.getLogger(__name__)
@@ -32,12 +32,20 @@ logger = logging.getLogger(__name__)
 Records = Sequence[ConsumerRecord]
 
 _CLOCK_SKEW = 3_600_000  # Kafka's own default for how far ahead a producer's timestamp may be.
+_ARCHIVE_REMEDY = "Work goes on by itself once that is mended. See docs/recovery.md."
 MOST_FAULTS_A_DAY = 5
 """How many records of a topic's partition may become `internal_error` in a day of the log."""
 
 
 class _Stopped(Exception):
     """A record failed and may not become a dead letter, so those after it must wait."""
+
+
+class Tick(NamedTuple):
+    is_rewound: bool
+    """Whether a topic was rewound for a backfill. The partition must then be claimed again."""
+    has_more: bool
+    """Whether another tick could do more at once."""
 
 
 class Pipeline:
@@ -51,14 +59,15 @@ class Pipeline:
         store: Store,
         agents: Mapping[str, Agent],
         admit: Callable[[Batch, str, Intake], None],
-        republish: Callable[[Lease], None],
+        republish: Callable[[Lease], bool],
         clock: Callable[[], int],
         zone: tzinfo,
     ) -> None:
         """`agents` are by input topic.
 
-        `admit` takes out of a topic's intake what the study may not keep. `republish` serves the
-        partition's requests to republish. `zone` is the study's.
+        `admit` takes out of a topic's intake what the study may not keep. `republish` serves
+        some of the partition's requests to republish, as `Agent.on_tick` does its work. `zone` is
+        the study's.
         """
         self._store, self._agents, self._clock = store, agents, clock
         self._admit, self._republish, self._zone = admit, republish, zone
@@ -73,24 +82,24 @@ class Pipeline:
         logs = read_logs()  # Only now, or the former owner could have read past these ends.
         commit, stored = lease.begin(), lease.progress
         if any(each.rebuild_requested for each in stored.values()):
-            stored = {
-                topic: replace(rewind(each, logs[topic]), models=self.settings_ids[topic])
-                for topic, each in stored.items()
-            }
             for participant in commit.roster():
-                lifecycle.reset(commit, participant)
-        progress = {
-            topic: self._agents[topic].on_claim(commit, resume(stored.get(topic), log), log)
-            for topic, log in logs.items()
-        }
+                lifecycle.rebuild(commit, participant)
+        progress = {t: self._resume(commit, t, stored.get(t), log) for t, log in logs.items()}
         for topic, before in lease.progress.items():
-            if not progress[topic].backfill_for:  # A rebuild takes the place of a backfill.
+            if not progress[topic].backfill_for:  # It was cut short.
                 ENROLMENT.postpone_backfills(commit, topic, before.backfill_for)
         # `accept-loss` covers the problem that was shown, and no later one.
-        lease.finish(
-            commit, {t: replace(each, loss_accepted=False) for t, each in progress.items()}
-        )
+        served = {"loss_accepted": False, "rebuild_requested": False}
+        lease.finish(commit, {topic: replace(each, **served) for topic, each in progress.items()})
         return lease
+
+    def _resume(
+        self, commit: Commit, topic: str, stored: Progress | None, log: LogRange
+    ) -> Progress:
+        agent, progress = self._agents[topic], resume(stored, log)
+        if not (progress.keeps_input or progress.problem):
+            progress = replace(agent.on_upgrade(commit, progress, log), keeps_input=True)
+        return agent.on_claim(commit, progress, log)
 
     def apply(self, lease: Lease, topic: str, records: Records) -> None:
         """Commit the effect of consecutive records, together with the offset after them.
@@ -98,43 +107,50 @@ class Pipeline:
         If work has to stop at one of them, the topic's progress has a `problem` afterwards.
         Raises Conflict if the lease has been lost.
         """
-        apply = self._apply_by_log_day if self._agents[topic].follows_log_days else self._apply
         reread = bisect_left(records, lease.progress[topic].rereading_to, key=attrgetter("offset"))
         try:
             for part in (records[:reread], records[reread:]):
                 if part:
-                    apply(lease, topic, part, self._clock())
+                    self._apply(lease, topic, part, self._clock())
         except _Stopped as stop:
-            lease.finish(lease.begin(), {topic: replace(lease.progress[topic], problem=str(stop))})
+            _amend(lease, topic, problem=str(stop))
+        except ArchiveError as error:
+            _amend(lease, topic, problem=f"{error} {_ARCHIVE_REMEDY}", archive_problem=str(error))
 
     def apply_together(self, lease: Lease, batches: Mapping[str, Records]) -> None:
         """Apply batches of one topic or of the devices' topics, as `apply` does each.
 
         They share one commit, and so one computation of each day, unless one of them is read
-        again, opens a new day of the log or trips a fault.
+        again or trips a fault.
         """
-        if len(batches) > 1:
-            now = self._clock()
-            may_share = _lie_on_one_log_day(lease, batches, now)
-            if may_share and not self._try_to_apply(lease, batches, now):
-                return
+        may_share = len(batches) > 1 and not any(lease.progress[t].is_rereading for t in batches)
+        if may_share and not self._try_to_apply(lease, batches, self._clock()):
+            return
         for topic, records in batches.items():
             self.apply(lease, topic, records)
 
     def skip_to(self, lease: Lease, topic: str, offset: int) -> None:
         """Step over offsets with nothing to apply: transactions' markers and aborted records."""
-        if offset > (progress := lease.progress[topic]).offset:
-            lease.finish(lease.begin(), {topic: replace(progress, offset=offset)})
+        if offset > lease.progress[topic].offset:
+            _amend(lease, topic, offset=offset)
 
-    def tick(self, lease: Lease) -> bool:
-        """Do the work that agents put off, and republish keys. Call it between batches.
-
-        Returns True if it has rewound a topic for a backfill. Claim the partition again then.
-        """
-        for agent in self._agents.values():
-            agent.on_tick(lease)
-        self._republish(lease)
-        return self._start_backfills(lease)
+    def tick(self, lease: Lease) -> Tick:
+        """Do some of the work that agents put off, and republish keys. Call it between batches."""
+        if self._start_backfills(lease):
+            return Tick(is_rewound=True, has_more=True)
+        has_more = False
+        for topic, agent in self._agents.items():
+            problem = None
+            try:
+                has_more |= agent.on_tick(lease)
+            except ArchiveError as error:
+                problem = str(error)
+            if (
+                not (progress := lease.progress[topic]).problem
+                and problem != progress.archive_problem
+            ):
+                _amend(lease, topic, archive_problem=problem)
+        return Tick(is_rewound=False, has_more=self._republish(lease) or has_more)
 
     def _start_backfills(self, lease: Lease) -> bool:
         markers, progress = ENROLMENT.requested_backfills(lease.partition), lease.progress
@@ -143,23 +159,14 @@ class Pipeline:
         commit = lease.begin()
         readable = [topic for topic, each in progress.items() if each.offset]
         due = ENROLMENT.take_backfills(commit, markers, readable)
-        rewound = {t: replace(progress[t].rewound_onto_state(), backfill_for=due[t]) for t in due}
+        rewound = {t: replace(progress[t].rewound_to(0), backfill_for=due[t]) for t in due}
         lease.finish(commit, rewound)
         return bool(due)
 
-    def _apply_by_log_day(self, lease: Lease, topic: str, records: Records, now: int) -> None:
-        """Split the records where the log passes midnight, so batching cannot move that moment."""
-        days = np.maximum.accumulate(_log_times(records, now)) // DAY_MS
-        days = np.maximum(days, lease.progress[topic].log_day)
-        starts = np.flatnonzero(np.diff(days, prepend=-1)).tolist()
-        for start, end in pairwise([*starts, len(records)]):
-            if (today := int(days[start])) > lease.progress[topic].log_day:
-                self._agents[topic].on_log_day(lease, today)
-                lease.finish(lease.begin(), {topic: replace(lease.progress[topic], log_day=today)})
-            self._apply(lease, topic, records[start:end], now)
-
     def _apply(self, lease: Lease, topic: str, records: Records, now: int) -> None:
         if fault := self._try_to_apply(lease, {topic: records}, now):
+            if isinstance(fault, ArchiveError):
+                raise fault
             self._isolate_fault(lease, topic, records, now, fault)
 
     def _try_to_apply(
@@ -191,7 +198,7 @@ class Pipeline:
     def _take_in(self, batch: Batch, topic: str, records: Records, now: int) -> Intake:
         partitions = self._store.partitions
         intake = take_in(batch, topic, records, partitions, now + _CLOCK_SKEW, self._zone)
-        if batch.backfilled_at is not None or (batch.is_reread and batch.progress.is_only_copying):
+        if batch.backfilled_at is not None:
             wanted, marker = set(batch.progress.backfill_for), cache(batch.partition.marker)
             intake.keep_where(lambda event, _: marker(event.participant) in wanted)
         self._admit(batch, topic, intake)
@@ -235,35 +242,27 @@ class Pipeline:
         lease.finish(batch.commit, {topic: replace(progress, faults=faults)})
 
 
-def _log_times(records: Records, now: int) -> NDArray[np.int64]:
-    """Return the records' timestamps, with 0 for any in the future, which must seal nothing."""
+def _amend(lease: Lease, topic: str, **changes: object) -> None:
+    lease.finish(lease.begin(), {topic: replace(lease.progress[topic], **changes)})
+
+
+def _log_time(records: Records, now: int) -> int:
+    """Return the newest of the records' timestamps that are not in the future, or else `now`."""
     times = np.fromiter(map(attrgetter("timestamp"), records), np.int64, len(records))
-    return np.where(times <= now + _CLOCK_SKEW, times, 0)
-
-
-def _lie_on_one_log_day(lease: Lease, batches: Mapping[str, Records], now: int) -> bool:
-    today = min(lease.progress[topic].log_day for topic in batches)
-    return today > 0 and all(
-        lease.progress[topic].log_day == today
-        and records[0].offset >= lease.progress[topic].rereading_to
-        and _log_times(records, now).max() // DAY_MS <= today
-        for topic, records in batches.items()
-    )
+    return int(times.max(initial=0, where=times <= now + _CLOCK_SKEW)) or now
 
 
 def _begin(lease: Lease, batches: Mapping[str, Records], now: int) -> dict[str, Batch]:
     """Return the context of each topic's records, all with one commit."""
     commit, begun = lease.begin(), {}
-    position = sum(each.offset + each.rewound for each in lease.progress.values())
-    position += sum(map(len, batches.values()))
+    position = lease.position + sum(map(len, batches.values()))
     for topic, records in batches.items():
         progress = lease.progress[topic]
         is_reread = records[-1].offset < progress.rereading_to
-        log_time = max(int(_log_times(records, now).max()), progress.log_day * DAY_MS)
         begun[topic] = Batch(
             lease.partition,
             commit,
-            log_time or now,
+            _log_time(records, now),
             position,
             progress,
             dict(progress.forwarded_from),

@@ -31,7 +31,7 @@ from .claims import LogRange
 from .consumer import BatchingApp
 from .ownership import FetchBuffer, FetchedBatch, OwnedPartition
 from .pacing import Pacing
-from .pipeline import Pipeline
+from .pipeline import Pipeline, Tick
 from .relay import Relay
 from .tuning import GroupTuning
 
@@ -39,6 +39,7 @@ logger = logging.getLogger(__name__)
 
 _CHECK_EVERY_S = 1
 _BEAT_EVERY_S = 5
+_RETRY_ARCHIVE_S = 20
 _OBJECTS_PER_COLLECTION = 500_000
 _COUNT_PARTITIONS_EVERY_S = 10
 _SMALL_BATCH_BYTES = 50_000
@@ -226,25 +227,30 @@ class Worker:
             for topic in (topics.PHONE, topics.POSTS):
                 async with self._turn(topic):
                     pass  # A batch that never ends must stop the heartbeats.
-            working = True
+            working, has_more = True, False
             for owned in list(self.owned_partitions.values()):
                 with self._giving_up_on_failure(owned):
-                    await self._watch(owned)
+                    has_more |= await self._watch(owned)
                 working &= owned.alive
             metrics.OWNED_PARTITIONS.set(len(self.owned_partitions))
             if working and (self.owned_partitions or self._app.unassigned):
                 self.health.beat(self._problems())
-            await asyncio.sleep(_CHECK_EVERY_S)
+            await asyncio.sleep(0 if has_more else _CHECK_EVERY_S)
 
-    async def _watch(self, owned: OwnedPartition) -> None:
+    async def _watch(self, owned: OwnedPartition) -> bool:
+        """Return whether the partition has more work that can be done at once."""
+        awaits_archive = any(p.problem and p.archive_problem for p in owned.lease.progress.values())
+        if awaits_archive and monotonic() - owned.claimed_at > _RETRY_ARCHIVE_S:
+            self._give_up(owned)  # The next claim reads the stopped topic again.
         if not owned.alive:
-            return
-        work, entries = await asyncio.to_thread(_check, owned.lease)
+            return False
+        (work, entries), has_more = await asyncio.to_thread(_check, owned.lease), False
         if work or owned.skippable():
             async with self._turn(topics.PARTICIPANTS):
                 if not owned.alive:
-                    return
-                is_rewound = await asyncio.to_thread(self._tick, owned.lease, owned.skippable())
+                    return False
+                positions = owned.skippable()
+                is_rewound, has_more = await asyncio.to_thread(self._tick, owned.lease, positions)
                 if is_rewound:
                     self._give_up(owned)  # The next claim seeks to the rewound offsets.
         if work or entries:
@@ -252,8 +258,9 @@ class Worker:
         # A partition that fails on every batch is idle too, after each claim.
         if owned.alive and owned.has_caught_up:
             await self._beat(owned)
+        return has_more
 
-    def _tick(self, lease: Lease, positions: Mapping[str, int]) -> bool:
+    def _tick(self, lease: Lease, positions: Mapping[str, int]) -> Tick:
         for topic, position in positions.items():
             self._pipeline.skip_to(lease, topic, position)
         return self._pipeline.tick(lease)

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import random
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
+from time import monotonic
 
 from msgspec.structs import replace
 
 from lowtide.alerts.text import after_change, post_evidence
 from lowtide.alerts.urgent import UrgentRules
+from lowtide.archive import ArchiveError
 from lowtide.config.text_scorers import differs_only_in_starters, fingerprint
 from lowtide.events import topics
 from lowtide.events.alerts import PostEvidence, TextAlert
@@ -19,18 +22,30 @@ from lowtide.events.outputs import score_key
 from lowtide.events.revisions import PostKey, newer_versions, revision, surviving_posts
 from lowtide.ss3.model import Scorer
 from lowtide.ss3.policies import Contribution, Detector
-from lowtide.store import Commit, Lease, Outgoing, lifecycle
+from lowtide.store import Commit, Lease, Outgoing
 from lowtide.store.alerts import ParticipantAlerts
 from lowtide.store.job import JOB_STATE
-from lowtide.store.posts import DELETED_POSTS, POSTS, TEXT_STATE, TEXTS, ScoredPost, TextState
+from lowtide.store.migrations import migrate_posts
+from lowtide.store.posts import (
+    DELETED_POSTS,
+    NEW_POSTS,
+    POSTS,
+    TEXT_STATE,
+    TEXTS,
+    ScoredPost,
+    TextState,
+    consented_posts,
+)
 from lowtide.store.progress import LOSS_REMEDY, Progress
+from lowtide.store.sensors import current_consent
 
 from ..runtime.agent import Agent
 from ..runtime.batch import Batch
-from ..runtime.claims import LogRange, rewind
+from ..runtime.claims import LogRange
 from ..runtime.intake import Intake
 from .history import HistoryUpdate, PostChanges, steps_of
 
+_TICK_S = 0.25
 _REREAD_PER_POST = 8
 """A batch reads a person's history again only if it is at most this many posts for each new one."""
 
@@ -41,8 +56,10 @@ class TextAgent(Agent):
     A post that cannot wait raises an urgent alert in its own commit, however late it is.
     """
 
-    def __init__(self, detectors: Mapping[Task, Detector], urgent: UrgentRules) -> None:
-        self._urgent = urgent
+    def __init__(
+        self, detectors: Mapping[Task, Detector], urgent: UrgentRules, timezone: str
+    ) -> None:
+        self._urgent, self._timezone = urgent, timezone
         self._detectors = detectors
         self.settings_id = fingerprint(detectors)
         self._scorer = Scorer([detector.model for detector in detectors.values()])
@@ -52,12 +69,12 @@ class TextAgent(Agent):
         known = POSTS.revisions(commit, ((event.participant, event.id) for event in intake.events))
         events = list(newer_versions(intake.events, known))
         records = dict(zip(map(id, intake.events), intake.records, strict=True))
-        checked = [e for e in events if isinstance(e, PostDeleted) or not batch.is_rebuild]
-        if batch.backfilled_at:  # A rebuild may have stored, unchecked, what an enrolment let in.
+        checked = [e for e in events if isinstance(e, PostDeleted) or not batch.is_upgrade]
+        if batch.backfilled_at:  # An upgrade may have stored, unchecked, what an enrolment let in.
             checked += (e for e in intake.events if revision(e) == known.get((e.participant, e.id)))
         for event, statements in zip(checked, self._urgent.statements(checked), strict=True):
             if isinstance(event, PostDeleted):
-                DELETED_POSTS.put(commit, event.participant, {event.id: "1"})
+                DELETED_POSTS.add(commit, event.participant, event.id)
             is_refused = type(event) is RefusedPost
             if is_refused and not statements:  # It may raise an alert, but takes nothing back.
                 continue
@@ -73,6 +90,7 @@ class TextAgent(Agent):
             for table in (POSTS, TEXTS) if changes.removed else ():
                 table.put(commit, participant, dict.fromkeys(changes.removed))
             POSTS.add(commit, participant, (post for post, _ in changes.added))
+            NEW_POSTS.add(commit, participant, changes.posts)
             if batch.is_reread or _must_wait(text_state, changes):
                 _put_off(batch, participant, text_state, changes)
             else:
@@ -82,42 +100,85 @@ class TextAgent(Agent):
         TEXT_STATE.save(commit, text_states)
         self._publish_scores(commit, read)
 
+    def on_upgrade(self, commit: Commit, progress: Progress, log: LogRange) -> Progress:
+        migrate_posts(commit)
+        return progress.rewound_to(log.start)
+
     def on_claim(self, commit: Commit, progress: Progress, log: LogRange) -> Progress:
         if progress.models == self.settings_id or progress.problem:
             return progress
+        without_text = {person: POSTS.without_text(commit, person) for person in commit.roster()}
+        come_back = not (progress.has_all_input or progress.needs_more_than(log.start))
         # A study that only upgrades has chosen no change, and has no earlier models to put back.
         may_lose = progress.loss_accepted or differs_only_in_starters(
             progress.models, self._detectors
         )
-        if progress.needs_more_than(log.start) and not may_lose:
+        if any(without_text.values()) and not (come_back or may_lose):
             problem = (
-                "The text models have changed, but the posts topic has lost its oldest posts, so "
-                f"they cannot be scored again. {LOSS_REMEDY} Or put the earlier models back."
+                "The text models have changed, but neither Kafka nor the archive has some older "
+                f"posts, so they cannot be scored again. {LOSS_REMEDY} Or put the earlier models "
+                "back."
             )
             return replace(progress, problem=problem)
-        for participant in commit.roster():
-            lifecycle.reset(commit, participant, only=(POSTS, TEXTS, TEXT_STATE))
-        return replace(rewind(progress, log), models=self.settings_id)
+        now = commit.redis.time()[0] * 1000
+        for participant, ids in without_text.items():
+            for table in (POSTS, TEXTS):
+                table.put(commit, participant, dict.fromkeys(ids))
+            TEXT_STATE.discard_readings(commit, participant, now)
+        return replace(progress, models=self.settings_id)
 
-    def on_tick(self, lease: Lease) -> None:
-        """Read the whole history of everyone whose posts have waited, in one commit each.
+    def on_tick(self, lease: Lease) -> bool:
+        """Read the whole history of some of those whose posts have waited, in one commit each.
 
         While the topic is being read again they go on waiting, since half a history could show an
         episode that the whole does not.
         """
         progress = lease.progress[topics.POSTS]
-        if progress.models != self.settings_id or progress.is_rereading:
-            return
-        for participant in TEXT_STATE.late(lease.partition):
-            commit = lease.begin()
-            text_state = TEXT_STATE.of(commit, participant)
-            TEXT_STATE.mark_late(commit, participant, is_late=False)
-            if text_state.unread:  # Unless a rebuild or a change of model has cleared them since.
-                update = HistoryUpdate(commit, participant, self._detectors, text_state)
-                update.read(PostChanges(), text_state.unread_at)
-                TEXT_STATE.save(commit, {participant: text_state})
-                self._publish_scores(commit, {participant: text_state})
-            lease.finish(commit, {})
+        if progress.models != self.settings_id or progress.is_rereading or not progress.keeps_input:
+            return False
+        people, deadline = TEXT_STATE.late(lease.partition), monotonic() + _TICK_S
+        random.shuffle(people)
+        failure = None
+        for participant in people:
+            try:
+                self._read_again(commit := lease.begin(), participant)
+                lease.finish(commit, {})
+            except ArchiveError as error:  # The others' alerts must not wait for this.
+                failure = error
+            if monotonic() > deadline:
+                break
+        if failure:
+            raise failure
+        return bool(people)
+
+    def _read_again(self, commit: Commit, participant: str) -> None:
+        text_state, changes = TEXT_STATE.of(commit, participant), PostChanges()
+        TEXT_STATE.mark_late(commit, participant, is_late=False)
+        if text_state.needs_scoring:
+            changes.posts = self._score_again(commit, participant, text_state.unread_at)
+            text_state.needs_scoring = False
+        if text_state.unread:
+            update = HistoryUpdate(commit, participant, self._detectors, text_state)
+            update.read(changes, text_state.unread_at)
+            TEXT_STATE.save(commit, {participant: text_state})
+            self._publish_scores(commit, {participant: text_state})
+
+    def _score_again(self, commit: Commit, participant: str, now: int) -> list[Post]:
+        """Score all of a participant's posts, and give those that were hidden back to alerts."""
+        consent = current_consent(commit, participant, self._timezone)
+        posts, stored = (
+            consented_posts(commit, participant, consent),
+            POSTS.all(commit, participant),
+        )
+        back, alerts = (
+            [p for p in posts if p.id not in stored],
+            ParticipantAlerts(commit, participant),
+        )
+        for post, statements in zip(back, self._urgent.statements(back), strict=True):
+            self._revise_evidence(alerts, post)
+            self._urgent.check_post(alerts, post, statements, now)
+        POSTS.add(commit, participant, (p for p, _ in self._changes(posts, ())[participant].added))
+        return posts
 
     def _changes(
         self, events: Sequence[PostEvent], stored: Collection[PostKey]
@@ -133,7 +194,7 @@ class TextAgent(Agent):
             scored = ScoredPost(milliseconds(post.time), post.id, vectors, int(revision(post)))
             changes = changed[post.participant]
             changes.added.append((scored, step))
-            changes.texts[post.id] = post.text
+            changes.posts.append(post)
         return changed
 
     def _revise_evidence(self, alerts: ParticipantAlerts, event: PostEvent) -> None:
@@ -174,16 +235,15 @@ def _must_wait(text_state: TextState, changes: PostChanges) -> bool:
     """Tell whether to leave posts to `on_tick`, so that a stream of late ones shares the work."""
     history = max((reading.posts for reading in text_state.readings.values()), default=0)
     is_long = history > _REREAD_PER_POST * (text_state.unread + len(changes))
-    return is_long and not changes.follow(text_state)
+    return text_state.needs_scoring or (is_long and not changes.follow(text_state))
 
 
 def _put_off(batch: Batch, participant: str, text_state: TextState, changes: PostChanges) -> None:
     """Leave changes to `on_tick`, with the texts that it may need as evidence."""
-    texts = changes.texts
-    if batch.is_reread:  # A whole topic's texts would not fit in Redis.
-        rising = (post.id for post, steps in changes.added if max(steps, default=0) > 0)
-        texts = {post: texts[post] for post in rising}
+    if batch.is_reread:  # A whole topic's texts would not fit in Redis, so the tick fetches them.
+        text_state.needs_scoring = True
+    else:
+        TEXTS.put(batch.commit, participant, changes.texts)
     text_state.unread += len(changes)
     text_state.unread_at = batch.log_time
-    TEXTS.put(batch.commit, participant, texts)
     TEXT_STATE.mark_late(batch.commit, participant, is_late=True)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from math import inf
 from typing import NamedTuple
 
@@ -17,7 +18,7 @@ from numpy.typing import NDArray
 
 from lowtide.alerts.text import model_and_policy, text_alert
 from lowtide.events.alerts import TextAlert
-from lowtide.events.inputs import DAY_MS, Task, milliseconds
+from lowtide.events.inputs import DAY_MS, Post, Task, milliseconds
 from lowtide.ss3.policies import Contribution, Detector, Reading
 from lowtide.store import Commit
 from lowtide.store.alerts import ParticipantAlerts, raise_alert
@@ -82,10 +83,15 @@ class PostChanges:
 
     added: list[Stepped] = field(default_factory=list)
     """In reading order."""
-    texts: dict[str, str] = field(default_factory=dict)
-    """Of the added posts, by id."""
+    posts: list[Post] = field(default_factory=list)
+    """The added posts, and any others whose texts are at hand."""
     removed: set[str] = field(default_factory=set)
     """The ids of stored posts that are deleted, or replaced by an added one."""
+
+    @cached_property
+    def texts(self) -> dict[str, str]:
+        """Those of `posts`, by id, once that is complete."""
+        return {post.id: post.text for post in self.posts}
 
     def __len__(self) -> int:
         return len(self.added) + len(self.removed)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ...cross_day import CrossDayModel, keep_greatest, ranks, tally, totals
+from ...cross_day import CrossDayModel, ranks, tally, totals
 from ...declaration import Feature, length_features
 from ...grouped import Grouped, ratio, sort_order
 from ...local_days import Pieces
@@ -123,10 +123,6 @@ class Places(CrossDayModel):
         summaries["rank"] = np.where(rank <= TOP_PLACES, rank, 0)[summary_place]
         summaries["is_home"] = is_home[square]
         summaries["has_home"] = among(person, person[is_home])[square]
-
-    @staticmethod
-    def condense(summaries: Rows, sealed: Mask) -> Rows:
-        return keep_greatest(summaries, sealed, _AMOUNTS)
 
 
 def _near_home(summed: Rows, in_night_place: Mask, radius_m: float) -> Mask:

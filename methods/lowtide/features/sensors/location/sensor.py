@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from ...cross_day import FEWEST_WEEK_DAYS, CrossDayModel, keep_open_weeks, trailing_weeks
-from ...declaration import Digest, Feature, Fields, Sensor
+from ...cross_day import FEWEST_WEEK_DAYS, CrossDayModel, trailing_weeks
+from ...declaration import Column, Digest, Feature, Fields, Sensor
 from ...grouped import Grouped, ratio
 from ...local_days import Pieces
 from ...settings import FeatureSettings
@@ -33,7 +33,6 @@ class Rhythm(CrossDayModel):
     # The sums over fixes of (1, cos, sin) times (1, cos, sin, x, y, z).
     dtype = np.dtype([("day", "<i8"), ("sums", "<f8", (3, 6)), ("movement", "<f4")])
     outputs = ("movement",)
-    condense = staticmethod(keep_open_weeks)
 
     @staticmethod
     def summarise(sensor: Any) -> Rows:
@@ -81,6 +80,14 @@ class Location(Sensor):
             ("sharpness", "<f4"),  # Minus the accuracy: of fixes at one time, the best is kept.
             ("altitude", "<f4"),
         ]
+    )
+    readable = MappingProxyType(
+        {
+            "latitude": Column("latitude", per_unit=UNITS_PER_DEGREE),
+            "longitude": Column("longitude", per_unit=UNITS_PER_DEGREE),
+            "sharpness": Column("accuracy_m", per_unit=-1, is_optional=True),
+            "altitude": Column("altitude_m"),
+        }
     )
     precedence = ("sharpness", "latitude", "longitude", "altitude")
     cross_day_models = (Places, Rhythm)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ...cross_day import FEWEST_WEEK_DAYS, CrossDayModel, keep_open_weeks, trailing_weeks
+from ...cross_day import FEWEST_WEEK_DAYS, CrossDayModel, trailing_weeks
 from ...grouped import Grouped, ratio
 from ...local_days import Calendar
 from ...settings import FeatureSettings
@@ -152,7 +152,6 @@ class SleepRegularity(CrossDayModel):
     name = "sleep_regularity"
     outputs = ("midpoint_std", "asleep_std")
     dtype = np.dtype([("day", "<i8"), *((n, "<f4") for n in ("midpoint", "asleep", *outputs))])
-    condense = staticmethod(keep_open_weeks)
 
     @staticmethod
     def summarise(sensor: Any) -> Rows:

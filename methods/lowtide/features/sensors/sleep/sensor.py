@@ -13,6 +13,7 @@ import numpy as np
 from ...declaration import (
     INTERVAL_COLUMNS,
     PRECEDENCE,
+    Column,
     Digest,
     Feature,
     Fields,
@@ -49,6 +50,14 @@ class Sleep(Sensor):
     )
     dtype = np.dtype([*_FIRST_COLUMNS, ("is_total", "?"), ("in_bed", "<i4"), ("sleeps", "u1")])
     earlier_dtypes = (np.dtype(_FIRST_COLUMNS),)
+    readable = MappingProxyType(
+        {
+            "level": Column("level", labels=LEVELS),
+            "log": Column("log_id", "hash", is_optional=True),
+            "in_bed": Column("in_bed_s", per_unit=1000, is_optional=True),
+            "sleeps": Column("sleep_count", is_optional=True),
+        }
+    )
     # Overlapping logs both stay stored, since either may yet be replaced.
     key = ("log", "is_total")
     precedence = (*PRECEDENCE, "duration", "level", "in_bed", "sleeps")

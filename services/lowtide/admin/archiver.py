@@ -1,0 +1,195 @@
+"""`lowtide archive`: each day it archives, backs up and purges, in that order."""
+
+from __future__ import annotations
+
+import logging
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+from kafka.errors import KafkaError
+from redis import RedisError, ResponseError
+
+from lowtide.config import Connections, Study
+from lowtide.events.inputs import DAY_MS
+from lowtide.features.timeline import date_of
+from lowtide.kafka.admin import Cluster
+from lowtide.service import Service, backoff, in_thread
+from lowtide.status.problems import partition_problem
+from lowtide.status.progress import ProgressTracker, TopicPartition
+from lowtide.store import Conflict, Store
+from lowtide.store.archiving import Pass, archive_study, delete_unused
+from lowtide.store.connection import explain
+from lowtide.store.participants import ENROLMENT
+from lowtide.store.study.archiver import ArchiverStore
+from lowtide.store.study.audit import AuditLog
+from lowtide.wording import counted
+
+from . import backups
+from .purge import purge, unread
+
+logger = logging.getLogger(__name__)
+
+DAILY = "(daily purge)"
+"""Who acted, in the audit log. No account can have this name."""
+_PATIENCE_S = 60
+_HEARTBEAT_S = 5
+_MOST_GROWTH_BYTES = 128_000_000
+
+
+class Archiver(Service):
+    """Runs a pass soon after each midnight in UTC, and archives in between if Redis grows fast.
+
+    It holds no lease: of two passes at once, the later one stops the earlier.
+    """
+
+    _errors = (ValueError, OSError, RedisError, KafkaError, Conflict)
+    _failed = "The archive, a backup or the purge is behind."
+
+    def __init__(self, connections: Connections, study: Study) -> None:
+        super().__init__(connections, study)
+        self._state = ArchiverStore(self.store)
+        self._failures, self._not_before, self._least_memory = 0, 0.0, 0
+
+    def run(self) -> None:
+        in_thread(self._keep_beating)
+        super().run()
+
+    def _work(self) -> None:
+        if time.monotonic() < self._not_before:
+            return
+        self._failures += 1
+        try:
+            self._evict_if_grown()
+            if self._state.read().purged_at // DAY_MS != self.store.now_ms() // DAY_MS:
+                deleted = DailyPass(self._connections, self.store, self._study, self._waiting).run()
+                logger.info("Archived the study, and purged %s.", counted(deleted, "record"))
+            self._failures = 0
+        finally:
+            self._not_before = time.monotonic() + backoff(self._failures, first=15, longest=3600)
+
+    def _beat(self) -> list[str]:
+        return [f"{self._failed} The log says why."] if self._failures else []
+
+    def _waiting(self) -> None:
+        self.health.beat(self._beat()[: self._failures - 1])
+
+    def _evict_if_grown(self) -> None:
+        """A study's past, sent in bulk or read again after an upgrade, need not fit in Redis."""
+        if (used := self._memory()) - self._least_memory > _MOST_GROWTH_BYTES:
+            DailyPass(self._connections, self.store, self._study, self._waiting).archive()
+            used = self._least_memory = self._memory()
+        self._least_memory = min(self._least_memory, used)
+
+    def _memory(self) -> int:
+        with suppress(ResponseError):  # Without INFO, the daily pass must do.
+            return int(self.store.redis.info("memory")["used_memory"])
+        return 0
+
+    def _keep_beating(self) -> None:
+        """Tell Redis that it is alive, also in a long pass."""
+        while not self._is_stopped:
+            with suppress(*self._errors):  # The passes report that.
+                self.store.beat_as("archiver")
+            time.sleep(_HEARTBEAT_S)
+
+
+def losses_at_once(connections: Connections, store: Store) -> list[str]:
+    """Say what a purge at once would erase that someone may still want."""
+    found = unread(connections, store)
+    if count := sum(bool(each.earlier) for part in store for _, each in ENROLMENT.everyones(part)):
+        people = counted(count, "participant")
+        found.append(f"What a changed enrolment excludes can still be brought back for {people}.")
+    return found
+
+
+class DailyPass:
+    """One pass. A step that fails adds to `problems`, and those that do not need it go on.
+
+    Every step is safe to kill and to repeat. `now` stands in for Redis's clock.
+    """
+
+    def __init__(
+        self,
+        connections: Connections,
+        store: Store,
+        study: Study,
+        beat: Callable[[], None] = lambda: None,
+        now: int | None = None,
+    ) -> None:
+        self._connections, self._store, self._study, self._beat = connections, store, study, beat
+        self._state, self._now = ArchiverStore(store), now or store.now_ms()
+        self._problems: list[str] = []
+        self._erase_before = 0
+
+    def run(self, user: str = DAILY, *, at_once: bool = False) -> int:
+        """Archive, back up and purge, and return how many records Kafka deleted.
+
+        With `at_once`, nothing waits for its day. It raises OSError if any step failed, and
+        Conflict if a later pass has taken its place.
+        """
+        study, deleted = self._study, 0
+        last_day = self._now // DAY_MS - study.purge_after_days
+        self._erase_before = self._now + DAY_MS if at_once else (last_day + 1) * DAY_MS
+        action = "purged everything" if at_once else f"purged up to {date_of(last_day)}"
+        with self._noting(), Cluster(self._connections) as cluster:
+            self._wait_for_workers(cluster)
+
+            def keep() -> dict[TopicPartition, int]:
+                self._wait_for_workers(cluster)
+                return self._keep()
+
+            # At once, what has just come must be archived too, so Kafka closes its files first.
+            archived = keep if at_once and not cluster.is_mock else self._keep()
+            with AuditLog(self._store).attempt(user, action):
+                deleted = purge(
+                    self._connections,
+                    self._store,
+                    study,
+                    archived,
+                    self._now,
+                    at_once=at_once,
+                    beat=self._beat,
+                )
+                if self._problems:
+                    raise OSError(self._problems[0])
+        problems = tuple(dict.fromkeys(self._problems))
+        self._state.update(problems=problems, **({} if problems else {"purged_at": self._now}))
+        if problems:
+            raise OSError(" ".join(problems))
+        return deleted
+
+    def archive(self) -> int:
+        """Bring everyone's files up to date, and return the pass's number."""
+        self._store.reread_registration()
+        number = self._state.begin_pass()
+        # Asked after the fence: while people are being moved, a snapshot could miss some.
+        with Cluster(self._connections) as cluster:
+            if problem := partition_problem(cluster, self._store):
+                raise OSError(problem)
+        current = Pass(number, self._now // DAY_MS, self._erase_before, self._study.timezone)
+        self._problems += archive_study(self._store, current, self._beat)[:1]
+        return number
+
+    def _keep(self) -> dict[TopicPartition, int]:
+        """Put all of the study in the archive, and return how far that holds each input topic."""
+        number = self.archive()
+        snapshot = backups.write_snapshot(self._store, number)
+        self._state.check_pass(number)
+        delete_unused(self._store.archive, number, snapshot.files)
+        return snapshot.offsets
+
+    def _wait_for_workers(self, cluster: Cluster) -> None:
+        """Let an erasure that is on its way be part of this pass."""
+        tracker = ProgressTracker(cluster, self._store, self._beat, _PATIENCE_S)
+        with self._noting():
+            tracker.wait_for(tracker.ends())
+
+    @contextmanager
+    def _noting(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, ValueError) as error:
+            self._problems.append(str(error))
+        except RedisError as error:
+            self._problems.append(explain(error))
