@@ -22,6 +22,7 @@ from fastapi.concurrency import run_in_threadpool
 from redis import RedisError
 
 from lowtide.store import Store
+from lowtide.store.maxmemory import write_despite_maxmemory
 
 from .requests import COOKIE, console_of, is_from_our_site, signed_in
 
@@ -57,7 +58,7 @@ class _Submission:
         if self._awaited and (stored := self._redis.get(self._answer_key(self._awaited))):
             return msgspec.msgpack.decode(self._cipher.decrypt(stored), type=_Answer)
         self._awaited = holder or b""
-        return not holder and bool(self._redis.set(self._key, self._attempt, ex=_LEASE_S, nx=True))
+        return not holder and self._set(self._key, self._attempt, _LEASE_S, "NX")
 
     def renew(self) -> None:
         with suppress(RedisError):
@@ -71,11 +72,15 @@ class _Submission:
                 answer = _Answer(response.status_code, response.raw_headers, bytes(response.body))
                 stored = self._cipher.encrypt(msgspec.msgpack.encode(answer))
                 seconds = _KEPT_S if is_done else _LEASE_S
-                self._redis.set(self._answer_key(self._attempt), stored, ex=seconds)
+                self._set(self._answer_key(self._attempt), stored, seconds)
             if is_done:
-                self._redis.set(self._key, self._attempt, ex=_KEPT_S)
+                self._set(self._key, self._attempt, _KEPT_S)
             else:
                 self._redis.delete(self._key)
+
+    def _set(self, key: str, value: bytes, seconds: int, *options: str) -> bool:
+        setting = "SET", value, "EX", seconds, *options
+        return bool(write_despite_maxmemory(self._redis, key, setting))
 
     def _answer_key(self, attempt: bytes) -> str:
         return f"{self._key}:{attempt.decode()}"

@@ -8,6 +8,7 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
+from ..maxmemory import write_despite_maxmemory
 from . import Store
 
 Role = Literal["reviewer", "administrator"]
@@ -101,10 +102,8 @@ class AccountStore:
 
     def open_session(self, token: str, account: Account, seconds: int) -> None:
         """Let `token` stand for the account for `seconds`. Using it does not extend that time."""
-        key = self._session_key(token)
-        with self._redis.pipeline(transaction=True) as writes:
-            writes.hset(key, mapping={"name": account.name, "stamp": account.stamp})
-            writes.expire(key, seconds).execute()
+        opening = "HSET", "name", account.name, "stamp", account.stamp
+        write_despite_maxmemory(self._redis, self._session_key(token), opening, ("EXPIRE", seconds))
 
     def signed_in_account(self, token: str) -> Account | None:
         """Return the account of a session, or None if the token is unknown or has expired.

@@ -17,6 +17,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 from redis import RedisError
 
+from ..maxmemory import write_despite_maxmemory
 from . import Store, UnusableState
 
 Outcome = Literal["unfinished", "waiting", "failed", "done"]
@@ -57,6 +58,8 @@ class AuditLog:
 
     The log is a sorted set, so that a restore can merge a backup's entries with later ones. A list
     of people is stored once, as their shortened hashes, however many entries refer to it.
+
+    Nothing is shown or done without its entry, so entries are written even when Redis is full.
     """
 
     def __init__(self, store: Store) -> None:
@@ -83,7 +86,7 @@ class AuditLog:
         person, alert = (self.mark(name) if name else None for name in (participant, alert))
         time_us, listed = seconds * 1_000_000 + microseconds, self._keep_list(people)
         entry = AuditEntry(time_us, user, action, person, alert, listed, outcome, address)
-        self.add([entry])
+        self._append(entry)
         return entry
 
     @contextmanager
@@ -121,7 +124,7 @@ class AuditLog:
         """Replace an entry with one that has a later outcome, and return that."""
         listed = entry.people if people is None else self._keep_list(people)
         amended = replace(entry, outcome=outcome, people=listed)
-        self.add([amended])
+        self._append(amended)
         if amended != entry:
             self._store.redis.zrem(self._key, msgspec.json.encode(entry))
         return amended
@@ -178,8 +181,13 @@ class AuditLog:
     def note_shown(self, session: str, people: list[str]) -> None:
         """Remember for twelve hours that the log has an entry that shows a session these people."""
         if people:
-            key, writes = self._shown_key(session), self._store.redis.pipeline(transaction=False)
-            writes.sadd(key, *self._shortened(people)).expire(key, _SHOWN_S).execute()
+            adding = (("SADD", mark) for mark in self._shortened(people))
+            key = self._shown_key(session)
+            write_despite_maxmemory(self._store.redis, key, *adding, ("EXPIRE", _SHOWN_S))
+
+    def _append(self, entry: AuditEntry) -> None:
+        adding = "ZADD", entry.time_us, msgspec.json.encode(entry)
+        write_despite_maxmemory(self._store.redis, self._key, adding)
 
     def _shown_key(self, session: str) -> str:
         return self._store.keys.audit_shown + self.mark(session)
@@ -196,7 +204,7 @@ class AuditLog:
         if not packed:
             return None
         digest = blake2b(packed, digest_size=8).hexdigest()
-        self._store.redis.hsetnx(self._lists_key, digest, packed)
+        write_despite_maxmemory(self._store.redis, self._lists_key, ("HSETNX", digest, packed))
         return digest
 
 
