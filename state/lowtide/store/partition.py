@@ -46,8 +46,10 @@ class Partition(Reader):
 
         It does not wait for an earlier owner, whose commits raise Conflict from here on.
         """
-        token = uuid.uuid4().hex
-        self.redis.hset(self.keys.head, OWNER_FIELD, token)
+        token, commit = uuid.uuid4().hex, self.begin()
+        commit.put(self.keys.head, {OWNER_FIELD: token.encode()})
+        commit.exempt_from_maxmemory()
+        commit.run()
         return Lease(self, token, self._stored_progress())
 
     def progress(self) -> dict[str, Progress]:
@@ -134,6 +136,7 @@ class Partition(Reader):
         """
         commit = self.begin()
         commit.request_republish(keys)
+        commit.exempt_from_maxmemory()
         commit.run()
 
     def republish_keys(self, most: int) -> list[tuple[str, str]]:
@@ -144,6 +147,7 @@ class Partition(Reader):
     def mark_republished(self, commit: Commit, keys: Iterable[tuple[str, str]]) -> None:
         """Remove pairs from `republish_keys`, in the commit that publishes their current values."""
         commit.write_many("SREM", self.keys.republish_keys, map("/".join, keys))
+        commit.exempt_from_maxmemory()  # They may be a withdrawal's tombstones.
 
 
 class Lease:

@@ -46,6 +46,7 @@ class ParticipantsAgent(Agent):
         self._config, self._study, self._urgent = config, study, urgent
 
     def apply(self, batch: Batch, intake: Intake) -> None:
+        batch.commit.exempt_from_maxmemory()  # Neither a withdrawal nor what precedes it may wait.
         leaving = {event.participant for event in intake.events if isinstance(event, Withdrawal)}
         for event, record in zip(intake.events, intake.records, strict=True):
             if batch.is_upgrade or event.participant in leaving:

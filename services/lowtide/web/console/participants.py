@@ -183,5 +183,5 @@ def _describe(enrolment: Enrolment) -> str:
     sources = "every source" if enrolment.sources is None else ", ".join(enrolment.sources)
     return (
         f"From {enrolment.start} with {f'end {enrolment.end}' if enrolment.end else 'no end'}, "
-        f"group {enrolment.group or 'none'}, consent to {sources or 'nothing'}"
+        f"group {enrolment.group or 'none'}, consent to {sources.replace('_', ' ') or 'nothing'}"
     )

@@ -79,8 +79,9 @@ class _Submission:
                 self._redis.delete(self._key)
 
     def _set(self, key: str, value: bytes, seconds: int, *options: str) -> bool:
-        setting = "SET", value, "EX", seconds, *options
-        return bool(write_despite_maxmemory(self._redis, key, setting))
+        return bool(
+            write_despite_maxmemory(self._redis, key, ("SET", value, "EX", seconds, *options))
+        )
 
     def _answer_key(self, attempt: bytes) -> str:
         return f"{self._key}:{attempt.decode()}"

@@ -18,6 +18,7 @@ from lowtide.archive import Archive, ArchiveError
 from ..commit import SCRIPT
 from ..connection import RedisServer, explain
 from ..keys import STATE_VERSION, PartitionKeys, StudyKeys
+from ..maxmemory import write_despite_maxmemory
 from ..partition import Partition
 
 logger = logging.getLogger(__name__)
@@ -77,12 +78,14 @@ class Store:
         Raises UnusableState if the registered count differs, or if Redis may evict keys.
         """
         self.check_eviction()
-        key = self._given_key or secrets.token_hex(32)
-        fresh = _Registration(partitions, _key_check(key), None if self._given_key else key)
-        self.redis.hsetnx(self.keys.study, "registration", msgspec.json.encode(fresh))
+        if not self.exists():  # Each claim calls this, and must not fail when Redis is full.
+            key = self._given_key or secrets.token_hex(32)
+            fresh = _Registration(partitions, _key_check(key), None if self._given_key else key)
+            self.redis.hsetnx(self.keys.study, "registration", msgspec.json.encode(fresh))
         self._registration = self._read_registration()
         # An older release would misread what this one writes, and refuses a newer version.
-        self.redis.hset(self.keys.study, "version", STATE_VERSION)
+        if int(self.redis.hget(self.keys.study, "version") or 0) != STATE_VERSION:
+            self.redis.hset(self.keys.study, "version", STATE_VERSION)
         if self.partitions != partitions:
             raise UnusableState(
                 f"The topics have {partitions} partitions, but the state in Redis was built on "
@@ -124,8 +127,9 @@ class Store:
 
     def beat(self, number: int) -> None:
         """Record the time of a partition's heartbeat. Its owner calls this every few seconds."""
-        self.redis.hset(self.keys.heartbeats, number, now := self.now_ms())
-        self.redis.hsetnx(self.keys.process_heartbeats, "since", now)
+        keys, now = self.keys, self.now_ms()
+        write_despite_maxmemory(self.redis, keys.heartbeats, ("HSET", number, now))
+        write_despite_maxmemory(self.redis, keys.process_heartbeats, ("HSETNX", "since", now))
 
     def beat_as(
         self, process: Literal["job", "serve", "archiver"], *, is_failing: bool = False

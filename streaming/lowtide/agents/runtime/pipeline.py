@@ -81,6 +81,7 @@ class Pipeline:
         lease = self._store.partition(number).claim()
         logs = read_logs()  # Only now, or the former owner could have read past these ends.
         commit, stored = lease.begin(), lease.progress
+        commit.exempt_from_maxmemory()  # A withdrawal may be waiting.
         if any(each.rebuild_requested for each in stored.values()):
             for participant in commit.roster():
                 lifecycle.rebuild(commit, participant)
@@ -238,6 +239,7 @@ class Pipeline:
         reason = f"Lowtide failed on this message ({fault}). The worker's log says where."
         refusal = InvalidRecord("internal_error", reason, record.value or b"", key_as_text(record))
         batch.refuse(record, refusal)
+        batch.commit.exempt_from_maxmemory()  # A withdrawal may be behind it.
         progress = _advanced(lease.progress[topic], records, batch, Intake(refused=1))
         lease.finish(batch.commit, {topic: replace(progress, faults=faults)})
 

@@ -44,6 +44,7 @@ _OBJECTS_PER_COLLECTION = 500_000
 _COUNT_PARTITIONS_EVERY_S = 10
 _SMALL_BATCH_BYTES = 50_000
 _SWITCH_INTERVAL_S = 0.0003
+_PAUSE_AFTER_FAILURE_S = 1
 
 
 class Worker:
@@ -64,6 +65,7 @@ class Worker:
         self.owned_partitions: dict[int, OwnedPartition] = {}
         self.rebalances = 0
         self._next_beats: dict[int, float] = {}
+        self._next_claims: dict[int, float] = {}
         self._sensors_lock, self._posts_lock = asyncio.Lock(), asyncio.Lock()
         # The allocator keeps, for each thread, the most memory that the thread has ever used.
         self._threads = {topic: ThreadPoolExecutor(1, topic) for topic in topics.INPUTS}
@@ -131,8 +133,12 @@ class Worker:
         }
 
     async def claim(self, numbers: Sequence[int]) -> dict[int, OwnedPartition]:
-        """Take these partition numbers over in Redis, which fences their former owners."""
-        return await asyncio.to_thread(self._claim, numbers)
+        """Take these partition numbers over in Redis, which fences their former owners.
+
+        One that has just failed is left for a later call, so that a lasting fault does not spin.
+        """
+        due = [number for number in numbers if monotonic() >= self._next_claims.get(number, 0)]
+        return await asyncio.to_thread(self._claim, due) if due else {}
 
     def give_up_all(self) -> None:
         """Drop every lease and fetched record. The next fetch claims the partitions again."""
@@ -337,8 +343,10 @@ class Worker:
             yield
         except Exception as error:
             if owned.alive:
-                what = "Lost" if isinstance(error, Conflict) else "Failed on"
-                self.report(f"{what} partition {owned.lease.partition.number}", error)
+                number, is_lost = owned.lease.partition.number, isinstance(error, Conflict)
+                self.report(f"{'Lost' if is_lost else 'Failed on'} partition {number}", error)
+                if not is_lost:
+                    self._next_claims[number] = monotonic() + _PAUSE_AFTER_FAILURE_S
             self._give_up(owned)
 
     def _give_up(self, owned: OwnedPartition) -> None:
