@@ -134,6 +134,7 @@ services:
     command: >-
       redis-server /passwords/redis.conf
       --appendonly yes --appendfsync always --save "" --maxmemory-policy noeviction
+      --crash-log-enabled no
     ports: ["127.0.0.1:6379:6379"]
     volumes: ["redis:/data", *passwords]
     healthcheck:

@@ -292,7 +292,7 @@ def test_compose_and_up_give_their_servers_the_same_settings(
     with opened(tmp_path / "study") as folder:
         broker, server = servers(folder, settings)
         with server, redis.from_url(server.url) as client:
-            names = ("append*", "aof-*", "save", "maxmemory*", "no-appendfsync-on-rewrite")
+            names = ("append*", "aof-*", "save", "maxmemory*", "no-appendfsync-*", "crash-log-*")
             assert Connections().open_store().redis.config_get(*names) == client.config_get(*names)
 
     ups = read_properties(as_properties(broker.settings))

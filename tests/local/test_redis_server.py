@@ -5,6 +5,7 @@ import pytest
 import redis
 
 from lowtide.local.redis_server import LocalRedis
+from lowtide.store.connection import rewrite_files
 
 
 def program(folder, name, script=""):
@@ -35,6 +36,23 @@ def test_with_a_password_it_reads_its_transactions_back_and_answers_nobody_else(
         for stranger in ("", ":s3cret@", "lowtide:wrong@"):
             with pytest.raises(redis.AuthenticationError):
                 redis.from_url(server.url.replace("lowtide:s3cret@", stranger)).get("a")
+
+
+def test_a_deleted_value_is_in_no_file_after_a_rewrite(tmp_path):
+    def holding(value):
+        return {f.suffix for f in tmp_path.rglob("*") if f.is_file() and value in f.read_bytes()}
+
+    (tmp_path / "temp-rewriteaof-bg-1.aof").write_bytes(b"taken back")
+    with LocalRedis(tmp_path, durable=True) as server, redis.from_url(server.url) as client:
+        client.config_set("save", "3600 1")
+        client.mset({"a": "taken back", "b": "kept value"})
+        client.save()
+        client.config_set("rdb-key-save-delay", 100_000)
+        client.bgrewriteaof()  # One that is under way still has the value.
+        client.delete("a")
+        assert holding(b"taken back") >= {".aof", ".rdb"}
+        rewrite_files(client, lambda: None)
+        assert not holding(b"taken back") and holding(b"kept value")
 
 
 def test_a_redis_with_no_password_refuses_a_studys_user(tmp_path):

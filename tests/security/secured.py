@@ -56,6 +56,10 @@ def documented_acl():
     return re.search(r"^user lowtide .*", page, re.MULTILINE)[0].replace("PASSWORD", REDIS_PASSWORD)
 
 
+def documented_purge_rights():
+    return re.search(r"^\+bgrewriteaof .*", PAGE.read_text(encoding="utf-8"), re.MULTILINE)[0]
+
+
 def free_ports(count):
     with ExitStack() as stack:
         probes = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
@@ -72,6 +76,7 @@ def secured_redis(folder, authority, port, *lines):
         *(f"tls-{name}-file {authority.server}" for name in ("cert", "key")),
         f"tls-ca-cert-file {authority.ca}",
         *("user default off", "user admin on >admin ~* +@all", documented_acl(), *lines),
+        f"{documented_acl().replace('user lowtide', 'user purge')} {documented_purge_rights()}",
     ]
     config.write_text("\n".join(settings))
     program = shutil.which("redis-server") or shutil.which("valkey-server")

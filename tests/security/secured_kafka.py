@@ -27,6 +27,7 @@ ROWS = {
     "serve": "`serve`",
     "workers": "Workers",
     "operator": "An operator",
+    "purge": "`archive`",
     "job": "The job",
 }
 GROUP = "clinic"
@@ -40,15 +41,19 @@ _PROTOCOLS = {
     "SASL": "SASL_PLAINTEXT",  # Without SCRAM-SHA-256.
 }
 _RIGHT = re.compile(
-    r"((?:[A-Z]\w+(?:, | and )?)+) on (?:(the input topics)|(its group)|(the prefix )?`(\S+)`)"
+    r"((?:[A-Z]\w+(?:, | and )?)+) on (?:(the input topics)|(its group)|"
+    r"(?:(the prefix )|the transactional id )?`(\S+)`)"
 )
 
 
 def documented_rights(role, prefix):
     """Yield the operation and the resource of each right in the role's row of the table."""
     page = PAGE.read_text(encoding="utf-8")
-    row = re.search(rf"^\| {ROWS[role]}[^|]*\|([^|]*)\|([^|]*)\|$", page, re.MULTILINE)
-    for kind, cell in zip((ResourceType.TOPIC, ResourceType.GROUP), row.groups(), strict=True):
+    row = re.search(rf"^\| {ROWS[role]}[^|]*\|([^|]*)\|([^|]*)\|([^|]*)\|$", page, re.MULTILINE)
+    if "Describe on the cluster" in row[3]:
+        yield ACLOperation.DESCRIBE, ResourcePattern(ResourceType.CLUSTER, "kafka-cluster")
+    kinds = (ResourceType.TOPIC, ResourceType.GROUP, ResourceType.TRANSACTIONAL_ID)
+    for kind, cell in zip(kinds, row.groups(), strict=True):
         for operations, inputs, own_group, prefixed, name in _RIGHT.findall(cell):
             names = [GROUP] if own_group else [name.replace("lowtide", prefix)]
             pattern = ACLResourcePatternType["PREFIXED" if prefixed else "LITERAL"]
@@ -66,7 +71,8 @@ def _acls():
     for role in ROWS:
         yield from (allow(role, right) for right in documented_rights(role, "lowtide"))
         for right in documented_rights(role, LEAN):
-            if role != "job" and not right[0].name.endswith("_CONFIGS"):
+            is_on_cluster = right[1].resource_type == ResourceType.CLUSTER
+            if role != "job" and not (right[0].name.endswith("_CONFIGS") or is_on_cluster):
                 yield allow(f"{LEAN}-{role}", right)
 
 

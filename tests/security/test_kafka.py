@@ -7,8 +7,9 @@ from contextlib import closing
 import pytest
 from aiokafka import AIOKafkaProducer
 
+from lowtide.admin.purge import purge, unread
 from lowtide.client import Producer, Subscriber
-from lowtide.config import Connections
+from lowtide.config import Connections, Study
 from lowtide.config.study import TopicSettings
 from lowtide.events import topics
 from lowtide.events.decoding import encode
@@ -68,6 +69,14 @@ def succeed(environment, *command):
     return done
 
 
+def purge_at_once():
+    connections = Connections()
+    store = connections.open_store()
+    with Cluster(connections) as cluster:
+        ends = ProgressTracker(cluster, store).ends
+        return purge(connections, store, Study(), ends, store.now_ms(), at_once=True)
+
+
 def test_each_role_does_its_work_with_the_documented_acls(become, redis_settings, tmp_path):
     def role(user):
         return become(user, hash_key="s3cret" * 3, gateway_token=TOKEN, **redis_settings)
@@ -100,6 +109,14 @@ def test_each_role_does_its_work_with_the_documented_acls(become, redis_settings
             assert "Kafka" not in succeed(role("job"), *command).stderr
         for command in (["status"], ["export", "--participant", "bo"], ["withdraw", "bo"]):
             succeed(role("operator"), *command)
+        assert "may have unread alerts" in unread(Connections(), store)[0]
+        with pytest.raises(
+            OSError, match=r"ACLs do not let this user run the purge.*Redis did not"
+        ):
+            purge_at_once()
+        become("purge", hash_key="s3cret" * 3, **redis_settings | {"redis_user": "purge"})
+        assert unread(Connections(), store) == ["The study has 1 unresolved dead letter."]
+        assert purge_at_once() > 25
         assert worker.alive
     assert [name for partition in store for name in partition.roster()] == ["ann"]
     assert "s3cret" not in log.read_text()

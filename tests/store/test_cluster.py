@@ -11,6 +11,7 @@ from redis import Redis, RedisError
 from lowtide.config import Connections
 from lowtide.local.broker import LocalBroker
 from lowtide.results.reader import has_withdrawn
+from lowtide.store.connection import rewrite_files
 from lowtide.store.gateway import count_unused, pool_call_states, unused_rows
 from tests.samples import LOW_POST, PLAIN_POST, offline, posts, random_events
 from tests.security.secured import Authority, as_variables, free_ports, secured_redis
@@ -48,6 +49,17 @@ def three_nodes(folder):
 def cluster(tmp_path_factory):
     with three_nodes(tmp_path_factory.mktemp("cluster")) as running:
         yield running
+
+
+def test_every_node_rewrites_its_files(cluster):
+    settings, nodes = cluster
+    redis = Connections(**settings | {"redis_user": "purge"}).open_store().redis
+    for node in nodes:
+        node.config_set("save", "3600 1")
+    rewrite_files(redis, lambda: None)
+    for node in nodes:
+        node.config_set("save", "")
+        assert node.info("persistence")["rdb_saves"] == 1
 
 
 def test_a_study_runs_on_a_cluster_and_outlasts_a_script_flush(cluster, tmp_path):

@@ -79,8 +79,16 @@ def main() -> None:
 
 
 def _explained(error: Exception) -> str:
+    from kafka.errors import KafkaError
     from pydantic import ValidationError
+    from redis import RedisError
 
+    from lowtide.config.disks import full_disk
+    from lowtide.kafka.connect import denial
+    from lowtide.store.connection import explain
+
+    if isinstance(error, ConnectionError | KafkaError | RedisError) and (full := full_disk()):
+        return full
     if isinstance(error, ValidationError):
         first = error.errors()[0]
         return f"LOWTIDE_{str(first['loc'][0]).upper()} cannot be used: {first['msg']}."
@@ -88,13 +96,6 @@ def _explained(error: Exception) -> str:
         return f"{error.filename}: {error.strerror}."
     if isinstance(error, ValueError | OSError):
         return str(error)
-
-    from kafka.errors import KafkaError
-    from redis import RedisError
-
-    from lowtide.kafka.connect import denial
-    from lowtide.store.connection import explain
-
     if isinstance(error, RedisError):
         return explain(error)
     if isinstance(error, KafkaError):

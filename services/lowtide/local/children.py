@@ -17,6 +17,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
+from lowtide.config.disks import full_disk
 from lowtide.service import backoff
 
 GRACE_S = 5.0
@@ -82,7 +83,8 @@ class Child(AbstractContextManager["Child"]):
                 was_alive = self.alive
                 if ready.lower() in self._output().lower():
                     return
-                if not was_alive or time.monotonic() > deadline:
+                # On a full disk it could be ready and never log that.
+                if not was_alive or time.monotonic() > deadline or full_disk(self.log_path.parent):
                     raise self.failure(f"{name} did not start.")
                 time.sleep(0.02)
         except BaseException:
@@ -91,6 +93,8 @@ class Child(AbstractContextManager["Child"]):
 
     def failure(self, sentence: str) -> OSError:
         """Return an error that adds the end of the program's output to `sentence`."""
+        if full := full_disk(self.log_path.parent):
+            return OSError(f"{sentence} {full}")
         return OSError(f"{sentence} Its log ends:\n{self._output()[-1500:].strip()}")
 
     def rotate_log(self, max_bytes: int = MAX_LOG_BYTES) -> None:
@@ -209,10 +213,9 @@ class Supervisor:
         if restarts.due is None:
             restarts.in_a_row = 1 if now - restarts.started > _STEADY_S else restarts.in_a_row + 1
             restarts.due = now + (delay_s := backoff(restarts.in_a_row))
-            self._say(
-                f"{name} has ended, and starts again in {delay_s:g} s. "
-                f"Its log is {service.process.log_path}."
-            )
+            log_path = service.process.log_path
+            why = full_disk(log_path.parent) or f"Its log is {log_path}."
+            self._say(f"{name} has ended, and starts again in {delay_s:g} s. {why}")
         elif now >= restarts.due:
             try:
                 service.start()

@@ -43,6 +43,8 @@ class LocalRedis(Service):
         log_path = self._directory / "redis.log"
         if log_path.exists():  # It may say why the last one ended.
             log_path.replace(f"{log_path}.1")
+        for draft in self._directory.glob("temp-*"):  # A killed rewrite's, which Redis would keep.
+            draft.unlink()
         argv = [
             program,
             *("--bind", "127.0.0.1"),
@@ -52,6 +54,7 @@ class LocalRedis(Service):
             *("--save", ""),
             *("--appendonly", "yes" if self._durable else "no"),
             *("--appendfsync", "always"),
+            *("--crash-log-enabled", "no"),  # It would quote the last command, with its texts.
         ]
         for rules in redis_users(self._password) if self._password else ():
             argv += ["--user", *rules]

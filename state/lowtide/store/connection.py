@@ -82,7 +82,7 @@ def explain(error: exceptions.RedisError) -> str:
             "Redis hung up. It may be stopping, or want TLS (rediss://) or another "
             f"client certificate (LOWTIDE_REDIS_CERT). {cause}"
         )
-    return f"Redis: {cause} Start it with `lowtide up`, or set LOWTIDE_REDIS."
+    return f"Redis: {cause} Start it with `lowtide up`, or set LOWTIDE_REDIS. Is its disk full?"
 
 
 def rewrite_files(redis: Any, beat: Callable[[], None]) -> None:

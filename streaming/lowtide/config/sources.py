@@ -120,6 +120,13 @@ def read_stack() -> Stack:
         return Stack(refusal=f"This folder's study is another user's: {STACK_FILE} cannot be read.")
 
 
+def data_folder() -> Path | None:
+    """Return the data folder of this folder's study. Raises OSError if `up` has not run here."""
+    folder = _study_folder()
+    command = shlex.split((folder / LOCK_FILE).read_text(encoding="utf-8"))
+    return folder / command[command.index("--data") + 1] if "--data" in command else None
+
+
 def _study_folder() -> Path:
     here = Path.cwd()
     for folder in (here, *here.parents):

@@ -160,6 +160,22 @@ class Cluster:
                     f"that ({answer}). See the ACLs in docs/security.md."
                 )
 
+    def disks(self) -> dict[str, tuple[int, int]]:
+        """Return the free and total bytes of each broker's folders, as far as Kafka tells them."""
+        about = self._admin.describe_cluster()
+        if self.is_mock or "DESCRIBE" not in about["authorized_operations"]:
+            return {}
+        answers = []
+        for broker in about["brokers"]:
+            with suppress(KafkaError):  # It has just ended, and the others may do without it.
+                answers += self._admin.describe_log_dirs({}, [broker["broker_id"]])
+        return {
+            f"Kafka's broker {answer['broker']} ({each['log_dir']})": (each["usable_bytes"], total)
+            for answer in answers
+            for each in answer["log_dirs"]
+            if (total := each.get("total_bytes", 0)) > 0
+        }
+
     def input_partitions(self) -> int:
         """Return the partition count, which all input topics must share."""
         described = self._describe(topics.ALL)

@@ -13,6 +13,7 @@ from typing import Any
 from kafka import KafkaConsumer, TopicPartition
 from kafka.errors import KafkaError, KafkaTimeoutError
 from lowtide.config import Connections
+from lowtide.config.disks import full_disk
 from lowtide.events import topics
 
 _BOOTSTRAP_TIMEOUT_MS = 5_000
@@ -28,8 +29,10 @@ def connect(client: Callable[..., Any], connections: Connections, **options: Any
     except KafkaError as error:
         silence = (
             f"No Kafka broker answers at {connections.kafka} ({type(error).__name__}). "
-            "Start one with `lowtide up`, or set LOWTIDE_KAFKA."
+            "Start one with `lowtide up`, or set LOWTIDE_KAFKA. Is its disk full?"
         )
+    if full := full_disk():
+        raise ConnectionError(f"{full} Kafka does not answer.")
     if "security_protocol" in access:
         raise ConnectionError(why_refused(access) or silence)
     raise ConnectionError(f"{silence} If it wants TLS or a password, see docs/security.md.")

@@ -70,9 +70,10 @@ def roll(
             producer._sender.wakeup()
             _wait_until(lambda: committed.wait(0), beat)
             _wait_until(lambda: all(end > before[at] for at, end in ends().items()), beat)
+            was_short = is_short()  # Not if someone has corrected the settings meanwhile.
         finally:
             cluster.set_configs({topic: {"segment.ms": str(SEGMENT_MS)} for topic in wanted})
-    return before
+    return before if was_short else roll(connections, cluster, places, beat)
 
 
 def _wait_until(condition: Callable[[], bool], beat: Callable[[], None]) -> None:

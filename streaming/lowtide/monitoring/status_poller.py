@@ -15,6 +15,7 @@ from typing import Self
 from redis import ResponseError
 
 from lowtide.config import Connections, Study
+from lowtide.config.disks import full_disk
 from lowtide.events import topics
 from lowtide.kafka.admin import Cluster
 from lowtide.status.refusals import RefusalIndex
@@ -147,7 +148,8 @@ class StatusPoller:
                 earlier, self._status = self._status, self._read(cluster, store)
         except Exception as error:
             # Only the log is told the servers' addresses.
-            self.health.fail("The study cannot be read from Kafka and Redis. The log says why.")
+            why = "Their disk is full." if full_disk() else "The log says why."
+            self.health.fail(f"The study cannot be read from Kafka and Redis. {why}")
             return [f"The study cannot be read. {describe(error)}"]
         self._polled_at = now = monotonic()
         self._moving_at = {

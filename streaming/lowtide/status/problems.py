@@ -11,6 +11,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from lowtide.config import Study
+from lowtide.config.disks import disk_problem
 from lowtide.events import topics
 from lowtide.kafka.admin import Cluster, listed
 from lowtide.store import Store, UnusableState
@@ -68,11 +69,12 @@ def positions(cluster: Cluster, store: Store) -> dict[TopicPartition, Position]:
 
 
 def server_problems(cluster: Cluster, store: Store) -> list[str]:
-    """Say where Redis or the topics are set up, or have come to be, so that data could be lost."""
+    """Say where Redis or Kafka is set up, or has come to be, so that data could be lost."""
     problems = [
         f"The topic {name} needs {listed(needed)}. `lowtide init` sets that."
         for name, needed in cluster.wrong_configs().items()
     ]
+    problems += filter(None, (disk_problem(name, *room) for name, room in cluster.disks().items()))
     try:
         store.check_eviction()
     except UnusableState as error:
