@@ -81,10 +81,11 @@ def test_who_withdrew_is_in_no_file_and_the_study_goes_on(make_study, holding, w
     study = make_study(partitions=2)
     leaver = f"leaver-{study.connections.prefix[-6:]}"
     study.start("worker")
-    fill(study, "stayer", leaver)
+    fill(study, "stayer")
+    assert subscribe(study)  # The purge then takes alerts that this group has not read.
+    fill(study, leaver)
     study.send([Withdrawal(leaver, 0)])
     study.tracker.settle()
-    assert subscribe(study)
     index = RefusalIndex(study.connections).update(study.cluster, study.store)
     values, everything = current_values(study), study.records(*topics.ALL)
     assert index.counts.total == 1 and len({topic for topic, _ in values}) == 2
@@ -98,6 +99,8 @@ def test_who_withdrew_is_in_no_file_and_the_study_goes_on(make_study, holding, w
     assert any(map(erasure_days, study.store)) == ("at_once" in when)
     assert index.update(study.cluster, study.store).counts.total == 0
     assert unread(study.connections, study.store) == []
+
+    assert "  stayer  " in study.run("alerts").stdout
 
     fill(study, "newcomer")
     assert {alert.participant for alert in subscribe(study)} == {"newcomer"}

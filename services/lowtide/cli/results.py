@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import nullcontext
 from datetime import datetime
 from pathlib import Path
 from typing import Annotated, Literal
@@ -33,20 +34,23 @@ def alerts(
     """Print the alerts with their evidence."""
     from lowtide.admin.accounts import COMMAND_LINE
     from lowtide.client import Subscriber
-    from lowtide.results.reader import current_versions
+    from lowtide.events.alerts import decode_alert
+    from lowtide.results.reader import ResultReader, current_versions
     from lowtide.store.study.audit import AuditLog
     from lowtide.wording.alerts import describe_alert
 
     store = open_store()
-    with Subscriber(follow=follow, group=group) as subscriber:
+    # Kafka holds an alert only until the purge, and Redis holds them all.
+    source = Subscriber(follow=follow, group=group) if follow or group else nullcontext()
+    with source as subscriber:
         if not as_json:
             print(f"{NOTICE}\n", flush=True)
         shown = 0
         # Sorting would tell a group that alerts are handled before they are printed.
         batches = (
             ([sent] for sent in subscriber)
-            if follow or group
-            else [sorted(subscriber, key=lambda a: a.time)]
+            if subscriber
+            else [sorted(map(decode_alert, ResultReader(store).alerts()), key=lambda a: a.time)]
         )
         for batch in batches:
             current = current_versions(store, batch)
