@@ -1,6 +1,7 @@
 """The agents' pipeline in this process, on a Redis of its own, with a log whose clock we set."""
 
-from collections.abc import Iterable, Iterator
+import time
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -9,6 +10,7 @@ from typing import NamedTuple
 from pydantic import SecretStr
 
 from benchmarks.workload import DAY, FIRST_MIDNIGHT
+from lowtide.admin.backups import write_snapshot
 from lowtide.agents.runtime.claims import LogRange
 from lowtide.agents.topology import build_pipeline
 from lowtide.config import Connections, Study
@@ -17,6 +19,8 @@ from lowtide.events.decoding import encode
 from lowtide.events.inputs import LATEST_TIME_MS, Event
 from lowtide.local.redis_server import LocalRedis
 from lowtide.store import Store
+from lowtide.store.archiving import Pass, archive_study, delete_unused
+from lowtide.store.study.archiver import ArchiverStore
 
 
 class ConsumerRecord(NamedTuple):
@@ -62,6 +66,8 @@ class Direct:
             self._pipeline.apply(self._lease, topic, batches[topic])
         samples = {topic: batches[topic] for topic in topics.DEVICES if topic in batches}
         self._pipeline.apply_together(self._lease, samples)
+        while self._pipeline.tick(self._lease).has_more:
+            pass
         entries, messages = self._lease.partition.unpublished(None)
         assert all(each.topic != topics.DEAD_LETTERS for each in messages), "Input was refused."
         if entries:
@@ -69,6 +75,24 @@ class Direct:
 
     def send(self, events: Iterable[Event], day: int) -> None:
         self.apply(self.batches(events, day))
+
+    def archive(self, day: int) -> None:
+        """Do all of the daily pass that needs no Kafka, at the start of `day`."""
+        store, midnight = self.store, FIRST_MIDNIGHT + day * DAY
+        number, due = ArchiverStore(store).begin_pass(), midnight - 13 * DAY
+        assert not archive_study(store, Pass(number, midnight // DAY, due, "UTC"), lambda: None)
+        delete_unused(store.archive, number, write_snapshot(store, number).files)
+
+    def cpu_seconds(self, work: Callable[..., None], *arguments: object) -> float:
+        """Of this process and Redis together."""
+
+        def clock() -> float:
+            redis = self.store.redis.info("cpu")
+            return time.process_time() + redis["used_cpu_user"] + redis["used_cpu_sys"]
+
+        start = clock()
+        work(*arguments)
+        return clock() - start
 
     def redis_bytes(self) -> int:
         """`used_memory`, less the buffers of our own connection."""
@@ -79,4 +103,5 @@ class Direct:
 @contextmanager
 def direct() -> Iterator[Direct]:
     with TemporaryDirectory() as folder, LocalRedis(Path(folder)) as redis:
-        yield Direct(Connections.local(redis=SecretStr(redis.url)).open_store())
+        connections = Connections.local(redis=SecretStr(redis.url), archive=f"{folder}/archive")
+        yield Direct(connections.open_store())

@@ -5,7 +5,6 @@ pipeline allocates at once, plus all that Redis then holds. Tracing allocations 
 has a run of its own, and only one: it does not depend on how busy the machine is.
 """
 
-import time
 import tracemalloc
 from collections.abc import Sequence
 from functools import partial
@@ -14,7 +13,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from benchmarks.direct import ConsumerRecord, Direct, direct
+from benchmarks.direct import Direct, direct
 from benchmarks.posts import WORDS, texts
 from benchmarks.rows import Row
 from benchmarks.workload import DAY, FIRST_MIDNIGHT, participant_day
@@ -61,19 +60,13 @@ DIMENSIONS = (
 )
 
 
-def cpu_seconds(study: Direct, batches: dict[str, list[ConsumerRecord]]) -> float:
-    def clock() -> float:
-        redis = study.store.redis.info("cpu")
-        return time.process_time() + redis["used_cpu_user"] + redis["used_cpu_sys"]
-
-    start = clock()
-    study.apply(batches)
-    return clock() - start
-
-
 def daily_seconds(study: Direct, work: Work, name: str) -> list[float]:
     study.empty()
-    return [cpu_seconds(study, study.batches(work.events(name, d), d)) for d in range(work.days)]
+    seconds = []
+    for day in range(work.days):
+        seconds.append(study.cpu_seconds(study.apply, study.batches(work.events(name, day), day)))
+        study.archive(day + 1)
+    return seconds
 
 
 def peak_bytes(study: Direct, work: Work) -> int:
@@ -85,6 +78,7 @@ def peak_bytes(study: Direct, work: Work) -> int:
         study.apply(batches)
         peak = max(peak, tracemalloc.get_traced_memory()[1] + study.redis_bytes() - before)
         tracemalloc.stop()
+        study.archive(day + 1)
     return peak
 
 
