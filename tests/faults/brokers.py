@@ -11,7 +11,14 @@ import uuid
 from contextlib import ExitStack, closing, contextmanager, suppress
 from signal import SIGCONT, SIGSTOP
 
-from confluent_kafka import Consumer, KafkaError, KafkaException, Producer, TopicPartition
+from confluent_kafka import (
+    OFFSET_BEGINNING,
+    Consumer,
+    KafkaError,
+    KafkaException,
+    Producer,
+    TopicPartition,
+)
 from confluent_kafka.admin import (
     AdminClient,
     AlterConfigOpType,
@@ -86,6 +93,8 @@ class _Kafka:
 class Mock(_Kafka):
     """For one run. `broker` can be told to delay its answers, or to give errors."""
 
+    can_delete = False
+
     def __enter__(self):
         self.broker = LocalBroker().__enter__()
         self.address = self.broker.address
@@ -106,6 +115,8 @@ class Mock(_Kafka):
 class ApacheKafka(_Kafka):
     """For many runs at once. A broker dies with the thread that started it, so use one only."""
 
+    can_delete = True
+
     def __init__(self, folder, size):
         ports, cluster_id = free_ports(2 * size), uuid.uuid4().hex[:22]
         voters = ",".join(f"{n}@127.0.0.1:{port}" for n, port in enumerate(ports[size:], 1))
@@ -117,6 +128,7 @@ class ApacheKafka(_Kafka):
             "min.insync.replicas": self._in_sync,
             "group.min.session.timeout.ms": 1000,
             "log.segment.delete.delay.ms": 1000,
+            "transaction.state.log.replication.factor": size,
             "log.index.size.max.bytes": 2**16,
         }
         self.nodes = {
@@ -146,7 +158,7 @@ class ApacheKafka(_Kafka):
     def topics(self, names):
         size = {"max.message.bytes": str(MAX_RECORD_BYTES)}
         configs = {topic: topic_config(topic) | size for topic in topics.ALL}
-        for topic in topics.INPUTS:  # Days are sealed by timestamps, so the input chooses its own.
+        for topic in topics.INPUTS:  # What is due goes by timestamps, so the input has its own.
             configs[topic] |= {"message.timestamp.type": "CreateTime"}
         new = [
             NewTopic(names.full(topic), PARTITIONS, len(self.nodes), config=config)
@@ -233,7 +245,7 @@ class ApacheKafka(_Kafka):
 
 def _partitions(names, wanted, input_partitions):
     return [
-        TopicPartition(names.full(topic), number, 0)
+        TopicPartition(names.full(topic), number, OFFSET_BEGINNING)
         for topic in wanted
         for number in range(input_partitions if topic in topics.INPUTS else PARTITIONS)
     ]

@@ -14,7 +14,15 @@ from redis import ConnectionError as RedisConnectionError
 from lowtide.events import topics
 from lowtide.kafka.admin import MAX_RECORD_BYTES
 from tests.faults.brokers import FORKING
-from tests.faults.processes import COMMIT_STEPS, FORWARDING_STEPS, JOB_STEPS, RELAY_STEPS, SESSION_S
+from tests.faults.processes import (
+    ARCHIVE_STEPS,
+    COMMIT_STEPS,
+    FORWARDING_STEPS,
+    JOB_STEPS,
+    PURGE_STEPS,
+    RELAY_STEPS,
+    SESSION_S,
+)
 
 # Kafka's API keys, and errors that a broker gives for them while leaders and coordinators move.
 PRODUCE, FETCH, HEARTBEAT = 0, 1, 12
@@ -37,7 +45,7 @@ def worker_killed_at(rig, step):
 
 
 def worker_killed_first_at(rig, step):
-    """For what happens as a stage begins, such as sealing."""
+    """For what happens as a stage begins, such as a rebuild."""
     assert rig.end_worker(rig.catch_worker(step, SIGKILL)) == -SIGKILL
     rig.start_worker()
 
@@ -217,6 +225,58 @@ def job_killed_at(rig, step):
     assert rig.store.job_ran_at() is None
 
 
+def _catch_pass(rig, step, number):
+    """Start a pass while the input comes, and return it once it is at a step."""
+    rig.set_trap(step, number)
+    started, trap = rig.start_pass(), rig.folder / f"{step}.trap"
+
+    def is_caught():
+        has_ended = started.exit_code is not None
+        assert not (has_ended and trap.exists()), f"the pass never reached {step}"
+        if rig.has_input():
+            rig.feed()
+        return not trap.exists()
+
+    rig.wait(f"the pass to reach {step}", is_caught)
+    return started
+
+
+def pass_killed_at(rig, step):
+    assert rig.exit_code(_catch_pass(rig, step, SIGKILL)) == -SIGKILL
+
+
+def pass_frozen_at(rig, step):
+    """It wakes once a later pass has archived newer input, and deleted the files that it knew."""
+    frozen = _catch_pass(rig, step, SIGSTOP)
+    rig.finish_stage()
+    assert rig.exit_code(rig.start_pass()) == 0
+    frozen.signal(SIGCONT)
+    assert rig.exit_code(frozen), "the earlier pass went on"
+
+
+def input_comes_in_a_pass_at(rig, step):
+    frozen = _catch_pass(rig, step, SIGSTOP)
+    rig.finish_stage()
+    frozen.signal(SIGCONT)
+    assert rig.exit_code(frozen) == 0
+
+
+def redis_killed_in_a_pass_at(rig, step):
+    frozen = _catch_pass(rig, step, SIGSTOP)
+    rig.redis.kill()
+    frozen.signal(SIGCONT)
+    rig.restart_redis()
+    rig.exit_code(frozen)
+
+
+def worker_killed_in_a_pass_at(rig, step):
+    frozen = _catch_pass(rig, step, SIGSTOP)
+    assert rig.end_worker(rig.workers[0], SIGKILL) == -SIGKILL
+    frozen.signal(SIGCONT)
+    rig.start_worker()
+    assert rig.exit_code(frozen) == 0
+
+
 # Those of the stream. One may use up its stage's input, so none can follow it in that stage.
 FAULTS = [
     (worker_killed,),
@@ -236,10 +296,29 @@ FAULTS = [
 # Each with the only stage that it fits.
 STAGE_FAULTS = [
     *(("changes", (worker_killed_first_at, step)) for step in (*COMMIT_STEPS, "after-one-send")),
-    ("sealing", (worker_killed_first_at, "while-sealing")),
-    ("rebuild", (worker_killed_first_at, "while-rereading")),
+    ("late", (worker_killed_first_at, "before-reading-the-archive")),
+    ("rebuild", (worker_killed_first_at, "while-computing-again")),
     ("rebuild", (worker_killed_first_at, "after-one-send")),
 ]
+PASS_FAULTS = {
+    "archive": [
+        *((pass_killed_at, step) for step in (*ARCHIVE_STEPS, *PURGE_STEPS[:2])),
+        (redis_killed_in_a_pass_at, "after-evicting"),
+    ],
+    "eviction": [
+        (pass_frozen_at, "after-one-file"),
+        (input_comes_in_a_pass_at, "after-one-file"),
+        (pass_killed_at, "while-deleting-files"),
+        (pass_frozen_at, "before-snapshot"),
+        *((pass_killed_at, step) for step in ARCHIVE_STEPS),
+        (worker_killed_in_a_pass_at, "after-one-file"),
+    ],
+    "purge": [
+        (worker_killed_in_a_pass_at, "while-republishing"),
+        *((pass_killed_at, step) for step in reversed(PURGE_STEPS)),
+        (redis_killed_in_a_pass_at, "while-deleting-records"),
+    ],
+}
 RECOVERY_FAULTS = [
     ("backup", (worker_killed_in_the_backup_at, "after-reading-outbox")),
     ("restore", (command_interrupted,)),

@@ -3,10 +3,6 @@
 Forwarded and direct records race at their home partition, and topics race with each other. So a
 person's records of one topic take one route throughout a stage, and whatever would give another
 result in another order has a stage of its own. A stage is applied whole before the next is sent.
-
-After a change of the partition count, both partitions that hold a misrouted record forward it anew.
-The two copies would race, so only people who keep their partition have any. The traveller is among
-them, since a forwarded time zone would race with their forwarded samples.
 """
 
 import json
@@ -52,6 +48,10 @@ NARROWED = "q0"
 REFUSED_POST = "undated"
 
 _MARCH = at("2026-03-01T00:00") - DAY  # Add a date's number of days.
+PASS_TIME = _MARCH + 30 * DAY
+"""The clock of every daily pass. By then the first two stages are due to be purged."""
+PASS_STAGES = ("archive", "eviction", "purge")
+"""Each ends with a pass, and the last purges at once."""
 _STATEMENT = "I am going to kill myself tonight."
 
 
@@ -78,13 +78,16 @@ def draw(seed):
     """Return each stage's records, with the stages and the records in the order of sending."""
     rng = Random(f"input {seed}")
     people = _people(rng)
-    later = _MARCH + 30 * DAY  # Past the 14 days of `revision_days`.
+    later = PASS_TIME
     stages = {
         "first": (_first_days, _MARCH + 12 * DAY),
         "changes": (_changes, _MARCH + 12 * DAY + HOUR),
-        "sealing": (_after_a_silence, later),
+        "archive": (_nothing, later),
+        "late": (_after_a_silence, later),
+        "eviction": (_during_a_pass, later),
         "rebuild": (_nothing, later),
         "job": (_nothing, later),
+        "purge": (_nothing, later),
         "backup": (_during_the_backup, later + HOUR),
         "restore": (_after_the_backup, later + 2 * HOUR),
         "widening": (_widening, later + 3 * HOUR),
@@ -126,7 +129,6 @@ def _first_days(rng, people):
     samples = random_events(rng.random(), sensed, ALL_SENSORS, count=rng.randint(12, 24))
     return [
         scrambled(samples, rng.random(), most=12),
-        # The sensor moves past these days, so they will be sealed.
         [
             Screen(
                 people.traveller,
@@ -177,8 +179,8 @@ def _after_a_silence(rng, people):
         )
 
     events = [screen(people.traveller, [day]) for day in rng.choices(range(20, 29), k=20)]
-    events += [screen(people.traveller, [8]), screen(people.traveller, [9, 28])]  # Sealed days.
-    events += [_missed_call(people.traveller, 8)]  # App use can keep a screen's day open.
+    events += [screen(people.traveller, [8]), screen(people.traveller, [9, 28])]  # Evicted days.
+    events += [_missed_call(people.traveller, 8)]
     events += [steps(people.traveller, [8, 27]), screen(people.leaver, [28])]
     events += [Label(people.leaver, "depression", 1, False), screen(people.enrolled, [5, 28])]
     for person, is_low in people.cohort.items():
@@ -200,6 +202,16 @@ def _after_a_silence(rng, people):
     ]
 
 
+def _during_a_pass(rng, people):
+    """Samples for the very days that the pass is evicting, and changes to archived posts."""
+    samples = random_events(rng.random(), [people.traveller], ALL_SENSORS, count=4)
+    return [
+        scrambled(samples, rng.random(), most=2),
+        [Post(people.traveller, f"plain {n}", _MARCH + n * DAY, PLAIN_POST) for n in range(6)],
+        [PostDeleted(people.enrolled, "never sent"), PostDeleted(people.traveller, "plain 2")],
+    ]
+
+
 def _during_the_backup(rng, people):
     """A restore may apply these twice. That would renumber Fitbit messages, so none is here."""
     minutes = rng.choices(range(9 * 60, 10 * 60), k=20)
@@ -209,6 +221,7 @@ def _during_the_backup(rng, people):
         [Screen(rng.choice([people.traveller, people.enrolled]), [each]) for each in samples],
         *(_posts(rng, writer, day=28, low=1) for writer in people.writers[1:]),
         _statements(people.enrolled, day=29),
+        [_missed_call(people.enrolled, 4)],  # It is refused until their enrolment widens.
         [bad for bad in _bad_messages(rng, people.traveller, day=29) if type(bad) is not Steps],
     ]
 
@@ -222,15 +235,12 @@ def _after_the_backup(rng, people):
 
 
 def _widening(rng, people):
-    """They bring back from Kafka the days that the first enrolments erased or refused."""
+    """They bring back what the first enrolments hid, and from Kafka what they refused."""
     return [[Enrolment(person, 2, date(2026, 3, 1)) for person in (people.enrolled, NARROWED)]]
 
 
 def _before_the_move(rng, people):
-    """Every partition's sensor topics get the latest timestamp before any forwarded record.
-
-    Days then stay open, as they do where the broker gives forwarded records new timestamps.
-    """
+    """Each partition gets samples before anyone has moved to it."""
     time = _MARCH + 29 * DAY + 15 * HOUR
     homes = {topics.partition_of(person, MORE_PARTITIONS): person for person in people.cohort}
     return [

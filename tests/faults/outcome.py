@@ -4,6 +4,7 @@ docs/testing.md lists what is left out here, and must go on doing so.
 """
 
 import json
+import re
 from ast import literal_eval
 from collections import Counter
 from contextlib import suppress
@@ -16,6 +17,10 @@ from tests.samples import at
 
 # The input's times all lie before this, so a later one was read from the clock.
 _CLOCK_TIMES = range(at("2026-05-01T00:00"), at("2100-01-01T00:00"))
+_PASS = re.compile(r"\.\d+(?=\.parquet)")
+# They say who works and when. A pass that is killed leaves one more entry in the audit log.
+_UNCOMPARED_KEYS = (":heartbeats", ":audit", "unrecorded", "erasure-days")
+_UNCOMPARED_FIELDS = (b"owner", b"archive", b"archive_pass", b"archiver")
 _REVISION = slice(8, 16)
 # What Kafka's input cannot give again, by the kind of key, with the start of its fields' names.
 IRREPLACEABLE = {
@@ -33,12 +38,20 @@ _READERS = {
 }
 
 
-def outcome(redis, names, logs):
-    """Return mappings that can be compared. `logs` has the records of each (topic, partition)."""
+def outcome(redis, names, logs, archive=None, held=None):
+    """Return mappings that can be compared.
+
+    `logs` has the records that each (topic, partition) has ever had, and `held` those that it has.
+    """
     records = {topic: [] for topic in topics.ALL if topic not in topics.INPUTS}
     for (topic, _), log in logs.items():
         records.get(topic, []).extend(log)
-    found = {"Redis": _state(redis)}
+    inputs = (log for (topic, _), log in (held or logs).items() if topic in topics.INPUTS)
+    found = {
+        "Redis": _state(redis),
+        "The archive": _files(archive) if archive else {},
+        "Kafka's input": {(each.key, each.value): True for log in inputs for each in log},
+    }
     for topic, published in records.items():
         if topic in topics.COMPACTED:
             found[topic] = _last_values(published)
@@ -88,12 +101,15 @@ def _state(redis):
     state = {}
     for key in redis.scan_iter(count=1000):
         name = key.decode().rpartition("}:")[2]
-        if name.endswith(":heartbeats"):
+        if name.endswith(_UNCOMPARED_KEYS):
             continue
         for field, value in _READERS[redis.type(key)](redis, key).items():
             if name.startswith("features:"):
                 value = value[: _REVISION.start] + value[_REVISION.stop :]
-            elif (name, field) == ("head", b"owner"):
+            elif name.startswith("archived:"):
+                file = msgspec.msgpack.decode(value)
+                value = file | {"name": _PASS.sub("", file["name"])}
+            elif (name == "head" or name.endswith(":study")) and field in _UNCOMPARED_FIELDS:
                 continue
             elif name == "head" and field.startswith(b"progress:"):
                 value = _progress(json.loads(value))
@@ -101,9 +117,19 @@ def _state(redis):
     return state
 
 
+def _files(archive):
+    """Every version of every participant's file, so that one which stays behind is a difference."""
+    files = {}
+    for path in sorted(archive.rglob("*.parquet")):
+        files.setdefault(_PASS.sub("", str(path.relative_to(archive))), []).append(
+            path.read_bytes()
+        )
+    return files
+
+
 def _progress(progress):
-    """Each repeat of a forwarded record takes an offset, and so moves all positions after it."""
-    progress["offset"] -= progress.pop("repeats")
+    """Each repeat of a forwarded record, and each roll of a log, takes an offset."""
+    del progress["offset"], progress["repeats"]
     progress["forwarded_from"] = sorted(progress["forwarded_from"])
     return progress | {"log": None} | {n: bool(progress[n]) for n in ("rewound", "rereading_to")}
 
@@ -147,7 +173,8 @@ def _dead_letters(records, names, logs):
     for record in {_whole(record): record for record in records}.values():
         letter = decode_dead_letter(record.value)
         origin = letter.origin
-        refused = logs[names.short(origin.topic), origin.partition][origin.offset]
+        log = logs[names.short(origin.topic), origin.partition]
+        refused = next(each for each in log if each.offset == origin.offset)
         own_id = stable_id(msgspec.to_builtins(origin), letter.reason, letter.original_bytes)
         value = json.loads(record.value) | {"id": letter.id == own_id}
         value["origin"]["offset"] = refused.value

@@ -1,4 +1,4 @@
-"""Real `lowtide worker` and `lowtide classify` processes, with traps between their steps.
+"""Real workers, jobs and daily passes, as processes with traps between their steps.
 
 They are forked from a server that has imported Lowtide, since importing costs more than a run.
 A trap is a file named after a step. The first process to reach that step takes the file and sends
@@ -15,13 +15,19 @@ from datetime import datetime
 
 from aiokafka import AIOKafkaProducer
 
+from lowtide.admin import backups
+from lowtide.admin.archiver import DailyPass
 from lowtide.agents.features import StoredFeatures
 from lowtide.agents.runtime.consumer import BatchingConsumer
+from lowtide.archive import Archive
 from lowtide.cli.deployment import services
+from lowtide.config import load_settings
 from lowtide.events import topics
 from lowtide.job.predictions import PredictionRecorder
+from lowtide.kafka.admin import Cluster
 from lowtide.local import quirks
-from lowtide.store import Lease, Partition, Store
+from lowtide.store import Lease, Partition, Store, archiving
+from tests.faults.inputs import PASS_TIME
 from tests.faults.put_back import PUT_BACK
 
 COMMIT_STEPS = ("before-commit", "after-commit")
@@ -34,6 +40,8 @@ JOB_STEPS = (
     "after-scores",
     "before-recording-run",
 )
+ARCHIVE_STEPS = ("after-one-file", "after-evicting", "before-snapshot", "after-snapshot")
+PURGE_STEPS = ("while-rolling", "while-deleting-records", "while-republishing")
 SESSION_S = 4
 
 _context = multiprocessing.get_context("forkserver")
@@ -88,23 +96,16 @@ def _mark_joining(folder):
 
 
 def _trap_commits(folder):
-    finish, seal, sealing = Lease.finish, StoredFeatures.seal, set()
-
-    def seal_days(features, *arguments):
-        sealing.add(features._commit)
-        seal(features, *arguments)
+    _trap(folder, StoredFeatures, "catch_up", after="while-computing-again")
+    _trap(folder, Archive, "reading", before="before-reading-the-archive")
+    finish = Lease.finish
 
     def finish_commit(lease, commit, progress):
         _reach(folder, "before-commit")
         finish(lease, commit, progress)
         _reach(folder, "after-commit")
-        if commit in sealing:
-            _reach(folder, "while-sealing")
-        stored = lease.progress.values()
-        if any(each.is_rereading for each in stored) and any(each.offset for each in stored):
-            _reach(folder, "while-rereading")
 
-    Lease.finish, StoredFeatures.seal = finish_commit, seal_days
+    Lease.finish = finish_commit
 
 
 def _trap_relay(folder):
@@ -132,6 +133,19 @@ def classify(folder, as_of):
     _trap(folder, PredictionRecorder, "record", before="before-scores", after="after-scores")
     _trap(folder, Store, "record_job_run", before="before-recording-run")
     services.classify(once=True, as_of=datetime.fromisoformat(as_of))
+
+
+def daily_pass(folder, at_once):
+    _trap(folder, Archive, "write", after="after-one-file")
+    _trap(folder, archiving, "_archive_participant", after="after-evicting")
+    _trap(folder, backups, "write_snapshot", before="before-snapshot", after="after-snapshot")
+    _trap(folder, Archive, "delete", after="while-deleting-files")
+    _trap(folder, Cluster, "set_configs", after="while-rolling")
+    _trap(folder, Cluster, "delete_before", after="while-deleting-records")
+    _trap(folder, Partition, "request_republish", after="while-republishing")
+    Cluster.correct_configs = lambda _: {}  # It would replace the input's own timestamps.
+    connections, study = load_settings(None)
+    DailyPass(connections, connections.open_store(), study, now=PASS_TIME).run(at_once=at_once)
 
 
 def _main(command, environment, folder, arguments):

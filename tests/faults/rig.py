@@ -7,13 +7,14 @@ from contextlib import ExitStack
 from random import Random
 
 from lowtide.config import Connections
+from lowtide.events import topics
 from lowtide.status.progress import progress_by_partition
 from tests.faults import staff
 from tests.faults.brokers import FORKING, PATIENCE_S
 from tests.faults.inputs import AS_OF, PARTITIONS, STUDY
 from tests.faults.operations import OPERATIONS
 from tests.faults.outcome import outcome
-from tests.faults.processes import Process, classify, work
+from tests.faults.processes import Process, classify, daily_pass, work
 from tests.faults.reference import expected_outcomes
 from tests.faulty_servers import FaultyRedis as LocalRedis
 
@@ -28,7 +29,7 @@ class Rig:
         self.stages, self._put_back = stages, put_back
         self.workers, self.sent, self.patience_s = [], 0, PATIENCE_S
         self.partitions, self.operation = PARTITIONS, None
-        self._unsent, self._failures = [], []
+        self._unsent, self._failures, self._read = [], [], {}
 
     def __enter__(self):
         self.folder.mkdir(parents=True, exist_ok=True)
@@ -43,12 +44,15 @@ class Rig:
                 prefix=f"faults-{uuid.uuid4().hex[:8]}",
                 study=self.folder / "study.toml",
                 hash_key=_HASH_KEY,
+                archive=str(self.folder / "archive"),
             )
             self.names = self.connections.topics
             self.store = self.connections.open_store()
             self._stack.callback(self.store.redis.close)
             self._write_through()
-            self.expected = expected_outcomes(self.connections, self.stages)
+            self.expected = expected_outcomes(
+                self.connections, self.stages, purges=self.kafka.can_delete
+            )
             enter(self.kafka.topics(self.names))
             self.store.register(PARTITIONS)
             self._producer = self.kafka.producer()
@@ -77,7 +81,7 @@ class Rig:
         self.workers.remove(worker)
         if number:
             worker.signal(number)
-        return self._exit_code(worker)
+        return self.exit_code(worker)
 
     def stop_workers(self):
         for worker in list(self.workers):
@@ -90,11 +94,14 @@ class Rig:
         self._producer = self.kafka.producer()  # The old one would take minutes to learn of them.
 
     def run_job(self):
-        return self._exit_code(self._start(classify, AS_OF))
+        return self.exit_code(self._start(classify, AS_OF))
+
+    def start_pass(self):
+        return self._start(daily_pass, self.stage == "purge")
 
     def begin(self, stage):
         """Make a stage's input the next to be fed, and prepare its operation if it has one."""
-        self._unsent = list(self.stages[stage])
+        self.stage, self._unsent = stage, list(self.stages[stage])
         self._slice = max(len(self._unsent) // SLICES + 1, _LEAST_SLICE)
         staff.act(self.store, stage)
         if stage in OPERATIONS:
@@ -124,8 +131,11 @@ class Rig:
         if wait:
             self.flush()
 
+    def has_input(self):
+        return bool(self._unsent or self.operation)
+
     def feed_the_rest(self):
-        while self._unsent or self.operation:
+        while self.has_input():
             self.feed(wait=False)
         self.flush()
 
@@ -218,7 +228,13 @@ class Rig:
         return self.kafka.ends(self.names, self.partitions)
 
     def outcome(self):
-        return outcome(self.store.redis, self.names, self.kafka.logs(self.names, self.partitions))
+        """What a purge has deleted was read at an earlier stage, and still counts as published."""
+        held = self.kafka.logs(self.names, self.partitions)
+        for place, log in held.items():
+            earlier = {} if place[0] in topics.COMPACTED else self._read.get(place, {})
+            self._read[place] = earlier | {record.offset: record for record in log}
+        logs = {place: [*log.values()] for place, log in self._read.items()}
+        return outcome(self.store.redis, self.names, logs, self.folder / "archive", held)
 
     def _start(self, command, *arguments):
         environment = self.connections.as_environment() | {"LOWTIDE_HASH_KEY": _HASH_KEY}
@@ -226,6 +242,6 @@ class Rig:
         self._stack.callback(process.signal, signal.SIGKILL)
         return process
 
-    def _exit_code(self, process):
+    def exit_code(self, process):
         self.wait(f"process {process.pid} to end", lambda: process.exit_code is not None)
         return process.exit_code

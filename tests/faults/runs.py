@@ -3,21 +3,22 @@
 from concurrent.futures import ThreadPoolExecutor
 from random import Random
 
-from tests.faults.faults import FAULTS, JOB_FAULTS, RECOVERY_FAULTS, STAGE_FAULTS
-from tests.faults.inputs import draw, withdrawals
+from tests.faults.faults import FAULTS, JOB_FAULTS, PASS_FAULTS, RECOVERY_FAULTS, STAGE_FAULTS
+from tests.faults.inputs import PASS_STAGES, draw, withdrawals
 from tests.faults.outcome import differences, losses
 from tests.faults.rig import Rig
 from tests.faults.waves import Wave, brokers_fail
 
-KEEPING_STAGES = ("rebuild", "restore", "repartition")
+KEEPING_STAGES = ("rebuild", "purge", "restore", "repartition")
 """What they must keep is checked against the stage before, as the reference could lose it too."""
 
 
 def plan(seed, brokers_fail_in):
     """Return each stage's faults. Seeds take those of the stream and of recovery in turn."""
     rng = Random(f"plan {seed}")
-    first, sealing = rng.sample([FAULTS[seed % len(FAULTS)], rng.choice(FAULTS)], 2)
-    faults = {"first": [first], "changes": [], "sealing": [sealing], "rebuild": [], "job": []}
+    first, late = rng.sample([FAULTS[seed % len(FAULTS)], rng.choice(FAULTS)], 2)
+    faults = {"first": [first], "changes": [], "late": [late], "rebuild": [], "job": []}
+    faults |= {stage: [rng.choice(some)] for stage, some in PASS_FAULTS.items()}
     faults[brokers_fail_in].insert(0, (brokers_fail,))
     stage, fault = rng.choice(STAGE_FAULTS)
     faults[stage].insert(0, fault)
@@ -53,6 +54,9 @@ def run(folder, seed, faults, kafka, wave=None, put_back=None):
                 if stage == "job":
                     assert rig.run_job() == 0, "the job failed"
                 rig.finish_stage()
+                if stage in PASS_STAGES:
+                    assert rig.exit_code(rig.start_pass()) == 0, "the pass failed"
+                    rig.catch_up()
                 before, after = after, rig.outcome()
                 found = differences(after, expected)
                 if stage in KEEPING_STAGES:

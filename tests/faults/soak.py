@@ -27,7 +27,7 @@ def setting(seed):
     """Return a seed's cluster, its brokers' fault, and the stage in which that strikes."""
     turn, cluster = divmod(seed // WAVE, len(CLUSTERS))
     faults = BROKER_FAULTS[CLUSTERS[cluster]]
-    stage = ("first", "sealing")[(turn // len(faults) + cluster) % 2]
+    stage = ("first", "late")[(turn // len(faults) + cluster) % 2]
     return cluster, faults[turn % len(faults)], stage
 
 

@@ -11,7 +11,14 @@ import pytest
 
 from tests.faults import faults, soak
 from tests.faults.brokers import ApacheKafka, Mock
-from tests.faults.faults import FAULTS, JOB_FAULTS, MOCK_FAULTS, RECOVERY_FAULTS, STAGE_FAULTS
+from tests.faults.faults import (
+    FAULTS,
+    JOB_FAULTS,
+    MOCK_FAULTS,
+    PASS_FAULTS,
+    RECOVERY_FAULTS,
+    STAGE_FAULTS,
+)
 from tests.faults.processes import FORWARDING_STEPS
 from tests.faults.runs import describe, plan, run, run_wave
 from tests.faults.waves import BROKER_FAULTS, all_brokers_killed, brokers_fail
@@ -35,6 +42,8 @@ EXPOSED_BY = {
 
 SHORT_RECOVERY = RECOVERY_FAULTS[:6]
 """Two runs share these, three each. The soak has the others."""
+SHORT_PASSES = [(stage, fault) for stage, some in PASS_FAULTS.items() for fault in some[:3]]
+"""Three runs share these."""
 
 
 def plans(stream_faults, is_real):
@@ -42,13 +51,15 @@ def plans(stream_faults, is_real):
     for seed, first in enumerate(range(0, len(stream_faults), 2)):
         chosen = {
             "first": stream_faults[first : first + 1],
-            "sealing": stream_faults[first + 1 : first + 2],
+            "late": stream_faults[first + 1 : first + 2],
             "job": JOB_FAULTS[seed : seed + 1],
         }
         for stage, fault in STAGE_FAULTS[seed : seed + 1] + SHORT_RECOVERY[3 * seed : 3 * seed + 3]:
             chosen[stage] = [fault, *chosen.get(stage, ())]
-        if not is_real:  # The mock cannot add partitions.
+        chosen |= {stage: [fault] for stage, fault in SHORT_PASSES[seed::3] if seed < 3}
+        if not is_real:  # The mock can neither add partitions nor delete records.
             chosen.pop("repartition", None)
+            chosen.pop("purge", None)
         yield {stage: some for stage, some in chosen.items() if some}
 
 
@@ -80,7 +91,7 @@ def runs(tmp_path_factory):
             future = pool.submit(run_on, kafka, str(seed), seed, chosen)
             for stage, fault in ((s, f) for s, some in chosen.items() for f in some):
                 name = describe([fault])
-                if (stage, fault) in STAGE_FAULTS + RECOVERY_FAULTS:
+                if (stage, fault) in STAGE_FAULTS + RECOVERY_FAULTS + SHORT_PASSES:
                     name = f"{stage}: {name}"
                 by_name[name] = future
         for name, exposing in EXPOSED_BY.items():
@@ -105,12 +116,18 @@ def test_the_soak_covers_every_fault():
         f for seed, (*_, stage) in settings.items() for f in chain(*plan(seed, stage).values())
     }
     of_stages = (fault for _, fault in STAGE_FAULTS + RECOVERY_FAULTS)
-    assert planned == {*FAULTS, *JOB_FAULTS, *of_stages, (brokers_fail,)}
+    assert planned == {
+        *FAULTS,
+        *JOB_FAULTS,
+        *of_stages,
+        *chain(*PASS_FAULTS.values()),
+        (brokers_fail,),
+    }
     assert {(soak.CLUSTERS[cluster], *rest) for cluster, *rest in settings.values()} == {
         (size, fault, stage)
         for size, some in BROKER_FAULTS.items()
         for fault in some
-        for stage in ("first", "sealing")
+        for stage in ("first", "late")
     }
 
 
@@ -165,12 +182,17 @@ def test_old_records_forwarded_by_a_frozen_relay_undo_no_correction(harm, step):
 
 
 @pytest.mark.parametrize("fault", [f"{stage}: {describe([each])}" for stage, each in STAGE_FAULTS])
-def test_a_worker_may_be_killed_in_a_withdrawal_in_sealing_or_in_a_rebuild(harm, fault):
+def test_a_worker_may_be_killed_in_a_withdrawal_on_a_late_day_or_in_a_rebuild(harm, fault):
     assert not harm(fault)
 
 
 @pytest.mark.parametrize("fault", [f"{stage}: {describe([f])}" for stage, f in SHORT_RECOVERY])
 def test_a_backup_a_restore_and_a_new_partition_count_outlast_faults(harm, fault):
+    assert not harm(fault)
+
+
+@pytest.mark.parametrize("fault", [f"{stage}: {describe([f])}" for stage, f in SHORT_PASSES])
+def test_a_daily_pass_may_be_killed_or_overtaken(harm, fault):
     assert not harm(fault)
 
 

@@ -8,6 +8,7 @@ import pytest
 
 from lowtide.config import Connections
 from lowtide.events import topics
+from lowtide.events.consent import SOURCES
 from lowtide.local.redis_server import LocalRedis
 from tests.faults.inputs import NARROWED, REFUSED_POST, STUDY, draw, withdrawals
 from tests.faults.outcome import IRREPLACEABLE, differences, irreplaceable, losses, outcome
@@ -22,7 +23,12 @@ def connections(tmp_path_factory):
     folder = tmp_path_factory.mktemp("reference")
     (folder / "study.toml").write_text(STUDY)
     with LocalRedis(folder) as redis:
-        yield Connections(redis=redis.url, study=folder / "study.toml", hash_key="k" * 16)
+        yield Connections(
+            redis=redis.url,
+            study=folder / "study.toml",
+            hash_key="k" * 16,
+            archive=f"{folder}/archive",
+        )
 
 
 @pytest.fixture(scope="module")
@@ -40,12 +46,15 @@ def test_the_input_has_every_effect_that_the_soak_claims(expected):
     progress = [
         literal_eval(v) for (_, field), v in state.items() if field.startswith(b"progress:")
     ]
-    for count in ("applied", "refused", "forwarded", "dropped", "rewound"):
+    for count in ("applied", "refused", "forwarded", "dropped"):
         assert any(each[count] for each in progress), count
     sensing = [literal_eval(value) for (_, field), value in state.items() if field == b"sensing"]
-    assert any(each["zones"] and each["sealed_days"] for each in sensing)
+    assert any(each["zones"] for each in sensing)
+    assert {name.partition("/")[0] for name in expected["archive"]["The archive"]} == {*SOURCES}
+    assert expected["eviction"]["The archive"] != expected["late"]["The archive"]
+    assert expected["changes"]["Kafka's input"] and not expected["archive"]["Kafka's input"]
     codes = {literal_eval(letter[-1])["code"] for letter in expected["job"][topics.DEAD_LETTERS]}
-    assert {"sealed_day", "wrong_topic", "impossible_score"} < codes
+    assert {"outside_enrolment", "wrong_topic", "impossible_score"} < codes
     assert all(expected["job"][topic] for topic in (*topics.ALERTS, *topics.COMPACTED))
     reviews = [literal_eval(value) for (key, _), value in state.items() if b":cases:" in key]
     assert any(each["worsenings"] for each in reviews)
