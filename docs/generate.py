@@ -20,7 +20,6 @@ from lowtide.config import Connections, Study
 from lowtide.config.sources import SECRETS
 from lowtide.features.catalog import Catalog
 from lowtide.store.lifecycle import TABLES
-from lowtide.store.table import Table
 
 
 def features():
@@ -59,12 +58,11 @@ def commands():
 
 
 def keys():
-    yield "| Name | Holds | A rebuild | A narrower enrolment |\n|---|---|---|---|"
+    yield "| Name | Holds | A narrower enrolment |\n|---|---|---|"
     for table in TABLES:
         name = f"`{table.name}`" + (f", field `{table.field}`" if hasattr(table, "field") else "")
         holds = table.__doc__.partition("\n")[0]
-        rebuild = "Keeps it" if type(table).rebuild is Table.rebuild else "Derives it"
-        yield f"| {name} | {holds} | {rebuild} | {'Keeps it' if table.uncut else 'Applies to it'} |"
+        yield f"| {name} | {holds} | {'Keeps it' if table.uncut else 'Applies to it'} |"
 
 
 def _commands(path="lowtide", command=None):
