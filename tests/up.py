@@ -64,14 +64,14 @@ def read_until(process, words):
 
 
 @contextmanager
-def running_up(folder, *options):
+def running_up(folder, *options, variables=None):
     """Yield the running study. Meanwhile this process is in `folder`, where clients find it."""
     with (
         chdir(folder),
         subprocess.Popen(
             [*LOWTIDE, "up", "--data", "my study", *options],
             cwd=folder,
-            env=clean_environment(),
+            env=clean_environment() | (variables or {}),
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
@@ -86,8 +86,8 @@ def running_up(folder, *options):
                 up.kill()
 
 
-def eventually(read):
-    deadline = time.monotonic() + 180
+def eventually(read, patience_s=180):
+    deadline = time.monotonic() + patience_s
     while not (found := read()):
         assert time.monotonic() < deadline
         time.sleep(0.5)

@@ -7,12 +7,12 @@ from kafka.admin import ConfigResource
 from lowtide.client import Steps, StepsSample
 from lowtide.config import Connections, Study
 from lowtide.events import topics
-from lowtide.features import FeatureSettings
 from lowtide.kafka.admin import Cluster, _corrections
 from lowtide.local.redis_server import LocalRedis
-from lowtide.status.problems import rebuild_problem
+from lowtide.status.processes import Processes
 from lowtide.status.summary import read_status
 from lowtide.store import UnusableState
+from lowtide.store.study.archiver import ArchiverStore
 from lowtide.store.study.services import NotifierStore
 from tests.samples import at
 
@@ -71,19 +71,23 @@ def test_recipients_page_nobody_until_a_notifier_has_read_them(live):
     assert "pages nobody" not in warnings(None) + warnings(study.study)
 
 
-def test_a_rebuild_is_due_from_a_change_of_settings_until_it_is_done(folded):
-    def problem():
-        stored = study.lease.partition.progress()
-        return rebuild_problem(stored.values())
+def test_an_archiver_that_is_missing_or_failing_is_named(folded):
+    def told():
+        processes = Processes(store, None, None)
+        return [
+            [each for each in found if "rchive" in each or "pass" in each]
+            for found in (processes.problems(), processes.warnings(Study()))
+        ]
 
-    study = folded().restart(Study(timezone="Asia/Tokyo")).send(STEPS)
-    assert study.restart(study.study) and problem() is None
-    changed = Study(timezone="Europe/Oslo", features=FeatureSettings(active_steps=3))
-    study.restart(changed).restart(changed)
-    assert "changed its active_steps, timezone" in problem()
-    study.lease.partition.request_rebuild()
-    study.restart(changed).catch_up()
-    assert problem() is None
+    store = folded().store
+    for minutes, counts in ((0, [0, 0]), (1, [0, 1]), (3 * 24 * 60, [1, 1])):
+        store.redis.hset(store.keys.process_heartbeats, "since", store.now_ms() - minutes * 60_000)
+        assert [*map(len, told())] == counts
+    assert Processes(store, None, None, is_in_memory=True).by_name["archiver"].state == "off"
+    store.beat_as("archiver")
+    assert told() == [[], []]
+    ArchiverStore(store).update(problems=("It is a drill.",))
+    assert told() == [["The last daily pass was incomplete. It is a drill."], []]
 
 
 def test_init_corrects_topics_that_someone_else_created(live, servers):

@@ -116,7 +116,7 @@ def test_the_gateways_keys_and_a_backups_commands_work_on_every_node(cluster):
     count_unused(store, "battery", 3)
     assert unused_rows(store) == {"battery": 3}
     state = (1, 2, 3.0, "call")
-    assert [pool_call_states(home, "ann", [state]) for home in store] == [[state]] * 12
+    assert [pool_call_states(home, "ann", [state], 14) for home in store] == [[state]] * 12
     keys = list(store.redis.scan_iter("lowtide:*"))
     assert len(keys) == sum(node.dbsize() for node in nodes)
     assert all(store.redis.restore(key, 0, store.redis.dump(key), replace=True) for key in keys)
@@ -126,6 +126,6 @@ def test_a_cluster_that_is_down_raises_what_callers_catch(tmp_path):
     with three_nodes(tmp_path) as (settings, _):
         store = Connections(**settings).open_store()
         home = store.partition(0)
-    for call in (store.now_ms, home.claim, lambda: pool_call_states(home, "ann", [])):
+    for call in (store.now_ms, home.claim, lambda: pool_call_states(home, "ann", [], 14)):
         with pytest.raises(RedisError):
             call()

@@ -73,7 +73,7 @@ def filled(folded):
     study.send([replace(WHOLE, end=date(2026, 3, 28))])
     run_once(study.store, study.study, date(2026, 3, 28))
     act(study.store, "changes")
-    pool_call_states(study.lease.partition, PERSON, [(1, 2, 3.0, "call")])
+    pool_call_states(study.lease.partition, PERSON, [(1, 2, 3.0, "call")], 14)
     committed(study, OUTDATED.add_since, {"steps": 20_540})
     study.published(topics.SCORES)
     redis = study.store.redis
@@ -200,6 +200,7 @@ def check_backup(study, folder):
 
 def check_own_copy(study, _):
     partition = study.lease.partition
+    assert {"enrolment", "sensing"} <= lifecycle.own_copy(partition, PERSON, "UTC").keys()
     for table in TABLES:
         before = encode(lifecycle.own_copy(partition, PERSON, "UTC"))
         partition.redis.hdel(partition.keys.person(table.name, PERSON), *held(study, table))

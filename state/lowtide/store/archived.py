@@ -18,7 +18,7 @@ from .reader import Reader
 from .table import Hash, Table
 
 DAYS_PER_FILE = 7
-"""A stored format. A pass writes the newest file again, and a late sample has one file read."""
+"""A stored format. One late sample has a whole file read, and written again."""
 
 
 class ArchivedFile(Struct, frozen=True):
@@ -47,6 +47,10 @@ class _Archived(Table[ArchivedFile]):
 ARCHIVED = _Archived()
 
 
+def first_of_file(day: int) -> int:
+    return day - day % DAYS_PER_FILE
+
+
 def field_of(sensor: str, day: int) -> str:
     """Return the field of the file that holds a sensor's UTC day."""
-    return f"{sensor}/{day - day % DAYS_PER_FILE}"
+    return f"{sensor}/{first_of_file(day)}"

@@ -14,10 +14,10 @@ import numpy as np
 from lowtide.archive import Archive, ArchiveError, parquet
 from lowtide.events import consent
 from lowtide.features.catalog import SENSORS
-from lowtide.features.timeline import date_of
+from lowtide.features.timeline import DAY, date_of
 
 from . import lifecycle
-from .archived import ARCHIVED, ArchivedFile, field_of
+from .archived import ARCHIVED, DAYS_PER_FILE, ArchivedFile, field_of, first_of_file
 from .commit import Commit, Conflict
 from .partition import Partition
 from .posts import DELETED_POSTS, NEW_POSTS, POSTS_FILE, kept_posts
@@ -25,7 +25,8 @@ from .sensors import EVICTED, NAMES, SAMPLES
 from .study import Store
 
 RECENT_DAYS = 3
-"""How many days before today stay in Redis, since most late samples are for those."""
+"""A file is first written once its last day is over this many days ago, so that most are written
+only once. Until then its days are in Redis and in the snapshot."""
 _TRIES = 5
 # Only what a pass or its draft is called, since a user's own files may lie beside them.
 _PASS_NUMBER = re.compile(r"^(?:\w+/[0-9a-f]{32}|state)/(?:[^/]*\.)?(\d+)\.(?:parquet|backup)$")
@@ -39,7 +40,8 @@ class Pass:
     """From `ArchiverStore.begin_pass`. It ends the name of each file that the pass writes."""
     today: int
     erase_before: int
-    """What an enrolment excluded before this time, in Unix milliseconds, is erased."""
+    """What an enrolment excluded before this time, in Unix milliseconds, is erased. Kafka is about
+    to lose what came before it, so a file that may hold any of that is written however new."""
     timezone: str
 
 
@@ -83,28 +85,29 @@ def _archive_participant(partition: Partition, participant: str, current: Pass) 
 
 def _archive_samples(commit: Commit, participant: str, current: Pass) -> None:
     key, files = SAMPLES.key(commit, participant), ARCHIVED.all(commit, participant)
-    contents: defaultdict[str, dict[int, int]] = defaultdict(dict)
-    old_days = []
+    stored: defaultdict[tuple[str, int], dict[int, bytes]] = defaultdict(dict)
     for name, blob in commit.read_all(key).items():
         sensor, _, digits = name.partition("/")
         if sensor in SENSORS:
-            field = field_of(sensor, day := int(digits))
-            contents[field][day] = files[field].contents[day] if blob == EVICTED else crc32(blob)
-            if blob != EVICTED and day < current.today - RECENT_DAYS:
-                old_days.append(name)
-    ARCHIVED.put(commit, participant, dict.fromkeys(files.keys() - {*contents, POSTS_FILE}))
-    for field, checksums in contents.items():
-        if field in files and files[field].contents == checksums:
+            stored[sensor, first_of_file(day := int(digits))][day] = blob
+    emptied = files.keys() - {POSTS_FILE, *(field_of(*each) for each in stored)}
+    ARCHIVED.put(commit, participant, dict.fromkeys(emptied))
+    for (sensor, first), blobs in stored.items():
+        file = files.get(field := field_of(sensor, first))
+        is_old = first + DAYS_PER_FILE + RECENT_DAYS <= current.today
+        if not (file or is_old or first * DAY < current.erase_before + DAY):
             continue
-        sensor, _, first = field.partition("/")
-        rows = SAMPLES.load(commit, [participant], {sensor: np.array(sorted(checksums))})[sensor]
-        names = NAMES.of(commit, participant, sensor)
-        table = parquet.sample_table(SENSORS[sensor], participant, rows, names)
-        name = _write(commit, participant, sensor, str(date_of(int(first))), table, current)
-        ARCHIVED.put(commit, participant, {field: ArchivedFile(name, checksums)})
-    for name in old_days:
-        commit.watch(key, name)
-    commit.put(key, dict.fromkeys(old_days, EVICTED))
+        in_redis = {day: crc32(blob) for day, blob in blobs.items() if blob != EVICTED}
+        contents = {day: file.contents[day] for day in blobs.keys() - in_redis if file} | in_redis
+        if not file or file.contents != contents:
+            rows = SAMPLES.load(commit, [participant], {sensor: np.array(sorted(blobs))})[sensor]
+            names = NAMES.of(commit, participant, sensor)
+            table = parquet.sample_table(SENSORS[sensor], participant, rows, names)
+            name = _write(commit, participant, sensor, str(date_of(first)), table, current)
+            ARCHIVED.put(commit, participant, {field: ArchivedFile(name, contents)})
+        for day in in_redis if is_old else ():
+            commit.watch(key, f"{sensor}/{day}")
+            commit.put(key, {f"{sensor}/{day}": EVICTED})
 
 
 def _archive_posts(commit: Commit, participant: str, current: Pass) -> None:

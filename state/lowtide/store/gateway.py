@@ -21,7 +21,7 @@ from .table import Hash, Table
 
 MAX_UNUSED_TABLES = 200
 OTHER_TABLES = "(other tables)"
-_CALL_STATES_S = 30 * 86_400
+_DAY_S = 86_400
 
 _COUNT = """
 local name = ARGV[1]
@@ -67,29 +67,31 @@ class _CallStates(Table[bytes]):
     def restore(self, commit: Commit, participant: str, fields: Hash) -> None:
         key = self.key(commit, participant)
         commit.write_many("HSET", key, chain.from_iterable(fields.items()))
-        commit.write("EXPIRE", key, _CALL_STATES_S)
+        commit.write("EXPIRE", key, _DAY_S)  # The next upload extends it.
 
 
 CALL_STATES = _CallStates()
 
 
 def pool_call_states(
-    partition: Partition, participant: str, states: Iterable[CallState]
+    partition: Partition, participant: str, states: Iterable[CallState], purge_after_days: int
 ) -> list[CallState]:
     """Store a participant's call states, and return them with those stored earlier.
 
-    iOS reports one call as several rows, which may come in different uploads. A state is kept for
-    30 days, even after its call has ended, so that a repeated upload finds it again. Nothing is
-    kept for a participant who has withdrawn.
+    iOS reports one call as several rows, which may come in different uploads. A state stays after
+    its call has ended, so that a repeated upload finds it again. No enrolment has been asked yet,
+    so it is gone within `purge_after_days`. Nothing is kept for a participant who has withdrawn.
     """
     key = CALL_STATES.key(partition, participant)
     now, _ = partition.redis.time()
+    # An upload keeps the states that are not stale yet for as long again.
+    kept_s = (purge_after_days - 1) * _DAY_S // 2
     with partition.redis.pipeline(transaction=True) as writes:
         for state in states:
             writes.hset(key, msgspec.msgpack.encode(state), now)
-        *_, arrivals = writes.expire(key, _CALL_STATES_S).hgetall(key).execute()
+        *_, arrivals = writes.expire(key, kept_s).hgetall(key).execute()
     # Asked after the write, so that a withdrawal at any moment leaves nothing behind.
-    oldest = float("inf") if partition.withdrawn([participant]) else now - _CALL_STATES_S
+    oldest = float("inf") if partition.withdrawn([participant]) else now - kept_s
     if stale := [state for state, arrived in arrivals.items() if int(arrived) < oldest]:
         partition.redis.hdel(key, *stale)
     return [msgspec.msgpack.decode(state, type=CallState) for state in arrivals]

@@ -20,6 +20,11 @@ from .posts import DELETED_POSTS
 from .sensors import SAMPLES, SENSOR_STATE
 
 
+def migrate_erasures(commit: Commit) -> None:
+    """Have the next purge reach the compacted topics, since no earlier erasure was noted."""
+    commit.write("SADD", commit.keys.erasure_days, 0)
+
+
 def migrate_samples(commit: Commit, device: str, *, is_log_whole: bool) -> None:
     """Let a device's sealed days be computed again, if Kafka still has all of their samples."""
     sensors = [sensor for sensor in SENSORS.values() if sensor.device == device]

@@ -107,8 +107,12 @@ class _Enrolments(Record[StoredEnrolment]):
                 due[topic] = excluded
         return due
 
-    def postpone_backfills(self, commit: Commit, topic: str, markers: Collection[str]) -> None:
-        """Undo `take_backfills` for a topic whose backfill was cut short."""
+    def excluded(self, source: Reader, topic: str) -> list[str]:
+        """Return the markers that `mark_excluded` has recorded for a topic."""
+        return [each.decode() for each in source.redis.smembers(source.keys.excluded(topic))]
+
+    def request_backfills(self, commit: Commit, topic: str, markers: Collection[str]) -> None:
+        """Ask for a topic to be read again for these people, which undoes `take_backfills`."""
         for key in (commit.keys.backfills, commit.keys.excluded(topic)):
             commit.write_many("SADD", key, markers)
 

@@ -37,8 +37,9 @@ class Narrowing:
     window_days: int
     """How many days a behaviour score rests on."""
     log_time: int
+    """When the study got the change."""
     position: int
-    """Both are those of the batch that holds the enrolment."""
+    """That of the batch that holds it."""
 
 
 class Summary(NamedTuple):

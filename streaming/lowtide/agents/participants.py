@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from math import inf
 
 from msgspec.structs import replace
@@ -26,17 +26,23 @@ from lowtide.events.legible import RefusedLabel
 from lowtide.features.catalog import SENSORS
 from lowtide.features.participants import Consent, Participants
 from lowtide.features.timeline import DAY, STRIDE_DAYS
-from lowtide.store import lifecycle
+from lowtide.store import Commit, lifecycle
 from lowtide.store.alerts import ParticipantAlerts
 from lowtide.store.features import FEATURES, OUTDATED
+from lowtide.store.migrations import migrate_erasures
 from lowtide.store.participants import ENROLMENT, LABELS, Labels, StoredLabel
+from lowtide.store.progress import Progress
 from lowtide.store.sensors import SENSOR_STATE
 from lowtide.store.table import Narrowing
 
 from .features import FeatureConfig
 from .runtime.agent import Agent
 from .runtime.batch import Batch
+from .runtime.claims import LogRange
 from .runtime.intake import Intake
+
+Arrivals = Mapping[int, int]
+"""When the study got each of a batch's events, by the event's `id()`."""
 
 
 class ParticipantsAgent(Agent):
@@ -44,6 +50,11 @@ class ParticipantsAgent(Agent):
 
     def __init__(self, config: FeatureConfig, study: Study, urgent: UrgentRules) -> None:
         self._config, self._study, self._urgent = config, study, urgent
+
+    def on_upgrade(self, commit: Commit, progress: Progress, log: LogRange) -> Progress:
+        if progress.applied:
+            migrate_erasures(commit)
+        return progress
 
     def apply(self, batch: Batch, intake: Intake) -> None:
         batch.commit.exempt_from_maxmemory()  # Neither a withdrawal nor what precedes it may wait.
@@ -60,16 +71,22 @@ class ParticipantsAgent(Agent):
             elif isinstance(event, LabelRemoved):
                 self._urgent.check_removal(alerts, event, arrived)
         intake.keep_where(lambda event, _: not isinstance(event, RefusedLabel))
-        refuse_unreadable_labels(batch, intake, self._study.labels, leaving)
+        taken = zip(intake.events, intake.records, strict=True)
+        arrivals = {id(event): batch.arrival(record) for event, record in taken}
+        refuse_unreadable_labels(batch, intake, arrivals, self._study.labels, leaving)
         staying = [event for event in intake.events if event.participant not in leaving]
-        apply_enrolments_and_zones(batch, staying, self._config, self._study)
+        apply_enrolments_and_zones(batch, staying, arrivals, self._config, self._study)
         apply_labels(batch, staying, self._study.labels)
         for participant in sorted(leaving):
             lifecycle.withdraw(batch.commit, participant)
 
 
 def apply_enrolments_and_zones(
-    batch: Batch, accepted: Sequence[ParticipantEvent], config: FeatureConfig, study: Study
+    batch: Batch,
+    accepted: Sequence[ParticipantEvent],
+    arrivals: Arrivals,
+    config: FeatureConfig,
+    study: Study,
 ) -> None:
     """Store both, hide what falls outside, and ask for what now falls inside to be read again."""
     # The latest enrolment is stored already, so the earlier ones must not hide anything again.
@@ -81,6 +98,7 @@ def apply_enrolments_and_zones(
     people = Participants([*states.values()], config.timezone)
     before = list(zip(enrolments.values(), people.zones, strict=True))
     moved_from: dict[str, int] = {}
+    changed_at = {event.participant: arrivals[id(event)] for event in events}
     for event in events:
         person, time = event.participant, milliseconds(event.time)
         if isinstance(event, Timezone) and people.add_zone(slots[person], time, event.zone):
@@ -107,7 +125,7 @@ def apply_enrolments_and_zones(
                     FEATURES.days(commit, person),
                     config.catalog,
                     study.behavior.window_days,
-                    batch.log_time,
+                    changed_at[person],
                     batch.position,
                 )
                 lifecycle.narrow(commit, person, narrowing)
@@ -126,14 +144,12 @@ def _up_to(consent: Consent, newest: int) -> Consent:
 
 
 def refuse_unreadable_labels(
-    batch: Batch, intake: Intake, labels: LabelSettings, leaving: set[str]
+    batch: Batch, intake: Intake, arrivals: Arrivals, labels: LabelSettings, leaving: set[str]
 ) -> None:
     """Refuse the labels that say nothing, except those of people who are withdrawing.
 
     The decoder leaves these checks to the agent, so that an urgent answer is seen before them.
     """
-    taken = zip(intake.events, intake.records, strict=True)
-    arrivals = {id(event): batch.arrival(record) for event, record in taken}
 
     def fault(event: ParticipantEvent) -> tuple[str, str] | None:
         if not isinstance(event, Label) or event.participant in leaving:

@@ -218,7 +218,7 @@ class Study(_Table, frozen=True):
     timezone: str = "UTC"
     purge_after_days: Annotated[int, Meta(ge=2, le=3650)] = 14
     """What is withdrawn, deleted or outside consent is gone from everywhere within this time.
-    Kafka keeps no message for longer."""
+    Kafka keeps no input, alert or dead letter for longer."""
     topics: TopicSettings = field(default_factory=TopicSettings)
     features: FeatureSettings = field(default_factory=FeatureSettings)
     text: dict[Task, TaskSettings] = {}

@@ -31,7 +31,7 @@ Offsets = Mapping[tuple[str, int], int]
 def topic_config(topic: str) -> dict[str, str]:
     """Return the settings that a topic must have."""
     config: dict[str, object] = {
-        # The purge and a rebuild go by the log's timestamps, which a producer must not choose.
+        # The purge goes by the log's timestamps, which a producer must not choose.
         "message.timestamp.type": "LogAppendTime",
         "cleanup.policy": "delete",
         # Only the purge deletes, since only it knows what is archived.

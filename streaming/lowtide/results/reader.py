@@ -75,9 +75,10 @@ class ResultReader:
                 yield outcome.message(person, task, model)
 
     def alerts(self) -> Iterator[bytes]:
-        """Yield every alert ever raised, as JSON."""
+        """Yield every alert ever raised, as JSON, with each person's in order of id."""
         for person, partition in self._people.items():
-            yield from partition.read_all(ALERTS.key(partition, person)).values()
+            stored = partition.read_all(ALERTS.key(partition, person))
+            yield from (stored[alert_id] for alert_id in sorted(stored))
 
     def reviews(self) -> Iterator[Review]:
         for person, partition in self._people.items():

@@ -143,7 +143,7 @@ def read_status(
     problems += notifier_problems(notifier, now)
     poller, services = PollerStore(store).read(), service_statuses(store)
     problems += poller_problems(poller, now)
-    processes = Processes(store, notifier, poller)
+    processes = Processes(store, notifier, poller, is_in_memory=cluster.is_mock)
     problems += processes.problems()
     warnings, refusals = processes.warnings(study), Refusals()
     warnings += filter(None, [paging_warning(notifier, study)])

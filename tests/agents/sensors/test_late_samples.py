@@ -82,7 +82,7 @@ def test_a_third_of_the_fixes_come_sixty_days_late_and_home_moves(folded):
         send_on(study, day, [on_time, seen])
         if day % 10 == 9:
             study.archive()
-    assert days_in_redis(study, "location") == [66, 67, 68, 69]
+    assert days_in_redis(study, "location") == list(range(66, 70))  # Files begin on Thursdays.
     send_on(study, 130, late)
     assert_frame_equal(study.features(), offline([e for day in range(70) for e in life(day)]))
     # Forty nights at the second home outweigh thirty at the first, also for the first day.

@@ -117,7 +117,7 @@ class Bluetooth(Sensor):
     @staticmethod
     def columns(field: Fields, digest: Digest) -> dict[str, Any]:
         rssi = np.nan_to_num(np.array(field("rssi"), dtype=np.float64))
-        return {"device": digest(field("device")), "weakness": 0 - rssi.clip(-1000, 1000)}
+        return {"device": digest(field("device")), "weakness": -rssi.clip(-1000, 1000)}
 
     @staticmethod
     def features(settings: FeatureSettings) -> Sequence[Feature[Bluetooth]]:

@@ -1,4 +1,4 @@
-"""Adds, corrects and removes a participant's labels, through Kafka so that a rebuild agrees."""
+"""Adds, corrects and removes a participant's labels, through Kafka like anyone's."""
 
 from __future__ import annotations
 

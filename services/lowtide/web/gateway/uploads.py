@@ -38,7 +38,7 @@ class Uploads:
 
     def __init__(self, connections: Connections, study: Study, writer: SharedWriter) -> None:
         self._store, self._writer = connections.open_store(), writer
-        self._reader = AwareReader(study)
+        self._reader, self._purge_after_days = AwareReader(study), study.purge_after_days
         self._map_path = connections.devices
         if self._map_path:
             _device_map(self._map_path)
@@ -116,7 +116,7 @@ class Uploads:
         partition = partition_for(self._store, participant)
         if partition.withdrawn([participant]):  # Even a write that is undone reaches Redis's file.
             return list(rows)
-        return pool_call_states(partition, participant, rows)
+        return pool_call_states(partition, participant, rows, self._purge_after_days)
 
 
 def _device_map(path: Path) -> DeviceMap:

@@ -85,10 +85,12 @@ class Pipeline:
         if any(each.rebuild_requested for each in stored.values()):
             for participant in commit.roster():
                 lifecycle.rebuild(commit, participant)
+            for topic in stored:  # The study may no longer require an enrolment.
+                ENROLMENT.request_backfills(commit, topic, ENROLMENT.excluded(commit, topic))
         progress = {t: self._resume(commit, t, stored.get(t), log) for t, log in logs.items()}
         for topic, before in lease.progress.items():
             if not progress[topic].backfill_for:  # It was cut short.
-                ENROLMENT.postpone_backfills(commit, topic, before.backfill_for)
+                ENROLMENT.request_backfills(commit, topic, before.backfill_for)
         # `accept-loss` covers the problem that was shown, and no later one.
         served = {"loss_accepted": False, "rebuild_requested": False}
         lease.finish(commit, {topic: replace(each, **served) for topic, each in progress.items()})
