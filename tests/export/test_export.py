@@ -94,7 +94,7 @@ def test_an_export_that_is_behind_says_so_and_is_still_written(live):
     study.send([Steps(person, [StepsSample(at("2026-03-02T09:00"), 40)]) for person in "ab"])
     store_progress(study, topics.PHONE, "Some records are gone.")
     store_progress(study, topics.POSTS, rebuild_requested=True)
-    known_to_redis = ("phone[0]. Some records are gone.", "A rebuild is under way")
+    known_to_redis = ("phone[0]. Some records are gone.", "being worked out again")
 
     done = study.run("export", "--out", "behind")
     assert all(done.stderr.count(words) == 1 for words in ("2 records", *known_to_redis))

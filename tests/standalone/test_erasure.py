@@ -187,4 +187,4 @@ def test_fifteen_days_after_a_withdrawal_a_deletion_and_a_narrowing(tmp_path, mo
         assert export(folder, "rebuilt") == before
         assert found(folder, erased) == {}
         assert lowtide("audit", "--out", "../audit.csv", cwd=folder).returncode == 0
-        assert "(daily purge),purged up to" in (tmp_path / "audit.csv").read_text()
+        assert "(daily purge),,purged up to" in (tmp_path / "audit.csv").read_text()

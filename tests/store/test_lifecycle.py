@@ -34,7 +34,7 @@ from lowtide.store.features import FEATURES, OUTDATED, Outdated
 from lowtide.store.gateway import pool_call_states
 from lowtide.store.job import BEHAVIOR_HISTORY
 from lowtide.store.participants import ENROLMENT, StoredEnrolment
-from lowtide.store.sensors import SENSOR_STATE
+from lowtide.store.sensors import SENSOR_STATE, current_consent
 from lowtide.store.table import Narrowing, Record, Table
 from tests.faults.staff import act
 from tests.job.test_run import AS_OF, LOW, PATTERNS, WELL, walk
@@ -200,7 +200,11 @@ def check_backup(study, folder):
 
 def check_own_copy(study, _):
     partition = study.lease.partition
-    assert {"enrolment", "sensing"} <= lifecycle.own_copy(partition, PERSON, "UTC").keys()
+    consent, whole = (
+        current_consent(partition, PERSON, "UTC"),
+        lifecycle.own_copy(partition, PERSON, "UTC"),
+    )
+    assert all(table.copy(partition, PERSON, consent).keys() <= whole.keys() for table in TABLES)
     for table in TABLES:
         before = encode(lifecycle.own_copy(partition, PERSON, "UTC"))
         partition.redis.hdel(partition.keys.person(table.name, PERSON), *held(study, table))
