@@ -16,7 +16,7 @@ import pandas as pd
 import pytest
 from msgspec.structs import replace
 
-from lowtide.admin.backups import write_snapshot
+from lowtide.admin.backups.contents import write_snapshot
 from lowtide.agents.runtime.claims import LogRange
 from lowtide.agents.topology import build_pipeline
 from lowtide.client import Producer
@@ -34,6 +34,7 @@ from lowtide.status.progress import ProgressTracker
 from lowtide.store.archiving import Pass, archive_study, delete_unused
 from lowtide.store.posts import NEW_POSTS, POSTS
 from lowtide.store.study.archiver import ArchiverStore
+from tests.backups import KEY
 from tests.samples import DAY, at, indexed
 
 LOWTIDE = [sys.executable, "-m", "lowtide.cli"]
@@ -178,6 +179,7 @@ class Live(Stored):
         self.connections, self.folder, self._stack = connections, folder, stack
         self.study = load_study(connections.study)
         self.environment = clean_environment() | connections.as_environment()
+        self.environment["LOWTIDE_BACKUP_KEY"] = KEY
         for topic in topics.ALL if broker else ():
             broker.create_topic(connections.topics.full(topic), self.study.topics.partitions)
         self.cluster = stack.enter_context(Cluster(connections))

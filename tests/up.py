@@ -12,6 +12,7 @@ import psutil
 
 from lowtide.client import Producer, Subscriber
 from lowtide.config.sources import STACK_FILE
+from tests.backups import KEY
 from tests.samples import LOW_POST, posts
 from tests.studies import LOWTIDE, clean_environment
 
@@ -71,7 +72,7 @@ def running_up(folder, *options, variables=None):
         subprocess.Popen(
             [*LOWTIDE, "up", "--data", "my study", *options],
             cwd=folder,
-            env=clean_environment() | (variables or {}),
+            env=clean_environment() | {"LOWTIDE_BACKUP_KEY": KEY} | (variables or {}),
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,

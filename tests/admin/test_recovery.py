@@ -5,7 +5,6 @@ import pytest
 from kafka import KafkaProducer
 from pandas.testing import assert_frame_equal
 
-from lowtide.admin.backups import back_up, restore
 from lowtide.admin.rebuild import request_rebuild
 from lowtide.client import Label, Steps, StepsSample, Withdrawal
 from lowtide.config import Study
@@ -20,6 +19,7 @@ from lowtide.store.features import FEATURES
 from lowtide.store.inbox import Inbox
 from lowtide.store.posts import POSTS as POST_SCORES
 from lowtide.store.reviews import REVIEWS
+from tests.backups import back_up, restore
 from tests.faults.outcome import outcome
 from tests.faults.reference import Fold
 from tests.faults.staff import act
@@ -90,7 +90,7 @@ def test_a_backup_taken_under_traffic_catches_up_to_the_same_state(folded, tmp_p
     before = study.features(), study.text_scores(), top_ranked(study.store, "depression", 9)
 
     study.store.redis.delete(*study.store.redis.keys(f"{study.store.prefix}:*"))
-    restore(study.store, tmp_path / "backup", set())
+    restore(study.store, tmp_path / "backup")
     study.restart(study.study).catch_up()
     assert_frame_equal(study.features(), before[0])
     assert (study.text_scores(), top_ranked(study.store, "depression", 9)) == before[1:]
@@ -102,7 +102,7 @@ def test_a_damaged_backup_deletes_nothing(folded, tmp_path, damage):
     back_up(study.store, path)
     path.write_bytes(damage(path.read_bytes()))
     with pytest.raises(ValueError, match="not a whole Lowtide backup"):
-        restore(study.store, path, set(), replace=True)
+        restore(study.store, path, replace=True)
     assert len(study.text_scores()) == 15
 
 

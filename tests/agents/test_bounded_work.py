@@ -1,12 +1,12 @@
 """Input in the worst order, or repeated without end, costs no more than its share."""
 
-from lowtide.admin.backups import back_up, restore
 from lowtide.client import Timezone, Withdrawal
 from lowtide.events import topics
 from lowtide.events.decoding import encode
 from lowtide.features.participants import with_report
 from lowtide.store.posts import POSTS
 from lowtide.store.sensors import SENSOR_STATE
+from tests.backups import back_up, restore
 from tests.samples import HOUR, LOW_POST, PLAIN_POST, at, posts
 
 START = at("2026-03-02T00:00")
@@ -39,7 +39,7 @@ def test_a_waiting_post_is_read_after_a_restore(folded, tmp_path):
     study = with_a_late_post_waiting(folded())
     back_up(study.store, tmp_path / "backup")
     study.store.redis.delete(*study.store.redis.keys(f"{study.store.prefix}:*"))
-    restore(study.store, tmp_path / "backup", set())
+    restore(study.store, tmp_path / "backup")
     study.restart(study.study).catch_up()
     assert study.text_scores()["p", "depression"].posts == len(HISTORY)
     assert PLAIN_POST.encode() not in study.archive().dump()

@@ -7,7 +7,6 @@ import pandas as pd
 import pytest
 from msgspec.structs import replace
 
-from lowtide.admin.backups import back_up, restore
 from lowtide.admin.rebuild import request_rebuild
 from lowtide.client import (
     App,
@@ -26,6 +25,7 @@ from lowtide.events.decoding import decode, encode
 from lowtide.export.files import stored_details
 from lowtide.results.reader import ResultReader
 from lowtide.store.participants import ENROLMENT, LABELS
+from tests.backups import back_up, restore
 from tests.samples import DAY, LOW_POST, at, offline, posts, random_events, scrambled
 
 ZONE = "America/New_York"
@@ -156,7 +156,7 @@ def test_widening_takes_what_kafka_still_has_even_after_a_restore(folded, tmp_pa
     study = folded().send([DATES]).send([steps(3), steps(4), steps(7)])
     back_up(study.store, tmp_path / "backup")
     study.store.redis.delete(*study.store.redis.keys(f"{study.store.prefix}:*"))
-    restore(study.store, tmp_path / "backup", set())
+    restore(study.store, tmp_path / "backup")
     study.starts[topics.FITBIT] = 1
     assert step_days(study.restart(study.study).send([WIDE])) == [4, 7]
     progress = study.lease.progress[topics.FITBIT]

@@ -5,13 +5,14 @@ from datetime import date
 import pytest
 from pandas.testing import assert_frame_equal
 
-from lowtide.admin.backups import write_snapshot
+from lowtide.admin.backups.contents import write_snapshot
 from lowtide.admin.rebuild import request_rebuild
 from lowtide.client import Enrolment, PostDeleted
 from lowtide.events import topics
 from lowtide.features.timeline import day_of
 from lowtide.store.posts import DELETED_POSTS, kept_posts
 from lowtide.store.sensors import SAMPLES, SENSOR_STATE
+from lowtide.store.study.archiver import ArchiverStore
 from tests.samples import LOW_POST, offline, posts, random_events
 
 EVENTS = random_events(4, ["p"], days=12, count=200)
@@ -39,9 +40,11 @@ def rebuilt(study):
 def test_kafkas_history_is_archived_before_any_of_it_may_be_purged(folded):
     study = earlier(folded)
     scores, alerts = study.text_scores(), study.alerts()
-    assert write_snapshot(study.store, 0).offsets == {}
+    assert write_snapshot(study.store, ArchiverStore(study.store).begin_pass()).offsets == {}
     study.restart(study.study)
-    assert set(write_snapshot(study.store, 0).offsets.values()) == {0}
+    assert set(
+        write_snapshot(study.store, ArchiverStore(study.store).begin_pass()).offsets.values()
+    ) == {0}
 
     study.catch_up(batch=2).archive()
     assert SENSOR_STATE.of(study.lease.partition, "p").sealed_days == {}

@@ -3,7 +3,6 @@
 import pytest
 from msgspec.structs import replace
 
-from lowtide.admin.backups import back_up, restore
 from lowtide.admin.rebuild import request_rebuild
 from lowtide.admin.reviews import decide, version_of
 from lowtide.client import Label, Post, PostDeleted, Withdrawal
@@ -24,6 +23,7 @@ from lowtide.web.views.alerts import marked_sentences
 from lowtide.web.views.inbox import Filter, inbox, inbox_version, red_bar
 from lowtide.web.views.study import StudyView
 from lowtide.wording.alerts import describe_alert
+from tests.backups import back_up, restore
 from tests.samples import DAY, HOUR, LOW_POST, PLAIN_POST, at, posts
 
 NOW = at("2026-06-01T00:00")  # The clock of a folded study.
@@ -199,7 +199,7 @@ def test_an_alert_after_a_restore_takes_no_earlier_alerts_id(folded, tmp_path):
     for events in ([post(0)], [post(1)], [post(0)], posts("p", [LOW_POST] * 8, first=20)):
         ids.append({alert.id for alert in study.send(events).alerts()}.difference(*ids))
         study.store.redis.delete(*study.store.redis.keys(f"{study.store.prefix}:*"))
-        restore(study.store, tmp_path / "backup", set())
+        restore(study.store, tmp_path / "backup")
         del study.log[topics.POSTS][1:]  # Kafka went with the disk.
         study.restart(study.study)
     later = study.send(posts("p", [LOW_POST] * 8, first=40)).alerts()

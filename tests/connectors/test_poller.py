@@ -7,7 +7,6 @@ import pytest
 from msgspec.structs import replace
 from pydantic import SecretStr
 
-from lowtide.admin.backups import back_up, restore
 from lowtide.admin.dead_letters import read_dead_letters
 from lowtide.admin.rebuild import request_rebuild
 from lowtide.cli.status import describe_status
@@ -31,6 +30,7 @@ from lowtide.status.summary import read_status
 from lowtide.store import Conflict, lifecycle
 from lowtide.store.links import LINKS, LinkStore, PollState, Scope
 from lowtide.store.study.services import PollerStore
+from tests.backups import back_up, restore
 from tests.connectors.polling import KEY, POSTED, SERVICE, START, Gate, Polled
 from tests.samples import at
 from tests.studies import Folded
@@ -332,7 +332,7 @@ def test_links_are_in_copies_and_backups_and_outlast_a_rebuild(new_connections, 
     assert copy() == before
 
     store = new_connections().open_store()
-    restore(store, tmp_path / "backup", {"leaver"})
+    restore(store, tmp_path / "backup", [Withdrawal("leaver")])
     request_rebuild(store, 3)
     assert copy() == before
     assert [each.account.token for part in store for each in LinkStore(part).everyones()] == [token]

@@ -6,8 +6,9 @@ between the two. An operation that stops the workers starts one again.
 
 from functools import partial
 
-from lowtide.admin import backups
+from lowtide.admin.backups import contents, restoring
 from lowtide.admin.rebuild import request_rebuild
+from tests import backups
 from tests.faults.inputs import MORE_PARTITIONS, PARTITIONS
 
 _BACKUP = "study.backup"
@@ -47,8 +48,8 @@ def restore(rig):
     rig.stop_workers()
 
     def restore_into(store):
-        withdrawn = backups.read_withdrawals(rig.connections)
-        backups.restore(store, rig.folder / _BACKUP, withdrawn, replace=True)
+        backup = contents.Backup(str(rig.folder / _BACKUP), backups.KEY)
+        restoring.restore(store, backup, log=restoring.Log.read(rig.connections), replace=True)
 
     return partial(_while_stopped, rig, restore_into)
 

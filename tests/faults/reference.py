@@ -6,15 +6,17 @@ from collections import defaultdict
 from datetime import date
 from pathlib import Path
 
-from lowtide.admin.backups import back_up, restore, write_snapshot
+from lowtide.admin.backups.contents import write_snapshot
 from lowtide.admin.rebuild import request_rebuild
 from lowtide.agents.runtime.claims import LogRange
 from lowtide.agents.topology import build_pipeline
+from lowtide.client import Withdrawal
 from lowtide.config import load_study
 from lowtide.events import topics
 from lowtide.job import run_once
 from lowtide.store.archiving import Pass, archive_study, delete_unused
 from lowtide.store.study.archiver import ArchiverStore
+from tests.backups import back_up, restore
 from tests.faults import staff
 from tests.faults.inputs import (
     AS_OF,
@@ -50,7 +52,7 @@ def expected_outcomes(connections, stages, batch=10_000, purges=True):
             elif stage == "restore":
                 back_up(store, file := connections.study.with_name("reference.backup"))
                 store.redis.flushall()
-                restore(store, file, withdrawals(records))
+                restore(store, file, map(Withdrawal, withdrawals(records)))
                 fold.claim()
             elif stage in ("rebuild", "repartition"):
                 request_rebuild(store, partitions_in(stage))

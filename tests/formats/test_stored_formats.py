@@ -3,7 +3,6 @@
 import pytest
 
 from lowtide.admin.accounts import has_password
-from lowtide.admin.backups import restore
 from lowtide.admin.rebuild import request_rebuild
 from lowtide.client import BluetoothSample, Sleep, SleepSample, Steps, StepsSample
 from lowtide.events import topics
@@ -16,6 +15,7 @@ from lowtide.store.inbox import Inbox
 from lowtide.store.reviews import Decision
 from lowtide.store.study.accounts import AccountStore
 from lowtide.store.study.audit import AuditLog
+from tests.backups import restore
 from tests.formats.write_fixtures import FOLDER, OPEN_DAY, PASSWORD, SEALED_DAY, one_day, study_for
 from tests.samples import DAY, HOUR, posts
 from tests.studies import Folded
@@ -35,7 +35,7 @@ EACH_DAY = {
 def study(request, new_connections):
     connections = new_connections()
     store = connections.open_store()
-    restore(store, request.param, set())
+    restore(store, request.param)
     offsets = {topic: each.offset for topic, each in store.partition(0).progress().items()}
     study = Folded(connections, study_for(MODEL), offsets=offsets)
     study.log_time = OPEN_DAY + DAY
@@ -69,7 +69,7 @@ def test_accounts_reviews_and_the_audit_log_are_there(study):
     (stored,) = inbox.read(*inbox.by_participant(lambda index: index.status == "escalated"), 9)
     assert stored.review.decisions == (Decision("escalated", "ada", "Rang.", OPEN_DAY),)
     log = AuditLog(study.store)
-    assert next(log.pages())[0].participant == log.mark("p")
+    assert next(log.pages())[1].participant == log.mark("p")
 
 
 def test_new_events_merge_with_what_is_stored(study):

@@ -8,7 +8,6 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from lowtide.admin.accounts import COMMAND_LINE, set_account
-from lowtide.admin.backups import back_up
 from lowtide.admin.reviews import decide
 from lowtide.client import (
     Bluetooth,
@@ -38,6 +37,7 @@ from lowtide.ss3.policies import TaskSettings
 from lowtide.store.keys import STATE_VERSION
 from lowtide.store.reviews import Decision
 from lowtide.store.study.audit import AuditLog
+from tests.backups import back_up
 from tests.samples import DAY, HOUR, MINUTE, at, posts
 from tests.studies import Folded
 

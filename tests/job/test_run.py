@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from lowtide.admin.backups import back_up, restore
 from lowtide.client import Label, Steps, StepsSample, Withdrawal
 from lowtide.config.study import BehaviorSettings, ReferenceSettings
 from lowtide.events import topics
@@ -21,6 +20,7 @@ from lowtide.relevance.spending import Spending
 from lowtide.results.reader import ResultReader, feature_tables
 from lowtide.web.report import write_report
 from lowtide.wording.alerts import describe_alert
+from tests.backups import back_up, restore
 from tests.samples import DAY, at
 
 AS_OF = date(2026, 3, 29)
@@ -277,10 +277,10 @@ def test_someone_whose_days_overlap_nobodys_gets_a_reason(study):
 def test_a_restored_study_has_spent_what_it_had(study, new_connections, tmp_path):
     run(study.send(mixed_labels(1)))
     back_up(study.store, tmp_path / "study.backup")
-    restore(restored := new_connections().open_store(), tmp_path / "study.backup", set())
+    restore(restored := new_connections().open_store(), tmp_path / "study.backup")
     assert restored.spending() == study.store.spending() != b""
 
     study.send([walk(p, PATTERNS[int(p in WELL)], later_days=28) for p in LOW + WELL])
     run(study, date(2026, 4, 12))
-    restore(study.store, tmp_path / "study.backup", set(), replace=True)
+    restore(study.store, tmp_path / "study.backup", replace=True)
     assert spent(study).rounds == 2

@@ -5,7 +5,7 @@ import json
 import pytest
 from confluent_kafka import Producer
 
-from lowtide.admin.backups import read_withdrawals
+from lowtide.admin.backups.restoring import Log
 from lowtide.client import Withdrawal
 from lowtide.events import topics
 from lowtide.events.decoding import encode
@@ -45,7 +45,7 @@ def transactions(study):
 def test_a_persons_copy_and_a_restore_read_no_aborted_record(study):
     messages = sent_messages(study.connections, study.store, study.study, "ann")
     assert [json.loads(line)["id"] for line in messages] == [post.id for post in COMMITTED]
-    assert read_withdrawals(study.connections) == {"leaver"}
+    assert [event.participant for event, _ in Log.read(study.connections).events] == ["leaver"]
 
 
 def test_workers_apply_what_was_committed_and_leave_nothing_waiting(study):

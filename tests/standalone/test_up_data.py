@@ -12,7 +12,6 @@ from contextlib import ExitStack, chdir
 import pytest
 import redis
 
-from lowtide.admin.backups import back_up
 from lowtide.admin.reviews import decide
 from lowtide.client import Subscriber, read_features
 from lowtide.config import Connections
@@ -24,6 +23,7 @@ from lowtide.local.redis_server import LocalRedis
 from lowtide.results.reader import ResultReader
 from lowtide.standalone.up import settle_settings
 from lowtide.store.reviews import Decision
+from tests.backups import back_up
 from tests.docs.test_manual import blocks, run
 from tests.samples import LOW_POST, posts
 from tests.security.closed import (
@@ -126,7 +126,8 @@ def test_a_study_survives_the_death_of_every_process(apache_kafka, tmp_path, to_
         assert store.hash_key == hash_key
         assert "Restored 1 participant." in second.printed
         # The backup has neither these entries nor u0, so they came through the crash.
-        assert logged(store) == log
+        assert logged(store)[:-1] == log
+        assert "with no gap in the input" in logged(store)[-1]
         statuses = [coming_from("127.0.0.4").sign_in(name).status_code for name in ("u0", "u9")]
         assert statuses == [303, 401]
         assert admin.http.get("/").status_code == 303  # A restore ends sessions.
@@ -225,10 +226,9 @@ def test_without_kafka_it_says_how_to_get_it_and_makes_no_folder(tmp_path):
     assert not (tmp_path / "d").exists()
 
 
-@pytest.mark.parametrize("options", [[], ["--data", "mistyped"]])
-def test_a_restore_needs_the_studys_folder(tmp_path, options):
+def test_a_restore_needs_the_studys_folder(tmp_path):
     (tmp_path / "backup").touch()
-    result = lowtide("up", "--restore", "backup", *options)
+    result = lowtide("up", "--restore", "backup")
     assert result.returncode == 2 and "--restore needs --data" in result.stderr
 
 

@@ -8,7 +8,6 @@ from datetime import date
 import pytest
 from msgspec.structs import replace
 
-from lowtide.admin.backups import back_up, restore
 from lowtide.admin.rebuild import request_rebuild
 from lowtide.client import (
     App,
@@ -36,6 +35,7 @@ from lowtide.store.job import BEHAVIOR_HISTORY
 from lowtide.store.participants import ENROLMENT, StoredEnrolment
 from lowtide.store.sensors import SENSOR_STATE, current_consent
 from lowtide.store.table import Narrowing, Record, Table
+from tests.backups import back_up, restore
 from tests.faults.staff import act
 from tests.job.test_run import AS_OF, LOW, PATTERNS, WELL, walk
 from tests.samples import LOW_POST, at, posts
@@ -194,7 +194,7 @@ def check_backup(study, folder):
     before = everything(study), indexed(study)
     back_up(study.store, folder / "backup")
     study.store.redis.delete(*study.store.redis.keys(f"{study.store.prefix}:*"))
-    restore(study.store, folder / "backup", set())
+    restore(study.store, folder / "backup")
     assert (everything(study), indexed(study)) == before
 
 

@@ -10,7 +10,6 @@ from zipfile import ZipFile
 import pytest
 
 from lowtide.admin.audit import AuditFilter, AuditReader
-from lowtide.admin.backups import back_up, restore
 from lowtide.client import Label, Withdrawal
 from lowtide.config import Study
 from lowtide.store.participants import AUDIT_DETAILS
@@ -18,6 +17,7 @@ from lowtide.store.study.audit import AuditEntry, AuditLog
 from lowtide.web.console import participants
 from lowtide.web.console.requests import UserRequest
 from lowtide.web.views.study import StudyView
+from tests.backups import back_up, restore
 from tests.samples import LOW_POST, at, posts
 from tests.web.staff import signed_in, visible
 
@@ -198,7 +198,7 @@ def test_backups_keep_who_was_listed_and_a_restore_keeps_later_values(folded, tm
     label("p", "late")
     study.send([Withdrawal("gone", at("2026-05-01T00:00"))])
     for each, later in ((study, ["late"]), (elsewhere, [])):
-        restore(each.store, tmp_path / "backup", {"gone"}, replace=True)
+        restore(each.store, tmp_path / "backup", [Withdrawal("gone")], replace=True)
         lines = AuditReader(each.store, each.study, AuditFilter(participant="p")).lines()
         assert [line.details for line in lines] == [
             *later,

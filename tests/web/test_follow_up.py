@@ -5,7 +5,6 @@ import re
 import pandas as pd
 import pytest
 
-from lowtide.admin.backups import back_up, restore
 from lowtide.admin.reviews import decide
 from lowtide.client import Post, Subscriber, Withdrawal
 from lowtide.export.files import write_results
@@ -17,6 +16,7 @@ from lowtide.store.reviews import OPENINGS, Decision, Opening
 from lowtide.web.views.follow_up import follow_up
 from lowtide.web.views.inbox import Filter, inbox
 from lowtide.web.views.study import StudyView
+from tests.backups import back_up, restore
 from tests.samples import DAY, HOUR, LOW_POST, PLAIN_POST, posts
 
 pytestmark = pytest.mark.xdist_group("follow-up")
@@ -166,7 +166,7 @@ def test_the_safety_log_outlasts_a_restore_and_not_a_withdrawal(folded, tmp_path
     decide(study.store, alert, Decision("escalated", "ray", "", now + 4, "referred"), 0)
     back_up(study.store, tmp_path / "backup")
     study.store.redis.delete(*study.store.redis.keys(f"{study.store.prefix}:*"))
-    restore(study.store, tmp_path / "backup", set())
+    restore(study.store, tmp_path / "backup")
 
     with new_export(tmp_path / "out") as draft:
         write_results(draft, study.store, study.study, Lag())

@@ -10,7 +10,6 @@ import httpx
 import pytest
 from playwright.sync_api import expect
 
-from lowtide.admin.backups import back_up, restore
 from lowtide.client import Label, Steps, StepsSample, Withdrawal
 from lowtide.connectors.connector import Page
 from lowtide.connectors.polling import send_page
@@ -19,6 +18,7 @@ from lowtide.job.run import run_once
 from lowtide.kafka.writer import SharedWriter
 from lowtide.status.summary import read_status
 from lowtide.store.study.services import NotifierStore
+from tests.backups import back_up, restore
 from tests.mailbox import mailbox
 from tests.samples import at, posts
 from tests.web.browser import new_page, sign_in
@@ -108,7 +108,7 @@ def test_resolutions_are_in_backups(console, tmp_path):
     shows(console, "unresolved. ")
     resolve_all(console)
     back_up(console.store, tmp_path / "backup")
-    restore(other.open_store(), tmp_path / "backup", set())
+    restore(other.open_store(), tmp_path / "backup")
     redis = console.store.redis
     kept, copied = (
         redis.smembers(f"{each.prefix}:v1:resolutions") for each in (console.store, other)

@@ -4,7 +4,6 @@ import pytest
 
 from lowtide.admin.accounts import COMMAND_LINE, remove_account, set_account
 from lowtide.admin.audit import AuditFilter, AuditReader
-from lowtide.admin.backups import back_up, restore
 from lowtide.admin.reviews import decide
 from lowtide.client import Label, Screen, ScreenSample, Steps, StepsSample, Withdrawal
 from lowtide.config.study import BehaviorSettings
@@ -20,6 +19,7 @@ from lowtide.web.views.models import models
 from lowtide.web.views.person import person
 from lowtide.web.views.ranking import ranking
 from lowtide.web.views.study import StudyView
+from tests.backups import back_up, restore
 from tests.job.test_run import AS_OF, LOW, PATTERNS, WELL, walk
 from tests.samples import DAY, HOUR, LOW_POST, PLAIN_POST, at, posts
 from tests.web.daily_alerts import behavior_alert, change_alert, keep
@@ -250,6 +250,6 @@ def test_a_restore_neither_lets_someone_back_in_nor_hides_a_visit(folded, tmp_pa
         set_account(store, name, "reviewer", PASSWORD, COMMAND_LINE)
     back_up(store, tmp_path / "backup")
     remove_account(store, "left", COMMAND_LINE)
-    restore(store, tmp_path / "backup", set(), replace=True)
+    restore(store, tmp_path / "backup", replace=True)
     assert [account.name for account in AccountStore(store).accounts()] == ["stays"]
-    assert len(next(AuditLog(store).pages())) == 3
+    assert len(next(AuditLog(store).pages())) == 4

@@ -25,7 +25,10 @@ from lowtide.store.study.archiver import ArchiverStore
 from lowtide.store.study.audit import AuditLog
 from lowtide.wording import counted
 
-from . import backups
+from .backups.contents import write_snapshot
+from .backups.erased import Erased
+from .backups.folder import back_up_to_folder
+from .backups.journal import Journal, Recorder
 from .purge import purge, unread
 
 logger = logging.getLogger(__name__)
@@ -34,6 +37,7 @@ DAILY = "(daily purge)"
 """Who acted, in the audit log. No account can have this name."""
 _PATIENCE_S = 60
 _HEARTBEAT_S = 5
+_RECORD_EVERY_S = 1
 _MOST_GROWTH_BYTES = 128_000_000
 
 
@@ -53,6 +57,7 @@ class Archiver(Service):
 
     def run(self) -> None:
         in_thread(self._keep_beating)
+        in_thread(self._keep_recording)
         super().run()
 
     def _work(self) -> None:
@@ -60,10 +65,15 @@ class Archiver(Service):
             return
         self._failures += 1
         try:
+            self._state.update(has_backups=bool(self._study.backup.path))
             self._evict_if_grown()
-            if self._state.read().purged_at // DAY_MS != self.store.now_ms() // DAY_MS:
+            today = self.store.now_ms() // DAY_MS
+            if self._state.read().purged_at // DAY_MS != today:
                 deleted = DailyPass(self._connections, self.store, self._study, self._waiting).run()
                 logger.info("Archived the study, and purged %s.", counted(deleted, "record"))
+            elif self._study.backup.path and self._state.read().backed_up_at // DAY_MS != today:
+                now = self.store.now_ms()
+                back_up_to_folder(self._connections, self.store, self._study, now, self._waiting)
             self._failures = 0
         finally:
             self._not_before = time.monotonic() + backoff(self._failures, first=15, longest=3600)
@@ -85,6 +95,19 @@ class Archiver(Service):
         with suppress(ResponseError):  # Without INFO, the daily pass must do.
             return int(self.store.redis.info("memory")["used_memory"])
         return 0
+
+    def _keep_recording(self) -> None:
+        """Put each erasure in the journal at once, also in a long pass."""
+        # A store of its own, since each of the two reads the registration again when it needs to.
+        recorder = Recorder(self._connections.open_store(), self._study.backup.path)
+        while not self._is_stopped:
+            with suppress(*self._errors):  # The passes report that.
+                try:
+                    recorder.record()
+                    self._state.set_journal_problem("")
+                except OSError as error:
+                    self._state.set_journal_problem(str(error))
+            time.sleep(_RECORD_EVERY_S)
 
     def _keep_beating(self) -> None:
         """Tell Redis that it is alive, also in a long pass."""
@@ -120,7 +143,7 @@ class DailyPass:
         self._connections, self._store, self._study, self._beat = connections, store, study, beat
         self._state, self._now = ArchiverStore(store), now or store.now_ms()
         self._problems: list[str] = []
-        self._erase_before = 0
+        self._erase_before, self._is_at_once = 0, False
 
     def run(self, user: str = DAILY, *, at_once: bool = False) -> int:
         """Archive, back up and purge, and return how many records Kafka deleted.
@@ -128,7 +151,7 @@ class DailyPass:
         With `at_once`, nothing waits for its day. It raises OSError if any step failed, and
         Conflict if a later pass has taken its place.
         """
-        study, deleted = self._study, 0
+        study, deleted, self._is_at_once = self._study, 0, at_once
         last_day = self._now // DAY_MS - study.purge_after_days
         self._erase_before = self._now + DAY_MS if at_once else (last_day + 1) * DAY_MS
         action = "purged everything" if at_once else f"purged up to {date_of(last_day)}"
@@ -173,11 +196,28 @@ class DailyPass:
 
     def _keep(self) -> dict[TopicPartition, int]:
         """Put all of the study in the archive, and return how far that holds each input topic."""
+        store = self._store
+        ends = (
+            c.ended_at for p in store for _, each in ENROLMENT.everyones(p) for c in each.earlier
+        )
+        if self._is_at_once or any(time < self._erase_before for time in ends):
+            self._state.update(backups_hold_erased=True)
         number = self.archive()
-        snapshot = backups.write_snapshot(self._store, number)
+        snapshot = write_snapshot(store, number, self._study.timezone)
         self._state.check_pass(number)
-        delete_unused(self._store.archive, number, snapshot.files)
+        delete_unused(store.archive, number, snapshot.files)
+        self._back_up()
         return snapshot.offsets
+
+    def _back_up(self) -> None:
+        """Its failure stops nothing, since the archive has all that Kafka is to forget."""
+        store = self._store
+        with self._noting():
+            Journal(store, [store.archive]).compact(Erased.in_redis(store))
+        if self._study.backup.path:
+            # `status` tells of a failure, but a purge at once is not done while old backups stay.
+            with self._noting() if self._is_at_once else suppress(OSError, ValueError):
+                back_up_to_folder(self._connections, store, self._study, self._now, self._beat)
 
     def _wait_for_workers(self, cluster: Cluster) -> None:
         """Let an erasure that is on its way be part of this pass."""

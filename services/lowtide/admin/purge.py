@@ -212,8 +212,7 @@ class _Purge:
 
 def _live_keys(partition: Partition) -> Iterator[tuple[str, str]]:
     for participant in partition.roster():
-        for table in lifecycle.TABLES:
-            yield from table.published(partition, participant)
+        yield from lifecycle.published(partition, participant)
 
 
 def _of(ranges: _Ranges, wanted: Collection[str]) -> _Ranges:

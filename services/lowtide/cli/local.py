@@ -102,19 +102,22 @@ def up(
     restore: Annotated[
         Path | None,
         typer.Option(
-            metavar="FILE",
+            metavar="FILE|FOLDER",
             exists=True,
-            dir_okay=False,
-            help="First replace the state of --data with this backup. Later decisions are lost.",
+            help="First bring the study back from a backup, a folder of them, or an archive.",
         ),
     ] = None,
+    rebuild: Annotated[
+        bool,
+        typer.Option("--rebuild", help="If Redis is lost with no backup, start again from Kafka."),
+    ] = False,
 ) -> None:
     """Run a local stack and its console until Ctrl-C. Other commands in this folder find it."""
     from lowtide.standalone.up import up_in_memory, up_on_disk
 
-    if restore and not (data and data.is_dir()):
-        raise ValueError("--restore needs --data, with the folder of the study that was backed up.")
+    if (restore or rebuild) and not data:
+        raise ValueError(f"{'--restore' if restore else '--rebuild'} needs --data.")
     if data is None:
         up_in_memory(with_demo, port, study_file, timezone)
     else:
-        up_on_disk(data, with_demo, port, study_file, timezone, restore)
+        up_on_disk(data, with_demo, port, study_file, timezone, restore, rebuild=rebuild)

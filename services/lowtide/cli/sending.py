@@ -132,6 +132,7 @@ def withdraw(
     """Erase a participant, and drop whatever else arrives from them. It cannot be undone."""
     from lowtide.admin.accounts import COMMAND_LINE
     from lowtide.admin.audit import WITHDREW, await_outcome
+    from lowtide.admin.backups.journal import await_record
     from lowtide.admin.withdrawal_summary import erasure_schedule
     from lowtide.client import Producer, Withdrawal
     from lowtide.results.reader import has_withdrawn, is_known
@@ -152,6 +153,8 @@ def withdraw(
             print(f"The study held nothing on {name}. Check the spelling: ids are case-sensitive.")
         if not await_outcome(attempt, lambda: has_withdrawn(store, participant), patience_s=30):
             raise TimeoutError("Kafka has the withdrawal, but no worker has applied it yet.")
+    if not await_record(store, participant):
+        warn("`lowtide archive` has yet to record this where a restore would find it.")
     print(f"{name} is withdrawn.")
     _, study = configure(study_file)  # Only now, so that no fault in the file stops a withdrawal.
     print("\n".join(erasure_schedule(study, store.now_ms())))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from math import inf
 from operator import attrgetter
 from pathlib import Path
 from typing import Any, Literal
@@ -19,6 +20,7 @@ from lowtide.events.alerts import Alert, BehaviorAlert, ChangeAlert, decode_aler
 from lowtide.events.consent import POSTS
 from lowtide.events.decoding import decode, encode, whole_characters
 from lowtide.events.inputs import Post, milliseconds, type_of
+from lowtide.events.revisions import revision
 from lowtide.features.catalog import Catalog
 from lowtide.kafka.reader import RecordReader
 from lowtide.results.reader import Layout, ResultReader, column_names, feature_tables, partition_for
@@ -238,12 +240,12 @@ def sent_messages(
     # What landed on another partition has been forwarded to this one.
     partition = partition_for(store, participant)
     consent = current_consent(partition, participant, study.timezone)
-    deleted = DELETED_POSTS.all(partition, participant)
+    floors = DELETED_POSTS.floors(partition, participant)
 
     def is_shown(event: object) -> bool:
         return not isinstance(event, Post) or (
             consent.allows(POSTS, milliseconds(event.time))
-            and partition.post_marker(participant, event.id) not in deleted
+            and revision(event) >= floors.get(partition.post_marker(participant, event.id), -inf)
         )
 
     with RecordReader(connections, topics.INPUTS, only=partition.number) as reader:

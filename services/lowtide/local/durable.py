@@ -22,8 +22,8 @@ from .passwords import broker_properties, generate_password, kafka_access
 from .redis_server import LocalRedis
 from .stack import LocalStack
 
-_SETTINGS, _DRAFT, _LOCK = "lowtide.json", "lowtide.json.part", "lowtide.lock"
-_IN_A_NEW_FOLDER = {_DRAFT, _LOCK, ".lowtide", "lost+found", ".DS_Store"}
+SETTINGS_FILE, _LOCK = "lowtide.json", "lowtide.lock"
+_IN_A_NEW_FOLDER = {_LOCK, ".lowtide", "lost+found", ".DS_Store"}
 # Below the ports that systems give to outgoing connections, one of which could take ours.
 _PORTS = range(20_000, 32_768)
 _KAFKA_SETTINGS = {
@@ -54,6 +54,11 @@ class Settings(Struct, kw_only=True):
     gateway_token: str = field(default_factory=lambda: secrets.token_hex(16))
     aware_key: str = field(default_factory=lambda: secrets.token_hex(16))
     token_key: str = field(default_factory=lambda: secrets.token_hex(32))
+    hash_key: str | None = None
+    """Only for a study that began under another deployment, with a key of its own."""
+    backup_key: str | None = None
+    restoring: str | None = None
+    """The backup that a new folder is to be filled from, until that has been done."""
     kafka_password: str = field(default_factory=generate_password)
     redis_password: str = field(default_factory=generate_password)
     console_port: int = 0
@@ -85,7 +90,7 @@ class DataFolder:
 
     def read(self) -> Settings | None:
         """Return the last start's settings, or None for a new folder."""
-        path = self.path / _SETTINGS
+        path = self.path / SETTINGS_FILE
         if not path.exists():
             return None
         try:
@@ -98,7 +103,7 @@ class DataFolder:
 
     def write(self, settings: Settings) -> None:
         text = msgspec.json.format(msgspec.json.encode(settings).decode())
-        write_private(self.path / _SETTINGS, f"{text}\n")
+        write_private(self.path / SETTINGS_FILE, f"{text}\n")
 
 
 @contextmanager
@@ -109,8 +114,8 @@ def opened(path: Path) -> Iterator[DataFolder]:
     """
     path = path.resolve()
     path.mkdir(mode=0o700, parents=True, exist_ok=True)
-    names = {entry.name for entry in path.iterdir()}
-    if _SETTINGS not in names and names - _IN_A_NEW_FOLDER:
+    names = {entry.name for entry in path.iterdir() if not entry.match(f"{SETTINGS_FILE}*.part")}
+    if SETTINGS_FILE not in names and names - _IN_A_NEW_FOLDER:
         raise OSError(f"{path} holds other files and no study. Give --data a new or empty folder.")
     with holding(path / _LOCK, f"`lowtide up` is already running on {path}.") as lock:
         path.chmod(0o700)
@@ -155,7 +160,8 @@ def servers(folder: DataFolder, settings: Settings) -> tuple[KafkaBroker, LocalR
 class DurableStack(LocalStack):
     """A stack with its servers' files and all logs in `folder`, at the ports of `settings`.
 
-    `before_worker` is called once the servers are up. It is the only time when no worker runs.
+    `prepare` is called once the servers are up, which is the only time when no worker runs. It
+    must create the topics and register the study.
     """
 
     def __init__(
@@ -163,10 +169,10 @@ class DurableStack(LocalStack):
         folder: DataFolder,
         settings: Settings,
         study: Study,
-        before_worker: Callable[[Connections], None] | None = None,
+        prepare: Callable[[LocalStack], None],
     ) -> None:
         super().__init__(folder.path, study, Path(settings.study) if settings.study else None)
-        self._folder, self._settings, self._before_worker = folder, settings, before_worker
+        self._folder, self._settings, self._prepare = folder, settings, prepare
 
     def _start_servers(self) -> Connections:
         settings = self._settings
@@ -180,18 +186,15 @@ class DurableStack(LocalStack):
             redis=SecretStr(redis.url),
             prefix=settings.prefix,
             archive=str(self._directory / "archive"),
+            hash_key=settings.hash_key,
+            backup_key=settings.backup_key,
             study=self._study_file,
             timezone=self._study.timezone,
             **kafka_access(settings.kafka_password),
         )
 
     def _prepare_study(self) -> None:
-        self.cluster.create_topics(self._study.topics)
-        self.cluster.correct_configs()
-        partitions = self.cluster.input_partitions()
-        if self._before_worker:
-            self._before_worker(self.connections)
-        self.store.register(partitions)
+        self._prepare(self)
 
     def _gateway_settings(self) -> dict[str, str]:
         settings = self._settings

@@ -6,11 +6,13 @@ A kill or a power cut leaves each change either whole or undone.
 from __future__ import annotations
 
 import fcntl
+import glob
 import os
+import secrets
 import shlex
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -21,6 +23,7 @@ CLIENT_FILE = STACK_FILE.with_name("kcat.conf")
 """What kcat, or any other client on librdkafka, needs to reach the study's Kafka."""
 # The children of a killed owner take a moment to go, and a command may be testing the lock.
 _LOCK_PATIENCE_S = 2.0
+_ABANDONED_AFTER_S = 3600
 
 
 @contextmanager
@@ -59,9 +62,15 @@ def announce(folder: Path, connections: Connections, environment: Mapping[str, s
 
 @contextmanager
 def replacing(path: Path, mode: int = 0o600) -> Iterator[BinaryIO]:
-    """Yield a draft that only its owner can read. It replaces `path` if the block ends well."""
-    draft = path.with_name(f"{path.name}.part")
-    draft.unlink(missing_ok=True)
+    """Yield a draft that only its owner can read. It replaces `path` if the block ends well.
+
+    Each writer has a draft of its own, and deletes those that killed writers left long ago.
+    """
+    for left in path.parent.glob(f"{glob.escape(path.name)}.*.part"):
+        with suppress(FileNotFoundError):
+            if time.time() - left.stat().st_mtime > _ABANDONED_AFTER_S:
+                left.unlink()
+    draft = path.with_name(f"{path.name}.{secrets.token_hex(4)}.part")
     draft.touch(mode=0o600, exist_ok=False)
     try:
         with draft.open("wb") as file:

@@ -10,6 +10,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Self
 
 from pydantic import SecretStr
@@ -50,7 +51,9 @@ class LocalStack:
     def __enter__(self) -> Self:
         with ExitStack() as self._running:
             self.connections = self._start_servers()
-            self.environment = self.connections.as_environment(*ACCESS["kafka"])
+            self.environment = self.connections.as_environment(
+                *ACCESS["kafka"], "hash_key", "backup_key"
+            )
             self.cluster = self._running.enter_context(Cluster(self.connections))
             self.store = self.connections.open_store()
             self._prepare_study()
@@ -97,6 +100,7 @@ class LocalStack:
         return Connections.local(
             kafka=self._broker.address,
             redis=SecretStr(self._redis.url),
+            archive=self._running.enter_context(TemporaryDirectory(prefix="lowtide-archive-")),
             study=self._study_file,
             timezone=self._study.timezone,
         )

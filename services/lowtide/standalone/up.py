@@ -15,8 +15,9 @@ from pathlib import Path
 from kafka.errors import KafkaError
 from msgspec.structs import replace
 
-from lowtide.admin import backups
 from lowtide.admin.accounts import COMMAND_LINE, new_password, set_account
+from lowtide.admin.backups.contents import NO_KEY
+from lowtide.admin.backups.folder import open_backup
 from lowtide.config import Connections, Study, load_settings, load_study
 from lowtide.config.sources import STACK_FILE
 from lowtide.local.apache_kafka import find_kafka
@@ -26,11 +27,13 @@ from lowtide.local.files import CLIENT_FILE, announce, claimed
 from lowtide.local.stack import LocalStack
 from lowtide.notify.recipients import Recipient
 from lowtide.simulate import ZONE
+from lowtide.status.backups import NO_BACKUPS
 from lowtide.status.problems import NO_RECIPIENTS, recipient_problem
 from lowtide.store.study.accounts import AccountStore
-from lowtide.wording import counted, printable
+from lowtide.wording import printable
 
 from .demo import fill, keep_posting
+from .recovery import Recovery
 
 
 def up_in_memory(with_demo: bool, port: int, study_file: Path | None, timezone: str | None) -> None:
@@ -54,7 +57,9 @@ def up_on_disk(
     port: int,
     study_file: Path | None,
     timezone: str | None,
-    backup: Path | None = None,
+    source: Path | None = None,
+    *,
+    rebuild: bool = False,
 ) -> None:
     """Run the study that `data` holds, or begin one there, until a signal ends it."""
     version = find_kafka().version
@@ -62,16 +67,24 @@ def up_on_disk(
         places = sorted({Path.cwd(), folder.path})
         for place in places:
             claims.enter_context(claimed(place, _start_command(folder.path, place)))
-        settings, study = settle_settings(folder.read(), with_demo, study_file, timezone)
+        last, recovery = folder.read(), Recovery(folder, _say, rebuild=rebuild)
+        key = Connections.local("backup_key").backup_passphrase or (
+            last.backup_key if last else None
+        )
+        if wanted := source or (last and last.restoring):
+            last = recovery.settings_for(open_backup(str(wanted), key, _say), last)
+        settings, study = settle_settings(last, with_demo, study_file, timezone)
         study.detectors()  # A bad model is better named now than in the worker's log.
+        _take_backup_key(settings, study, key)
         settings.console_port = port or settings.console_port
         settings.choose_ports()
         folder.write(settings)
         _say(f"Starting Apache Kafka {version} and Redis.")
         # It does not wait for the worker: a study that is far behind, or has stopped, needs
         # its servers up all the more.
-        restore = partial(_restore, backup) if backup else None
-        with DurableStack(folder, settings, study, restore) as stack:
+        with DurableStack(
+            folder, settings, study, partial(recovery.prepare, settings, study)
+        ) as stack:
             stack.serve(settings.console_port)
             _start_notifier(stack, study)
             stack.start("archive")
@@ -136,10 +149,18 @@ def _start_command(data: Path, place: Path) -> str:
     return shlex.join(["lowtide", "up", "--data", str(path)])
 
 
-def _restore(backup: Path, connections: Connections) -> None:
-    withdrawn = backups.read_withdrawals(connections)
-    people = backups.restore(connections.open_store(), backup, withdrawn, replace=True)
-    _say(f"Restored {counted(people, 'participant')}. Leave --restore out of the next start.")
+def _take_backup_key(settings: Settings, study: Study, key: str | None) -> None:
+    if not study.backup.path:
+        _say(NO_BACKUPS)
+    elif not key:
+        raise ValueError(NO_KEY)
+    if key != settings.backup_key:
+        earlier = " Earlier backups still need the earlier key." if settings.backup_key else ""
+        _say(
+            "The study remembers LOWTIDE_BACKUP_KEY, but that goes with its disk. Keep a copy on "
+            f"another machine: no backup opens without it.{earlier}"
+        )
+    settings.backup_key = key
 
 
 def _start_notifier(stack: LocalStack, study: Study) -> None:

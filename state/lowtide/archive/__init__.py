@@ -25,9 +25,10 @@ class Archive:
     Calls block, may come from any thread, and raise ArchiveError.
     """
 
-    def __init__(self, location: str) -> None:
+    def __init__(self, location: str, noun: str = "archive") -> None:
         from pyarrow import fs  # It would slow the start of commands that never read the archive.
 
+        self._noun = noun
         if urlsplit(location).password:
             raise ArchiveError("LOWTIDE_ARCHIVE holds a secret. Give it in the store's variables.")
         self.location = location if "://" in location else str(Path(location).absolute())
@@ -119,6 +120,6 @@ class Archive:
         except ArchiveError:
             raise
         except (OSError, ArrowException) as error:
-            what = f"{name} in the archive" if name else "The archive"
+            what = f"{name} in the {self._noun}" if name else f"The {self._noun}"
             cause = os.strerror(code) if (code := getattr(error, "errno", 0)) else error
             raise ArchiveError(f"{what} at {self.location} cannot be {done}: {cause}.") from None

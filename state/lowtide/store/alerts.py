@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from math import inf
 from typing import TypeVar
 
 from msgspec.structs import replace
@@ -133,6 +134,32 @@ class ParticipantAlerts:
     def _nameless(self, post: Quoted) -> Quoted:
         is_named = post.change == "deleted" and not _is_hidden(post)
         return replace(post, id=self.hidden_id(post.id)) if is_named else post
+
+
+def take_back_posts(commit: Commit, participant: str, floors: Mapping[str, float]) -> None:
+    """Take out of a person's alerts the texts of what `posts.take_back` has returned."""
+    alerts = ParticipantAlerts(commit, participant)
+
+    def cut(post: Quoted, **emptied: object) -> Quoted:
+        floor = None if _is_hidden(post) else floors.get(commit.post_marker(participant, post.id))
+        if floor is None:
+            return post
+        return replace(
+            post, change="deleted" if floor == inf else "edited", sentences=[], **emptied
+        )
+
+    for text in alerts.of_kind(TextAlert):
+        posts = [
+            cut(p, text=None, words=[], other_positive=p.positive, other_negative=p.negative)
+            for p in text.evidence.posts
+        ]
+        alerts.revise(text.with_posts(posts))
+    for urgent in alerts.of_kind(UrgentAlert):
+        events = [
+            cut(event, context=None, length=0) if isinstance(event, UrgentPost) else event
+            for event in urgent.evidence.events
+        ]
+        alerts.revise(replace(urgent, evidence=UrgentEvidence(events=events)))
 
 
 def _is_hidden(post: PostEvidence | UrgentPost) -> bool:

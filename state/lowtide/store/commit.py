@@ -171,6 +171,9 @@ class Commit(Reader):
         """Publish on a compacted topic, in place of this commit's earlier message for the key."""
         self._messages[message.topic, message.key] = message
 
+    def discard_messages(self) -> None:
+        self._messages.clear()
+
     def request_republish(self, keys: Iterable[tuple[str, str]]) -> None:
         """Mark (topic, key) pairs of the compacted topics whose last value in Kafka may be old.
 

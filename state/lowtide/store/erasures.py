@@ -5,11 +5,12 @@ An erasure names people and posts only by their markers.
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import Literal
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from lowtide.events.inputs import DAY_MS
 
@@ -19,21 +20,34 @@ from .reader import Reader
 
 
 class Erasure(Struct, frozen=True, omit_defaults=True):
-    """A withdrawal, a deleted post, or a changed enrolment. A stored format."""
+    """A withdrawal, a deleted or edited post, or a changed enrolment. A stored format."""
 
     kind: Literal["withdrawal", "post", "enrolment"]
     participant: str
     post: str = ""
     """From `Reader.post_marker`."""
     enrolment: StoredEnrolment | None = None
+    revised_at: int = 0
+    """For an edit, the revision before which the post's versions are taken back."""
+    at: int = 0
+    """For an enrolment, when it was applied, by Redis's clock."""
 
 
 def note_erasure(commit: Commit, erasure: Erasure) -> None:
     """Leave an erasure for `lowtide archive` to record, and to purge from the compacted topics."""
+    seconds, microseconds = commit.redis.time() if erasure.kind != "post" else (0, 0)
+    now = seconds * 1000 + microseconds // 1000
+    if enrolment := erasure.enrolment:
+        erasure = replace(erasure, enrolment=replace(enrolment, group=None), at=now)
     commit.write("SADD", commit.keys.unrecorded, msgspec.json.encode(erasure))
     # A score holds nothing of any one post.
-    if erasure.kind == "withdrawal" or (erasure.enrolment and erasure.enrolment.earlier):
-        commit.write("SADD", commit.keys.erasure_days, commit.redis.time()[0] * 1000 // DAY_MS)
+    if erasure.kind == "withdrawal" or (enrolment and enrolment.earlier):
+        note_days(commit, [now // DAY_MS])
+
+
+def note_days(commit: Commit, days: Iterable[int]) -> None:
+    """Add to `erasure_days`."""
+    commit.write_many("SADD", commit.keys.erasure_days, days)
 
 
 def unrecorded(source: Reader) -> list[Erasure]:

@@ -50,9 +50,8 @@ def withdraw(commit: Commit, participant: str) -> None:
     The commit raises Conflict if the job or a new link changes their state before it runs.
     """
     request_revocations(commit, LINKS.accounts(commit, participant))
-    for table in TABLES:
-        for topic, key in table.published(commit, participant):
-            commit.publish_latest(Outgoing(topic, key, None))
+    for topic, key in published(commit, participant):
+        commit.publish_latest(Outgoing(topic, key, None))
     # Kafka may hold scores that Redis has lost.
     for task in TASKS:
         for kind in ("text", "behavior"):
@@ -98,6 +97,11 @@ def rebuild(commit: Commit, participant: str) -> None:
     """Have the next ticks work out again all that comes from a participant's samples and posts."""
     for table in TABLES:
         table.rebuild(commit, participant)
+
+
+def published(source: Reader, participant: str) -> list[tuple[str, str]]:
+    """Return the (topic, key) of each of a participant's messages on the compacted topics."""
+    return [each for table in TABLES for each in table.published(source, participant)]
 
 
 def dump(source: Reader, participant: str) -> dict[str, Hash]:

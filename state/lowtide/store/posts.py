@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from math import inf
 from typing import Any, NamedTuple
 
@@ -27,6 +28,7 @@ from .table import Narrowing, Record, Summary, Table, TextTable
 POSTS_FILE = "posts"
 """The field of `ARCHIVED` for a participant's posts."""
 _COLUMNS = 4
+_BEFORE = "before "
 
 
 class ScoredPost(NamedTuple):
@@ -67,7 +69,10 @@ class _Posts(Table[StoredPost]):
     def revisions(
         self, source: Reader, posts: Iterable[tuple[str, str]]
     ) -> dict[tuple[str, str], float]:
-        """Return the `rank` of each (participant, id) that is known, or inf if it is deleted."""
+        """Return the `rank` of each (participant, id) that is known, or inf if it is deleted.
+
+        It is at least as much as keeps out the versions that a restore has found taken back.
+        """
         ids: dict[str, list[str]] = {}
         for participant, post in posts:
             ids.setdefault(participant, []).append(post)
@@ -76,9 +81,9 @@ class _Posts(Table[StoredPost]):
         markers = ((p, [source.post_marker(p, post) for post in some]) for p, some in ids.items())
         deleted = DELETED_POSTS.read(source, markers)
         return {
-            pair: self.decode(raw).rank if raw and not is_deleted else inf
-            for pair, raw, is_deleted in zip(pairs, stored, deleted, strict=True)
-            if raw or is_deleted
+            pair: max(self.decode(raw).rank if raw else -inf, _floor(gone) - 0.5 if gone else -inf)
+            for pair, raw, gone in zip(pairs, stored, deleted, strict=True)
+            if raw or gone
         }
 
     def history(self, source: Reader, participant: str) -> list[ScoredPost]:
@@ -159,7 +164,10 @@ class _NewPosts(Table[tuple[int, int, str]]):
 
 
 class _DeletedPosts(TextTable):
-    """The markers of deleted posts, so that no version of one is ever stored again."""
+    """The markers of deleted posts, so that no version of one is ever stored again.
+
+    After a restore, it also has under an edited post's marker the first revision that may be.
+    """
 
     name = "deleted-posts"
     uncut = "A deletion has no date, and must outlast any enrolment."
@@ -172,8 +180,22 @@ class _DeletedPosts(TextTable):
         SET_ASIDE.release(commit, participant, POSTS, [post_id])
         note_erasure(commit, Erasure("post", commit.marker(participant), marker))
 
+    def floors(self, source: Reader, participant: str) -> dict[str, float]:
+        """Return by marker the revision before which no version counts. A deletion's is inf."""
+        # An earlier release stored the id itself, with "1".
+        return {
+            source.post_marker(participant, field) if value == "1" else field: _floor(value)
+            for field, value in self.all(source, participant).items()
+        }
+
     def copy(self, source: Reader, participant: str, consent: Consent) -> dict[str, Any]:
-        return {"deleted_posts": sorted(self.fields(source, participant))}
+        floors = self.floors(source, participant)
+        return {"deleted_posts": sorted(post for post in floors if floors[post] == inf)}
+
+
+def _floor(value: str | bytes) -> float:
+    digits = (value.decode() if isinstance(value, bytes) else value).partition(_BEFORE)[2]
+    return int(digits) if digits else inf
 
 
 class EpisodeAlert(Struct):
@@ -326,11 +348,35 @@ def kept_posts(source: Reader, participant: str) -> dict[str, Post]:
     for id_, (time, revised_at, text) in new.items():
         if id_ not in posts or revised_at > revision(posts[id_]):
             posts[id_] = Post(participant, id_, time, text, revised_at=revised_at or None)
-    if not (deleted := DELETED_POSTS.all(source, participant)):
+    if not (floors := DELETED_POSTS.floors(source, participant)):
         return posts
-    return {
-        i: post for i, post in posts.items() if source.post_marker(participant, i) not in deleted
-    }
+    marker = partial(source.post_marker, participant)
+    return {i: post for i, post in posts.items() if revision(post) >= floors.get(marker(i), -inf)}
+
+
+def take_back(commit: Commit, participant: str, floors: Mapping[str, float]) -> dict[str, float]:
+    """Erase the versions of posts before `floors`, and return those of them that were news.
+
+    It is for a restore. `floors` are as `DELETED_POSTS.floors` gives them.
+    """
+    if not floors:
+        return {}
+    known, stored = DELETED_POSTS.floors(commit, participant), POSTS.all(commit, participant)
+    held = SET_ASIDE.held(commit, participant, POSTS)
+    named = {*stored, *held, *NEW_POSTS.fields(commit, participant)}
+    ids = {commit.post_marker(participant, id_): id_ for id_ in named}
+    known |= {marker: stored[id_].revised_at for marker, id_ in ids.items() if id_ in stored}
+    news = {marker: floor for marker, floor in floors.items() if floor > known.get(marker, 0)}
+    values = {m: "marker" if floor == inf else f"{_BEFORE}{floor:.0f}" for m, floor in news.items()}
+    DELETED_POSTS.put(commit, participant, values)
+    if gone := [ids[marker] for marker in news.keys() & ids.keys()]:
+        for table in (POSTS, TEXTS, NEW_POSTS):
+            table.put(commit, participant, dict.fromkeys(gone))
+        SET_ASIDE.release(commit, participant, POSTS, gone)
+        TEXT_STATE.rebuild(commit, participant)
+    if news and (file := ARCHIVED.get(commit, participant, POSTS_FILE)):  # To be written again.
+        ARCHIVED.put(commit, participant, {POSTS_FILE: replace(file, contents={})})
+    return news
 
 
 def consented_posts(source: Reader, participant: str, consent: Consent) -> list[Post]:

@@ -65,6 +65,16 @@ class Progress(msgspec.Struct, frozen=True, kw_only=True):
         """Whether an upgrade has nothing left to read again, so that Kafka may forget the past."""
         return self.keeps_input and (self.offset >= self.rereading_to or bool(self.backfill_for))
 
+    def in_log(self, log: str) -> Progress:
+        """Return the progress in a log, which is at its start unless it is the same one."""
+        if log == self.log:
+            return self
+        # What came from the old log stays in Redis, but can never be read again.
+        first = None if self.applied else 0
+        return replace(
+            self, log=log, offset=0, first=first, rereading_to=0, forwarded_from={}, backfill_for=()
+        )
+
     def rewound_to(self, offset: int) -> Progress:
         """Return the progress from which to read the log again, with the state left as it is."""
         return replace(

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 
 import msgspec
 from msgspec import Struct
 
-from . import lifecycle
 from .commit import Commit, Outgoing
+from .erasures import erasure_days, note_days
 from .keys import PROGRESS_PREFIX
 from .partition import Partition
+from .progress import Progress
 from .table import Hash
 
 
@@ -32,9 +33,22 @@ class PartitionEntry(Struct, tag="partition"):
     outbox: list[Outgoing]
     excluded: dict[str, list[bytes]] = {}
     backfills: list[bytes] = []
+    erasure_days: list[int] = []
+
+    def progress(self) -> dict[tuple[str, int], Progress]:
+        """Return it by topic and partition number."""
+        return {
+            (field.decode().removeprefix(PROGRESS_PREFIX), self.partition): _decode_progress(raw)
+            for field, raw in self.head.items()
+        }
 
 
-def read_partition(partition: Partition) -> Iterator[PersonEntry | PartitionEntry]:
+_decode_progress = msgspec.json.Decoder(Progress).decode
+
+
+def read_partition(
+    partition: Partition, dump: Callable[[Partition, str], dict[str, Hash]]
+) -> Iterator[PersonEntry | PartitionEntry]:
     """Yield a partition's participants and then its own entry, while workers go on writing.
 
     The offsets are read first, so a person can only be ahead of them, and applying an event twice
@@ -47,7 +61,7 @@ def read_partition(partition: Partition) -> Iterator[PersonEntry | PartitionEntr
     rewound = {topic: progress.rewound for topic, progress in partition.progress().items()}
     head = redis.hgetall(keys.head)
     for participant in partition.roster():
-        hashes = lifecycle.dump(partition, participant)
+        hashes = dump(partition, participant)
         if hashes or partition.knows(participant):  # They may have withdrawn meanwhile.
             yield PersonEntry(partition.number, participant, hashes)
     yield PartitionEntry(
@@ -62,36 +76,22 @@ def read_partition(partition: Partition) -> Iterator[PersonEntry | PartitionEntr
         partition.unpublished(None)[1],
         {topic: sorted(redis.smembers(keys.excluded(topic))) for topic in rewound},
         sorted(redis.smembers(keys.backfills)),
+        erasure_days(partition),
     )
     if any(partition.progress()[topic].rewound != before for topic, before in rewound.items()):
         raise OSError("Workers began to read a topic again during the backup. Take it again.")
 
 
-def write_entry(commit: Commit, entry: PersonEntry | PartitionEntry, withdrawn: set[str]) -> None:
-    """Write an entry, and nothing of those who have `withdrawn` since but their tombstones."""
-    if isinstance(entry, PersonEntry):
-        lifecycle.restore(commit, entry.participant, entry.hashes)
-        if entry.participant in withdrawn:
-            lifecycle.withdraw(commit, entry.participant)
-        return
+def write_partition(commit: Commit, entry: PartitionEntry, logs: Mapping[str, str]) -> None:
+    """Write all of an entry but its outbox. `logs` are the ids of the topics, where known."""
     keys = commit.keys
-    for key, fields in (
-        (keys.head, entry.head),
-        (keys.layouts, entry.layouts),
-        (keys.withdrawn, entry.withdrawn),
-    ):
+    for (topic, _), progress in entry.progress().items():
+        # The purge must not take an offset in a lost Kafka for one in the new.
+        progress = progress.in_log(logs.get(topic, progress.log))
+        commit.put(keys.head, {PROGRESS_PREFIX + topic: msgspec.json.encode(progress)})
+    for key, fields in ((keys.layouts, entry.layouts), (keys.withdrawn, entry.withdrawn)):
         commit.put(key, {field.decode(): value for field, value in fields.items()})
+    note_days(commit, entry.erasure_days)
     commit.write_many("SADD", keys.backfills, entry.backfills)
     for topic, markers in entry.excluded.items():
         commit.write_many("SADD", keys.excluded(topic), markers)
-    for message in entry.outbox:
-        if message.value is None or withdrawn.isdisjoint(_possible_owners(message.key or "")):
-            commit.publish(message)
-
-
-def _possible_owners(key: str) -> tuple[str, ...]:
-    """Return the ids that a message's key may belong to.
-
-    A key is an id, which may hold slashes itself, and up to two more parts.
-    """
-    return key, key.rsplit("/", 1)[0], key.rsplit("/", 2)[0]

@@ -323,7 +323,8 @@ def _revised_post(old: UrgentPost, new: UrgentPost | None) -> UrgentPost:
     """Return what an alert shows of a post after an edit, or with None after its deletion."""
     if new is None:
         return replace(old, sentences=[], context=None, length=0, change="deleted")
-    if old.change == "erased":  # A wider enrolment has brought it back.
+    # A wider enrolment has brought it back, or a restore has left it to wait for this wording.
+    if not old.context and old.change != "deleted":
         return new
     if not old.context or milliseconds(new.revised_at or 0) <= milliseconds(old.revised_at or 0):
         return old

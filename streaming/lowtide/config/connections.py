@@ -128,7 +128,9 @@ class Connections(BaseSettings):
     console_url: str | None = None
     """Where staff reach the console, for the links in notifications."""
     token_key: Annotated[SecretStr, Field(min_length=32)] | None = None
-    """Encrypts participants' tokens. It is never in Redis or in a backup."""
+    """Encrypts participants' tokens. It is never in Redis or in the archive."""
+    backup_key: Annotated[SecretStr, Field(min_length=16)] | None = None
+    """The passphrase that encrypts backups. Without it, none can be written or read."""
     google_client_secret: SecretStr | None = None
     redcap_token: SecretStr | None = None
     aware_database_password: SecretStr | None = None
@@ -148,9 +150,10 @@ class Connections(BaseSettings):
         return (InitSettingsSource(settings_cls, merged),)
 
     @classmethod
-    def local(cls, **given: Any) -> Self:
-        """Return the settings for a local stack, which ignores a deployment's servers and keys."""
-        return cls(**{name: cls.model_fields[name].default for name in DEPLOYMENT} | given)
+    def local(cls, *taken: str, **given: Any) -> Self:
+        """Return the settings for a local stack, which ignores a deployment's but those `taken`."""
+        ignored = DEPLOYMENT.difference(taken)
+        return cls(**{name: cls.model_fields[name].default for name in ignored} | given)
 
     @classmethod
     def with_given(cls, **arguments: Any) -> Self:
@@ -172,6 +175,10 @@ class Connections(BaseSettings):
     @property
     def topics(self) -> TopicNames:
         return TopicNames(self.prefix)
+
+    @property
+    def backup_passphrase(self) -> str | None:
+        return _revealed(self.backup_key)
 
     def kafka_options(self) -> dict[str, Any]:
         """Return what any kafka-python or aiokafka client needs to reach the brokers.

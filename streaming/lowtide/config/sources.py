@@ -35,6 +35,7 @@ SECRETS = (
     "gateway_token",
     "aware_key",
     "token_key",
+    "backup_key",
     *OF_OUTSIDE_SERVICES,
 )
 """The settings that `LOWTIDE_<NAME>_FILE` can give."""

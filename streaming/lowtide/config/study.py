@@ -186,6 +186,17 @@ class ExportSettings(_Table, frozen=True):
     """How many days before each questionnaire `windows.csv` averages."""
 
 
+class BackupSettings(_Table, frozen=True):
+    folder: str | None = None
+    """Where a backup is written each day. It belongs on another disk than the study."""
+    keep_days: Positive | None = None
+    """For how many days. It must be less than `purge_after_days`, and is 7 where that allows."""
+
+    @property
+    def path(self) -> Path | None:
+        return Path(self.folder) if self.folder else None
+
+
 class UrgentSettings(_Table, frozen=True):
     """Which single posts and questionnaires raise an urgent alert."""
 
@@ -219,6 +230,7 @@ class Study(_Table, frozen=True):
     purge_after_days: Annotated[int, Meta(ge=2, le=3650)] = 14
     """What is withdrawn, deleted or outside consent is gone from everywhere within this time.
     Kafka keeps no input, alert or dead letter for longer."""
+    backup: BackupSettings = field(default_factory=BackupSettings)
     topics: TopicSettings = field(default_factory=TopicSettings)
     features: FeatureSettings = field(default_factory=FeatureSettings)
     text: dict[Task, TaskSettings] = {}
@@ -235,6 +247,11 @@ class Study(_Table, frozen=True):
     def __post_init__(self) -> None:
         if self.timezone != "UTC" and self.timezone not in available_timezones():
             raise ValueError(f"{self.timezone!r} is not an IANA zone such as Europe/Oslo")
+        if self.backup_days > self.days_before_purge:
+            raise ValueError(
+                f"[backup] keep_days must be less than purge_after_days, {self.purge_after_days}, "
+                "or backups would hold what has been erased for longer than that"
+            )
         reference = self.behavior.reference
         for task in (*self.text, *([reference.task] if reference else [])):
             if unknown := self.labels.unknown_task(task):
@@ -251,6 +268,10 @@ class Study(_Table, frozen=True):
     def days_before_purge(self) -> int:
         """How many whole days are sure to pass between any moment and its `purge_day`."""
         return self.purge_after_days - 1
+
+    @property
+    def backup_days(self) -> int:
+        return self.backup.keep_days or min(7, self.days_before_purge)
 
     def detectors(self) -> dict[Task, Detector]:
         """Load the model and policy of each text task that is on."""
@@ -289,7 +310,8 @@ def load_study(path: Path | None) -> Study:
     if reference := behavior.reference:
         files = {name: str(folder / getattr(reference, name)) for name in ("features", "labels")}
         behavior = replace(behavior, reference=replace(reference, **files))
-    return replace(study, text=text, features=features, behavior=behavior)
+    backup = replace(study.backup, folder=study.backup.folder and str(folder / study.backup.folder))
+    return replace(study, text=text, features=features, behavior=behavior, backup=backup)
 
 
 class StudyWatch:

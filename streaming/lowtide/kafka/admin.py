@@ -184,6 +184,10 @@ class Cluster:
             raise ValueError(f"The input topics must have equal partition counts, not {counts}.")
         return counts[topics.PHONE]
 
+    def has_results(self) -> bool:
+        """Tell whether a worker has ever published a result, which it does only from its state."""
+        return any(end for _, end in self.extents([*topics.COMPACTED, *topics.ALERTS]).values())
+
     def log_ids(self) -> dict[str, str]:
         """Return for each input topic an id that changes when it is made anew."""
         cluster = self.id

@@ -18,6 +18,7 @@ from lowtide.store.gateway import unused_rows
 from lowtide.store.study.refusals import Rejections, read_rejections
 from lowtide.store.study.services import NotifierStore, PollerStore
 
+from .backups import backup_problems, backup_warnings
 from .completeness import Census, Participant
 from .links import LinkStatus, Polled, ServiceStatus, all_links, by_service, service_statuses
 from .problems import (
@@ -147,6 +148,8 @@ def read_status(
     problems += processes.problems()
     warnings, refusals = processes.warnings(study), Refusals()
     warnings += filter(None, [paging_warning(notifier, study)])
+    problems += backup_problems(store)
+    warnings += backup_warnings(store)
     if index:
         try:
             refusals = index.update(cluster, store, patience_s).counts

@@ -5,7 +5,6 @@ import random
 import pytest
 from msgspec.structs import replace
 
-from lowtide.admin.backups import back_up, restore
 from lowtide.admin.rebuild import request_rebuild
 from lowtide.agents.runtime.claims import LogRange
 from lowtide.client import PostDeleted, Withdrawal
@@ -19,6 +18,7 @@ from lowtide.results.reader import ResultReader, current_version
 from lowtide.results.text_scores import top_ranked
 from lowtide.web.report import write_report
 from lowtide.wording.alerts import describe_alert
+from tests.backups import back_up, restore
 from tests.samples import HOUR, LOW_POST, PLAIN_POST, posts
 from tests.web.staff import visible
 
@@ -92,7 +92,7 @@ def test_a_deletion_outlasts_kafka_a_rebuild_and_a_restore_but_not_a_withdrawal(
     study = folded().send([PostDeleted("p", "post-0")])
     back_up(study.store, tmp_path / "backup")
     study.store.redis.delete(*study.store.redis.keys(f"{study.store.prefix}:*"))
-    restore(study.store, tmp_path / "backup", set())
+    restore(study.store, tmp_path / "backup")
     request_rebuild(study.store, 1)
     study.restart(study.study, posts=LogRange("log", 1, 1)).send(WRITTEN[:2])
     assert study.text_scores()["p", "depression"].posts == 1

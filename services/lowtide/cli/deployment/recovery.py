@@ -9,7 +9,9 @@ import typer
 
 from lowtide.wording import counted
 
-from ..options import open_store
+from ..options import StudyFile, configure, warn
+
+_RESTORED = Path("lowtide-restored")
 
 
 def rebuild(
@@ -19,13 +21,13 @@ def rebuild(
     wait: Annotated[bool, typer.Option(help="Wait until the workers have finished.")] = True,
 ) -> None:
     """Work out all features and scores again from the archive. No alert is lost or repeated."""
+    from lowtide.admin.backups.restoring import start_again
     from lowtide.admin.rebuild import accept_lost_files, request_rebuild
-    from lowtide.config import Connections
     from lowtide.kafka.admin import Cluster
     from lowtide.status.problems import archive_problems
     from lowtide.status.progress import ProgressTracker, progress_by_partition
 
-    connections = Connections()
+    connections, study = configure(None)
     store = connections.open_store()
 
     def check() -> None:
@@ -34,8 +36,7 @@ def rebuild(
 
     with Cluster(connections) as cluster:
         partitions = cluster.input_partitions()
-        if not store.exists():
-            store.register(partitions)
+        start_again(connections, store, partitions, study)
         if accept_loss and (lost := accept_lost_files(store)):
             print(f"The archive has lost {counted(lost, 'file')}. Their results stay as they are.")
         done = "The workers will work everything out again."
@@ -48,27 +49,54 @@ def rebuild(
             print("The rebuild is complete.")
 
 
-def backup(file: Annotated[Path, typer.Argument(help="The file to write.")]) -> None:
-    """Copy the study's state to a file, while it runs. The file is as sensitive as Redis."""
-    from lowtide.admin.backups import back_up
+def backup(
+    file: Annotated[
+        Path | None, typer.Argument(help="The file to write, if not in the [backup] folder.")
+    ] = None,
+    study_file: StudyFile = None,
+) -> None:
+    """Write the whole study to one file, encrypted under LOWTIDE_BACKUP_KEY, while it runs."""
+    from lowtide.admin.backups.belongings import Belongings
+    from lowtide.admin.backups.contents import back_up
+    from lowtide.admin.backups.folder import back_up_to_folder
 
-    print(f"Wrote {counted(back_up(open_store(), file), 'participant')} to {file}.")
+    connections, study = configure(study_file)
+    store, key = connections.open_store(), connections.backup_passphrase
+    if file:
+        people = back_up(store, file, key, Belongings.of(connections, study))
+    else:
+        file, people = back_up_to_folder(connections, store, study, store.now_ms())
+    print(f"Wrote {counted(people, 'participant')} to {file}.")
 
 
 def restore(
-    file: Annotated[Path, typer.Argument(help="A file from `lowtide backup`.")],
+    source: Annotated[
+        str,
+        typer.Argument(metavar="FILE|FOLDER", help="A backup, a folder of them, or the archive."),
+    ],
     replace: Annotated[
         bool, typer.Option("--replace", help="Delete what Redis holds of the study first.")
     ] = False,
+    study_file: StudyFile = None,
 ) -> None:
-    """Put a backup into Redis, leaving out whoever has withdrawn since. Stop the workers first."""
-    from lowtide.admin import backups
-    from lowtide.config import Connections
+    """Bring a study back, less all that has been erased since. Stop the workers first."""
+    from lowtide.admin.backups import restoring
+    from lowtide.admin.backups.folder import folder_of, open_backup
+    from lowtide.kafka.admin import Cluster
+    from lowtide.status.problems import partition_problem
 
-    connections = Connections()
-    withdrawn = backups.read_withdrawals(connections)
-    people = backups.restore(connections.open_store(), file, withdrawn, replace=replace)
-    print(f"Restored {counted(people, 'participant')}. Start the workers to catch up from Kafka.")
+    connections, study = configure(study_file)
+    found, store = (
+        open_backup(source, connections.backup_passphrase, warn),
+        connections.open_store(),
+    )
+    with Cluster(connections) as cluster:
+        restoring.prepare_kafka(cluster, study, found)
+        log = restoring.Log.read(connections)
+        print("\n".join(restoring.restore(store, found, study, log, replace=replace)))
+        if file := found.header.belongings.hand_over(connections, _RESTORED, folder_of(found)):
+            print(f"Give the services the study's own keys and files, which {file} lists.")
+        print(partition_problem(cluster, store) or "Start the workers to catch up from Kafka.")
 
 
 COMMANDS = (rebuild, backup, restore)

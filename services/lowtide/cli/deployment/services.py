@@ -26,7 +26,7 @@ def init(study_file: StudyFile = None) -> None:
         for name, configs in cluster.correct_configs().items():
             print(f"Set {listed(configs)} on {name}")
         partitions = cluster.input_partitions()
-    connections.open_store().register(partitions)
+        connections.open_store().register(partitions, cluster.has_results)
     print(f"The study {connections.prefix!r} is ready, with {counted(partitions, 'partition')}.")
 
 

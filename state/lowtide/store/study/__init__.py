@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import secrets
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from hashlib import sha256
 from typing import Any, Literal
@@ -28,18 +28,29 @@ if (redis.call('HGET', KEYS[1], ARGV[1]) or '') ~= ARGV[2] then return 0 end
 redis.call(ARGV[3], KEYS[1], unpack(ARGV, 4))
 return 1
 """
+_RESTORED = "restored_at"
 IDENTITY_FILE = "study.json"
+SNAPSHOTS = "state"
+"""The archive's folder for its copies of Redis."""
 
 
 class UnusableState(ValueError):
     """Raised when Redis holds no such study, or does not fit this release or these settings."""
 
 
-class _Registration(msgspec.Struct):
+class LostState(UnusableState):
+    """Raised when Redis holds no study, though Kafka or the archive shows that there was one."""
+
+
+class Registration(msgspec.Struct):
     partitions: int
     key_check: str
     hash_key: str | None
     """Only when the study made the key itself."""
+
+    @classmethod
+    def decode(cls, raw: bytes) -> Registration:
+        return msgspec.json.decode(raw, type=cls)
 
 
 class Store:
@@ -57,7 +68,7 @@ class Store:
         archive: str | None = None,
     ) -> None:
         self._server, self._given_archive = server, archive
-        self.prefix = prefix
+        self.prefix, self.default_archive = prefix, f"lowtide-archive/{prefix}"
         self.keys = StudyKeys(prefix)
         self._given_key = hash_key
         self._has_warned = False
@@ -71,17 +82,16 @@ class Store:
     def _script(self) -> Any:
         return self.redis.register_script(SCRIPT)
 
-    def register(self, partitions: int) -> None:
+    def register(self, partitions: int, was_read: Callable[[], bool] = lambda: False) -> None:
         """Record the study's partition count and hash key, unless it is registered already.
 
         `lowtide init` and each starting worker call this. It makes a hash key if none was given.
-        Raises UnusableState if the registered count differs, or if Redis may evict keys.
+        Raises UnusableState if the registered count differs, or if Redis may evict keys, and
+        LostState if the study is not new: its archive has a snapshot, or Kafka `was_read`.
         """
         self.check_eviction()
         if not self.exists():  # Each claim calls this, and must not fail when Redis is full.
-            key = self._given_key or secrets.token_hex(32)
-            fresh = _Registration(partitions, _key_check(key), None if self._given_key else key)
-            self.redis.hsetnx(self.keys.study, "registration", msgspec.json.encode(fresh))
+            self._begin(partitions, was_read)
         self._registration = self._read_registration()
         # An older release would misread what this one writes, and refuses a newer version.
         if int(self.redis.hget(self.keys.study, "version") or 0) != STATE_VERSION:
@@ -91,6 +101,29 @@ class Store:
                 f"The topics have {partitions} partitions, but the state in Redis was built on "
                 f"{self.partitions}, so people would be split between workers."
             )
+
+    def _begin(self, partitions: int, was_read: Callable[[], bool]) -> None:
+        archive = self.find_archive()
+        has_snapshot = bool(archive and snapshots(archive))
+        is_lost = has_snapshot or was_read()
+        if self.exists():  # Another process has just begun it.
+            return
+        if is_lost:
+            remedy = "Run `lowtide restore` on a backup, or `lowtide rebuild` if there is none."
+            if archive and has_snapshot:
+                remedy = f"Run `lowtide restore {archive.location}`."
+            raise LostState(
+                f"Redis has lost the study {self.prefix!r}. {remedy} See docs/recovery.md."
+            )
+        if archive:
+            archive.delete(IDENTITY_FILE)  # It is that of a start which came to nothing.
+        self.redis.hsetnx(self.keys.study, "registration", self.new_registration(partitions))
+
+    def new_registration(self, partitions: int) -> bytes:
+        """Return a registration with the given hash key, or else with a new one."""
+        key = self._given_key or secrets.token_hex(32)
+        fresh = Registration(partitions, _key_check(key), None if self._given_key else key)
+        return msgspec.json.encode(fresh)
 
     def check_eviction(self) -> None:
         """Raise UnusableState if Redis may evict keys. Without the right to ask, warn once."""
@@ -159,6 +192,11 @@ class Store:
         """The 32 bytes that key the study's hashes. It raises as `check_hash_key` does."""
         return sha256(self.check_hash_key().encode()).digest()
 
+    @property
+    def study_id(self) -> str:
+        """What tells this study from another, and reveals nothing."""
+        return self._registration.key_check
+
     def check_hash_key(self) -> str:
         """Return the study's key, or raise UnusableState if this process has another."""
         key = self._given_key or self._registration.hash_key
@@ -173,11 +211,10 @@ class Store:
         Unless a place was given, it is where it last was, or else under the working directory.
         Raises ArchiveError if that place holds another study's, or lacks the one that was begun.
         """
-        recorded = (self.redis.hget(self.keys.study, "archive") or b"").decode()
-        archive = Archive(self._given_archive or recorded or f"lowtide-archive/{self.prefix}")
+        archive = Archive(self.archive_place())
         identity = archive_identity(self.prefix, self.registration())
         if not archive.has(IDENTITY_FILE):
-            if recorded:
+            if self.redis.hexists(self.keys.study, "archive"):
                 raise ArchiveError(
                     f"The study's archive is not at {archive.location}. Mount it there, or set "
                     "LOWTIDE_ARCHIVE to where it is."
@@ -190,16 +227,34 @@ class Store:
             )
         return archive
 
+    def archive_place(self) -> str:
+        """Return where `archive` is or would be."""
+        recorded = (self.redis.hget(self.keys.study, "archive") or b"").decode()
+        return self._given_archive or recorded or self.default_archive
+
+    def find_archive(self) -> Archive | None:
+        """Return the archive of a study with this prefix, if one is there. It needs no state."""
+        archive = Archive(self.archive_place())
+        identity = (
+            msgspec.json.decode(archive.read(IDENTITY_FILE)) if archive.has(IDENTITY_FILE) else {}
+        )
+        return archive if identity.get("prefix") == self.prefix else None
+
     def reopen_archive(self) -> None:
         """Have the next use of `archive` check it again."""
         self.__dict__.pop("archive", None)
 
     def exists(self) -> bool:
         """Tell whether a study is registered under this prefix."""
-        return bool(self.redis.hexists(self.keys.study, "registration"))
+        return bool(self.stored_registration())
+
+    def stored_registration(self) -> bytes | None:
+        """Return what Redis holds now in place of `registration`, even during a restore."""
+        found: bytes | None = self.redis.hget(self.keys.study, "registration")
+        return found
 
     def registration(self) -> bytes:
-        """Return the encoded registration, which a backup keeps for `start_over`.
+        """Return the encoded registration, which a backup keeps for `assume`.
 
         It holds the hash key if the study made the key itself.
         """
@@ -222,24 +277,43 @@ class Store:
         self._registration = msgspec.structs.replace(self._registration, partitions=partitions)
         self.redis.hset(self.keys.study, "registration", self.registration())
 
-    def start_over(self, registration: bytes) -> None:
-        """Delete the study's state and register it as a backup says. No worker may be running.
+    def assume(self, registration: bytes, hash_key: str | None = None) -> None:
+        """Go by a registration that Redis need not hold, and by `hash_key` if none was given."""
+        self._registration = Registration.decode(registration)
+        self._given_key = self._given_key or hash_key
 
-        Accounts and the audit log stay, so that a restore neither lets a removed user back in nor
-        hides what anyone has seen. So do the resolutions of dead letters, which Kafka still holds.
-        Raises UnusableState, and deletes nothing, if the hash key is not the backup's or Redis may
-        evict keys.
+    def start_over(self) -> None:
+        """Delete the study's state and register it as `assume` said. No worker may be running.
+
+        No other process can use it until `end_restore`. Accounts and the audit log stay, so that a
+        restore neither lets a removed user back in nor hides what anyone has seen. So do the
+        resolutions of dead letters, which Kafka still holds.
         """
-        self._registration = msgspec.json.decode(registration, type=_Registration)
-        self.check_hash_key()
-        self.check_eviction()
-        kept = self.keys.accounts, self.keys.audit, self.keys.audit_lists, self.keys.resolutions
+        keys = self.keys
+        fresh: dict[str, Any] = {
+            "version": STATE_VERSION,
+            "registration": self.registration(),
+            _RESTORED: "",
+        }
+        write_despite_maxmemory(
+            self.redis, keys.study, *(("HSET", *each) for each in fresh.items())
+        )
+        for partition in self:
+            self.redis.unlink(partition.keys.head)  # First, since that fences every writer.
+        kept = keys.study, keys.accounts, keys.audit, keys.audit_lists, keys.resolutions
         for key in self.redis.scan_iter(f"{self.prefix}:*", count=1000):
             if key.decode() not in kept:
                 self.redis.unlink(key)
-        self.redis.hset(
-            self.keys.study, mapping={"version": STATE_VERSION, "registration": registration}
-        )
+        if old := {name.decode() for name in self.redis.hkeys(keys.study)} - {*fresh, "archive"}:
+            self.redis.hdel(keys.study, *old)
+
+    def end_restore(self) -> None:
+        self.redis.hset(self.keys.study, _RESTORED, self.now_ms())
+
+    def restored_at(self) -> int | None:
+        """Return when the last restore ended, 0 if there was none, or None if it has not."""
+        found = self.redis.hget(self.keys.study, _RESTORED)
+        return None if found == b"" else int(found or 0)
 
     def partition(self, number: int) -> Partition:
         keys = PartitionKeys(self.prefix, number)
@@ -308,11 +382,12 @@ class Store:
         return found
 
     @cached_property
-    def _registration(self) -> _Registration:
+    def _registration(self) -> Registration:
         return self._read_registration()
 
-    def _read_registration(self) -> _Registration:
-        version, registration = self.redis.hmget(self.keys.study, ["version", "registration"])
+    def _read_registration(self) -> Registration:
+        fields = ["version", "registration", _RESTORED]
+        version, registration, restored = self.redis.hmget(self.keys.study, fields)
         if version is not None and int(version) > STATE_VERSION:
             raise UnusableState(
                 f"The state in Redis has format version {int(version)}, from a newer Lowtide. "
@@ -320,12 +395,20 @@ class Store:
             )
         if registration is None:
             raise UnusableState(f"Redis holds no study {self.prefix!r}. Run `lowtide init` first.")
-        return msgspec.json.decode(registration, type=_Registration)
+        if restored == b"":
+            raise UnusableState("A restore has not finished. If it was stopped, run it again.")
+        return Registration.decode(registration)
+
+
+def snapshots(archive: Archive) -> list[int]:
+    """Return the numbers of the passes whose snapshots the archive holds. The greatest counts."""
+    stems = (name.partition("/")[2].removesuffix(".backup") for name in archive.names(SNAPSHOTS))
+    return [int(stem) for stem in stems if stem.isdigit()]
 
 
 def archive_identity(prefix: str, registration: bytes) -> bytes:
     """Return the content of the `IDENTITY_FILE` of the study with this `Store.registration`."""
-    key_check = msgspec.json.decode(registration, type=_Registration).key_check
+    key_check = Registration.decode(registration).key_check
     return msgspec.json.encode({"format": 1, "prefix": prefix, "key_check": key_check})
 
 

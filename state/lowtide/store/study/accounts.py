@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from hashlib import sha256
 from typing import Literal
 
@@ -85,8 +86,14 @@ class AccountStore:
         return msgspec.json.decode(stored, type=Account) if stored else None
 
     def save(self, account: Account) -> None:
-        """Write an account with no check, as a restore does."""
+        """Write an account with no check."""
         self._redis.hset(self._key, account.name, msgspec.json.encode(account))
+
+    def reset(self, accounts: Sequence[Account]) -> None:
+        """Put these in the place of all accounts in one step, unless there are none."""
+        if accounts:
+            saving = (("HSET", each.name, msgspec.json.encode(each)) for each in accounts)
+            write_despite_maxmemory(self._redis, self._key, ("DEL",), *saving)
 
     def change(
         self, name: str, before: Account | None, after: Account | None, by: Account | None

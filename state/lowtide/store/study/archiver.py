@@ -6,17 +6,11 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from lowtide.archive import Archive, ArchiveError
+from lowtide.archive import ArchiveError
 
 from ..keys import ARCHIVER_FIELD
-from . import Store
-
-_SNAPSHOTS = "state"
-# Redis refuses a script for lack of memory only at its first write, and never refuses a deletion.
-_PUT_EVEN_IF_FULL = """
-redis.call('HDEL', KEYS[1], ARGV[1])
-redis.call('HSET', KEYS[1], ARGV[1], ARGV[2])
-"""
+from ..maxmemory import write_despite_maxmemory
+from . import SNAPSHOTS, Store, snapshots
 
 
 class ArchiverState(Struct, frozen=True):
@@ -27,6 +21,9 @@ class ArchiverState(Struct, frozen=True):
     has_backups: bool = False
     """Whether its study file names a folder for them."""
     problems: tuple[str, ...] = ()
+    backup_problem: str = ""
+    backups_hold_erased: bool = False
+    """Whether the backups so far hold what is due to be gone, so that the next replaces them."""
 
 
 class ArchiverStore:
@@ -83,16 +80,18 @@ class ArchiverStore:
         if (changed := replace(state := self.read(), **changes)) != state:
             self._put(self._store.keys.study, "archiver", msgspec.json.encode(changed))
 
+    def journal_problem(self) -> str:
+        """Return why erasures cannot be recorded, if so. It has a writer of its own."""
+        return bytes(self._store.redis.hget(self._store.keys.study, "journal") or b"").decode()
+
+    def set_journal_problem(self, problem: str) -> None:
+        if problem != self.journal_problem():
+            self._put(self._store.keys.study, "journal", problem)
+
     def _put(self, key: str, field: str, value: str | bytes | int) -> None:
-        self._store.redis.eval(_PUT_EVEN_IF_FULL, 1, key, field, value)
+        write_despite_maxmemory(self._store.redis, key, ("HSET", field, value))
 
 
 def snapshot_name(number: int) -> str:
     """Return the name of the archive's copy of Redis that a pass writes."""
-    return f"{_SNAPSHOTS}/{number}.backup"
-
-
-def snapshots(archive: Archive) -> list[int]:
-    """Return the numbers of the passes whose snapshots the archive holds. The greatest counts."""
-    stems = (name.partition("/")[2].removesuffix(".backup") for name in archive.names(_SNAPSHOTS))
-    return [int(stem) for stem in stems if stem.isdigit()]
+    return f"{SNAPSHOTS}/{number}.backup"

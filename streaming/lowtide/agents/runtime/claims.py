@@ -23,19 +23,7 @@ def resume(stored: Progress | None, log: LogRange) -> Progress:
     If the log no longer holds the offset, the result has a `problem`, unless an operator has
     accepted that loss. A topic that was created anew is read from its start.
     """
-    stored = stored or Progress(log=log.id, offset=0)
-    if stored.log != log.id:
-        # What came from the old log stays in Redis, but can never be read again.
-        first = None if stored.applied else 0
-        stored = replace(
-            stored,
-            log=log.id,
-            offset=0,
-            first=first,
-            rereading_to=0,
-            forwarded_from={},
-            backfill_for=(),
-        )
+    stored = (stored or Progress(log=log.id, offset=0)).in_log(log.id)
     stored = replace(stored, offset=stored.next_offset(log.start), archive_problem=None)
     if stored.loss_accepted:
         stored = replace(stored, faults=(0, 0))

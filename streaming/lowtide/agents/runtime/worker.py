@@ -26,6 +26,7 @@ from lowtide.monitoring.health import Health
 from lowtide.monitoring.logs import describe
 from lowtide.status.problems import partition_problem
 from lowtide.store import Conflict, Lease, Store, UnusableState
+from lowtide.store.study import LostState
 
 from .claims import LogRange
 from .consumer import BatchingApp
@@ -306,7 +307,9 @@ class Worker:
         """Raise UnusableState if Redis may evict keys, or the partition count has changed."""
         self._store.check_eviction()
         try:
-            self._store.register(cluster.input_partitions())
+            self._store.register(cluster.input_partitions(), cluster.has_results)
+        except LostState:
+            raise
         except ValueError as error:
             raise UnusableState(partition_problem(cluster, self._store) or str(error)) from None
 

@@ -24,6 +24,7 @@ from lowtide.ss3.model import Scorer
 from lowtide.ss3.policies import Contribution, Detector
 from lowtide.store import Commit, Lease, Outgoing
 from lowtide.store.alerts import ParticipantAlerts
+from lowtide.store.erasures import Erasure, note_erasure
 from lowtide.store.job import JOB_STATE
 from lowtide.store.migrations import migrate_posts
 from lowtide.store.posts import (
@@ -76,6 +77,12 @@ class TextAgent(Agent):
             if isinstance(event, PostDeleted):
                 DELETED_POSTS.add(commit, event.participant, event.id)
             is_refused = type(event) is RefusedPost
+            if isinstance(event, Post) and revision(event) and not is_refused:
+                post = commit.post_marker(event.participant, event.id)
+                edit = Erasure(
+                    "post", commit.marker(event.participant), post, None, int(revision(event))
+                )
+                note_erasure(commit, edit)
             if is_refused and not statements:  # It may raise an alert, but takes nothing back.
                 continue
             alerts = ParticipantAlerts(commit, event.participant)

@@ -1,0 +1,107 @@
+"""How `lowtide up --data` restores a study, and what it does on finding that Redis is lost."""
+
+from __future__ import annotations
+
+import shlex
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from lowtide.admin.backups import restoring
+from lowtide.admin.backups.contents import Backup
+from lowtide.admin.backups.folder import folder_of, open_backup
+from lowtide.admin.rebuild import request_rebuild
+from lowtide.config import Connections, Study, load_study
+from lowtide.local.durable import DataFolder, Settings
+from lowtide.local.stack import LocalStack
+from lowtide.store.study import LostState, snapshots
+
+
+class Recovery:
+    """Readies a data folder's study, from a backup if `settings_for` is given one."""
+
+    def __init__(self, folder: DataFolder, say: Callable[[str], None], *, rebuild: bool) -> None:
+        self._folder, self._say, self._may_rebuild = folder, say, rebuild
+        self._backup: Backup | None = None
+
+    def settings_for(self, backup: Backup, last: Settings | None) -> Settings:
+        """Return the folder's settings or, for a new folder, those that the backup has.
+
+        Raises ValueError if the folder is another study's.
+        """
+        self._backup, header = backup, backup.header
+        own = header.belongings
+        if last:
+            is_same = own.secrets.get("token_key", last.token_key) == last.token_key
+            if not is_same or header.prefix not in ("", last.prefix):
+                raise ValueError(
+                    f"{backup.location} is the backup of another study than the one in "
+                    f"{self._folder.path}. Give --data a new folder."
+                )
+            return last
+        zone = own.timezone or Connections.local().timezone or "UTC"
+        prefix = header.prefix or Connections.local().prefix
+        settings = Settings(prefix=prefix, timezone=zone, study_timezone="UTC")
+        if own.stack:
+            settings = msgspec.json.decode(own.stack, type=Settings)
+        settings = replace(settings, **own.secrets, restoring=str(Path(backup.source).absolute()))
+        self._folder.write(settings)  # First, since a folder with other files is no study's.
+        study, devices = own.place_files(self._folder.path / "study", folder_of(backup))
+        settings.study, settings.devices = (str(p) if p else None for p in (study, devices))
+        settings.study_timezone = load_study(study).timezone
+        if study and study.is_relative_to(self._folder.path):
+            self._say(f"The study file is now {study}.")
+        if not own.secrets:
+            self._say(
+                f"{backup.location} has none of the study's keys and files. Give --study again. "
+                "Phones need the new AWARE key, and participants must link their accounts again."
+            )
+        return settings
+
+    def prepare(self, settings: Settings, study: Study, stack: LocalStack) -> None:
+        """Restore if that is wanted, create the topics and register the study."""
+        cluster, store = stack.cluster, stack.store
+        if self._backup:
+            restoring.prepare_kafka(cluster, study, self._backup)
+            self._restore(self._backup, settings, study, stack)
+            self._say("Leave --restore out of the next start.")
+        cluster.create_topics(study.topics)
+        cluster.correct_configs()
+        partitions = cluster.input_partitions()
+        if self._may_rebuild:
+            restoring.start_again(stack.connections, store, partitions, study)
+        try:
+            store.register(partitions, cluster.has_results)
+        except LostState:
+            backup = open_backup(self._offer(study, stack), settings.backup_key, self._say)
+            self._restore(backup, settings, study, stack)
+
+    def _restore(self, backup: Backup, settings: Settings, study: Study, stack: LocalStack) -> None:
+        log = restoring.Log.read(stack.connections)
+        self._say("\n".join(restoring.restore(stack.store, backup, study, log, replace=True)))
+        if (partitions := stack.cluster.input_partitions()) != stack.store.partitions:
+            request_rebuild(stack.store, partitions)
+        settings.restoring = None
+        self._folder.write(settings)
+
+    def _offer(self, study: Study, stack: LocalStack) -> str:
+        """Return what to restore from if the user agrees, or raise ValueError with the command."""
+        found = f"Redis has lost the study in {self._folder.path}, so nothing was started."
+        command, archive = (
+            ["lowtide", "up", "--data", str(self._folder.path)],
+            stack.store.find_archive(),
+        )
+        source = archive.location if archive and snapshots(archive) else study.backup.folder
+        if not (source and Path(source).is_dir()):
+            raise ValueError(
+                f"{found} Run `{shlex.join(command)} --restore FILE` on a backup. If there is "
+                "none, --rebuild starts again from Kafka, without decisions, links or accounts."
+            )
+        if sys.stdin and sys.stdin.isatty() and sys.stdout.isatty():
+            answer = input(f"Redis has lost the study. Restore it from {source}? [y/N] ")
+            if answer.strip().lower() in ("y", "yes"):
+                return source
+        raise ValueError(f"{found} Run `{shlex.join([*command, '--restore', source])}`.")
