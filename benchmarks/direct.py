@@ -10,7 +10,7 @@ from typing import NamedTuple
 from pydantic import SecretStr
 
 from benchmarks.workload import DAY, FIRST_MIDNIGHT
-from lowtide.admin.backups import write_snapshot
+from lowtide.admin.backups.contents import write_snapshot
 from lowtide.agents.runtime.claims import LogRange
 from lowtide.agents.topology import build_pipeline
 from lowtide.config import Connections, Study

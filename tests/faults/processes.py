@@ -15,7 +15,7 @@ from datetime import datetime
 
 from aiokafka import AIOKafkaProducer
 
-from lowtide.admin import backups
+from lowtide.admin import archiver
 from lowtide.admin.archiver import DailyPass
 from lowtide.agents.features import StoredFeatures
 from lowtide.agents.runtime.consumer import BatchingConsumer
@@ -138,7 +138,7 @@ def classify(folder, as_of):
 def daily_pass(folder, at_once):
     _trap(folder, Archive, "write", after="after-one-file")
     _trap(folder, archiving, "_archive_participant", after="after-evicting")
-    _trap(folder, backups, "write_snapshot", before="before-snapshot", after="after-snapshot")
+    _trap(folder, archiver, "write_snapshot", before="before-snapshot", after="after-snapshot")
     _trap(folder, Archive, "delete", after="while-deleting-files")
     _trap(folder, Cluster, "set_configs", after="while-rolling")
     _trap(folder, Cluster, "delete_before", after="while-deleting-records")

@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
@@ -62,6 +63,10 @@ class Log:
                         events.append((event, record.timestamp))
         with Cluster(connections) as cluster:
             return cls(events, cluster.log_ids(), cluster.extents(topics.INPUTS))
+
+    @cached_property
+    def leavers(self) -> set[str]:
+        return {event.participant for event, _ in self.events if isinstance(event, Withdrawal)}
 
     def is_new_to(self, backup: Backup) -> bool:
         return any(
@@ -142,7 +147,7 @@ class _Restore:
         self._erased, self._said = Erased(), list[str]()
         self._details: dict[str, dict[str, str]] = {}
         self._spending = b""
-        self._people, self._recorded = 0, set[str]()
+        self._people = 0
 
     def run(self, replace: bool) -> list[str]:
         store, header = self._store, self._backup.header
@@ -235,7 +240,6 @@ class _Restore:
         places += (in_backup_folder(folder) for folder in folders if folder.is_dir())
         self._erased.merge(Journal(store, places).read())
         Journal(store, [archive]).add(self._erased)  # What only Redis knew must outlast a kill.
-        self._recorded = set(self._erased.withdrawn)
         self._erased.add_events(store.partition(0), self._log.events)
 
     def _prefer_snapshot(self, archive: Archive) -> None:
@@ -259,6 +263,7 @@ class _Restore:
 
     def _write(self, archive: Archive) -> None:
         eraser = Eraser(self._erased, self._study, self._backup.taken_at)
+        withdrawn = set[str]()
         for entry in self._backup.entries():
             if isinstance(entry, ArchiveFile):
                 if self._erased.withdrawn.isdisjoint(entry.name.split("/")):
@@ -267,15 +272,23 @@ class _Restore:
                 self._write_person(entry, archive)
             elif isinstance(entry, PartitionEntry):
                 self._write_partition(entry, eraser)
+                withdrawn.update(marker.decode() for marker in entry.withdrawn)
             elif isinstance(entry, AuditPage):
                 AuditLog(self._store).add(entry.entries, entry.lists)
+        self._mark_withdrawn()
+        if eraser.changed or self._erased.withdrawn != withdrawn:
+            # Redis has forgotten on which days that was, which the purge goes by.
+            today, commit = self._store.now_ms() // DAY_MS, self._store.partition(0).begin()
+            first = max(self._backup.taken_at // DAY_MS, today - self._study.purge_after_days)
+            note_days(commit, range(first, today + 1))
+            commit.run()
 
     def _write_person(self, entry: PersonEntry, archive: Archive) -> None:
         commit, person = self._store.partition(entry.partition).begin(), entry.participant
         lifecycle.restore(commit, person, entry.hashes)
         if commit.marker(person) in self._erased.withdrawn:
             lifecycle.withdraw(commit, person)
-            if not any(event.participant == person for event, _ in self._log.events):
+            if person not in self._log.leavers:
                 commit.discard_messages()  # Tombstones would only put their id in Kafka again.
             return commit.run()
         if (source := self._backup.archive) and source.location != archive.location:
@@ -291,18 +304,21 @@ class _Restore:
         store = self._store
         partition = store.partition(entry.partition)
         write_partition(commit := partition.begin(), entry, self._log.ids)
-        # A marker does not tell whose it is, so every partition gets them all.
-        since = self._recorded - {marker.decode() for marker in entry.withdrawn}
-        commit.put(commit.keys.withdrawn, dict.fromkeys(since, b"1"))
         commit.run()
         eraser.apply(partition, self._log.writers(partition, store.partitions))
-        commit, today = partition.begin(), store.now_ms() // DAY_MS
-        for message in eraser.publishable(commit, entry.outbox):
+        for message in eraser.publishable(commit := partition.begin(), entry.outbox):
             commit.publish(message)
-        if since or eraser.changed:  # Redis has forgotten on which days that was.
-            first = max(self._backup.taken_at // DAY_MS, today - self._study.purge_after_days)
-            note_days(commit, range(first, today + 1))
         commit.run()
+
+    def _mark_withdrawn(self) -> None:
+        """Keep out leavers whom the backup never knew, unless Kafka will tell the workers."""
+        store, first = self._store, self._store.partition(0)
+        known = {marker for partition in store for marker in partition.markers()}
+        unknown = self._erased.withdrawn - known - set(map(first.marker, self._log.leavers))
+        for partition in store:  # A marker does not tell whose it is.
+            commit = partition.begin()
+            commit.put(commit.keys.withdrawn, dict.fromkeys(unknown, b"1"))
+            commit.run()
 
     def _report(self) -> None:
         backup, log = self._backup, self._log
