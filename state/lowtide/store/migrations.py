@@ -34,7 +34,9 @@ def migrate_samples(commit: Commit, device: str, *, is_log_whole: bool) -> None:
         for sensor in sensors if is_log_whole else ():
             if state.sealed_days.pop(sensor.name, None):
                 # Their totals hold the sealed days, which would then count twice.
-                models = (f"{model.name}/0" for model in sensor.cross_day_models)
+                models = (
+                    f"{model.name}/{part}" for model in sensor.cross_day_models for part in "01"
+                )
                 SAMPLES.put(commit, participant, dict.fromkeys(models))
         if state != SensorState():
             SENSOR_STATE.save(commit, {participant: state})

@@ -10,6 +10,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain
+from itertools import compress as select
 from typing import Any
 
 import numpy as np
@@ -97,7 +98,9 @@ class DailyTable(Table[bytes]):
 
 
 class _Samples(DailyTable):
-    """Under `<sensor>/<UTC day>`, raw samples. Under `<model>/0`, a cross-day model's summaries.
+    """Under `<sensor>/<UTC day>`, raw samples. Under `<model>/0` and `/1`, day summaries.
+
+    A cross-day model's last week or two are under `/1`, so that a batch seldom writes the rest.
 
     Both are rows as their dtype lays them out, under Zstandard. Samples are filed by UTC day, so
     that a late change of zone moves none. Each `time` is stored as the milliseconds since the row
@@ -161,25 +164,35 @@ class _Samples(DailyTable):
         self, source: Reader, people: Sequence[str], slots: Mapping[str, Ints]
     ) -> dict[str, Rows]:
         """Return, by model, all summaries of the people in its sorted slots, in order of day."""
-        origins = {f"{model}/": some * STRIDE_DAYS for model, some in slots.items()}
+        fields = {f"{model}/": _summary_fields(some) for model, some in slots.items()}
         found = {}
-        for model, (prefix, blobs) in zip(
-            slots, self.read_days(source, people, origins).items(), strict=True
+        for model, blobs in zip(
+            slots, self.read_days(source, people, fields).values(), strict=True
         ):
-            parts = [decompress(blob) if blob else b"" for blob in blobs]
+            parts = [source.decoded(decompress, blob) if blob else b"" for blob in blobs]
             found[model], counts = join_rows(parts, _MODELS[model].dtype)
-            found[model]["day"] += np.repeat(origins[prefix], counts)
+            found[model]["day"] += np.repeat(slots[model].repeat(2) * STRIDE_DAYS, counts)
         return found
 
     def save_summaries(
         self, commit: Commit, people: Sequence[str], model: str, summaries: Rows, slots: Ints
     ) -> None:
         """Replace all summaries of the people in sorted slots. They must be in order of day."""
+        day, origins = np.append(summaries["day"], 0), slots * STRIDE_DAYS
+        first, after = day[:-1].searchsorted([origins, origins + STRIDE_DAYS])
+        newest = np.maximum(day[after - 1] - origins, 0)
+        recent = day[:-1].searchsorted(origins + np.maximum(newest - newest % 7 - 7, 0))
         local, _ = join_rows([bytes_of(summaries)], summaries.dtype)
         local["day"] %= STRIDE_DAYS
-        parts = split_rows(local, np.searchsorted(summaries["day"], slots * STRIDE_DAYS))
-        blobs = (compress(part) if part else None for part in parts)
-        self.write_days(commit, people, f"{model}/", slots * STRIDE_DAYS, blobs)
+        parts = split_rows(local, np.column_stack([first, recent]).ravel())
+        fields = _summary_fields(slots)
+        (stored,) = self.read_days(commit, people, {f"{model}/": fields}).values()
+        is_new = [
+            (commit.decoded(decompress, blob) if blob else b"") != part.tobytes()
+            for blob, part in zip(stored, parts, strict=True)
+        ]
+        blobs = (compress(part) if part else None for part in select(parts, is_new))
+        self.write_days(commit, people, f"{model}/", fields[is_new], blobs)
 
     def cut(self, commit: Commit, participant: str, narrowing: Narrowing) -> None:
         """Take out the day summaries, so that no excluded day shapes another's features."""
@@ -293,6 +306,11 @@ def find_latest(
                 latest[name] = max(int(time[-1]), latest.get(name, 0))
                 break
     return latest
+
+
+def _summary_fields(slots: Ints) -> Ints:
+    """Return each slot's two fields, as days 0 and 1 on the shared axis."""
+    return (slots[:, None] * STRIDE_DAYS + np.arange(2)).ravel()
 
 
 def _allowed_ms(consent: Consent, sensor: str, days: Ints) -> Any:
