@@ -10,7 +10,9 @@ import pytest
 from redis import RedisError
 
 from lowtide.admin.sending import resend
+from lowtide.admin.withdrawal_summary import erasure_schedule
 from lowtide.client import Steps, StepsSample, Timezone, Withdrawal
+from lowtide.config.study import BackupSettings, Study
 from lowtide.connectors.connector import Page
 from lowtide.connectors.polling import send_page
 from lowtide.events import topics
@@ -93,6 +95,13 @@ def test_withdraw_says_when_the_rest_goes_and_sends_no_second_withdrawal(console
     assert mentions(console, "gone-twice") == 1
     page = console.admin.words("/participants", withdrawal="applied")
     assert f"Erased by {in_two_weeks()}: their messages and alerts in Kafka" in page
+
+
+def test_backups_are_named_only_if_the_study_has_them():
+    assert "backup" not in " ".join(erasure_schedule(Study(), NOON))
+    study = Study(purge_after_days=5, backup=BackupSettings(folder="elsewhere", keep_days=3))
+    _, rest, backups = erasure_schedule(study, NOON)
+    assert "by 00:00 UTC on 2026-03-07" in rest and backups.startswith("Erased within 3 days")
 
 
 def test_without_the_hash_key_nobody_is_known_to_have_withdrawn(console, caplog):

@@ -23,12 +23,18 @@ def withdrawal_summary(store: Store, participant: str) -> list[str]:
 
 def erasure_schedule(study: Study, now: int) -> list[str]:
     """Return sentences on what a withdrawal that is applied by `now` erases, and when."""
-    return [
+    sentences = [
         "Erased now: their features, scores, labels, alerts and notes, and all else that the "
         "console or an export can show.",
         f"Erased by {purge_time(study, now)}: their messages and alerts in Kafka, their files in "
         "the archive, and what Redis's files still hold. `lowtide purge --now` does that at once.",
     ]
+    if study.backup.folder:
+        sentences.append(
+            f"Erased within {counted(study.backup_days, 'day')}: the backups in the study's "
+            "backup folder that hold them. A restore from there never brings them back."
+        )
+    return sentences
 
 
 def purge_time(study: Study, now: int) -> str:

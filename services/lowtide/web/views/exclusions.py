@@ -31,7 +31,7 @@ def exclusions(view: StudyView, enrolment: Enrolment) -> dict[str, str]:
 
     found = {}
     days, table = FeatureStore(partition, view.catalog.names).read_person(person)
-    is_covered = (allowed.first_day <= days) & (days <= allowed.last_day)
+    is_covered = allowed.covers(days)
     for name, block in view.catalog.blocks.items():
         has_values = ~np.isnan(table[:, :, block]).all(axis=(1, 2))
         if lost := days[has_values & ~(is_covered & (name in allowed.sources))].tolist():
