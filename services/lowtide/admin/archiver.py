@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import shutil
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -10,7 +11,9 @@ from contextlib import contextmanager, suppress
 from kafka.errors import KafkaError
 from redis import RedisError, ResponseError
 
+from lowtide.archive import Archive
 from lowtide.config import Connections, Study
+from lowtide.config.disks import disk_problem
 from lowtide.events.inputs import DAY_MS
 from lowtide.features.timeline import date_of
 from lowtide.kafka.admin import Cluster
@@ -38,6 +41,7 @@ DAILY = "(daily purge)"
 _PATIENCE_S = 60
 _HEARTBEAT_S = 5
 _RECORD_EVERY_S = 1
+_CHECK_EVERY_S = 60
 _MOST_GROWTH_BYTES = 128_000_000
 
 
@@ -54,6 +58,7 @@ class Archiver(Service):
         super().__init__(connections, study)
         self._state = ArchiverStore(self.store)
         self._failures, self._not_before, self._least_memory = 0, 0.0, 0
+        self._next_check = 0.0
 
     def run(self) -> None:
         in_thread(self._keep_beating)
@@ -61,6 +66,12 @@ class Archiver(Service):
         super().run()
 
     def _work(self) -> None:
+        if time.monotonic() >= self._next_check:
+            self._next_check = time.monotonic() + _CHECK_EVERY_S
+            self._check_disks()
+            # A purge that was killed may have left topics that roll every second.
+            with suppress(OSError, KafkaError), Cluster(self._connections) as cluster:
+                cluster.correct_configs()
         if time.monotonic() < self._not_before:
             return
         self._failures += 1
@@ -84,6 +95,15 @@ class Archiver(Service):
     def _waiting(self) -> None:
         self.health.beat(self._beat()[: self._failures - 1])
 
+    def _check_disks(self) -> None:
+        problems = []
+        archive = Archive(self.store.archive_place()).folder
+        for name, folder in (("the archive", archive), ("the backups", self._study.backup.path)):
+            if folder and folder.is_dir():
+                total, _, free = shutil.disk_usage(folder)
+                problems += filter(None, [disk_problem(f"{name} ({folder})", free, total)])
+        self._state.set_problem("disk", " ".join(problems))
+
     def _evict_if_grown(self) -> None:
         """A study's past, sent in bulk or read again after an upgrade, need not fit in Redis."""
         if (used := self._memory()) - self._least_memory > _MOST_GROWTH_BYTES:
@@ -104,9 +124,9 @@ class Archiver(Service):
             with suppress(*self._errors):  # The passes report that.
                 try:
                     recorder.record()
-                    self._state.set_journal_problem("")
+                    self._state.set_problem("journal", "")
                 except OSError as error:
-                    self._state.set_journal_problem(str(error))
+                    self._state.set_problem("journal", str(error))
             time.sleep(_RECORD_EVERY_S)
 
     def _keep_beating(self) -> None:

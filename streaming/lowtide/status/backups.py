@@ -35,6 +35,6 @@ def backup_problems(store: Store) -> list[str]:
             f"A backup is overdue: the last is from {moment(state.backed_up_at):%Y-%m-%d}. Check "
             "`lowtide archive`."
         )
-    if problem := ArchiverStore(store).journal_problem():
+    if problem := ArchiverStore(store).problem("journal"):
         problems.append(f"Erasures cannot be recorded, so a restore could undo them. {problem}")
-    return problems
+    return [*problems, *filter(None, [ArchiverStore(store).problem("disk")])]

@@ -181,7 +181,8 @@ def _dump_with_files(
 
 @contextmanager
 def _packing(file: Any) -> Iterator[Callable[[Entry], None]]:
-    with gzip.GzipFile("", "wb", compresslevel=1, fileobj=file) as packed:
+    # Nearly all of it is compressed already, so gzip is only there for its checksum.
+    with gzip.GzipFile("", "wb", compresslevel=0, fileobj=file) as packed:
 
         def write(entry: Entry) -> None:
             data = msgspec.msgpack.encode(entry)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Literal
+
 import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
@@ -80,13 +82,13 @@ class ArchiverStore:
         if (changed := replace(state := self.read(), **changes)) != state:
             self._put(self._store.keys.study, "archiver", msgspec.json.encode(changed))
 
-    def journal_problem(self) -> str:
-        """Return why erasures cannot be recorded, if so. It has a writer of its own."""
-        return bytes(self._store.redis.hget(self._store.keys.study, "journal") or b"").decode()
+    def problem(self, place: Literal["journal", "disk"]) -> str:
+        """Return what the archiver has last found wrong there, which it checks between passes."""
+        return bytes(self._store.redis.hget(self._store.keys.study, place) or b"").decode()
 
-    def set_journal_problem(self, problem: str) -> None:
-        if problem != self.journal_problem():
-            self._put(self._store.keys.study, "journal", problem)
+    def set_problem(self, place: Literal["journal", "disk"], problem: str) -> None:
+        if problem != self.problem(place):
+            self._put(self._store.keys.study, place, problem)
 
     def _put(self, key: str, field: str, value: str | bytes | int) -> None:
         write_despite_maxmemory(self._store.redis, key, ("HSET", field, value))
