@@ -128,6 +128,8 @@ class ApacheKafka(_Kafka):
             "min.insync.replicas": self._in_sync,
             "group.min.session.timeout.ms": 1000,
             "log.segment.delete.delay.ms": 1000,
+            # Or else a broker that is killed shows purged records again, until the next purge.
+            "log.flush.start.offset.checkpoint.interval.ms": 200,
             "transaction.state.log.replication.factor": size,
             "log.index.size.max.bytes": 2**16,
         }

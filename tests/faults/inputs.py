@@ -316,9 +316,8 @@ def _routed(rng, items, people, stage, timestamp):
         if not isinstance(item, tuple):
             item = topics.TOPIC_OF[type(item)], item.participant, encode(item)
         topic, person, value = item
-        astray = stage != "repartition" and is_astray.setdefault(
-            (person, topic), person == people.corrected or rng.random() < 0.75
-        )
+        is_always = person == people.corrected or (stage, topic) == ("repartition", topics.FITBIT)
+        astray = is_astray.setdefault((person, topic), is_always or rng.random() < 0.75)
         partition = (topics.partition_of(person, partitions) + astray) % partitions
         records.append(Input(topic, partition, person.encode(), value, timestamp))
     return records

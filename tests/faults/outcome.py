@@ -20,7 +20,15 @@ _CLOCK_TIMES = range(at("2026-05-01T00:00"), at("2100-01-01T00:00"))
 _PASS = re.compile(r"\.\d+(?=\.parquet)")
 # They say who works and when. A pass that is killed leaves one more entry in the audit log.
 _UNCOMPARED_KEYS = (":heartbeats", ":audit", "unrecorded", "erasure-days")
-_UNCOMPARED_FIELDS = (b"owner", b"archive", b"archive_pass", b"archiver", b"restored_at")
+_UNCOMPARED_FIELDS = (
+    b"owner",
+    b"archive",
+    b"archive_pass",
+    b"archiver",
+    b"restored_at",
+    b"journal",
+    b"disk",
+)
 _REVISION = slice(8, 16)
 # What Kafka's input cannot give again, by the kind of key, with the start of its fields' names.
 IRREPLACEABLE = {

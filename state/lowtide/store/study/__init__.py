@@ -169,8 +169,8 @@ class Store:
     ) -> None:
         """Record the heartbeat of a process that holds no lease, and whether its work fails."""
         key, now = self.keys.process_heartbeats, self.now_ms()
-        self.redis.hset(key, mapping={process: now, f"{process}:failing": int(is_failing)})
-        self.redis.hsetnx(key, "since", now)
+        beat = "HSET", process, now, f"{process}:failing", int(is_failing)
+        write_despite_maxmemory(self.redis, key, beat, ("HSETNX", "since", now))
 
     def process_heartbeats(self) -> dict[str, int]:
         """Return what `beat_as` has recorded, and under `since` any process's first heartbeat."""
