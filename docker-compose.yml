@@ -55,7 +55,7 @@ x-service: &service
     start_period: 60s
 
 services:
-  # Makes the passwords once, and gives .lowtide/ and lowtide-files/ to the owner of this file.
+  # Makes the passwords once, and gives the host's folders below to the owner of this file.
   setup:
     <<: *lowtide
     entrypoint: ["python", "-m", "lowtide.local.compose"]
@@ -70,6 +70,7 @@ services:
       - ./docker-compose.yml:/host/docker-compose.yml:ro
       - ./.lowtide:/host/.lowtide
       - ./lowtide-files:/host/lowtide-files
+      - ${LOWTIDE_BACKUP_DIR:-./lowtide-backups}:/host/lowtide-backups
     environment:
       LOWTIDE_PREFIX: *prefix
       LOWTIDE_HASH_KEY: *hash_key
@@ -151,6 +152,10 @@ services:
   init:
     <<: *lowtide
     command: ["init"]
+    volumes: &archive_volumes [*study, *authorities, *passwords, &archive "archive:/archive"]
+    environment: &archive_environment
+      <<: *environment
+      LOWTIDE_ARCHIVE: /archive
     restart: "no"
     depends_on:
       kafka: { condition: service_healthy }
@@ -161,7 +166,10 @@ services:
     command: ["worker"]
     # So that what `run --rm worker backup FILE` or `export` writes outlasts the container.
     working_dir: /files
-    volumes: [*study, *authorities, *passwords, "./lowtide-files:/files"]
+    volumes: [*study, *authorities, *passwords, *archive, &files "./lowtide-files:/files"]
+    environment:
+      <<: *archive_environment
+      LOWTIDE_BACKUP_KEY: &backup_key ${LOWTIDE_BACKUP_KEY:-}
 
   classify:
     <<: *service
@@ -172,20 +180,41 @@ services:
     # Every interface of the container. The host offers it on loopback only, to a TLS proxy.
     command: ["serve", "--host", "0.0.0.0"]
     ports: ["127.0.0.1:8000:8000"]
+    volumes: *archive_volumes
     # The variables that recipients name as env:NAME. `serve` says so when the notifier is down.
     env_file: &recipients [{ path: notify.env, required: false }]
     healthcheck:
       <<: *healthcheck
       test: [CMD, python, -c, *get, "http://127.0.0.1:8000/healthz"]
     environment:
-      <<: *environment
+      <<: *archive_environment
       LOWTIDE_TOKEN_KEY: *token_key
       LOWTIDE_GOOGLE_CLIENT_SECRET: &google ${LOWTIDE_GOOGLE_CLIENT_SECRET:-}
-      LOWTIDE_GATEWAY_TOKEN: ${LOWTIDE_GATEWAY_TOKEN:-}
-      LOWTIDE_AWARE_KEY: ${LOWTIDE_AWARE_KEY:-}
+      LOWTIDE_GATEWAY_TOKEN: &gateway_token ${LOWTIDE_GATEWAY_TOKEN:-}
+      LOWTIDE_AWARE_KEY: &aware_key ${LOWTIDE_AWARE_KEY:-}
       LOWTIDE_DEVICES: &devices ${LOWTIDE_DEVICES:-} # As the container sees it: /study/devices.csv.
       FORWARDED_ALLOW_IPS: ${FORWARDED_ALLOW_IPS:-127.0.0.1} # The proxy, as the container sees it.
       LOWTIDE_CONSOLE_URL: &console ${LOWTIDE_CONSOLE_URL:-http://127.0.0.1:8000}
+
+  archive:
+    <<: *service
+    command: ["archive"]
+    working_dir: /files
+    volumes:
+      - *study
+      - *authorities
+      - *passwords
+      - *archive
+      - *files
+      - ${LOWTIDE_BACKUP_DIR:-./lowtide-backups}:/backups # For the study file's [backup] folder.
+    environment:
+      <<: *archive_environment
+      LOWTIDE_BACKUP_KEY: *backup_key
+      # Only to put them in backups.
+      LOWTIDE_TOKEN_KEY: *token_key
+      LOWTIDE_GATEWAY_TOKEN: *gateway_token
+      LOWTIDE_AWARE_KEY: *aware_key
+      LOWTIDE_DEVICES: *devices
 
   notifier:
     <<: *service
@@ -241,6 +270,7 @@ services:
 volumes:
   kafka:
   redis:
+  archive:
   passwords:
   prometheus:
   grafana:

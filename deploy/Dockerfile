@@ -9,6 +9,8 @@ RUN --mount=type=cache,target=/root/.cache/pip \
 
 FROM python:3.11-slim-bookworm
 RUN groupadd --gid 10001 lowtide && useradd --uid 10001 --gid 10001 --create-home lowtide
+# A new volume takes the owner and mode of the folder on which it is mounted.
+RUN install -d -o 10001 -g 10001 -m 700 /archive
 COPY --from=build /opt/lowtide /opt/lowtide
 ENV PATH=/opt/lowtide/bin:$PATH PYTHONUNBUFFERED=1
 # Numba keeps compiled code beside the source by default, where this user cannot write.

@@ -9,6 +9,8 @@ scrape_configs:
     static_configs: [{ targets: ["serve:8000"] }]
   - job_name: lowtide-classify
     static_configs: [{ targets: ["classify:9100"] }]
+  - job_name: lowtide-archive
+    static_configs: [{ targets: ["archive:9100"] }]
   - job_name: lowtide-connect
     static_configs: [{ targets: ["connect:9100"] }]
   - job_name: lowtide-worker

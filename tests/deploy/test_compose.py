@@ -23,6 +23,7 @@ from lowtide.local.children import Child, free_ports
 from lowtide.local.durable import Settings, opened, servers
 from lowtide.local.files import claimed
 from lowtide.monitoring.health import Health, answering
+from tests.backups import KEY
 from tests.security.closed import assert_closed, assert_kept_secret, listening_ports
 from tests.servers import KAFKA_IMAGE, REDIS_IMAGE
 from tests.studies import LOWTIDE, clean_environment, lowtide
@@ -73,6 +74,28 @@ def test_kafka_and_redis_keep_their_data_on_volumes(services):
     ]
 
 
+def test_whoever_reads_the_archive_has_the_same_volume_and_may_write_it(services):
+    def mounts(service):
+        return {mount["target"]: mount["source"] for mount in service.get("volumes", [])}
+
+    readers = {name: s for name, s in services.items() if "archive" in mounts(s).values()}
+    assert readers.keys() == {"init", "worker", "serve", "archive"}
+    for service in readers.values():
+        assert mounts(service)[service["environment"]["LOWTIDE_ARCHIVE"]] == "archive"
+    assert (
+        "install -d -o 10001 -g 10001 -m 700 /archive" in (ROOT / "deploy/Dockerfile").read_text()
+    )
+    assert mounts(services["archive"])["/backups"] in mounts(services["setup"]).values()
+    assert '"archive:9100"' in (ROOT / "deploy/prometheus/prometheus.yml").read_text()
+
+
+def test_the_archiver_has_every_secret_that_a_backup_keeps(config):
+    names = ("BACKUP_KEY", "HASH_KEY", "TOKEN_KEY", "GATEWAY_TOKEN", "AWARE_KEY")
+    given = {f"LOWTIDE_{name}": name for name in names}
+    archiver = json.loads(config("--format", "json", **given).stdout)["services"]["archive"]
+    assert given.items() <= archiver["environment"].items()
+
+
 def test_the_hash_key_and_the_authorities_reach_every_command(config, services):
     given = {"LOWTIDE_HASH_KEY": "k" * 16, "REQUESTS_CA_BUNDLE": "/etc/hospital/ca.pem"}
     for name, service in json.loads(config("--format", "json", **given).stdout)["services"].items():
@@ -109,7 +132,7 @@ def test_the_study_file_is_where_the_services_look_for_it(services):
     assert tomllib.loads(study.read_text()) == {"timezone": "UTC"}
 
 
-@pytest.mark.parametrize("name", ["worker", "classify"])
+@pytest.mark.parametrize("name", ["worker", "classify", "archive"])
 def test_the_health_check_follows_the_health_route(services, name):
     _, _, *arguments, url = services[name]["healthcheck"]["test"]
     assert (
@@ -184,7 +207,9 @@ class Loopback:
     def run_in_worker(self, *arguments):
         """What `docker compose run --rm worker` does."""
         folder = self.mapped("worker", self._services["worker"]["working_dir"])
-        return lowtide(*arguments, cwd=folder, env=self.environment("worker"))
+        return lowtide(
+            *arguments, cwd=folder, env=self.environment("worker") | {"LOWTIDE_BACKUP_KEY": KEY}
+        )
 
     def set_up(self):
         """Run `setup`, and lead what it tells the host to the ports that stand in here."""
@@ -328,6 +353,7 @@ def test_every_service_runs_with_its_command_and_environment(
     host.run("init")
     commands = {
         "worker": host.start("worker", LOWTIDE),
+        "archive": host.start("archive", LOWTIDE),
         "classify": host.start("classify", LOWTIDE),
         "serve": host.start("serve", LOWTIDE, "--port", host.ports["serve"]["8000"]),
         "notifier": host.start("notifier", LOWTIDE),

@@ -22,7 +22,7 @@ from .files import CLIENT_FILE, announce, claimed, write_private
 
 _LISTENERS = ("HOST", "INTERNAL", "CONTROLLER")
 _KAFKA_PORT, _REDIS_PORT = 9092, 6379
-_FILES = Path("lowtide-files")
+_FILES, _BACKUPS = Path("lowtide-files"), Path("lowtide-backups")
 _WITH_GROUP = 0o640
 
 
@@ -39,8 +39,11 @@ def set_up(volume: Path) -> None:
     write_private(volume / "redis.conf", users, 0o644)
 
     owner = Path("docker-compose.yml").stat()
-    os.chown(_FILES, owner.st_uid, os.getgid())
-    _FILES.chmod(0o770)
+    _share(_FILES, owner.st_uid)
+    try:
+        _share(_BACKUPS, owner.st_uid)
+    except OSError as error:  # A network disk may refuse, and still let the containers write.
+        print(f"The backup folder keeps its owner and mode: {error.strerror}.")
     with ExitStack() as stack:
         try:
             stack.enter_context(claimed(Path(), "docker compose up -d"))
@@ -51,6 +54,11 @@ def set_up(volume: Path) -> None:
         LOCK_FILE.unlink()  # No process of ours stays to hold it.
     for path in (STACK_FILE.parent, STACK_FILE, CLIENT_FILE):
         os.chown(path, owner.st_uid, owner.st_gid)
+
+
+def _share(folder: Path, owner: int) -> None:
+    os.chown(folder, owner, os.getgid())
+    folder.chmod(0o770)
 
 
 def _password(path: Path) -> str:
