@@ -13,6 +13,7 @@ from lowtide.results.text_scores import top_ranked
 from lowtide.ss3 import Model
 from lowtide.store.inbox import Inbox
 from lowtide.store.reviews import Decision
+from lowtide.store.sensors import SENSOR_STATE
 from lowtide.store.study.accounts import AccountStore
 from lowtide.store.study.audit import AuditLog
 from tests.backups import restore
@@ -73,6 +74,8 @@ def test_accounts_reviews_and_the_audit_log_are_there(study):
 
 
 def test_new_events_merge_with_what_is_stored(study):
+    is_sealed = bool(SENSOR_STATE.of(study.lease.partition, "p").sealed_days)  # Before format 3.
+    older = EACH_DAY if is_sealed else EACH_DAY | {"steps_total": 125}
     study.send([*one_day(OPEN_DAY), *posts("p", ["sad", "fine"]), *posts("gone", ["sad"])])
     assert whole_days(study)["2026-03-22"] == EACH_DAY
     study.send(
@@ -84,7 +87,7 @@ def test_new_events_merge_with_what_is_stored(study):
         ]
     )
     changed = {"steps_total": 125, "bluetooth_own_scan_count": 4, "sleep_asleep_minutes": 10}
-    assert whole_days(study) == {"2026-03-02": EACH_DAY, "2026-03-22": EACH_DAY | changed}
+    assert whole_days(study) == {"2026-03-02": older, "2026-03-22": EACH_DAY | changed}
     assert study.dead_letters() == []
     assert {key: score.posts for key, score in study.text_scores().items()} == {
         ("p", "depression"): 3
@@ -92,7 +95,7 @@ def test_new_events_merge_with_what_is_stored(study):
     assert len(study.alerts()) == 1
 
 
-def test_a_sealed_day_stays_sealed_and_takes_a_new_sensors_data(study):
+def test_an_old_day_keeps_its_values_and_takes_a_new_sensors_data(study):
     call = Call("p", [CallSample(SEALED_DAY + HOUR, "missed", 0)])
     study.send([HeartRate("p", [HeartRateSample(SEALED_DAY + HOUR, 61)]), call])
     assert study.features().heart_rate_mean_bpm["p", "2026-03-02", "day"] == 61

@@ -77,15 +77,14 @@ def main():
     write_model()
     model = FOLDER / "model-v1.ss3"
     with TemporaryDirectory() as folder, LocalRedis(Path(folder)) as redis:
-        study = Folded(Connections(redis=redis.url), study_for(model))
+        study = Folded(Connections(redis=redis.url, archive=f"{folder}/archive"), study_for(model))
         study.send([Timezone("p", 0, "Europe/Oslo"), Label("p", "depression", 0, True)])
         study.send([Withdrawal("gone", 0), *posts("p", ["sad", "fine"])])
         for midnight in (SEALED_DAY, OPEN_DAY):
             study.log_time = midnight + DAY
             study.send(one_day(midnight))
-        # A day is sealed two weeks after its sensors have moved past it.
-        study.log_time += 16 * DAY
-        study.send(one_day(OPEN_DAY))
+        study.log_time = OPEN_DAY + 2 * DAY
+        study.archive()  # The older day is now only in the archive, and the newer in Redis.
         run_once(study.store, study.study, date(2026, 3, 22))
         set_account(study.store, "ada", "reviewer", PASSWORD, COMMAND_LINE)
         decide(

@@ -3,29 +3,41 @@
 import json
 import os
 import re
+import shlex
 import shutil
 import signal
 import socket
 import stat
 from contextlib import ExitStack, chdir
 
+import httpx
+import pandas as pd
 import pytest
 import redis
+from pandas.testing import assert_frame_equal
 
+from lowtide.admin.accounts import COMMAND_LINE, remove_account
+from lowtide.admin.backups import contents
+from lowtide.admin.backups.belongings import Belongings
 from lowtide.admin.reviews import decide
-from lowtide.client import Subscriber, read_features
-from lowtide.config import Connections
+from lowtide.client import Producer, Screen, Steps, Subscriber, read_features
+from lowtide.config import Connections, load_study
+from lowtide.events import topics
 from lowtide.events.decoding import encode
+from lowtide.kafka.reader import RecordReader
 from lowtide.local.apache_kafka import KafkaBroker
 from lowtide.local.children import free_ports
 from lowtide.local.durable import Settings, opened
 from lowtide.local.redis_server import LocalRedis
 from lowtide.results.reader import ResultReader
+from lowtide.standalone.recovery import Recovery
 from lowtide.standalone.up import settle_settings
 from lowtide.store.reviews import Decision
-from tests.backups import back_up
+from lowtide.store.study.accounts import AccountStore
+from lowtide.store.study.archiver import ArchiverStore
+from tests.backups import KEY, back_up
 from tests.docs.test_manual import blocks, run
-from tests.samples import LOW_POST, posts
+from tests.samples import LOW_POST, at, posts, random_events
 from tests.security.closed import (
     answers_strangers,
     assert_closed,
@@ -86,6 +98,7 @@ def test_a_study_survives_the_death_of_every_process(apache_kafka, tmp_path, to_
 
     with running_up(tmp_path, "--study", "study.toml") as first:
         assert "An urgent alert pages nobody" in first.printed
+        assert "The study has no backups" in first.printed
         password = first.printed.split()[-1]
         first.send("p1")
         (alert,) = eventually(first.alerts)
@@ -136,7 +149,7 @@ def test_a_study_survives_the_death_of_every_process(apache_kafka, tmp_path, to_
         decide(store, alert, Decision("escalated", "admin", "Rang them.", store.now_ms()), 0)
 
         children = second.children()
-        assert len(children) == 7
+        assert len(children) == 8
         for child in children:
             child.kill()
         for _ in children:
@@ -158,6 +171,87 @@ def test_a_study_survives_the_death_of_every_process(apache_kafka, tmp_path, to_
     assert_stopped("lowtide up --data 'my study'")
     with chdir(data):
         assert_stopped("lowtide up --data .")
+
+
+def exported(folder):
+    assert lowtide("export", "--raw", "--out", folder).returncode == 0
+    tables = {
+        "features": pd.read_csv(folder / "features.csv"),
+        "scores": pd.read_csv(folder / "text_scores.csv"),
+        "alerts": pd.read_json(folder / "alerts.jsonl", lines=True),
+        "samples": pd.read_parquet(folder / "samples_screen.parquet"),
+    }
+    return {name: table.sort_values("participant", kind="stable") for name, table in tables.items()}
+
+
+def published_days():
+    with RecordReader(Connections(), [topics.FEATURES]) as reader:
+        return {record.key.decode() for record in reader.read(follow=False)}
+
+
+def test_a_study_comes_back_on_an_empty_machine_without_whoever_withdrew(apache_kafka, tmp_path):
+    """Then it loses Redis alone, says so, and comes back from its archive."""
+    old, new, backups = tmp_path / "old", tmp_path / "new", tmp_path / "backups"
+    for machine in (old, new):
+        machine.mkdir()
+    (old / "devices.csv").write_text("device_id,participant\nphone-1,ann\n")
+    (old / "study.toml").write_text(
+        'timezone = "Asia/Tokyo"\n[topics]\npartitions = 2\n[backup]\nfolder = "../backups"\n'
+    )
+    devices = {"LOWTIDE_DEVICES": "devices.csv"}
+    with running_up(old, "--study", "study.toml", variables=devices) as first:
+        assert "Keep a copy on another machine" in first.printed
+        password, variables = first.printed.split()[-1], first.variables
+        store = Connections().open_store()
+        quick_account(store, "ray")
+        with Producer() as producer:
+            for event in random_events(0, ["ann", "leaver"], [Screen, Steps]):
+                producer.send(event)
+        for person in ("ann", "leaver"):
+            first.send(person)
+        assert (purged := lowtide("purge", "--now", "--yes")).returncode == 0, purged.stderr
+        before = exported(tmp_path / "before")
+        assert all(set(table.participant) == {"ann", "leaver"} for table in before.values())
+        assert "Wrote 2 participants" in lowtide("backup").stdout
+        log = logged(store)
+        remove_account(store, "ray", COMMAND_LINE)
+        assert lowtide("withdraw", "leaver").stderr == ""
+        first.kill()
+    shutil.rmtree(old)
+
+    with running_up(new, "--restore", str(backups)) as second:
+        assert "Restored 1 participant." in second.printed
+        moved = {"LOWTIDE_ARCHIVE", "LOWTIDE_STUDY", "LOWTIDE_DEVICES", "KCAT_CONFIG"}
+        assert {name for name in variables if variables[name] != second.variables[name]} == moved
+        store = Connections().open_store()
+        assert logged(store)[: len(log)] == log
+        assert "with a gap from" in logged(store)[len(log)]
+        assert [account.name for account in AccountStore(store).accounts()] == ["admin"]
+        assert Staffer(second.console).sign_in("admin", password).status_code == 303
+        for name, table in exported(tmp_path / "after").items():
+            stays = before[name].query("participant == 'ann'")
+            assert_frame_equal(table.reset_index(drop=True), stays.reset_index(drop=True))
+
+        url = f"{first.console}/index.php/webservice/index/1/{variables['LOWTIDE_AWARE_KEY']}"
+        rows = [{"timestamp": at("2026-04-01T03:00"), "screen_status": 3}]
+        form = {"device_id": "phone-1", "data": json.dumps(rows)}
+        assert httpx.post(f"{url}/screen/insert", data=form, trust_env=False).status_code == 200
+        days = {*before["features"].query("participant == 'ann'").date, "2026-04-01"}
+        eventually(lambda: published_days() == {f"ann/{day}" for day in days})
+        eventually(lambda: ArchiverStore(store).read().purged_at)
+        assert load_study(Connections().study).backup.path == backups
+        assert lowtide("status").returncode == 0
+        second.kill()
+    files = [path for path in new.rglob("*") if path.is_file()]
+    assert [path for path in files if b"leaver" in path.read_bytes()] == []
+
+    shutil.rmtree(new / "my study/redis")
+    refused = lowtide("up", "--data", "my study", cwd=new)
+    command = shlex.split(re.search("`lowtide up (.*)`", refused.stderr)[1])
+    assert command == ["--data", str(new / "my study"), "--restore", str(new / "my study/archive")]
+    with running_up(new, *command[2:]) as third:
+        assert Staffer(third.console).sign_in("admin", password).status_code == 303
+        assert "with no gap" in logged(Connections().open_store(), "restored")[-1]
 
 
 def test_a_folder_with_no_passwords_gains_them_and_loses_nothing(apache_kafka, tmp_path):
@@ -232,6 +326,15 @@ def test_a_restore_needs_the_studys_folder(tmp_path):
     assert result.returncode == 2 and "--restore needs --data" in result.stderr
 
 
+def test_a_data_folder_takes_no_other_studys_backup(folded, tmp_path):
+    store = folded().store
+    contents.back_up(store, tmp_path / "backup", KEY, Belongings(secrets={"token_key": "k" * 64}))
+    with opened(tmp_path / "data") as folder, pytest.raises(ValueError, match="another study"):
+        last = Settings(prefix=store.prefix, timezone="UTC", study_timezone="UTC")
+        backup = contents.Backup(str(tmp_path / "backup"), KEY)
+        Recovery(folder, print, rebuild=False).settings_for(backup, last)
+
+
 def test_the_folder_is_private_and_one_with_other_files_is_left_alone(tmp_path):
     for name in ("empty", "home"):
         (tmp_path / name).mkdir()
@@ -270,7 +373,7 @@ def test_the_zone_changes_only_when_it_is_named(tmp_path, capsys):
     with pytest.raises(ValueError, match="Asia/Tokyo, but the study file now gives Europe/Oslo"):
         settle_settings(first, False, study_file, None)
     assert settle_settings(first, False, study_file, "Europe/Oslo")[1].timezone == "Europe/Oslo"
-    assert "lowtide rebuild" in capsys.readouterr().err
+    assert "count its earlier days again" in capsys.readouterr().err
 
 
 def test_the_prefix_and_the_devices_are_remembered(tmp_path, monkeypatch):

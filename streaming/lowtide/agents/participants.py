@@ -28,6 +28,7 @@ from lowtide.features.participants import Consent, Participants
 from lowtide.features.timeline import DAY, STRIDE_DAYS
 from lowtide.store import Commit, lifecycle
 from lowtide.store.alerts import ParticipantAlerts
+from lowtide.store.erasures import Erasure, note_erasure
 from lowtide.store.features import FEATURES, OUTDATED
 from lowtide.store.migrations import migrate_erasures
 from lowtide.store.participants import ENROLMENT, LABELS, Labels, StoredLabel
@@ -129,6 +130,9 @@ def apply_enrolments_and_zones(
                     batch.position,
                 )
                 lifecycle.narrow(commit, person, narrowing)
+            if old_enrolment.start and enrolment != old_enrolment:  # It may bear on later data.
+                changed = ENROLMENT.of(commit, person)
+                note_erasure(commit, Erasure("enrolment", commit.marker(person), enrolment=changed))
             # Before a first enrolment, a study that requires one has refused everything.
             if new.exceeds(old) or (study.enrolment.required and not old_enrolment.start):
                 ENROLMENT.request_backfill(commit, person)
