@@ -386,7 +386,8 @@ def test_a_deployment_is_handed_its_keys_and_files(tmp_path):
     connections = Connections.local(study=old / "study.toml", token_key="k" * 32, aware_key="a")
     belongings = Belongings.of(connections, load_study(connections.study))
     assert belongings.hand_over(connections, new, None) is None
-    shutil.rmtree(old)
+    shutil.rmtree(old / "models")
+    (old / "study.toml").write_text("")  # As a fresh deployment has it.
     file = belongings.hand_over(Connections.local(aware_key="a"), new, tmp_path / "usb")
     assert file.read_text() == f"LOWTIDE_TOKEN_KEY={'k' * 32}\nLOWTIDE_STUDY={new}/study.toml\n"
     assert file.stat().st_mode & 0o077 == 0

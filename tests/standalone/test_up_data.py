@@ -332,7 +332,7 @@ def test_a_data_folder_takes_no_other_studys_backup(folded, tmp_path):
     with opened(tmp_path / "data") as folder, pytest.raises(ValueError, match="another study"):
         last = Settings(prefix=store.prefix, timezone="UTC", study_timezone="UTC")
         backup = contents.Backup(str(tmp_path / "backup"), KEY)
-        Recovery(folder, print, rebuild=False).settings_for(backup, last)
+        Recovery(folder, print, rebuild=False).settings_for(backup, last, last)
 
 
 def test_the_folder_is_private_and_one_with_other_files_is_left_alone(tmp_path):

@@ -14,7 +14,7 @@ from lowtide.admin.backups import restoring
 from lowtide.admin.backups.contents import Backup
 from lowtide.admin.backups.folder import folder_of, open_backup
 from lowtide.admin.rebuild import request_rebuild
-from lowtide.config import Connections, Study, load_study
+from lowtide.config import Study, load_study
 from lowtide.local.durable import DataFolder, Settings
 from lowtide.local.stack import LocalStack
 from lowtide.store.study import LostState, snapshots
@@ -27,14 +27,14 @@ class Recovery:
         self._folder, self._say, self._may_rebuild = folder, say, rebuild
         self._backup: Backup | None = None
 
-    def settings_for(self, backup: Backup, last: Settings | None) -> Settings:
-        """Return the folder's settings or, for a new folder, those that the backup has.
+    def settings_for(self, backup: Backup, last: Settings | None, new: Settings) -> Settings:
+        """Return the folder's settings or, for a new folder, the backup's laid over `new`.
 
         Raises ValueError if the folder is another study's.
         """
         self._backup, header = backup, backup.header
         own = header.belongings
-        if last:
+        if last and not last.restoring:
             is_same = own.secrets.get("token_key", last.token_key) == last.token_key
             if not is_same or header.prefix not in ("", last.prefix):
                 raise ValueError(
@@ -42,22 +42,24 @@ class Recovery:
                     f"{self._folder.path}. Give --data a new folder."
                 )
             return last
-        zone = own.timezone or Connections.local().timezone or "UTC"
-        prefix = header.prefix or Connections.local().prefix
-        settings = Settings(prefix=prefix, timezone=zone, study_timezone="UTC")
+        settings = replace(
+            new, prefix=header.prefix or new.prefix, timezone=own.timezone or new.timezone
+        )
         if own.stack:
             settings = msgspec.json.decode(own.stack, type=Settings)
         settings = replace(settings, **own.secrets, restoring=str(Path(backup.source).absolute()))
         self._folder.write(settings)  # First, since a folder with other files is no study's.
         study, devices = own.place_files(self._folder.path / "study", folder_of(backup))
-        settings.study, settings.devices = (str(p) if p else None for p in (study, devices))
-        settings.study_timezone = load_study(study).timezone
+        if study:
+            settings.study, settings.study_timezone = str(study), load_study(study).timezone
+        settings.devices = str(devices) if devices else new.devices
         if study and study.is_relative_to(self._folder.path):
             self._say(f"The study file is now {study}.")
         if not own.secrets:
             self._say(
-                f"{backup.location} has none of the study's keys and files. Give --study again. "
-                "Phones need the new AWARE key, and participants must link their accounts again."
+                f"{backup.location} has none of the study's keys and files. "
+                "Give --study and --timezone as before. Phones need the new AWARE key, and "
+                "participants must link their accounts again."
             )
         return settings
 

@@ -72,7 +72,8 @@ def up_on_disk(
             last.backup_key if last else None
         )
         if wanted := source or (last and last.restoring):
-            last = recovery.settings_for(open_backup(str(wanted), key, _say), last)
+            new = last or settle_settings(None, with_demo, study_file, timezone)[0]
+            last = recovery.settings_for(open_backup(str(wanted), key, _say), last, new)
         settings, study = settle_settings(last, with_demo, study_file, timezone)
         study.detectors()  # A bad model is better named now than in the worker's log.
         _take_backup_key(settings, study, key)

@@ -59,7 +59,7 @@ class Belongings(Struct, frozen=True):
         """Write to a private file the variables that a deployment lacks, and return it if any."""
         own = self._secrets_of(to)
         lacking = {name: secret for name, secret in self.secrets.items() if own.get(name) != secret}
-        study, devices = self.place_files(folder.absolute(), backups)
+        study, devices = self.place_files(folder.absolute(), backups, if_changed=True)
         for name, path, given in (("study", study, to.study), ("devices", devices, to.devices)):
             if path and (not given or path.parent == folder.absolute()):
                 lacking[name] = str(path)
@@ -77,14 +77,17 @@ class Belongings(Struct, frozen=True):
         given = ((name, getattr(connections, name)) for name in _SECRETS)
         return {name: secret.get_secret_value() for name, secret in given if secret}
 
-    def place_files(self, folder: Path, backups: Path | None) -> tuple[Path | None, Path | None]:
+    def place_files(
+        self, folder: Path, backups: Path | None, *, if_changed: bool = False
+    ) -> tuple[Path | None, Path | None]:
         """Return the study file and the device map, with copies in `folder` of what is gone.
 
         A copy of the study file names the other copies, and `backups` as its folder for backups.
+        With `if_changed`, a file with another content is gone too, as under a fresh deployment.
         """
         places = {name: Path(name) for name in self.files}
         for number, (name, content) in enumerate(self.files.items()):
-            if not places[name].is_file():
+            if not places[name].is_file() or (if_changed and places[name].read_bytes() != content):
                 folder.mkdir(mode=0o700, exist_ok=True)
                 is_alone = sum(Path(each).name == Path(name).name for each in self.files) == 1
                 places[name] = folder / f"{'' if is_alone else f'{number}-'}{Path(name).name}"

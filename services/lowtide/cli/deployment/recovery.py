@@ -95,7 +95,7 @@ def restore(
         log = restoring.Log.read(connections)
         print("\n".join(restoring.restore(store, found, study, log, replace=replace)))
         if file := found.header.belongings.hand_over(connections, _RESTORED, folder_of(found)):
-            print(f"Give the services the study's own keys and files, which {file} lists.")
+            print(f"{file} has the study's keys and files, where the services' may differ.")
         print(partition_problem(cluster, store) or "Start the workers to catch up from Kafka.")
 
 
