@@ -96,7 +96,7 @@ class Archiver(Service):
         self.health.beat(self._beat()[: self._failures - 1])
 
     def _check_disks(self) -> None:
-        problems = []
+        problems: list[str] = []
         archive = Archive(self.store.archive_place()).folder
         for name, folder in (("the archive", archive), ("the backups", self._study.backup.path)):
             if folder and folder.is_dir():
