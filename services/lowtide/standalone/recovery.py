@@ -73,9 +73,9 @@ class Recovery:
         cluster.create_topics(study.topics)
         cluster.correct_configs()
         partitions = cluster.input_partitions()
-        if self._may_rebuild:
-            restoring.start_again(stack.connections, store, partitions, study)
         try:
+            if self._may_rebuild:
+                restoring.start_again(stack.connections, store, partitions, study)
             store.register(partitions, cluster.has_results)
         except LostState:
             backup = open_backup(self._offer(study, stack), settings.backup_key, self._say)

@@ -28,7 +28,7 @@ from lowtide.store.erasures import note_days
 from lowtide.store.participants import AUDIT_DETAILS
 from lowtide.store.progress import LOSS_REMEDY
 from lowtide.store.snapshot import PartitionEntry, PersonEntry, write_partition
-from lowtide.store.study import IDENTITY_FILE, archive_identity, snapshots
+from lowtide.store.study import IDENTITY_FILE, LostState, archive_identity, snapshots
 from lowtide.store.study.accounts import AccountStore
 from lowtide.store.study.archiver import ArchiverStore, snapshot_name
 from lowtide.store.study.audit import AuditLog
@@ -117,14 +117,14 @@ def prepare_kafka(cluster: Cluster, study: Study, backup: Backup) -> None:
 def start_again(connections: Connections, store: Store, partitions: int, study: Study) -> None:
     """If Redis has lost the study, register it anew, so that the workers read all of Kafka again.
 
-    Raises ValueError if the archive has a snapshot, since a restore from that loses less.
+    Raises LostState if the archive has a snapshot, since a restore from that loses less.
     """
     # A restore that was stopped has left an archive, and this, if it was stopped, has not.
     if store.exists() and (store.restored_at() is not None or store.find_archive()):
         return
     if archive := store.find_archive():
         if snapshots(archive):
-            raise ValueError(
+            raise LostState(
                 f"The archive has more than Kafka. Run `lowtide restore {archive.location}`."
             )
         archive.delete(IDENTITY_FILE)
