@@ -12,32 +12,33 @@ from lowtide.results.reader import ResultReader, partition_for
 
 RATE, LIGHT_RATE, POST_RATE = 5000, 50, 100
 PEER_SECONDS = 60  # Counting costs the same in every minute.
-CROWD, CROWD_SECONDS = 10, 45  # So many times the people, for no longer than this.
+CROWD = 10  # So many times the people.
+_BESIDE_QUIX = {30: (2, 5), 5: (0.5, 1)}
+"""By the delay, what the live row must reach and its aim."""
 
 
 def live(cohort, options):
     """Quix Streams gets the stream's first minute afterwards: two cores cannot serve both."""
-    rig, day = cohort.rig, cohort.filled_day(RATE * options.seconds)
-    outcome = stream(rig, RATE, day.singles, day.probes)
-    cohort.check_features()
+    rig, outcomes = cohort.rig, {}
+    for delay_s in options.delays:
+        with rig.delayed(delay_s):
+            day = cohort.filled_day(RATE * options.seconds)
+            outcomes[delay_s] = stream(rig, RATE, day.singles, day.probes)
+        cohort.check_features()
     counted = day.singles[: RATE * PEER_SECONDS]
-    ours, peer = (
-        len(day.singles) / outcome.cpu_seconds,
-        len(counted) / peer_stream(rig, RATE, counted),
-    )
-    rates = {"per_cpu_second": ours, "peer_per_cpu_second": peer}
-    return [
-        Row(
-            "Live, 5,000 one-sample messages a second: messages per CPU-second beside Quix "
-            "counting the same stream",
-            "x",
-            [ours / peer],
-            must=0.5,
-            aim=2,
-            details=rates | outcome.details,
-        ),
-        _delay_row("Live at 5,000 a second: sample to feature, p99", outcome, must=5, aim=1),
-    ]
+    peer, rows = len(counted) / peer_stream(rig, RATE, counted), []
+    for delay_s, outcome in outcomes.items():
+        ours = len(day.singles) / outcome.cpu_seconds
+        details = {"per_cpu_second": ours, "peer_per_cpu_second": peer} | outcome.details
+        work = (
+            f"Live, 5,000 one-sample messages a second, {delay_s} s delay: messages per "
+            "CPU-second beside Quix counting the same stream"
+        )
+        rows += [
+            Row(work, "x", [ours / peer], *_BESIDE_QUIX.get(delay_s, (None, None)), True, details),
+            _delay_row("Live at 5,000 a second: sample to feature, p99", outcome),
+        ]
+    return rows
 
 
 def alerts(cohort, options):
@@ -67,8 +68,8 @@ def alerts(cohort, options):
             "Post to alert, p99, at 100 posts a second beside that stream",
             "ms",
             [percentile(delays, 99)],
-            must=250,
-            aim=50,
+            must=100,
+            aim=30,
             higher_is_better=False,
             details=spread(delays) | details | outcome.details,
         ),
@@ -96,7 +97,7 @@ def light(cohort, options):
 
 def crowd(cohort, options):
     """Everyone gets nine copies, which is far quicker than filling their days through Kafka."""
-    day = cohort.filled_day(RATE * min(options.seconds, CROWD_SECONDS) // CROWD)
+    day = cohort.filled_day(RATE * options.seconds // CROWD)
     for person in cohort.people:
         _copy(cohort.rig.stack.store, person, [f"{n}{person}" for n in range(1, CROWD)])
     marks = [b"", *(b"%d" % n for n in range(1, CROWD))]
@@ -138,6 +139,7 @@ def _copy(store, person, copies):
         calls.execute()
 
 
-def _delay_row(work, outcome, must=None, aim=None):
+def _delay_row(work, outcome):
     details = spread(outcome.delays) | outcome.details
-    return Row(work, "s", [percentile(outcome.delays, 99)], must, aim, False, details)
+    delay_s, p99 = details["delay_s"], percentile(outcome.delays, 99)
+    return Row(f"{work}, {delay_s} s delay", "s", [p99], delay_s + 3, delay_s + 1, False, details)

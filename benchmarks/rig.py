@@ -33,7 +33,12 @@ class _Stack(LocalStack):
     def _start_servers(self):
         self.broker = self._running.enter_context(KafkaBroker(self._directory / "kafka"))
         self._redis = self._running.enter_context(LocalRedis(self._directory))
-        return Connections.local(kafka=self.broker.address, redis=SecretStr(self._redis.url))
+        return Connections.local(
+            kafka=self.broker.address,
+            redis=SecretStr(self._redis.url),
+            archive=str(self._directory / "archive"),
+            study=self._study_file,
+        )
 
     def _prepare_study(self):
         self.cluster.create_topics(self._study.topics)
@@ -46,8 +51,12 @@ class Rig:
     def __enter__(self):
         with ExitStack() as self._running:
             folder = Path(self._running.enter_context(TemporaryDirectory()))
-            self.stack = self._running.enter_context(_Stack(folder, Study(), None))
+            self._study_file, self.delay_s = folder / "study.toml", Study().feature_delay_s
+            self._study_file.touch()
+            self.stack = self._running.enter_context(_Stack(folder, Study(), self._study_file))
             self.stack.tracker.settle()
+            self.stack.start("archive")
+            self._archiver = psutil.Process(self.stack.services["`lowtide archive`"].process.pid)
             self.workers = [psutil.Process(self.stack.services[_WORKER].process.pid)]
             self.broker = psutil.Process(self.stack.broker.process.pid)
             self.kafka = {"bootstrap.servers": self.stack.connections.kafka, "log_level": 0}
@@ -68,9 +77,22 @@ class Rig:
         self._running.close()
 
     def cpu_seconds(self):
-        """Those of the workers and of Redis together."""
-        redis = self.stack.store.redis.info("cpu")
-        return sum(map(cpu_of, self.workers)) + redis["used_cpu_user"] + redis["used_cpu_sys"]
+        """Those of the workers, the archiver and Redis together."""
+        redis, own = self.stack.store.redis.info("cpu"), [*self.workers, self._archiver]
+        return sum(map(cpu_of, own)) + redis["used_cpu_user"] + redis["used_cpu_sys"]
+
+    @contextmanager
+    def delayed(self, seconds):
+        """Run with another `feature_delay_s`."""
+
+        def set_delay(seconds):
+            self.delay_s = seconds
+            self._study_file.write_text(f"feature_delay_s = {seconds}")
+            time.sleep(3)  # The worker looks once a second, and then loads its models again.
+
+        set_delay(seconds)
+        yield
+        set_delay(Study().feature_delay_s)
 
     def drain(self, messages):
         """Return the CPU and wall seconds until a backlog is applied and its output published.

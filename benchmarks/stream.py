@@ -29,7 +29,7 @@ _WHOLE_DAY = {
 class Outcome:
     started: float
     cpu_seconds: float
-    """Of the worker and Redis, from the first message until all output is published."""
+    """Of the worker, the archiver and Redis, until all output is published."""
     peak_bytes: int
     """The worker's resident memory, read twice a second."""
     delays: np.ndarray
@@ -60,13 +60,14 @@ def stream(rig, rate, singles, probes, posts=()):
         details = {
             "seconds": seconds,
             "messages_per_second": rate,
+            "delay_s": rig.delay_s,
             "seconds_to_finish_after_the_stream": time.monotonic() - started - seconds,
             "sent_late_ms": _late_ms(sent),
             "acknowledged_late_ms": _late_ms(answered),
             "sender_fell_behind": percentile(answered, 99) > _BEHIND_S,
             "cores": {
                 "worker": worker / seconds,
-                "redis": (cpu - worker) / seconds,
+                "redis_and_archiver": (cpu - worker) / seconds,
                 "broker": (cpu_of(rig.broker) - broker) / seconds,
                 "sender_and_listeners": (time.process_time() - own) / seconds,
             },

@@ -32,7 +32,11 @@ groups:
         annotations:
           summary: "No worker holds a partition."
       - alert: LowtideFallingBehind
-        expr: lowtide_lag_records > 10000 and deriv(lowtide_lag_records[10m]) >= 0
+        # Up to five minutes' samples may be gathering for `feature_delay_s`.
+        expr: >
+          lowtide_lag_records
+          > ignoring(outcome) 10000 + increase(lowtide_records_total{outcome="applied"}[5m])
+          and deriv(lowtide_lag_records[10m]) >= 0
         for: 15m
         labels: { severity: warning }
         annotations:

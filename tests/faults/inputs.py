@@ -40,7 +40,7 @@ from tests.samples import (
 
 PARTITIONS, MORE_PARTITIONS = 2, 3
 AS_OF = "2026-03-29"
-STUDY = f"[topics]\npartitions = {PARTITIONS}\n"
+STUDY = f"feature_delay_s = 0.5\n[topics]\npartitions = {PARTITIONS}\n"
 ZONES = ("America/New_York", "Asia/Kolkata", "Europe/Oslo", "Pacific/Auckland")
 CORRECTIONS = 30
 NARROWED = "q0"

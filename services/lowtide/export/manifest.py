@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from importlib.metadata import version
 from typing import Any
@@ -11,16 +13,19 @@ import msgspec
 from kafka.errors import KafkaError
 
 from lowtide.config import Connections, Study
+from lowtide.events import topics
 from lowtide.events.inputs import moment
 from lowtide.kafka.admin import Cluster
 from lowtide.results.reader import ResultReader
 from lowtide.status.problems import archive_problems
-from lowtide.status.progress import progress_by_partition, stoppages
+from lowtide.status.progress import ProgressTracker, progress_by_partition, stoppages
 from lowtide.status.summary import read_status
 from lowtide.store import Store
 from lowtide.store.features import OUTDATED
 from lowtide.store.posts import TEXT_STATE
 from lowtide.wording import counted
+
+_PATIENCE_S, _LONGEST_WAIT_S = 5, 30
 
 
 @dataclass(frozen=True)
@@ -34,7 +39,7 @@ class Lag:
 
 
 def read_lag(connections: Connections, store: Store) -> Lag:
-    """Return how far the workers are behind now.
+    """Let the workers apply the samples that they hold back, and return how far they are behind.
 
     If Kafka cannot be reached, it says so and reports only what Redis shows.
     """
@@ -46,6 +51,7 @@ def read_lag(connections: Connections, store: Store) -> Lag:
         )
     try:
         with Cluster(connections) as cluster:
+            _wait_for_samples(cluster, store)
             status = read_status(cluster, store)
     except (OSError, ValueError, KafkaError):
         unknown = (
@@ -59,6 +65,19 @@ def read_lag(connections: Connections, store: Store) -> Lag:
         warnings.append(f"This export is {behind} behind what Kafka holds.")
     by_topic = {topic: counts.waiting for topic, counts in status.topics.items()}
     return Lag(by_topic, [*warnings, *status.problems])
+
+
+def _wait_for_samples(cluster: Cluster, store: Store) -> None:
+    deadline = time.monotonic() + _LONGEST_WAIT_S
+
+    def check() -> None:
+        if time.monotonic() > deadline:
+            raise TimeoutError
+
+    tracker = ProgressTracker(cluster, store, check, _PATIENCE_S)
+    if any(partition.has_owner() for partition in store):
+        with suppress(OSError):  # The lag's warnings then say what is missing.
+            tracker.wait_for(tracker.ends(topics.DEVICES))
 
 
 def describe_study(store: Store, study: Study, results: ResultReader, lag: Lag) -> dict[str, Any]:

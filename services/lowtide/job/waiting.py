@@ -12,6 +12,7 @@ from lowtide.kafka.admin import Cluster
 from lowtide.kafka.connect import missing_topic
 from lowtide.status.problems import partition_problem, positions
 from lowtide.status.progress import (
+    await_records,
     progress_by_partition,
     stoppages,
     wait_until_each_is_empty,
@@ -81,10 +82,8 @@ def _catch_up(
     def waiting() -> int:
         stored = progress_by_partition(store).items()
         offsets = {place: each.offset for place, each in stored if each.log == logs[place[0]]}
-        return sum(
-            max(end - max(offsets.get(place, 0), start), 0)
-            for place, (start, end) in extents.items()
-        )
+        left = {at: end - max(offsets.get(at, 0), start) for at, (start, end) in extents.items()}
+        return await_records(store, left)
 
     try:
         wait_until_zero(waiting, check, PATIENCE_S)

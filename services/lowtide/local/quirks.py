@@ -45,7 +45,7 @@ def group_tuning(cluster: Cluster) -> GroupTuning:
         session_timeout_ms=6_000,
         heartbeat_interval_ms=1_000,
         fetch_max_wait_ms=20,
-        longest_pause_s=0,  # A fetch brings one producer's batch, so none is saved by waiting.
+        longest_delay_s=1,  # It could drop what a worker holds, before a successor has read it.
         assignor=_PatientAssignor,
     )
 

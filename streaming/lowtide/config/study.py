@@ -230,6 +230,9 @@ class Study(_Table, frozen=True):
     purge_after_days: Annotated[int, Meta(ge=2, le=3650)] = 14
     """What is withdrawn, deleted or outside consent is gone from everywhere within this time.
     Kafka keeps no input, alert or dead letter for longer."""
+    feature_delay_s: Annotated[float, Meta(ge=0, le=300)] = 30
+    """While samples keep coming, they gather for up to this long before features are computed.
+    No post, questionnaire or command waits for it."""
     backup: BackupSettings = field(default_factory=BackupSettings)
     topics: TopicSettings = field(default_factory=TopicSettings)
     features: FeatureSettings = field(default_factory=FeatureSettings)
@@ -329,6 +332,7 @@ class StudyWatch:
         edited = load_study(self._path)
         self._study = replace(
             self._study,
+            feature_delay_s=edited.feature_delay_s,
             text=edited.text,
             labels=edited.labels,
             urgent=edited.urgent,

@@ -145,6 +145,9 @@ class StatusPoller:
         try:
             store = self._connections.open_store()  # Anew: a rebuild may change the partitions.
             with closing(store.redis), Cluster(self._connections) as cluster:
+                if max(self.stall_seconds().values()) > FRESH_S / 3:
+                    with suppress(ResponseError):  # Samples that only gather are not stalled.
+                        store.await_samples()
                 earlier, self._status = self._status, self._read(cluster, store)
         except Exception as error:
             # Only the log is told the servers' addresses.

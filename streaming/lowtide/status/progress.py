@@ -46,10 +46,11 @@ class ProgressTracker:
             applied = {place: each for place, each in stored if not each.rebuild_requested}
             if stopped := stoppages({at: applied[at] for at in offsets if at in applied}):
                 raise OSError(stopped[0])
-            return sum(
-                max(end - applied[place].offset, 0) if place in applied else end + 1
+            left = {
+                place: end - applied[place].offset if place in applied else end + 1
                 for place, end in offsets.items()
-            )
+            }
+            return await_records(self._store, left)
 
         wait_until_zero(behind, self._check, self._patience_s)
 
@@ -64,6 +65,13 @@ class ProgressTracker:
 
     def _rewound(self) -> int:
         return sum(each.rewound for each in progress_by_partition(self._store).values())
+
+
+def await_records(store: Store, left: Mapping[TopicPartition, int]) -> int:
+    """Return how many records are left to apply, and have the workers hold none of them back."""
+    if any(count > 0 and topic in topics.DEVICES for (topic, _), count in left.items()):
+        store.await_samples()
+    return sum(count for count in left.values() if count > 0)
 
 
 def wait_until_published(

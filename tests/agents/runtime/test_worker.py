@@ -5,13 +5,16 @@ import os
 import signal
 import time
 
+import pandas as pd
 from kafka import KafkaProducer
 from pandas.testing import assert_frame_equal
 
 from lowtide.events import topics
 from lowtide.events.decoding import encode
+from lowtide.events.inputs import Steps, StepsSample
 from lowtide.status.progress import progress_by_partition
-from tests.samples import LOW_POST, PLAIN_POST, offline, posts, random_events, scrambled
+from tests.kafka.waiting import wait_until
+from tests.samples import LOW_POST, PLAIN_POST, at, offline, posts, random_events, scrambled
 
 PEOPLE = [f"p{number}" for number in range(9)]
 SAMPLES = random_events(1, PEOPLE, count=120)
@@ -73,3 +76,17 @@ def test_a_worker_reads_everything_again_when_redis_has_lost_it(live):
     study.store.redis.delete(*study.store.redis.keys(f"{study.store.prefix}:v*"))
     study.tracker.settle()
     assert_frame_equal(study.features(), offline(SAMPLES), check_exact=True)
+
+
+def test_neither_a_post_nor_an_export_waits_out_the_feature_delay(live):
+    study = live("feature_delay_s = 300", partitions=1)
+    study.start("worker")
+    first, second = (Steps("ana", [StepsSample(at(f"2026-03-02T0{n}:00"), 10 * n)]) for n in (7, 8))
+    study.send([first])
+    wait_until(lambda: study.store.partition(0).roster())
+    study.send([second, *posts("ana", [LOW_POST])])
+    wait_until(study.text_scores)
+
+    assert "behind" not in study.run("export").stderr
+    features = pd.read_csv(study.folder / "lowtide-export" / "features.csv")
+    assert features.query("epoch == 'day'")["steps_total"].tolist() == [70 + 80]

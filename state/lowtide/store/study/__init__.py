@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import secrets
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import cached_property
 from hashlib import sha256
 from typing import Any, Literal
@@ -171,6 +172,19 @@ class Store:
         key, now = self.keys.process_heartbeats, self.now_ms()
         beat = "HSET", process, now, f"{process}:failing", int(is_failing)
         write_despite_maxmemory(self.redis, key, beat, ("HSETNX", "since", now))
+
+    def await_samples(self) -> None:
+        """Have the workers apply the samples that they hold back for `feature_delay_s`.
+
+        Call it again for as long as you wait. A user who may only read waits the delay out.
+        """
+        with suppress(NoPermissionError):
+            beat = "HSET", "awaited", self.now_ms()
+            write_despite_maxmemory(self.redis, self.keys.process_heartbeats, beat)
+
+    def awaited_at(self) -> int | None:
+        """Return when `await_samples` was last called."""
+        return self.process_heartbeats().get("awaited")
 
     def process_heartbeats(self) -> dict[str, int]:
         """Return what `beat_as` has recorded, and under `since` any process's first heartbeat."""

@@ -26,13 +26,12 @@ from faust.types import TP
 from lowtide.events import topics
 from lowtide.monitoring import metrics
 
-from .ownership import FetchBuffer, FetchedBatch, OwnedPartition, with_room
-from .pacing import resume_in_turn
+from .ownership import FetchBuffer, FetchedBatch, OwnedPartition, is_memory_full, with_room
 
 logger = logging.getLogger(__name__)
 
 _BUSY_POLL_S = 0.02
-_PAUSED_POLL_S = 0.15
+_WAITING_POLL_S = 0.15
 _POLL_SPACING_S = 0.03
 """A poll costs as much as a post does, so what trickles in is fetched a few records at a time."""
 _RETRY_S = 1
@@ -141,11 +140,12 @@ class BatchingConsumer(driver.Consumer):
         try:
             await self._claim({tp.partition for tp in active_partitions or ()})
             await self._fetch(timeout)
-            batches = [
-                batch
-                for number, owned in list(worker.owned_partitions.items())
-                for batch in await self._take_batches(number, owned)
-            ]
+            partitions = dict(worker.owned_partitions)
+            needs_room = is_memory_full(b for p in partitions.values() for b in p.buffers.values())
+            batches = []
+            for number, owned in partitions.items():
+                await self._check_participants_first(number, owned)
+                batches += owned.take_batches(monotonic(), needs_room)
             by_topic = groupby(sorted(batches, key=_topic), _topic)
             return dict(self._event(list(some)) for _, some in by_topic)
         except (OffsetOutOfRangeError, NoOffsetForPartitionError):
@@ -180,16 +180,15 @@ class BatchingConsumer(driver.Consumer):
             for topic, buffer in owned.buffers.items()
         }
         now = monotonic()
-        resume_in_turn([owned.pacing for owned in owned_partitions.values()], now)
         self._thread.paused = frozenset(
             self._tp(topic, number)
             for number, owned in owned_partitions.items()
-            for topic in owned.paused_topics()
+            for topic in owned.paused_topics(now)
         )
-        if any(buffer.records for buffer in buffers.values()):
+        if any(owned.has_due_records(now) for owned in owned_partitions.values()):
             timeout = _BUSY_POLL_S
-        elif self._thread.paused:
-            timeout = _PAUSED_POLL_S
+        elif self._thread.paused or any(buffer.records for buffer in buffers.values()):
+            timeout = _WAITING_POLL_S
         metrics.BACKLOG_BYTES.set(sum(buffer.memory for buffer in buffers.values()))
         if not (wanted := with_room(buffers)):  # To aiokafka, no partitions means all.
             await asyncio.sleep(timeout)
@@ -198,7 +197,8 @@ class BatchingConsumer(driver.Consumer):
         fetched = await super()._getmany(wanted, timeout)
         for tp, records in fetched.items():
             buffers[tp].add(records)
-            buffers[tp].is_behind = (self.highwater(tp) or 0) > records[-1].offset + 1
+        for tp, buffer in buffers.items() if fetched else ():
+            buffer.is_behind = (self.highwater(tp) or 0) > buffer.position
         if not any(buffers[tp].is_behind for tp in fetched):
             self._next_poll = now + _POLL_SPACING_S
         if now >= self._positions_due:
@@ -211,15 +211,15 @@ class BatchingConsumer(driver.Consumer):
             is_waiting = buffer.is_idle and tp not in self._thread.paused
             if is_waiting and (self.highwater(tp) or 0) > buffer.position:
                 buffer.position = await self.position(tp) or 0
+                buffer.is_behind = (self.highwater(tp) or 0) > buffer.position
 
-    async def _take_batches(self, number: int, owned: OwnedPartition) -> list[FetchedBatch]:
-        """Empty the buffers that are due. After a claim, `participants` must catch up first."""
+    async def _check_participants_first(self, number: int, owned: OwnedPartition) -> None:
+        """After a claim, the other topics wait until `participants` has caught up."""
         if owned.participants_first and (first := owned.buffers.get(topics.PARTICIPANTS)):
             position = await self.position(self._tp(topics.PARTICIPANTS, number)) or 0
             owned.participants_first = (
                 position < owned.ends[topics.PARTICIPANTS] or not first.is_idle
             )
-        return owned.take_batches(monotonic())
 
     def _event(self, batches: list[FetchedBatch]) -> tuple[TP, list[Any]]:
         """Wrap one topic's batches as a record of the first, since Faust's cost is by the event."""

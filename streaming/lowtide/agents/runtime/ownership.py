@@ -1,10 +1,16 @@
-"""What a worker holds in memory for a partition that it owns. None of it outlives the lease."""
+"""What a worker holds in memory for a partition that it owns, and when that becomes a batch.
+
+Computing a day costs about the same for one new sample as for a thousand, so samples are batched by
+size or time: they gather until a buffer has no more room, or until the partition's next turn.
+None of this outlives the lease.
+"""
 
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from math import floor, inf
 from operator import attrgetter
 from time import monotonic
 from typing import NamedTuple, TypeVar
@@ -13,7 +19,6 @@ from lowtide.events import topics
 from lowtide.store import Lease
 
 from .batch import ConsumerRecord
-from .pacing import Pacing
 
 MOST_RECORDS = 50_000
 MOST_BYTES = 8_000_000
@@ -21,8 +26,8 @@ MOST_MEMORY = 256_000_000
 """For all of a worker's fetch buffers together."""
 RECORD_OVERHEAD = 400
 """The Python objects around a record's bytes, which outweigh a small record."""
-_LINGER_S = 0.3  # Longer than a fetch waits, so that the other device's records can arrive.
-_LINGER_WHEN_BEHIND_S = 2
+_LONGEST_FETCH_S = 2
+"""How long a batch that is due waits for what the broker already has. A transaction may hide it."""
 
 Key = TypeVar("Key")
 
@@ -34,6 +39,8 @@ class FetchBuffer:
     records: list[ConsumerRecord] = field(default_factory=list)
     size: int = 0
     since: float = 0
+    fetched_at: float = -inf
+    """These two are when the first and the latest records came, by `time.monotonic`."""
     is_behind: bool = False
     """Whether the broker already had more records at the last fetch."""
     handed_over: bool = False
@@ -57,8 +64,9 @@ class FetchBuffer:
         return not _fits(len(self.records), self.size)
 
     def add(self, records: Sequence[ConsumerRecord]) -> None:
+        self.fetched_at = monotonic()
         if not self.records:
-            self.since = monotonic()
+            self.since = self.fetched_at
         self.records += records
         self.position = records[-1].offset + 1
         for field_of in (attrgetter("key"), attrgetter("value")):
@@ -73,12 +81,16 @@ class FetchBuffer:
         return records
 
 
+def is_memory_full(buffers: Iterable[FetchBuffer]) -> bool:
+    return sum(buffer.memory for buffer in buffers) >= MOST_MEMORY
+
+
 def with_room(buffers: Mapping[Key, FetchBuffer]) -> set[Key]:
     """Return the buffers to fetch for. Leaving the others out is the backpressure.
 
     An empty one always gets a fetch, so that a flood elsewhere cannot starve it.
     """
-    if sum(buffer.memory for buffer in buffers.values()) >= MOST_MEMORY:
+    if is_memory_full(buffers.values()):
         return {key for key, buffer in buffers.items() if not buffer.memory}
     return {key for key, buffer in buffers.items() if not buffer.is_full}
 
@@ -92,7 +104,8 @@ class OwnedPartition:
     """One for each topic that can be read."""
     ends: dict[str, int]
     """Where each topic ended when the partition was claimed."""
-    pacing: Pacing
+    due_at: float = -inf
+    """When its samples are next applied. After a quiet spell that lies in the past."""
     participants_first: bool = True
     """Until the participants topic is applied up to its end, other topics wait: it may say that
     someone has withdrawn."""
@@ -117,21 +130,27 @@ class OwnedPartition:
             if buffer.is_idle and buffer.position > self.lease.progress[topic].offset
         }
 
-    def paused_topics(self) -> list[str]:
-        """Return the devices' topics whose samples should stay in Kafka for now."""
+    def paused_topics(self, now: float) -> list[str]:
+        """Return the topics not to fetch now. While samples gather, a fetch a second is enough."""
         return [
             topic
             for topic, buffer in self._devices().items()
-            if self.pacing.is_paused
-            or (self.pacing.is_steady and buffer.records and not buffer.is_behind)
-            or (self.pacing.has_batch and self.pacing.longest_pause_s and not buffer.is_behind)
+            if now < self.due_at and floor(now) == floor(buffer.fetched_at) and not buffer.is_behind
         ]
 
-    def take_batches(self, now: float) -> list[FetchedBatch]:
+    def has_due_records(self, now: float) -> bool:
+        """Tell whether any records wait only for the batch before them, or for a fetch."""
+        return any(
+            buffer.records and (topic not in topics.DEVICES or now >= self.due_at)
+            for topic, buffer in self.buffers.items()
+        )
+
+    def take_batches(self, now: float, needs_room: bool = False) -> list[FetchedBatch]:
         """Empty the buffers that are due. The devices' topics make one batch."""
         groups = [[topics.PARTICIPANTS]]
         if not self.participants_first:
-            groups += [[topics.POSTS], list(topics.DEVICES) if self._samples_are_due(now) else []]
+            is_due = self._samples_are_due(now, needs_room)
+            groups += [[topics.POSTS], list(topics.DEVICES) if is_due else []]
         batches = []
         for group in groups:
             due = {
@@ -140,21 +159,28 @@ class OwnedPartition:
                 if (buffer := self.buffers.get(topic)) and buffer.records and not buffer.handed_over
             }
             if due:
-                since, size = min(b.since for b in due.values()), sum(b.size for b in due.values())
-                records = {topic: buffer.take() for topic, buffer in due.items()}
-                batches.append(FetchedBatch(self, records, since, size))
-                self.pacing.has_batch |= batches[-1].topic in topics.DEVICES
+                size = sum(buffer.size for buffer in due.values())
+                batches.append(FetchedBatch(self, {t: b.take() for t, b in due.items()}, size))
         return batches
 
-    def _samples_are_due(self, now: float) -> bool:
+    def wait_for_turn(self, now: float, delay_s: float, partitions: int) -> None:
+        """Let samples gather after a batch, once all that waited at the claim has been applied.
+
+        The partitions' turns are spread evenly over the delay, so that none queues behind another.
+        """
+        if delay_s and self.has_caught_up:
+            turn = delay_s * self.lease.partition.number / partitions
+            self.due_at = now + delay_s - (now - turn) % delay_s
+
+    def _samples_are_due(self, now: float, needs_room: bool) -> bool:
         buffers = self._devices().values()
         waiting = [buffer for buffer in buffers if buffer.records]
         if not waiting or any(buffer.handed_over for buffer in buffers):
             return False
-        waited = now - min(buffer.since for buffer in waiting)
-        if any(buffer.is_behind for buffer in waiting):
-            return waited >= _LINGER_WHEN_BEHIND_S or any(buffer.is_full for buffer in waiting)
-        return waited >= _LINGER_S or (self.pacing.is_steady and len(waiting) == len(buffers))
+        if needs_room or any(buffer.is_full for buffer in waiting):
+            return True
+        due_at = max(self.due_at, min(buffer.since for buffer in waiting))
+        return now >= due_at + _LONGEST_FETCH_S * any(buffer.is_behind for buffer in buffers)
 
     def _devices(self) -> dict[str, FetchBuffer]:
         return {topic: self.buffers[topic] for topic in topics.DEVICES if topic in self.buffers}
@@ -170,8 +196,6 @@ class FetchedBatch(NamedTuple):
 
     owned: OwnedPartition
     records: dict[str, list[ConsumerRecord]]
-    since: float
-    """When the first of them was fetched."""
     size: int
 
     @property

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from math import inf
 from typing import Any
 
 from aiokafka.coordinator.assignors.range import RangePartitionAssignor
@@ -15,7 +16,7 @@ class GroupTuning:
     session_timeout_ms: int = 10_000
     heartbeat_interval_ms: int = 2_000
     fetch_max_wait_ms: int = 250
-    longest_pause_s: float = 4.2
-    """How long a partition's samples may gather in Kafka under a steady stream."""
+    longest_delay_s: float = inf
+    """A bound on the study's `feature_delay_s`."""
     # By range, one worker gets the same partition number of every topic.
     assignor: Any = RangePartitionAssignor

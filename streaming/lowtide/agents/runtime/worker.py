@@ -9,12 +9,14 @@ import signal
 import sys
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager, contextmanager, nullcontext
+from contextlib import asynccontextmanager, contextmanager, nullcontext, suppress
 from functools import cache, partial
+from math import inf
 from time import monotonic
 from typing import Any
 
 import faust
+from redis import RedisError
 
 from lowtide.config import Connections, Study
 from lowtide.config.study import StudyWatch
@@ -31,7 +33,6 @@ from lowtide.store.study import LostState
 from .claims import LogRange
 from .consumer import BatchingApp
 from .ownership import FetchBuffer, FetchedBatch, OwnedPartition
-from .pacing import Pacing
 from .pipeline import Pipeline, Tick
 from .relay import Relay
 from .tuning import GroupTuning
@@ -40,6 +41,7 @@ logger = logging.getLogger(__name__)
 
 _CHECK_EVERY_S = 1
 _BEAT_EVERY_S = 5
+_CHECK_AWAITED_EVERY_S = 0.1
 _RETRY_ARCHIVE_S = 20
 _OBJECTS_PER_COLLECTION = 500_000
 _COUNT_PARTITIONS_EVERY_S = 10
@@ -79,7 +81,7 @@ class Worker:
             self._check_study_fits(cluster)
         self._store.check_hash_key()
         self._study_watch = StudyWatch(connections.study, study)
-        self._build_pipeline = build_pipeline
+        self._build_pipeline, self._delay_s = build_pipeline, study.feature_delay_s
         self._pipeline = build_pipeline(study, self._store)
         self._relay = Relay(connections)
         self._app = self._build_app()
@@ -99,6 +101,7 @@ class Worker:
         duties = (
             self._run_app(),
             self._watch_owned_partitions(),
+            self._watch_waiters(),
             self._watch_study(),
             self._watch_partitions(),
             stop.wait(),
@@ -194,7 +197,8 @@ class Worker:
                     self._threads[topic], self._pipeline.apply_together, owned.lease, records
                 )
         if topic in topics.DEVICES:
-            owned.pacing.after_batch(batch.since, started, monotonic(), batch.size)
+            delay_s = min(self._delay_s, self._tuning.longest_delay_s)
+            owned.wait_for_turn(started, delay_s, self._store.partitions)
         _pause_topics_with_problems(owned)
         # The next batch of these topics waits for this, which bounds the outbox. Others do not.
         task = asyncio.create_task(self._publish_and_release(batch))
@@ -287,6 +291,17 @@ class Worker:
             if progress.problem
         ]
 
+    async def _watch_waiters(self) -> None:
+        """End every partition's delay whenever a command or a service says that it waits."""
+        seen = None
+        while True:
+            await asyncio.sleep(_CHECK_AWAITED_EVERY_S)
+            if any(owned.due_at > monotonic() for owned in self.owned_partitions.values()):
+                with suppress(RedisError):  # The check of the leases reports it.
+                    before, seen = seen, await asyncio.to_thread(self._store.awaited_at)
+                    for owned in self.owned_partitions.values() if seen != before else ():
+                        owned.due_at = -inf
+
     async def _watch_partitions(self) -> None:
         """Stop work when the partition count changes, which the group is slow to notice."""
 
@@ -324,6 +339,7 @@ class Worker:
                 self.report("Keeping the earlier settings", error)
                 continue
             earlier, self._pipeline = self._pipeline, pipeline
+            self._delay_s = study.feature_delay_s
             if pipeline.settings_ids != earlier.settings_ids:
                 logger.info("The text models have changed")
                 self.give_up_all()
@@ -369,8 +385,8 @@ class Worker:
         read_logs = cache(partial(_read_logs, cluster, number))
         lease = self._pipeline.claim(number, read_logs)
         ends = {topic: log.end for topic, log in read_logs().items()}
-        buffers = {topic: FetchBuffer() for topic in topics.INPUTS}
-        owned = OwnedPartition(lease, buffers, ends, Pacing(self._tuning.longest_pause_s))
+        buffers = {topic: FetchBuffer(position=p.offset) for topic, p in lease.progress.items()}
+        owned = OwnedPartition(lease, buffers, ends)
         _pause_topics_with_problems(owned)
         return owned
 

@@ -1,0 +1,87 @@
+from types import SimpleNamespace
+
+import pytest
+
+from lowtide.agents.runtime.ownership import (
+    MOST_RECORDS,
+    RECORD_OVERHEAD,
+    FetchBuffer,
+    OwnedPartition,
+)
+from lowtide.events.topics import DEVICES, FITBIT, INPUTS, PHONE, POSTS
+from tests.studies import ConsumerRecord
+
+RECORDS = [ConsumerRecord("t", 0, 0, 0, None, b"{}")]
+
+
+def partition(number=0, end=0):
+    progress = dict.fromkeys(INPUTS, SimpleNamespace(offset=0))
+    lease = SimpleNamespace(partition=SimpleNamespace(number=number), progress=progress)
+    buffers = {topic: FetchBuffer() for topic in INPUTS}
+    return OwnedPartition(lease, buffers, dict.fromkeys(INPUTS, end), participants_first=False)
+
+
+def fetch(owned, topic, now, records=RECORDS):
+    buffer = owned.buffers[topic]
+    buffer.add(records)
+    buffer.since = buffer.fetched_at = now
+
+
+def taken(owned, now, needs_room=False):
+    return [list(batch.records) for batch in owned.take_batches(now, needs_room)]
+
+
+def test_the_partitions_take_turns_evenly_over_the_delay():
+    partitions = [partition(number) for number in range(3)]
+    for owned in partitions:
+        owned.wait_for_turn(now=100, delay_s=30, partitions=3)
+    assert [owned.due_at for owned in partitions] == [120, 130, 110]
+
+
+def test_samples_gather_until_their_turn_and_posts_do_not():
+    owned = partition()
+    owned.wait_for_turn(100, 30, 3)
+    for topic in (*DEVICES, POSTS):
+        fetch(owned, topic, 101.2)
+    assert taken(owned, 101.2) == [[POSTS]]
+    assert (owned.paused_topics(101.9), owned.paused_topics(102)) == (list(DEVICES), [])
+    assert (taken(owned, 119.9), taken(owned, 120)) == ([], [[PHONE, FITBIT]])
+
+
+@pytest.mark.parametrize(("delay_s", "end", "now"), [(30, 0, 121), (0, 0, 101), (30, 1, 101)])
+def test_no_sample_waits_after_a_quiet_spell_with_no_delay_or_while_catching_up(delay_s, end, now):
+    owned = partition(end=end)
+    owned.wait_for_turn(100, delay_s, 3)
+    fetch(owned, PHONE, now)
+    assert taken(owned, now) == [[PHONE]]
+
+
+@pytest.mark.parametrize(("count", "needs_room"), [(MOST_RECORDS, False), (1, True)])
+def test_samples_go_before_their_turn_when_there_is_no_room_for_more(count, needs_room):
+    owned = partition()
+    owned.wait_for_turn(100, 30, 3)
+    fetch(owned, PHONE, 101, RECORDS * count)
+    assert taken(owned, 101, needs_room) == [[PHONE]]
+
+
+def test_a_batch_waits_two_seconds_at_most_for_what_the_broker_already_has():
+    owned = partition()
+    fetch(owned, PHONE, 100)
+    owned.buffers[FITBIT].is_behind = True
+    assert (taken(owned, 101.9), taken(owned, 102)) == ([], [[PHONE]])
+
+
+@pytest.mark.parametrize(("later", "joined"), [(0, 0), (2, 2), (MOST_RECORDS - 1, 0)])
+def test_a_batch_takes_along_what_came_while_it_waited_within_the_limit(later, joined):
+    owned = partition()
+    buffers = owned.buffers
+    records = [ConsumerRecord("t", 0, offset, 0, None, b"{}") for offset in range(1 + later)]
+    buffers[POSTS].add(records[:1])
+    (batch,) = owned.take_batches(0)
+    if later:
+        buffers[POSTS].add(records[1:])
+
+    batch = batch.with_later_records()
+    assert (batch.records, batch.size) == ({POSTS: records[: 1 + joined]}, 2 * (1 + joined))
+    assert buffers[POSTS].records == records[1 + joined :]
+    assert buffers[POSTS].memory == (2 + RECORD_OVERHEAD) * len(records)
