@@ -7,7 +7,6 @@ import gzip
 import io
 import os
 import shutil
-import signal
 import struct
 import subprocess
 from contextlib import suppress
@@ -168,8 +167,8 @@ def test_fifteen_days_after_a_withdrawal_a_deletion_and_a_narrowing(tmp_path, mo
         then = settled().now_ms()
         before = export(folder, "before")
         assert found(folder, erased).keys() == erased
-        up.process.send_signal(signal.SIGINT)
-        up.process.wait()
+        up.process.terminate()
+        up.process.wait(120)
 
     with running_up(folder, variables=days_on(15, tmp_path)):
         store = Connections().open_store()
