@@ -1,9 +1,12 @@
 """Input in the worst order, or repeated without end, costs no more than its share."""
 
+import random
+
 from lowtide.client import Timezone, Withdrawal
 from lowtide.events import topics
 from lowtide.events.decoding import encode
-from lowtide.features.participants import with_report
+from lowtide.features.participants import with_reports, zone_history
+from lowtide.store.alerts import ALERTS
 from lowtide.store.posts import POSTS
 from lowtide.store.sensors import SENSOR_STATE
 from tests.backups import back_up, restore
@@ -61,8 +64,26 @@ def test_a_zone_repeated_in_every_upload_takes_bounded_room(folded):
 
 
 def test_a_change_that_arrives_late_lasts_until_the_next_recent_repeat():
-    reports = []
-    for hour in range(2000):
-        reports = with_report(reports, hour * HOUR, "Europe/Oslo")
-    reports = with_report(reports, late := 1997 * HOUR + 1, "Asia/Tokyo")
+    reports = with_reports([], ((hour * HOUR, "Europe/Oslo") for hour in range(2000)))
+    reports = with_reports(reports, [(late := 1997 * HOUR + 1, "Asia/Tokyo")])
     assert reports[reports.index((late, "Asia/Tokyo")) + 1] == (1998 * HOUR, "Europe/Oslo")
+
+
+def test_zones_do_not_depend_on_how_their_reports_are_batched():
+    rng = random.Random(0)
+    reports = [(rng.randrange(300), rng.choices("AB", (9, 1))[0]) for _ in range(500)]
+    one_by_one = []
+    for report in reports:
+        one_by_one = with_reports(one_by_one, [report])
+    assert with_reports([], reports) == one_by_one
+    in_order = sorted(dict(reports).items())
+    assert zone_history("A", with_reports([], in_order)) == zone_history("A", in_order)
+
+
+def test_a_batch_of_urgent_posts_reads_the_stored_alerts_once(folded, monkeypatch):
+    read_all, reads = ALERTS.all, []
+    monkeypatch.setattr(ALERTS, "all", lambda *given: reads.append(given) or read_all(*given))
+    study = folded()
+    study.send(posts("p", ["I am going to kill myself tonight."] * 300))
+    assert sum(alert.kind == "urgent" for alert in study.alerts()) == 300
+    assert len(reads) < 10

@@ -79,7 +79,8 @@ def test_a_device_map_in_a_workbook(path):
 
 
 @pytest.mark.parametrize(
-    ("times", "new", "cause"), [(51_000_000, b" ", "50 MB unpacked"), (1, b"<", "damaged")]
+    ("times", "new", "cause"),
+    [(51_000_000, b" ", "50 MB"), (12_000_000, b"<c/>", "16,384 columns"), (1, b"<", "damaged")],
 )
 def test_a_bomb_or_a_damaged_workbook_is_refused(path, times, new, cause):
     workbook(people=ROSTER).save(path)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections.abc import Iterable, Sequence
 from itertools import groupby
 from math import inf
@@ -83,18 +84,11 @@ class Participants:
         self, states: Sequence[SensorState], timezone: str, consents: Sequence[Consent] = ()
     ) -> None:
         """Without `consents`, every sample and day counts."""
-        self.states, self._timezone, self._consents = states, timezone, consents
+        self.states, self._consents = states, consents
         self.zones = [zone_history(timezone, state.zones) for state in states]
         limits = [(c.first_day, c.last_day, c.since, c.until) for c in consents]
         table = np.array(limits or [(0, STRIDE_DAYS, -inf, inf)] * len(states)).reshape(-1, 4)
         self._first, self._last, self._since, self._until = table.clip(0, STRIDE).astype(np.int64).T
-
-    def add_zone(self, slot: int, since: int, zone: str) -> bool:
-        """Record a report of a zone, and return whether any of the person's days move."""
-        state, before = self.states[slot], self.zones[slot]
-        state.zones = with_report(state.zones, since, zone)
-        self.zones[slot] = zone_history(self._timezone, state.zones)
-        return self.zones[slot] != before
 
     def have_sent(self, sensor: str) -> Mask:
         """Return, by slot, whether the person has ever sent a sample of a sensor."""
@@ -137,26 +131,34 @@ def zone_history(default: str, changes: Sequence[tuple[int, str]]) -> Zones:
     return tuple(next(run) for _, run in groupby(reports, key=itemgetter(1)))
 
 
-def with_report(reports: list[Report], since: int, zone: str) -> list[Report]:
-    """Return the reports with one more, in order of time. It replaces one of the same time.
+def with_reports(reports: Iterable[Report], new: Iterable[Report]) -> list[Report]:
+    """Return the reports with each new one in turn, in order of time. It replaces one of its time.
 
     Some phones name their zone in every upload. A repeat matters only if an earlier change
     arrives late, which then lasts until that repeat. So every change of zone and the last report
     before the next are kept, but only `MOST_REPEATS` of those in between, densest near the present.
     """
-    kept: list[Report] = []
-    repeats: list[int] = []
-    for report in sorted({**dict(reports), since: zone}.items()):
-        kept.append(report)
-        if len(kept) >= 3 and kept[-3][1] == kept[-2][1] == report[1]:
-            repeats.append(len(kept) - 2)
-        if len(repeats) > MOST_REPEATS:
-            dropped = min(repeats, key=lambda at: _gap_without(kept, at))
-            del kept[dropped]
-            repeats = [at - (at > dropped) for at in repeats if at != dropped]
-    return kept
+    zones = dict(reports)
+    times = sorted(zones)
 
+    def repeats_among(places: range) -> set[int]:
+        inner = (at for at in places if 0 < at < len(times) - 1)
+        return {times[at] for at in inner if len({*map(zones.get, times[at - 1 : at + 2])}) == 1}
 
-def _gap_without(reports: list[Report], at: int) -> float:
-    """Return the gap that dropping a report would leave, as a share of the report's age."""
-    return (reports[at + 1][0] - reports[at - 1][0]) / (reports[-1][0] - reports[at][0])
+    def gap_without(at: int) -> float:
+        """Return the gap that dropping a report would leave, as a share of the report's age."""
+        return (times[at + 1] - times[at - 1]) / (times[-1] - times[at])
+
+    repeats = repeats_among(range(len(times)))
+    for since, zone in new:
+        at = bisect_left(times, since)
+        if since not in zones:
+            times.insert(at, since)
+        zones[since] = zone
+        repeats -= {*times[max(at - 1, 0) : at + 2]}
+        repeats |= repeats_among(range(at - 1, at + 2))
+        while len(repeats) > MOST_REPEATS:
+            at = min((bisect_left(times, time) for time in sorted(repeats)), key=gap_without)
+            repeats.remove(times[at])
+            del zones[times.pop(at)]
+    return [(time, zones[time]) for time in times]

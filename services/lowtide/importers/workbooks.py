@@ -10,6 +10,7 @@ import zipfile
 from collections.abc import Iterator
 from contextlib import closing
 from functools import partial
+from itertools import chain, pairwise
 from typing import Any
 
 from .files import InputFile, Member, UnreadableFile
@@ -19,11 +20,13 @@ MAX_CELLS = 2_000_000
 LINE_BREAK = "\u2028"
 """Stands for a line break within a cell, so that a line's number is that of the sheet's row."""
 
+_MOST_TAGS_IN_A_ROW = 16 * 16_384  # A sheet has 16,384 columns.
+_ROW = re.compile(rb"<(?:\w{1,20}:)?row[\s/>]")
 _BREAKS = re.compile(r"\r\n?|\n")
 _THREE_DECIMALS = re.compile(r"-?\d+\.\d{3}")
 _TOO_LARGE = (
-    f"a workbook may have {MAX_CELLS:,} cells and {MAX_UNPACKED_BYTES // 10**6} MB unpacked; "
-    "save the sheet as CSV."
+    f"a workbook may have {MAX_CELLS:,} cells, 16,384 columns and "
+    f"{MAX_UNPACKED_BYTES // 10**6} MB unpacked; save the sheet as CSV."
 )
 
 
@@ -68,7 +71,10 @@ def _tables(file: InputFile) -> Iterator[tuple[str, bytes]]:
 
     packed = io.BytesIO(b"".join(file.chunks()))
     with zipfile.ZipFile(packed) as archive:
-        if sum(entry.file_size for entry in archive.infolist()) > MAX_UNPACKED_BYTES:
+        size = sum(entry.file_size for entry in archive.infolist())
+        if size > MAX_UNPACKED_BYTES or any(
+            map(_has_long_row, map(archive.read, archive.namelist()))
+        ):
             raise UnreadableFile(file.name, _TOO_LARGE)
     load = partial(load_workbook, packed, read_only=True, keep_links=False)
     cells = characters = 0
@@ -86,6 +92,14 @@ def _tables(file: InputFile) -> Iterator[tuple[str, bytes]]:
                     raise UnreadableFile(file.name, _TOO_LARGE)
                 writer.writerow(texts if any(texts) else ())
             yield sheet.title, table.getvalue().encode()
+
+
+def _has_long_row(part: bytes) -> bool:
+    """openpyxl builds a whole row before its cells can be counted, so count its tags first."""
+    if b"sheetData" not in part:
+        return False
+    starts = chain([0], (row.start() for row in _ROW.finditer(part)), [len(part)])
+    return any(part.count(b"<", *span) > _MOST_TAGS_IN_A_ROW for span in pairwise(starts))
 
 
 def _rows(sheet: Any) -> Any:

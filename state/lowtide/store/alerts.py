@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
 from math import inf
+from operator import attrgetter
 from typing import TypeVar
 
 from msgspec.structs import replace
@@ -25,7 +27,7 @@ from lowtide.events.alerts import (
 )
 from lowtide.events.consent import POSTS
 from lowtide.events.decoding import encode
-from lowtide.events.inputs import milliseconds
+from lowtide.events.inputs import DAY_MS, milliseconds
 from lowtide.features.participants import Consent
 from lowtide.features.timeline import day_of
 
@@ -39,6 +41,7 @@ Kind = TypeVar("Kind", bound=BaseAlert)
 Quoted = TypeVar("Quoted", PostEvidence, UrgentPost)
 
 _HIDDEN = "erased-"
+_MOST_EVENTS = 50
 
 
 class _Alerts(Table[Alert]):
@@ -91,19 +94,73 @@ def publish_alert(commit: Commit, alert: Alert) -> None:
     )
 
 
-@dataclass(frozen=True)
+class _Index:
+    """Finds a person's alerts without going through all of them, as each of their posts would."""
+
+    def __init__(self, alerts: Iterable[Alert]) -> None:
+        self.by_id: dict[str, Alert] = {}
+        self.by_post: defaultdict[str, set[str]] = defaultdict(set)
+        self.with_room: defaultdict[int, set[str]] = defaultdict(set)  # By UTC day.
+        self.counts: Counter[tuple[type[BaseAlert], str]] = Counter()
+        for alert in alerts:
+            self.put(alert)
+
+    def put(self, alert: Alert) -> None:
+        if old := self.by_id.get(alert.id):
+            self.counts[type(old), old.task] -= 1
+        self.by_id[alert.id] = alert
+        self.counts[type(alert), alert.task] += 1
+        quoted: Sequence[object] = alert.evidence.posts if isinstance(alert, TextAlert) else ()
+        if isinstance(alert, UrgentAlert):
+            quoted, same_day = alert.evidence.events, milliseconds(alert.time) // DAY_MS
+            self.with_room[same_day].discard(alert.id)
+            if len(quoted) < _MOST_EVENTS:
+                self.with_room[same_day].add(alert.id)
+        for post in quoted:
+            if isinstance(post, PostEvidence | UrgentPost):
+                self.by_post[post.id].add(alert.id)
+
+    def pick(self, kind: type[Kind], ids: Iterable[str]) -> list[Kind]:
+        found = (alert for alert in map(self.by_id.get, ids) if isinstance(alert, kind))
+        return sorted(found, key=attrgetter("time", "id"))
+
+
 class ParticipantAlerts:
-    """One participant's alerts, as a commit will leave them. Only the partition's owner revises."""
+    """One participant's alerts, as a commit will leave them. Only the partition's owner revises.
 
-    commit: Commit
-    participant: str
+    It reads and indexes them once, so while it is in use they must change only through it.
+    """
 
-    def of_kind(self, kind: type[Kind]) -> Iterator[Kind]:
-        """Yield the alerts of one class, oldest first."""
-        alerts = ALERTS.all(self.commit, self.participant).values()
-        for alert in sorted(alerts, key=lambda alert: (alert.time, alert.id)):
-            if isinstance(alert, kind):
-                yield alert
+    def __init__(self, commit: Commit, participant: str) -> None:
+        self.commit, self.participant = commit, participant
+
+    @cached_property
+    def _index(self) -> _Index:
+        return _Index(ALERTS.all(self.commit, self.participant).values())
+
+    def of_kind(self, kind: type[Kind]) -> list[Kind]:
+        """Return the alerts of one class, oldest first."""
+        return self._index.pick(kind, self._index.by_id)
+
+    def quoting(self, kind: type[Kind], post_id: str) -> list[Kind]:
+        """Return those of them that may quote a post. `quotes` tells for sure."""
+        by_post = self._index.by_post
+        ids = {*by_post.get(post_id, ()), *by_post.get(self.hidden_id(post_id), ())}
+        return self._index.pick(kind, ids)
+
+    def with_room(self, time: int) -> list[UrgentAlert]:
+        """Return the urgent alerts within a day of `time` that can take an event, oldest first."""
+        days = range(time // DAY_MS - 1, time // DAY_MS + 2)
+        found = self._index.pick(UrgentAlert, (i for d in days for i in self._index.with_room[d]))
+        return [alert for alert in found if abs(milliseconds(alert.time) - time) <= DAY_MS]
+
+    def count(self, kind: type[BaseAlert], task: str) -> int:
+        return self._index.counts[kind, task]
+
+    def add(self, alert: Alert, raised_at: int) -> None:
+        """Do what `raise_alert` does."""
+        self._index.put(alert)
+        raise_alert(self.commit, alert, raised_at)
 
     def revise(self, alert: Alert) -> None:
         """Replace the stored copy of an alert, less deleted posts' ids. It is not published."""
@@ -113,7 +170,8 @@ class ParticipantAlerts:
             events = alert.evidence.events
             events = [self._nameless(e) if isinstance(e, UrgentPost) else e for e in events]
             alert = replace(alert, evidence=UrgentEvidence(events=events))
-        if ALERTS.all(self.commit, self.participant)[alert.id] != alert:
+        if self._index.by_id[alert.id] != alert:
+            self._index.put(alert)
             ALERTS.put(self.commit, self.participant, {alert.id: alert})
 
     def review(self, alert_id: str) -> AlertReview:

@@ -49,8 +49,9 @@ def migrate_posts(commit: Commit) -> None:
             if value == "1":
                 DELETED_POSTS.put(commit, participant, {post_id: None})
                 DELETED_POSTS.add(commit, participant, post_id)
+        alerts = ParticipantAlerts(commit, participant)
         for alert in ALERTS.all(commit, participant).values():
-            ParticipantAlerts(commit, participant).revise(alert)
+            alerts.revise(alert)
 
 
 def _split_by_sensor(commit: Commit, participant: str, state: SensorState, device: str) -> None:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from functools import cache, partial
 from math import inf
 
 from msgspec.structs import replace
@@ -24,7 +26,7 @@ from lowtide.events.inputs import (
 )
 from lowtide.events.legible import RefusedLabel
 from lowtide.features.catalog import SENSORS
-from lowtide.features.participants import Consent, Participants
+from lowtide.features.participants import Consent, with_reports, zone_history
 from lowtide.features.timeline import DAY, STRIDE_DAYS
 from lowtide.store import Commit, lifecycle
 from lowtide.store.alerts import ParticipantAlerts
@@ -60,13 +62,11 @@ class ParticipantsAgent(Agent):
     def apply(self, batch: Batch, intake: Intake) -> None:
         batch.commit.exempt_from_maxmemory()  # Neither a withdrawal nor what precedes it may wait.
         leaving = {event.participant for event in intake.events if isinstance(event, Withdrawal)}
+        alerts_of = cache(partial(ParticipantAlerts, batch.commit))
         for event, record in zip(intake.events, intake.records, strict=True):
             if batch.is_upgrade or event.participant in leaving:
                 continue
-            alerts, arrived = (
-                ParticipantAlerts(batch.commit, event.participant),
-                batch.arrival(record),
-            )
+            alerts, arrived = alerts_of(event.participant), batch.arrival(record)
             if isinstance(event, Label):
                 self._urgent.check_label(alerts, event, arrived)
             elif isinstance(event, LabelRemoved):
@@ -94,16 +94,13 @@ def apply_enrolments_and_zones(
     kinds = Timezone if batch.is_reread else Timezone | Enrolment
     events = [event for event in accepted if isinstance(event, kinds)]
     commit, names = batch.commit, sorted({event.participant for event in events})
-    slots = {name: slot for slot, name in enumerate(names)}
     states, enrolments = SENSOR_STATE.load(commit, names), ENROLMENT.load(commit, names)
-    people = Participants([*states.values()], config.timezone)
-    before = list(zip(enrolments.values(), people.zones, strict=True))
-    moved_from: dict[str, int] = {}
+    old_enrolments, reports = dict(enrolments), defaultdict(list)
     changed_at = {event.participant: arrivals[id(event)] for event in events}
     for event in events:
         person, time = event.participant, milliseconds(event.time)
-        if isinstance(event, Timezone) and people.add_zone(slots[person], time, event.zone):
-            moved_from[person] = min(time // DAY - 2, moved_from.get(person, STRIDE_DAYS))
+        if isinstance(event, Timezone):
+            reports[person].append((time, event.zone))
         elif isinstance(event, Enrolment) and time >= enrolments[person].time:
             sources = None if event.sources is None else tuple(event.sources)
             dates = {"time": time, "start": event.start, "end": event.end}
@@ -111,18 +108,21 @@ def apply_enrolments_and_zones(
                 enrolments[person], **dates, group=event.group, sources=sources
             )
             ENROLMENT.save(commit, {person: enrolments[person]})
-    SENSOR_STATE.save(commit, states)
 
-    for slot, person in enumerate(names):
-        (old_enrolment, old_zones), enrolment = before[slot], enrolments[person]
-        old, new = old_enrolment.consent(old_zones), enrolment.consent(people.zones[slot])
+    for person, state in states.items():
+        old_zones = zone_history(config.timezone, state.zones)
+        state.zones = with_reports(state.zones, reports[person])
+        SENSOR_STATE.save(commit, {person: state})
+        zones = zone_history(config.timezone, state.zones)
+        old_enrolment, enrolment = old_enrolments[person], enrolments[person]
+        old, new = old_enrolment.consent(old_zones), enrolment.consent(zones)
         if enrolment.start and not batch.is_upgrade:
-            newest = max([batch.log_time, *states[person].latest.values()])
+            newest = max([batch.log_time, *state.latest.values()])
             if _up_to(new, newest) != _up_to(old, newest):
                 narrowing = Narrowing(
                     new,
                     old,
-                    states[person],
+                    state,
                     FEATURES.days(commit, person),
                     config.catalog,
                     study.behavior.window_days,
@@ -136,8 +136,8 @@ def apply_enrolments_and_zones(
             # Before a first enrolment, a study that requires one has refused everything.
             if new.exceeds(old) or (study.enrolment.required and not old_enrolment.start):
                 ENROLMENT.request_backfill(commit, person)
-        if person in moved_from:
-            OUTDATED.add_since(commit, person, dict.fromkeys(SENSORS, moved_from[person]))
+        if moved := {*old_zones} ^ {*zones}:
+            OUTDATED.add_since(commit, person, dict.fromkeys(SENSORS, min(moved)[0] // DAY - 2))
 
 
 def _up_to(consent: Consent, newest: int) -> Consent:

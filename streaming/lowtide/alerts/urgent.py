@@ -32,14 +32,13 @@ from lowtide.events.inputs import (
     moment,
 )
 from lowtide.events.revisions import revision
-from lowtide.store.alerts import ParticipantAlerts, publish_alert, raise_alert
+from lowtide.store.alerts import ParticipantAlerts, publish_alert
 from lowtide.store.reviews import Change, Update
 from lowtide.urgent import Statement, StatementFinder
 
 from .text import MOST_CHARACTERS
 
 MODEL = "rules"
-_MOST_EVENTS = 50
 _MOST_VERSIONS = 10
 
 
@@ -90,7 +89,7 @@ class UrgentRules:
             written = max(milliseconds(new.time), int(revision(event)))
             risk = self._risk(new, "self_harm", written, arrived, new.id, new.revised_at)
         is_news, holders = True, []
-        for alert, at, old in _events(alerts):
+        for alert, at, old in _events(alerts.quoting(UrgentAlert, event.id)):
             if isinstance(old, UrgentPost) and alerts.quotes(old, event.id):
                 revised = _revised_post(old, new)
                 said = {each.text for each in old.sentences}
@@ -202,15 +201,13 @@ class UrgentRules:
 
 
 def _raise_or_join(alerts: ParticipantAlerts, risk: _Risk, arrived: int) -> None:
-    for alert in alerts.of_kind(UrgentAlert):
-        events = alert.evidence.events
-        is_near = abs(milliseconds(alert.time) - risk.time) <= DAY_MS and alert.past == risk.is_past
-        if is_near and len(events) < _MOST_EVENTS and alerts.review(alert.id).status == "open":
-            joined = _with_event(alerts, alert, len(events), risk.event)
+    for alert in alerts.with_room(risk.time):
+        if alert.past == risk.is_past and alerts.review(alert.id).status == "open":
+            joined = _with_event(alerts, alert, len(alert.evidence.events), risk.event)
             _add_to_any(alerts, [joined], risk, "joined", arrived)
             return
-    number = 1 + sum(alert.task == risk.task for alert in alerts.of_kind(UrgentAlert))
-    raise_alert(alerts.commit, _alert(alerts.participant, risk, number), arrived)
+    number = 1 + alerts.count(UrgentAlert, risk.task)
+    alerts.add(_alert(alerts.participant, risk, number), arrived)
 
 
 def _add_to_any(
@@ -263,8 +260,8 @@ def _alert(participant: str, risk: _Risk, number: int) -> UrgentAlert:
     )
 
 
-def _events(alerts: ParticipantAlerts) -> Iterator[tuple[UrgentAlert, int, UrgentEvent]]:
-    for alert in alerts.of_kind(UrgentAlert):
+def _events(alerts: Sequence[UrgentAlert]) -> Iterator[tuple[UrgentAlert, int, UrgentEvent]]:
+    for alert in alerts:
         for at, event in enumerate(alert.evidence.events):
             yield alert, at, event
 
@@ -285,7 +282,7 @@ def _questionnaires(
     alerts: ParticipantAlerts, instrument: str
 ) -> Iterator[tuple[UrgentAlert, int, UrgentQuestionnaire]]:
     name = plain_name(instrument)
-    for alert, at, event in _events(alerts):
+    for alert, at, event in _events(alerts.of_kind(UrgentAlert)):
         if isinstance(event, UrgentQuestionnaire) and plain_name(event.instrument) == name:
             yield alert, at, event
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import random
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
+from functools import cache, partial
 from time import monotonic
 
 from msgspec.structs import replace
@@ -73,6 +74,7 @@ class TextAgent(Agent):
         checked = [e for e in events if isinstance(e, PostDeleted) or not batch.is_upgrade]
         if batch.backfilled_at:  # An upgrade may have stored, unchecked, what an enrolment let in.
             checked += (e for e in intake.events if revision(e) == known.get((e.participant, e.id)))
+        alerts_of = cache(partial(ParticipantAlerts, commit))
         for event, statements in zip(checked, self._urgent.statements(checked), strict=True):
             if isinstance(event, PostDeleted):
                 DELETED_POSTS.add(commit, event.participant, event.id)
@@ -85,7 +87,7 @@ class TextAgent(Agent):
                 note_erasure(commit, edit)
             if is_refused and not statements:  # It may raise an alert, but takes nothing back.
                 continue
-            alerts = ParticipantAlerts(commit, event.participant)
+            alerts = alerts_of(event.participant)
             if (revision(event) or batch.is_reread) and not is_refused:
                 self._revise_evidence(alerts, event)
             self._urgent.check_post(alerts, event, statements, batch.arrival(records[id(event)]))
@@ -208,7 +210,7 @@ class TextAgent(Agent):
         if any(detector.fixed_threshold is None for detector in self._detectors.values()):
             # The job raises the `cohort` policy's alerts, and may be quoting this post right now.
             JOB_STATE.watch(alerts.commit, event.participant)
-        for alert in alerts.of_kind(TextAlert):
+        for alert in alerts.quoting(TextAlert, event.id):
             posts = [
                 self._revised(post, event, alert.task) if alerts.quotes(post, event.id) else post
                 for post in alert.evidence.posts
