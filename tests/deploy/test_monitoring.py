@@ -49,6 +49,8 @@ def test_promtool_accepts_the_rules_and_the_dashboards_queries(tmp_path):
 
 NOTIFIER_UP, HEALTHY = 'up{job="lowtide-notify"}', "lowtide_notifier_healthy"
 REJECTED = 'lowtide_gateway_rejections_total{status="%d"}'
+LAG = 'lowtide_lag_records{topic="phone"}'
+APPLIED = 'lowtide_records_total{topic="phone",outcome="applied"}'
 # Series with a sample a minute, the minute of the look, and the alerts that fire then.
 REVIEWS = [
     ({}, 30, []),
@@ -62,6 +64,8 @@ REVIEWS = [
     ({"lowtide_link_age_seconds": "86000+60x90"}, 80, ["LinksStale"]),
     ({NOTIFIER_UP: "1x30", HEALTHY: "0x30"}, 30, ["NotifierFailing"]),
     ({"lowtide_lag_records": "1x30", "lowtide_stall_seconds": "0+60x30"}, 10, ["Stalled"]),
+    ({LAG: "75000x40", APPLIED: "0+300000x40"}, 35, []),  # 15 s of 5,000 records a second.
+    ({LAG: "75000+1000x40", APPLIED: "0+600x40"}, 35, ["FallingBehind"]),
     ({"lowtide_problems": "1x30", "lowtide_stopped_partitions": "0x30"}, 10, ["Problem"]),
     ({"lowtide_problems": "1x30", "lowtide_stopped_partitions": "1x30"}, 10, ["WorkStopped"]),
     ({"lowtide_gateway_refusals_total": "0 5000x30"}, 10, ["GatewayRefusals"]),
