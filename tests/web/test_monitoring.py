@@ -53,10 +53,10 @@ def test_a_download_that_is_behind_says_so(live):
 
 def test_the_console_shows_a_problem_that_is_no_stall_as_just_that(live):
     study = live(partitions=1)
-    store_progress(study, topics.PHONE, rebuild_due=("timezone",))
+    store_progress(study, topics.PHONE, archive_problem="A file is lost.")
     with serving(study.environment | SECRETS, study.folder / "serve.log") as client:
         reviewer = signed_in(study.store, str(client.base_url), "ray", "reviewer")
-        eventually(lambda: "A rebuild is due" in reviewer.words("/system"))
+        eventually(lambda: "A file is lost." in reviewer.words("/system"))
         shown = reviewer.words("/") + reviewer.words("/system")
         assert "has found a problem" in shown
         assert "not being read" not in shown and "No problem is known" not in shown

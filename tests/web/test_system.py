@@ -103,7 +103,8 @@ def test_a_resend_resolves_and_what_fails_again_counts_once(console):
 
 
 def test_resolutions_are_in_backups(console, tmp_path):
-    other = console.study.connections.model_copy(update={"prefix": f"{console.store.prefix}-copy"})
+    elsewhere = {"prefix": f"{console.store.prefix}-copy", "archive": str(tmp_path / "archive")}
+    other = console.study.connections.model_copy(update=elsewhere)
     post(console, content=b"[{")
     shows(console, "unresolved. ")
     resolve_all(console)
@@ -155,6 +156,7 @@ def paged(console):
     with mailbox() as mail:
         console.study.connections.study.write_text(
             f'[notify]\nconsole_url = "{console.address}"\nrecipients.ann = "{mail.url("ann")}"'
+            '\n[backup]\nfolder = "backups"'
         )
         console.study.start("notify")
         yield
@@ -162,6 +164,7 @@ def paged(console):
 
 def test_an_open_tab_follows_the_study_and_says_when_it_cannot(console, paged):
     console.study.start("classify")
+    console.study.start("archive")
     shows(console, CLEAR)
     assert NOBODY not in console.reviewer.words("/") + console.study.run("status").stdout
     with new_page() as page:
