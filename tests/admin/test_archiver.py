@@ -63,3 +63,12 @@ def test_nothing_is_purged_when_the_archive_is_gone(study):
     assert refused.returncode == 2 and "archive is not at" in refused.stderr
     assert "archive is not at" in study.run("status").stdout
     assert len(study.records("fitbit")) >= 1
+
+
+def test_a_pass_names_a_file_that_the_archive_has_lost(study):
+    archiver.DailyPass(study.connections, study.store, study.study).run()
+    (lost,) = study.store.archive.folder.rglob("*.parquet")
+    lost.unlink()
+    with pytest.raises(OSError, match="lacks 1 file"):
+        archiver.DailyPass(study.connections, study.store, study.study).run()
+    assert lost.name in " ".join(read_status(study.cluster, study.store).problems)

@@ -220,7 +220,7 @@ def test_a_newer_snapshot_takes_the_place_of_a_backup_that_kafka_has_passed(fold
         extents={(t, 0): (each.start, each.end) for t, each in study.logs().items()}
     )
     said = restoring.restore(study.store, Backup(str(tmp_path / "backup"), KEY), log=log)
-    assert "newer snapshot takes its place" in said[0]
+    assert "newer snapshot takes its place" in " ".join(said)
     assert step_days(go_on(study)) == [3, 4, 5]
     assert "with no gap" in logged(study.store)[-1]
 
@@ -327,6 +327,48 @@ def test_rotation_keeps_so_many_days_and_never_deletes_the_newest(folded, tmp_pa
     assert backup_problems(study.store)[0].startswith("The last backup failed.")
     with pytest.raises(ValueError, match="several studies"):
         open_backup(str(tmp_path), KEY, print)
+
+
+def test_a_mistyped_key_writes_no_backup_and_deletes_none(live, tmp_path):
+    study = live(f'[backup]\nfolder = "{tmp_path}"', partitions=1)
+    written = {to_folder(study, study.study, study.store.now_ms() - n * HOUR) for n in (2, 1)}
+    ArchiverStore(study.store).update(backups_hold_erased=True)  # As a purge at once does.
+    study.environment["LOWTIDE_BACKUP_KEY"] = other = f"{KEY}!"
+    assert "is not the key of this study's backups" in study.run("backup").stderr
+    assert set(tmp_path.glob("*.backup")) == written
+    assert study.run("backup", "--new-key").returncode == 0
+    assert open_backup(str(tmp_path), other, print).people == 0
+    with pytest.raises(ValueError, match="--new-key"):
+        back_up(study.store, tmp_path / "mine")
+
+
+def test_a_withdrawal_reaches_a_backup_folder_that_was_away(folded, tmp_path):
+    study, folder = folded().send(SAMPLES), tmp_path / "backups"
+    path = to_folder(study, with_folder(study, folder), NOW)
+    folder.rename(tmp_path / "away")
+    folder.mkdir()  # As the place where a disk is mounted would be.
+    recorder = Recorder(study.send([Withdrawal("ann")]).store, folder)
+    for write in (recorder.record, lambda: to_folder(study, with_folder(study, folder), NOW + 1)):
+        with pytest.raises(OSError, match="Mount their disk"):
+            write()
+    (tmp_path / "away").rename(folder)
+    recorder.record()
+    lose_everything(study)
+    restore(study.store, path)
+    assert study.store.partition(0).roster() == ["bob"]
+
+
+def test_a_backup_without_its_journal_is_not_restored_unawares(folded, tmp_path):
+    study, folder = folded().send(SAMPLES), tmp_path / "backups"
+    alone = to_folder(study, with_folder(study, folder), NOW).rename(tmp_path / "alone")
+    shutil.rmtree(folder)
+    lose_everything(study)
+    new_kafka = restoring.Log(ids=dict.fromkeys(topics.INPUTS, "new"))
+    with pytest.raises(ValueError, match="No journal of erasures"):
+        restoring.restore(study.store, Backup(str(alone), KEY), log=new_kafka)
+    (tmp_path / "erasures").mkdir()
+    said = restoring.restore(study.store, Backup(str(alone), KEY), log=new_kafka)
+    assert "Withdraw them again" in said[0] and "Restored 2" in said[1]
 
 
 def test_a_folder_gives_its_newest_whole_backup(folded, tmp_path):

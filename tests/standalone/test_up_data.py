@@ -245,6 +245,9 @@ def test_a_study_comes_back_on_an_empty_machine_without_whoever_withdrew(apache_
     files = [path for path in new.rglob("*") if path.is_file()]
     assert [path for path in files if b"leaver" in path.read_bytes()] == []
 
+    repeated = lowtide("up", "--data", "my study", "--restore", backups, cwd=new)
+    assert repeated.returncode == 2 and "Leave --restore out" in repeated.stderr
+
     shutil.rmtree(new / "my study/redis")
     refused = lowtide("up", "--data", "my study", cwd=new)
     command = shlex.split(re.search("`lowtide up (.*)`", refused.stderr)[1])

@@ -225,7 +225,13 @@ class DailyPass:
         number = self.archive()
         snapshot = write_snapshot(store, number, self._study.timezone)
         self._state.check_pass(number)
-        delete_unused(store.archive, number, snapshot.files)
+        if lost := delete_unused(store.archive, number, snapshot.files):
+            self._state.check_pass(number)  # A later pass may have replaced them.
+            self._problems.append(
+                f"The archive at {store.archive.location} lacks {counted(len(lost), 'file')}, "
+                f"beginning with {lost[0]}. Put back what is lost, restore a backup, or run "
+                "`lowtide rebuild --accept-loss`."
+            )
         self._back_up()
         return snapshot.offsets
 

@@ -91,7 +91,9 @@ def _explained(error: Exception) -> str:
         return full
     if isinstance(error, ValidationError):
         first = error.errors()[0]
-        return f"LOWTIDE_{str(first['loc'][0]).upper()} cannot be used: {first['msg']}."
+        least = first.get("ctx", {}).get("min_length")  # Pydantic counts a secret's "items".
+        cause = f"it needs at least {least} characters" if least else first["msg"]
+        return f"LOWTIDE_{str(first['loc'][0]).upper()} cannot be used: {cause}."
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: {error.strerror}."
     if isinstance(error, ValueError | OSError):

@@ -61,6 +61,8 @@ def describe_status(status: Status, connections: Connections) -> str:
         "",
         f"Outbox entries not yet published: {status.outbox:,}",
         f"The behaviour job last ran: {_when(status.job_ran_at)}",
+        f"The last backup: {_when(status.backed_up_at)}",
+        f"The last purge: {_when(status.purged_at)}",
         "Processes: "
         + ", ".join(f"{name} {each.state}" for name, each in status.processes.items()),
         *([] if status.notifier == "off" else [f"The notifier is {status.notifier}."]),

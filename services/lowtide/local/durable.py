@@ -59,6 +59,7 @@ class Settings(Struct, kw_only=True):
     backup_key: str | None = None
     restoring: str | None = None
     """The backup that a new folder is to be filled from, until that has been done."""
+    restored_from: str | None = None
     kafka_password: str = field(default_factory=generate_password)
     redis_password: str = field(default_factory=generate_password)
     console_port: int = 0

@@ -67,6 +67,14 @@ class Recovery:
         """Restore if that is wanted, create the topics and register the study."""
         cluster, store = stack.cluster, stack.store
         if self._backup:
+            is_repeat = settings.restored_from == _source_of(self._backup)
+            if is_repeat and store.exists() and store.restored_at() is not None:
+                said = f"The study has been restored from {settings.restored_from} before"
+                if not _agrees(f"{said}. Do that again, and lose all later decisions?"):
+                    raise ValueError(
+                        f"{said}, so nothing was started. Leave --restore out or, to restore it "
+                        "again, run this at a terminal."
+                    )
             restoring.prepare_kafka(cluster, study, self._backup)
             self._restore(self._backup, settings, study, stack)
             self._say("Leave --restore out of the next start.")
@@ -86,7 +94,7 @@ class Recovery:
         self._say("\n".join(restoring.restore(stack.store, backup, study, log, replace=True)))
         if (partitions := stack.cluster.input_partitions()) != stack.store.partitions:
             request_rebuild(stack.store, partitions)
-        settings.restoring = None
+        settings.restoring, settings.restored_from = None, _source_of(backup)
         self._folder.write(settings)
 
     def _offer(self, study: Study, stack: LocalStack) -> str:
@@ -102,8 +110,16 @@ class Recovery:
                 f"{found} Run `{shlex.join(command)} --restore FILE` on a backup. If there is "
                 "none, --rebuild starts again from Kafka, without decisions, links or accounts."
             )
-        if sys.stdin and sys.stdin.isatty() and sys.stdout.isatty():
-            answer = input(f"Redis has lost the study. Restore it from {source}? [y/N] ")
-            if answer.strip().lower() in ("y", "yes"):
-                return source
+        if _agrees(f"Redis has lost the study. Restore it from {source}?"):
+            return source
         raise ValueError(f"{found} Run `{shlex.join([*command, '--restore', source])}`.")
+
+
+def _source_of(backup: Backup) -> str:
+    """A folder gives another backup each day, so it is the folder that counts."""
+    return str((folder_of(backup) or Path(backup.source)).resolve())
+
+
+def _agrees(question: str) -> bool:
+    is_watched = sys.stdin is not None and sys.stdin.isatty() and sys.stdout.isatty()
+    return is_watched and input(f"{question} [y/N] ").strip().lower() in ("y", "yes")

@@ -156,10 +156,10 @@ def _take_backup_key(settings: Settings, study: Study, key: str | None) -> None:
     elif not key:
         raise ValueError(NO_KEY)
     if key != settings.backup_key:
-        earlier = " Earlier backups still need the earlier key." if settings.backup_key else ""
+        other = " It differs from the last, so backups wait for `lowtide backup --new-key`."
         _say(
             "The study remembers LOWTIDE_BACKUP_KEY, but that goes with its disk. Keep a copy on "
-            f"another machine: no backup opens without it.{earlier}"
+            f"another machine: no backup opens without it.{other if settings.backup_key else ''}"
         )
     settings.backup_key = key
 

@@ -61,11 +61,15 @@ def archive_study(store: Store, current: Pass, beat: Callable[[], None]) -> list
     return problems
 
 
-def delete_unused(archive: Archive, number: int, in_use: Set[str]) -> None:
-    """Delete the files of passes up to `number` that are not `in_use` by that one's snapshot."""
-    for name in archive.names():
+def delete_unused(archive: Archive, number: int, in_use: Set[str]) -> list[str]:
+    """Delete the files of passes up to `number` that are not `in_use` by that one's snapshot.
+
+    It returns those in use that the archive lacks.
+    """
+    for name in (names := archive.names()):
         if (found := _PASS_NUMBER.search(name)) and int(found[1]) <= number and name not in in_use:
             archive.delete(name)
+    return sorted(in_use - {*names})
 
 
 def _archive_participant(partition: Partition, participant: str, current: Pass) -> None:

@@ -15,6 +15,7 @@ from lowtide.features.catalog import SENSORS
 from lowtide.kafka.admin import Cluster
 from lowtide.store import Store, UnusableState
 from lowtide.store.gateway import unused_rows
+from lowtide.store.study.archiver import ArchiverStore
 from lowtide.store.study.refusals import Rejections, read_rejections
 from lowtide.store.study.services import NotifierStore, PollerStore
 
@@ -85,6 +86,8 @@ class Status(Struct, kw_only=True):
     """The unresolved ones if `refusals` is whole, and else all records that Kafka holds."""
     outbox: int
     job_ran_at: datetime | None
+    backed_up_at: datetime | None = None
+    purged_at: datetime | None = None
     topics: dict[str, TopicStatus]
     unused_rows: dict[str, int]
     """Rows that phones uploaded to tables that Lowtide does not read, by table."""
@@ -159,7 +162,7 @@ def read_status(
     warnings += map(_rejection_warning, read_rejections(store))
     links = list(all_links(store)) if poller else []
     census = None if silent_after is None else Census(store, study, silent_after)
-    ran_at = store.job_ran_at()
+    ran_at, archiver = store.job_ran_at(), ArchiverStore(store).read()
     return Status(
         participants=sum(partition.participant_count() for partition in store),
         alerts=sum(partition.redis.hlen(partition.keys.alert_owners) for partition in store),
@@ -168,6 +171,8 @@ def read_status(
         else sum(end - start for start, end in cluster.extents([topics.DEAD_LETTERS]).values()),
         outbox=sum(partition.outbox_depth() for partition in store),
         job_ran_at=moment(ran_at) if ran_at else None,
+        backed_up_at=moment(archiver.backed_up_at) if archiver.backed_up_at else None,
+        purged_at=moment(archiver.purged_at) if archiver.purged_at else None,
         topics=counts,
         unused_rows=unused_rows(store),
         problems=problems,

@@ -34,6 +34,7 @@ class Belongings(Struct, frozen=True):
     devices: str | None = None
     files: dict[str, bytes] = {}
     """The study file, the files that it names, and the device map."""
+    backup_folder: str | None = None
 
     @classmethod
     def of(cls, connections: Connections, study: Study) -> Belongings:
@@ -53,6 +54,7 @@ class Belongings(Struct, frozen=True):
             own,
             devices,
             {name: Path(name).read_bytes() for name in named if name and Path(name).is_file()},
+            study.backup.folder,
         )
 
     def hand_over(self, to: Connections, folder: Path, backups: Path | None) -> Path | None:

@@ -34,7 +34,7 @@ from lowtide.store.study.refusals import Resolution, read_resolutions
 from lowtide.store.table import Hash
 
 from .belongings import Belongings
-from .encryption import MAGIC, decrypting, encrypting
+from .encryption import MAGIC, decrypting, encrypting, hash_of, is_hash_of
 
 NO_KEY = (
     "Backups are encrypted, so set LOWTIDE_BACKUP_KEY to a passphrase of at least 16 characters. "
@@ -98,10 +98,19 @@ def back_up(
     belongings: Belongings | None = None,
     beat: Callable[[], None] = lambda: None,
 ) -> int:
-    """Write an encrypted backup while the study runs, and return how many people it holds."""
+    """Write an encrypted backup while the study runs, and return how many people it holds.
+
+    It raises ValueError for another key than that of the study's first backup, since rotation
+    would soon leave only backups under a mistyped key.
+    """
     if not key:
         raise ValueError(NO_KEY)
-    people = 0
+    state, people = ArchiverStore(store), 0
+    if (known := state.read().key_hash) and not is_hash_of(key, known):
+        raise ValueError(
+            "LOWTIDE_BACKUP_KEY is not the key of this study's backups. Correct it or, if you mean "
+            "to change the key, run `lowtide backup --new-key`."
+        )
     with replacing(path) as file, encrypting(file, key) as stream, _packing(stream) as write:
 
         def dump(partition: Partition, participant: str) -> dict[str, Hash]:
@@ -111,6 +120,8 @@ def back_up(
         for entry in _read_state(store, belongings or Belongings(), dump):
             write(entry)
             people += isinstance(entry, PersonEntry)
+    if not known:
+        state.update(key_hash=hash_of(key))
     return people
 
 

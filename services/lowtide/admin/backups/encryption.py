@@ -12,6 +12,8 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, BinaryIO
 from zlib import crc32
 
+from argon2 import PasswordHasher
+from argon2.exceptions import VerificationError
 from argon2.low_level import Type, hash_secret_raw
 from cryptography.cobblestone import Cobblestone256Decryptor, Cobblestone256Encryptor
 
@@ -71,6 +73,18 @@ class _Reader(io.RawIOBase):
             )
             self._has_ended = not chunk
         return count
+
+
+def hash_of(passphrase: str) -> str:
+    """Return what `is_hash_of` needs. It is as hard to guess the passphrase from as a backup is."""
+    return PasswordHasher().hash(passphrase.encode(errors="surrogateescape"))
+
+
+def is_hash_of(passphrase: str, hashed: str) -> bool:
+    try:
+        return PasswordHasher().verify(hashed, passphrase.encode(errors="surrogateescape"))
+    except VerificationError:
+        return False
 
 
 def _derive(passphrase: str, salt: bytes) -> tuple[bytes, bytes]:

@@ -19,7 +19,7 @@ from lowtide.store.study.archiver import ArchiverStore
 from .belongings import Belongings
 from .contents import Backup, DamagedBackup, back_up
 from .erased import Erased
-from .journal import Journal, in_backup_folder
+from .journal import Journal, reach_backup_folder
 
 _TIME = "%Y%m%dT%H%M%SZ"
 _NAME = re.compile(
@@ -44,31 +44,32 @@ def back_up_to_folder(
     """Write a backup to the study's folder, and return it and how many people it holds.
 
     Even if that fails, it deletes the study's backups that are too old, though never the newest.
-    All earlier ones are too old if a pass has erased what they hold. The outcome is recorded for
-    `lowtide status`.
+    If it succeeds, all earlier ones go too where a pass has erased what they hold. The outcome is
+    recorded for `lowtide status`.
     """
     if not (folder := study.backup.path):
         raise ValueError("Name a file, or give the study file a [backup] folder.")
     state, own = ArchiverStore(store), f"{store.prefix}-{store.study_id}"
     path = folder / f"{own}-{moment(now):{_TIME}}.backup"
     replaces_all = state.read().backups_hold_erased
-    before = inf if replaces_all else (now // DAY_MS - study.backup_days + 1) * DAY_MS
+    before: float = (now // DAY_MS - study.backup_days + 1) * DAY_MS
     try:
-        folder.mkdir(mode=0o700, exist_ok=True)  # Not its parents, which may be a missing disk.
+        place = reach_backup_folder(store, folder)
         try:
             belongings = Belongings.of(connections, study)
             people = back_up(store, path, connections.backup_passphrase, belongings, beat)
+            before = inf if replaces_all else before
         finally:
             found = [each for each in _dated(folder) if each.study == own]
             newest = next((each.path for each in found if not each.is_draft), None)
             for each in found:
                 if each.time < before and each.path != (path if path.exists() else newest):
                     each.path.unlink(missing_ok=True)
-        Journal(store, [store.archive, in_backup_folder(folder)]).compact(Erased.in_redis(store))
+        Journal(store, [store.archive, place]).compact(Erased.in_redis(store))
     except (OSError, ValueError) as error:
         state.update(has_backups=True, backup_problem=str(error))
         raise
-    state.update(has_backups=True, backed_up_at=now, backup_problem="")
+    state.update(has_backups=True, backed_up_at=now, backup_problem="", backup_folder=str(folder))
     if replaces_all:
         state.update(backups_hold_erased=False)
     return path, people

@@ -21,6 +21,7 @@ from lowtide.status.progress import wait_until_zero
 from lowtide.store import Store
 from lowtide.store.erasures import Erasure, mark_recorded, unrecorded
 from lowtide.store.study.accounts import Account, AccountStore
+from lowtide.store.study.archiver import ArchiverStore
 
 from .erased import Erased
 
@@ -34,6 +35,9 @@ class Journal:
         self._places, self._folder = list(places), f"erasures/{store.study_id}"
         self._key = blake2b(key=store.hash_key, person=b"journal", digest_size=32).digest()
         self._cipher = Fernet(base64.urlsafe_b64encode(self._key))
+
+    def exists(self) -> bool:
+        return any(place.names(self._folder) for place in self._places)
 
     def read(self) -> Erased:
         return self._read()[0]
@@ -82,6 +86,23 @@ def in_backup_folder(folder: Path) -> Archive:
     return Archive(str(folder), noun="backup folder")
 
 
+def reach_backup_folder(store: Store, folder: Path) -> Archive:
+    """Return a backup folder to write to, which is made if no backup has gone there yet.
+
+    Raises OSError if it lacks the journal that it had. Its disk is then away, and a restore from
+    that would not find what is written meanwhile.
+    """
+    place = in_backup_folder(folder)
+    is_known = ArchiverStore(store).read().backup_folder == str(folder)
+    if is_known and not Journal(store, [place]).exists():
+        raise OSError(
+            f"The study's backups are no longer in {folder}. Mount their disk or, if they are "
+            "lost, run `lowtide backup` to begin again."
+        )
+    folder.mkdir(mode=0o700, exist_ok=True)  # Not its parents, which may be a missing disk.
+    return place
+
+
 class Recorder:
     """Moves erasures from Redis to the journal, and records the accounts when they change."""
 
@@ -112,8 +133,7 @@ class Recorder:
             Journal(store, [store.archive]).add(erased)
         finally:
             if self._folder:
-                self._folder.mkdir(mode=0o700, exist_ok=True)
-                Journal(store, [in_backup_folder(self._folder)]).add(erased)
+                Journal(store, [reach_backup_folder(store, self._folder)]).add(erased)
 
 
 def await_record(store: Store, participant: str) -> bool:

@@ -40,6 +40,7 @@ from .contents import ArchiveFile, AuditPage, Backup, DamagedBackup
 from .erased import Erased, Eraser
 from .journal import Journal, in_backup_folder
 
+_NO_JOURNAL = "No journal of erasures was found, so nothing says who has withdrawn meanwhile."
 _RECLAIM_S = 3  # A worker checks its leases every second.
 
 
@@ -156,7 +157,7 @@ class _Restore:
         store.check_hash_key()
         store.check_eviction()
         archive = self._open_archive()
-        self._gather_erasures(archive)
+        self._gather_erasures(archive, is_known=is_same or self._log.has_all_since(self._backup))
         self._prefer_snapshot(archive)
 
         erased, header, accounts = self._erased, self._backup.header, AccountStore(store)
@@ -233,11 +234,20 @@ class _Restore:
             archive.write(IDENTITY_FILE, identity)
         return archive
 
-    def _gather_erasures(self, archive: Archive) -> None:
+    def _gather_erasures(self, archive: Archive, *, is_known: bool) -> None:
+        """`is_known` says whether Redis or Kafka tells what has been erased since the backup."""
         store, backup = self._store, self._backup
-        folders = filter(None, [self._study.backup.path, Path(backup.location).parent])
+        beside, former = Path(backup.location).parent, backup.header.belongings.backup_folder
+        folders = (Path(each) for each in (self._study.backup.folder, beside, former) if each)
         places = [archive, backup.archive] if backup.archive else [archive]
         places += (in_backup_folder(folder) for folder in folders if folder.is_dir())
+        if not (is_known or Journal(store, places).exists()):
+            if former and not (beside / "erasures").is_dir():
+                raise ValueError(
+                    f"{_NO_JOURNAL} A restore would bring them back. Copy {former}/erasures to "
+                    f"{beside}. If it is lost for good, make an empty folder of that name there."
+                )
+            self._said.append(f"{_NO_JOURNAL} Withdraw them again before you use the study.")
         self._erased.merge(Journal(store, places).read())
         Journal(store, [archive]).add(self._erased)  # What only Redis knew must outlast a kill.
         self._erased.add_events(store.partition(0), self._log.events)

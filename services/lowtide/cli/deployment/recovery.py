@@ -53,18 +53,26 @@ def backup(
     file: Annotated[
         Path | None, typer.Argument(help="The file to write, if not in the [backup] folder.")
     ] = None,
+    new_key: Annotated[
+        bool,
+        typer.Option("--new-key", help="Make LOWTIDE_BACKUP_KEY the key of all later backups."),
+    ] = False,
     study_file: StudyFile = None,
 ) -> None:
     """Write the whole study to one file, encrypted under LOWTIDE_BACKUP_KEY, while it runs."""
     from lowtide.admin.backups.belongings import Belongings
     from lowtide.admin.backups.contents import back_up
     from lowtide.admin.backups.folder import back_up_to_folder
+    from lowtide.store.study.archiver import ArchiverStore
 
     connections, study = configure(study_file)
     store, key = connections.open_store(), connections.backup_passphrase
+    if new_key and key:
+        ArchiverStore(store).update(key_hash="")
     if file:
         people = back_up(store, file, key, Belongings.of(connections, study))
     else:
+        ArchiverStore(store).update(backup_folder="")  # It may be a new disk, or an emptied one.
         file, people = back_up_to_folder(connections, store, study, store.now_ms())
     print(f"Wrote {counted(people, 'participant')} to {file}.")
 

@@ -10,7 +10,7 @@ import typer
 
 from lowtide.wording import counted, printable
 
-from ..options import AsOf, MetricsHost, MetricsPort, StudyFile, become_service, configure
+from ..options import AsOf, MetricsHost, MetricsPort, StudyFile, become_service, configure, warn
 
 notify_app, connect_app = typer.Typer(), typer.Typer()
 
@@ -116,6 +116,7 @@ def purge(
     """Archive the study, and erase what is withdrawn, deleted or outside consent everywhere."""
     from lowtide.admin.accounts import COMMAND_LINE
     from lowtide.admin.archiver import DailyPass, losses_at_once
+    from lowtide.status.backups import backup_problems
     from lowtide.store import Conflict
 
     connections, study = configure(study_file)
@@ -130,6 +131,8 @@ def purge(
     while True:
         with suppress(Conflict):  # The daily pass began meanwhile, and gives way to the next try.
             deleted = DailyPass(connections, store, study).run(COMMAND_LINE, at_once=now)
+            for problem in backup_problems(store):
+                warn(problem)
             return print(f"Archived the study, and purged {counted(deleted, 'record')} from Kafka.")
 
 

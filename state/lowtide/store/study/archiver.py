@@ -26,6 +26,10 @@ class ArchiverState(Struct, frozen=True):
     backup_problem: str = ""
     backups_hold_erased: bool = False
     """Whether the backups so far hold what is due to be gone, so that the next replaces them."""
+    backup_folder: str = ""
+    """Where the last dated backup went."""
+    key_hash: str = ""
+    """Of the key that the study's backups have."""
 
 
 class ArchiverStore:
