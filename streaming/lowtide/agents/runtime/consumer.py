@@ -93,6 +93,8 @@ class _PartitionRecords(fetcher.PartitionRecords):  # type: ignore[misc]
 class _Thread(driver.AIOKafkaConsumerThread):
     paused: frozenset[TP] = frozenset()
     """The partitions that the next poll must not ask the broker for."""
+    ends: Mapping[TP, int] = {}
+    """Where the others ended at the last poll. A moment later, a prefetch may have moved that."""
 
     def _create_worker_consumer(self, transport: Any) -> aiokafka.AIOKafkaConsumer:
         app: Any = self.app
@@ -109,7 +111,9 @@ class _Thread(driver.AIOKafkaConsumerThread):
         paused, wanted = consumer.paused(), self.paused & consumer.assignment()
         consumer.pause(*(aiokafka.TopicPartition(*tp) for tp in wanted - paused))
         consumer.resume(*(paused - wanted))
-        return await super()._fetch_records(consumer, active_partitions, timeout, max_records)
+        fetched = await super()._fetch_records(consumer, active_partitions, timeout, max_records)
+        self.ends = {tp: consumer.highwater(tp) or 0 for tp in consumer.assignment() - wanted}
+        return fetched
 
 
 class BatchingConsumer(driver.Consumer):
@@ -197,8 +201,8 @@ class BatchingConsumer(driver.Consumer):
         fetched = await super()._getmany(wanted, timeout)
         for tp, records in fetched.items():
             buffers[tp].add(records)
-        for tp, buffer in buffers.items() if fetched else ():
-            buffer.is_behind = (self.highwater(tp) or 0) > buffer.position
+        for tp, buffer in buffers.items():
+            buffer.is_behind = self._thread.ends.get(tp, 0) > buffer.position
         if not any(buffers[tp].is_behind for tp in fetched):
             self._next_poll = now + _POLL_SPACING_S
         if now >= self._positions_due:
@@ -208,10 +212,8 @@ class BatchingConsumer(driver.Consumer):
     async def _update_positions(self, buffers: Mapping[TP, FetchBuffer]) -> None:
         """Transactions leave offsets that no record is fetched for, which would look like lag."""
         for tp, buffer in buffers.items():
-            is_waiting = buffer.is_idle and tp not in self._thread.paused
-            if is_waiting and (self.highwater(tp) or 0) > buffer.position:
+            if buffer.is_idle and buffer.is_behind:
                 buffer.position = await self.position(tp) or 0
-                buffer.is_behind = (self.highwater(tp) or 0) > buffer.position
 
     async def _check_participants_first(self, number: int, owned: OwnedPartition) -> None:
         """After a claim, the other topics wait until `participants` has caught up."""
