@@ -1,16 +1,24 @@
 import gzip
 import json
 import re
+import socket
+from datetime import date
 
 import numpy as np
 import pandas as pd
+import psutil
 import pytest
 
-from lowtide.client import Steps, StepsSample
+from lowtide.admin.sending import send_items
+from lowtide.agents.runtime import ownership
+from lowtide.client import Enrolment, Label, Steps, StepsSample
+from lowtide.config.study import EnrolmentSettings, Study
+from lowtide.events import topics
 from lowtide.events.decoding import encode
 from lowtide.events.inputs import TASKS
 from lowtide.ss3 import Model
 from lowtide.ss3.model import Scorer
+from lowtide.standalone.replay import replay_into
 from tests.samples import DAY, LOW_POST, at, posts, random_events, scrambled
 from tests.studies import lowtide
 
@@ -123,6 +131,27 @@ def test_shuffled_and_repeated_events_give_the_same_files(tmp_path):
     assert (
         "\n'=1+1\\x1b[2J,2026-03-07,afternoon," in (tmp_path / "two/out/features.csv").read_text()
     )
+
+
+def test_a_replay_opens_no_port(tmp_path):
+    def send(log):
+        log.write(topics.POSTS, "a", encode(posts("a", [LOW_POST])[0]))
+        (redis,) = {*psutil.Process().children()} - before
+        sockets.extend(redis.net_connections("all"))
+
+    before, sockets = {*psutil.Process().children()}, []
+    replay_into(tmp_path / "out", Study(), send, None)
+    assert {each.family for each in sockets} == {socket.AF_UNIX}
+    assert set(pd.read_csv(tmp_path / "out/text_scores.csv").posts) == {1}
+
+
+def test_a_label_counts_though_its_enrolment_comes_a_batch_later(tmp_path, monkeypatch):
+    monkeypatch.setattr(ownership, "MOST_RECORDS", 20)
+    labels = [Label("a", "depression", at("2026-03-02T12:00") + n, True) for n in range(30)]
+    study = Study(enrolment=EnrolmentSettings(required=True))
+    events = [*labels, Enrolment("a", 1, date(2026, 3, 1))]
+    replay_into(tmp_path / "out", study, lambda log: send_items(log, "in", events), None)
+    assert len(pd.read_csv(tmp_path / "out/labels.csv")) == 30
 
 
 @pytest.mark.parametrize(

@@ -25,7 +25,7 @@ from lowtide.importers.zones import Report
 from lowtide.kafka.admin import Cluster
 from lowtide.kafka.reader import RecordReader
 from lowtide.kafka.withdrawals import Withdrawals
-from lowtide.kafka.writer import RecordWriter, event_record, refusal_records
+from lowtide.kafka.writer import Writer, event_record, refusal_records
 from lowtide.local.quirks import open_writer
 from lowtide.results.reader import partition_for
 from lowtide.status.problems import HEARTBEAT_LIMIT_S
@@ -95,7 +95,7 @@ class Tally:
 
 
 def send_items(
-    writer: RecordWriter,
+    writer: Writer,
     name: str,
     items: Iterable[Event | RefusedRow],
     has_withdrawn: HasWithdrawn = lambda _: False,
@@ -127,7 +127,7 @@ def send_items(
 
 
 def send_sources(
-    writer: RecordWriter,
+    writer: Writer,
     sources: Sequence[Source],
     wait_for_rosters: Callable[[], None],
     read: Reader,

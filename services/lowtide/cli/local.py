@@ -1,4 +1,4 @@
-"""`lowtide demo`, `replay` and `up`, which bring their own Kafka and Redis."""
+"""`lowtide demo`, `replay` and `up`, which bring their own servers."""
 
 from __future__ import annotations
 
@@ -36,14 +36,8 @@ def demo(
             alerts = list(subscriber)
     else:
         last_day = yesterday(ZONE)
-        alerts = replay_into(
-            out,
-            study,
-            connections.study,
-            lambda writer, _: send_simulated(writer, last_day),
-            last_day,
-            simulated=True,
-        )
+        write = partial(send_simulated, last_day=last_day)
+        alerts = replay_into(out, study, write, last_day, simulated=True)
     print()
     for alert in sorted(alerts, key=lambda alert: (alert.participant, alert.time)):
         print(describe_alert(alert))
@@ -61,10 +55,9 @@ def replay(
     devices: Devices = None,
     study_file: StudyFile = None,
 ) -> None:
-    """Stream files through the real agents on a throw-away stack, and write the results."""
-    connections, study = configure(study_file, timezone, local=True)
+    """Feed files to the real agents, with no server that has a port, and write the results."""
+    _, study = configure(study_file, timezone, local=True)
     sources = open_files(files, study, participant, devices)
-    study.detectors()  # A bad model is better named now than in the worker's log.
 
     from lowtide.admin.sending import send_sources
     from lowtide.standalone.replay import replay_into
@@ -72,8 +65,7 @@ def replay(
     replay_into(
         out,
         study,
-        connections.study,
-        lambda writer, wait: show_sending(sources, partial(send_sources, writer, sources, wait)),
+        lambda log: show_sending(sources, partial(send_sources, log, sources, log.flush)),
         as_of.date() if as_of else None,
         inputs=files,
     )

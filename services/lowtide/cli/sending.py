@@ -74,19 +74,9 @@ def show_sending(
     sources: Sequence[Source], send: Callable[[Reader], Iterable[tuple[Source, Tally]]]
 ) -> None:
     """Have `send` read the sources under a progress bar, and print a summary."""
-    from rich import progress
-    from rich.console import Console
+    from lowtide.wording.progress import progress_bar
 
-    console = Console(stderr=True)
-    bar = progress.Progress(
-        progress.TextColumn("{task.description}", markup=False),
-        progress.BarColumn(),
-        progress.TaskProgressColumn(),
-        progress.TimeRemainingColumn(),
-        console=console,
-        transient=True,
-        disable=not console.is_terminal,
-    )
+    bar = progress_bar()
     task = bar.add_task("", total=sum(source.file.size for source in sources))
 
     def read(source: Source) -> Iterator[Event | RefusedRow]:

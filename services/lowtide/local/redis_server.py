@@ -5,6 +5,7 @@ import os
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
+from urllib.parse import quote
 
 from .children import Child, Service, free_ports
 from .passwords import redis_url, redis_users
@@ -19,7 +20,7 @@ class LocalRedis(Service):
     It never evicts. `directory` gets its log and, only if it is `durable`, an append-only file.
     Entering blocks until it has read that file, however long it takes, and raises OSError if Redis
     is not installed or does not start. `keep_open` is as for `Child`. With a `password`, which
-    `url` then holds, it answers nobody else.
+    `url` then holds, it answers nobody else. Without `has_port`, its socket is in `directory`.
     """
 
     def __init__(
@@ -28,13 +29,19 @@ class LocalRedis(Service):
         *,
         durable: bool = False,
         port: int | None = None,
+        has_port: bool = True,
         password: str | None = None,
         keep_open: Sequence[int] = (),
     ) -> None:
         self._directory, self._durable = directory, durable
         self._password, self._keep_open = password, keep_open
-        self._port = port or free_ports(1)[0]
-        self.url = redis_url(self._port, password)
+        if has_port:
+            port = port or free_ports(1)[0]
+            self.url, self._address = redis_url(port, password), ["--port", str(port)]
+        else:
+            socket = str(directory.absolute() / "redis.sock")
+            self.url = f"unix://{quote(socket)}"
+            self._address = ["--port", "0", "--unixsocket", socket, "--unixsocketperm", "700"]
 
     def start(self) -> None:
         """Start the server. Started again, it has the same port, and what its files hold."""
@@ -48,7 +55,7 @@ class LocalRedis(Service):
         argv = [
             program,
             *("--bind", "127.0.0.1"),
-            *("--port", str(self._port)),
+            *self._address,
             *("--dir", str(self._directory)),
             *("--maxmemory-policy", "noeviction"),
             *("--save", ""),

@@ -13,7 +13,7 @@ from lowtide.events.inputs import SIMULATED_PREFIX
 from lowtide.job import run_once, yesterday
 from lowtide.job.run import describe_run
 from lowtide.kafka.admin import Cluster
-from lowtide.kafka.writer import RecordWriter
+from lowtide.kafka.writer import Writer
 from lowtide.local.quirks import open_writer
 from lowtide.simulate import ZONE, later_posts, simulate_study
 from lowtide.status.progress import ProgressTracker
@@ -21,7 +21,7 @@ from lowtide.status.progress import ProgressTracker
 _POST_EVERY_S = 5
 
 
-def send_simulated(writer: RecordWriter, last_day: date) -> None:
+def send_simulated(writer: Writer, last_day: date) -> None:
     print("Simulating four weeks of phones, Fitbits and posts. None of these people exist.")
     name = "The simulated study"
     print(send_items(writer, name, simulate_study(last_day=last_day)).describe(name), flush=True)

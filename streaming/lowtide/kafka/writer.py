@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from kafka import KafkaProducer
 from kafka.errors import KafkaError, KafkaTimeoutError
@@ -41,6 +41,13 @@ def _open_producer(connections: Connections, max_block_ms: int = 10_000) -> Any:
         allow_auto_create_topics=False,
         metrics_enabled=False,
     )
+
+
+class Writer(Protocol):
+    """Where input is sent. Its methods are described in `RecordWriter`."""
+
+    def write(self, topic: str, key: str | None, value: bytes) -> None: ...
+    def flush(self) -> None: ...
 
 
 class RecordWriter:
