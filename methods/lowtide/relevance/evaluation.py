@@ -62,6 +62,7 @@ def evaluate(
     *,
     permutations: int = 199,
     seed: int = 0,
+    heartbeat: Callable[[int], None] = lambda _: None,
 ) -> Evaluation:
     """Predict each labelled person from the others, and measure the predictions.
 
@@ -74,7 +75,9 @@ def evaluate(
     if model not in MODELS:
         raise ValueError(f"There is no model {model!r}. The models are {' and '.join(MODELS)}.")
     classifier = MODELS[model](cohort, labels)
-    return evaluate_trained(classifier, cohort, labels, permutations=permutations, seed=seed)
+    return evaluate_trained(
+        classifier, cohort, labels, permutations=permutations, seed=seed, heartbeat=heartbeat
+    )
 
 
 def evaluate_trained(
@@ -85,13 +88,13 @@ def evaluate_trained(
     permutations: int,
     seed: int = 0,
     level: float = SIGNIFICANCE,
-    heartbeat: Callable[[], None] = lambda: None,
+    heartbeat: Callable[[int], None] = lambda _: None,
 ) -> Evaluation:
     """`evaluate` a classifier that was trained on `cohort`, sharing its held-out predictions.
 
     Only the people in `labels` are tested. Its other training people are learnt from in every
     fold of the test, with their true labels. The test stops early once it cannot reach `level`,
-    and calls `heartbeat` for each batch of shuffles.
+    and after each batch of shuffles calls `heartbeat` with their number so far.
     """
     if permutations < 0:
         raise ValueError(f"The number of permutations must be 0 or more, not {permutations}.")
@@ -168,7 +171,7 @@ def _mean(a: tuple[float, ...], b: tuple[float, ...]) -> tuple[float, ...]:
 
 
 def _permutation_test(
-    batches: Iterator[Floats], limit: int, level: float, heartbeat: Callable[[], None]
+    batches: Iterator[Floats], limit: int, level: float, heartbeat: Callable[[int], None]
 ) -> tuple[float, int]:
     """Return Besag and Clifford's sequential p-value, and the number of shuffles it took.
 
@@ -177,7 +180,7 @@ def _permutation_test(
     enough = max(10, math.ceil((limit + 1) * level))
     matched = run = 0
     for observed, *shuffled in batches:
-        heartbeat()
+        heartbeat(run + len(shuffled))
         for accuracy in shuffled:
             run += 1
             matched += bool(accuracy >= observed - TOLERANCE)

@@ -75,7 +75,7 @@ def judge(
     models: int = 1,
     permutations: int = 0,
     reference: Collection[str] = (),
-    heartbeat: Callable[[], None] = lambda: None,
+    heartbeat: Callable[[int], None] = lambda _: None,
 ) -> Verdict:
     """Judge the model `name`, one of the study's `models`, on the window that it was trained on.
 

@@ -128,16 +128,26 @@ def evaluate(
 ) -> None:
     """Predict each person from other people, and test each model against shuffled labels."""
     from lowtide.relevance import MODELS, evaluation
+    from lowtide.wording.progress import progress_bar
 
     cohort, verdicts = _load_cohort(features, labels, task, study, days, align)
-    results = {
-        model: evaluation.evaluate(model, cohort, verdicts, permutations=permutations, seed=seed)
-        for model in MODELS
-    }
-    if baselines:
-        from lowtide.relevance.baselines import BASELINES, evaluate_baseline
+    with progress_bar() as bar:
+        results, shown = {}, bar.add_task("", total=permutations)
+        for model in MODELS:
+            bar.reset(shown, description=f"Testing {model} against shuffled labels")
+            results[model] = evaluation.evaluate(
+                model,
+                cohort,
+                verdicts,
+                permutations=permutations,
+                seed=seed,
+                heartbeat=lambda run: bar.update(shown, completed=run),
+            )
+        if baselines:
+            from lowtide.relevance.baselines import BASELINES, evaluate_baseline
 
-        results |= {name: evaluate_baseline(name, cohort, verdicts) for name in BASELINES}
+            for name in bar.track(BASELINES, description="The baselines"):
+                results[name] = evaluate_baseline(name, cohort, verdicts)
     if as_json:
         print_json(results)
         return

@@ -47,7 +47,7 @@ def validate(
             models=models,
             permutations=settings.permutations,
             reference=training.labels.keys() - training.own_labels.keys(),
-            heartbeat=run.beat,
+            heartbeat=lambda _: run.beat(),
         )
         validation = _described(verdict, name, training, classifier)
         # If another copy of the job has run a test since, this one's alpha was wrong: test again.
