@@ -130,6 +130,7 @@ class ApacheKafka(_Kafka):
             "log.segment.delete.delay.ms": 1000,
             # Or else a broker that is killed shows purged records again, until the next purge.
             "log.flush.start.offset.checkpoint.interval.ms": 200,
+            "log.initial.task.delay.ms": 2000,
             "transaction.state.log.replication.factor": size,
             "log.index.size.max.bytes": 2**16,
         }
