@@ -47,7 +47,7 @@ def backlog(cohort, options):
             "100-sample messages, beside msgspec only decoding them",
             "%",
             (100 * np.divide(bulk, decoding)).tolist(),
-            must=12,
+            must=15,
             aim=33,
             details={"samples": samples, "per_cpu_second": bulk, "peer_per_cpu_second": decoding},
         ),

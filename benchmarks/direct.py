@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import NamedTuple
 
 from pydantic import SecretStr
 
 from benchmarks.workload import DAY, FIRST_MIDNIGHT
 from lowtide.admin.backups.contents import write_snapshot
+from lowtide.agents.runtime.batch import ConsumerRecord
 from lowtide.agents.runtime.claims import LogRange
 from lowtide.agents.topology import build_pipeline
 from lowtide.config import Connections, Study
@@ -21,16 +21,6 @@ from lowtide.local.redis_server import LocalRedis
 from lowtide.store import Store
 from lowtide.store.archiving import Pass, archive_study, delete_unused
 from lowtide.store.study.archiver import ArchiverStore
-
-
-class ConsumerRecord(NamedTuple):
-    topic: str
-    partition: int
-    offset: int
-    timestamp: int
-    key: bytes | None
-    value: bytes | None
-    headers: tuple = ()
 
 
 class Direct:

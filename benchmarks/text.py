@@ -111,7 +111,7 @@ def text(cohort, options) -> list[Row]:
             "Posts through the stream, all tasks, beside PySS3 on one",
             "x",
             np.divide(streams, peers).tolist(),
-            must=15,
+            must=20,
             aim=30,
             details={"posts": count, "posts_per_cpu_second": streams, **shared},
         ),

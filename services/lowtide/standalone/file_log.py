@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from itertools import islice, zip_longest
 from pathlib import Path
@@ -24,16 +24,6 @@ _RECORDS_AT_ONCE = 20
 _ENTRIES_AT_ONCE = 10
 
 
-class _Record(msgspec.Struct, array_like=True, gc=False):
-    topic: str
-    partition: int
-    offset: int
-    timestamp: int
-    key: bytes | None
-    value: bytes | None
-    headers: Sequence[tuple[str, bytes]] = ()
-
-
 class FileLog(ExitStack):
     """A study of one partition, whose topics are files in `folder`. Use it in a `with` block.
 
@@ -49,7 +39,9 @@ class FileLog(ExitStack):
 
     def write(self, topic: str, key: str | None, value: bytes) -> None:
         name, now = f"{self._store.prefix}.{topic}", time.time_ns() // 1_000_000
-        record = _Record(name, 0, self._ends[topic], now, key.encode() if key else None, value)
+        record = ConsumerRecord(
+            name, 0, self._ends[topic], now, key.encode() if key else None, value
+        )
         packed = msgspec.msgpack.encode(record)
         self._files[topic].write(len(packed).to_bytes(4) + packed)
         self._ends[topic] += 1
@@ -62,7 +54,7 @@ class FileLog(ExitStack):
         return (record.value or b"" for record in self._read(topic))
 
     def _read(self, topic: str) -> Iterator[ConsumerRecord]:
-        file, decode = self._files[topic], msgspec.msgpack.Decoder(_Record).decode
+        file, decode = self._files[topic], msgspec.msgpack.Decoder(ConsumerRecord).decode
         file.seek(0)
         while size := int.from_bytes(file.read(4)):
             yield decode(file.read(size))

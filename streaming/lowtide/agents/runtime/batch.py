@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
+
+from msgspec import Struct
 
 from lowtide.events import topics
 from lowtide.events.decoding import InvalidRecord, encode
@@ -13,8 +14,8 @@ from lowtide.store import Commit, Outgoing, Partition
 from lowtide.store.progress import Progress
 
 
-class ConsumerRecord(Protocol):
-    """A Kafka record, as aiokafka gives it."""
+class ConsumerRecord(Struct, array_like=True, gc=False):
+    """A Kafka record. It costs far less to make than aiokafka's own."""
 
     topic: str
     partition: int
@@ -22,7 +23,7 @@ class ConsumerRecord(Protocol):
     timestamp: int
     key: bytes | None
     value: bytes | None
-    headers: Sequence[tuple[str, bytes]]
+    headers: Sequence[tuple[str, bytes]] = ()
 
 
 @dataclass

@@ -17,7 +17,6 @@ from typing import Any, Protocol
 
 import aiokafka
 import faust
-import msgspec
 from aiokafka.consumer import fetcher
 from aiokafka.errors import KafkaError, NoOffsetForPartitionError, OffsetOutOfRangeError
 from faust.transport.drivers import aiokafka as driver
@@ -26,6 +25,7 @@ from faust.types import TP
 from lowtide.events import topics
 from lowtide.monitoring import metrics
 
+from .batch import ConsumerRecord
 from .ownership import FetchBuffer, FetchedBatch, OwnedPartition, is_memory_full, with_room
 
 logger = logging.getLogger(__name__)
@@ -68,24 +68,14 @@ class BatchingApp(faust.App):
         return _Transport(self.conf.broker_consumer, self)
 
 
-class _Record(msgspec.Struct, gc=False):
-    topic: str
-    partition: int
-    offset: int
-    timestamp: int
-    key: bytes | None
-    value: bytes | None
-    headers: Sequence[tuple[str, bytes]]
-
-
 class _PartitionRecords(fetcher.PartitionRecords):  # type: ignore[misc]
-    """Unpacks a fetch into records that cost far less to make than aiokafka's own."""
+    """Unpacks a fetch into Lowtide's own records."""
 
     def __iter__(self) -> Any:
         return self._records_iterator
 
-    def _consumer_record(self, tp: TP, record: Any) -> _Record:
-        return _Record(
+    def _consumer_record(self, tp: TP, record: Any) -> ConsumerRecord:
+        return ConsumerRecord(
             *tp, record.offset, record.timestamp, record.key, record.value, record.headers or ()
         )
 
