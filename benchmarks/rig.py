@@ -121,7 +121,7 @@ class Rig:
             shared = self._rebalanced(before)
             yield
         finally:
-            second.stop()
+            second.process.stop()
             self.workers.pop()
             self.stack.services[_WORKER] = first
         self._rebalanced(shared)
