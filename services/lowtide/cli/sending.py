@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -12,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from lowtide.wording import counted, printable
+from lowtide.wording import counted, is_watched, printable
 
 from .options import Devices, Files, Participant, StudyFile, configure, open_store, warn
 
@@ -131,9 +130,7 @@ def withdraw(
     store, name = open_store(), printable(participant)
     had_withdrawn = has_withdrawn(store, participant)
     was_known = had_withdrawn or is_known(store, participant)
-    # A script that captures the output may still share a terminal's input, and would hang unseen.
-    is_watched = sys.stdin is not None and sys.stdin.isatty() and sys.stdout.isatty()
-    if is_watched and not yes and not had_withdrawn:
+    if is_watched() and not yes and not had_withdrawn:
         _confirm(store, participant)
     with AuditLog(store).attempt(COMMAND_LINE, WITHDREW, participant) as attempt:
         if not had_withdrawn:  # Another would only put their id in Kafka again.

@@ -14,10 +14,11 @@ import msgspec
 from msgspec import Struct, field
 from pydantic import SecretStr
 
+from lowtide.archive import sync
 from lowtide.config import Connections, Study
 
 from .apache_kafka import LISTENERS, KafkaBroker
-from .files import holding, sync, write_private
+from .files import holding, write_private
 from .passwords import broker_properties, generate_password, kafka_access
 from .redis_server import LocalRedis
 from .stack import LocalStack

@@ -16,6 +16,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
+from lowtide.archive import sync
 from lowtide.config import Connections
 from lowtide.config.sources import LOCK_FILE, STACK_FILE
 
@@ -92,15 +93,6 @@ def move_into_place(draft: Path, path: Path) -> None:
         sync(each)
     draft.replace(path)
     sync(path.parent)
-
-
-def sync(path: Path) -> None:
-    """Write a file's contents, or a folder's list of names, to the disk."""
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 @contextmanager

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import shlex
-import sys
 from collections.abc import Callable
 from pathlib import Path
 
@@ -18,6 +17,7 @@ from lowtide.config import Study, load_study
 from lowtide.local.durable import DataFolder, Settings
 from lowtide.local.stack import LocalStack
 from lowtide.store.study import LostState, snapshots
+from lowtide.wording import is_watched
 
 
 class Recovery:
@@ -121,5 +121,4 @@ def _source_of(backup: Backup) -> str:
 
 
 def _agrees(question: str) -> bool:
-    is_watched = sys.stdin is not None and sys.stdin.isatty() and sys.stdout.isatty()
-    return is_watched and input(f"{question} [y/N] ").strip().lower() in ("y", "yes")
+    return is_watched() and input(f"{question} [y/N] ").strip().lower() in ("y", "yes")

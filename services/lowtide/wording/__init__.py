@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import sys
 
 NOTICE = "An alert is a prompt for a person to look. It is not a diagnosis."
 SILENT_HOURS = 48
@@ -25,3 +26,9 @@ def counted(number: int, noun: str) -> str:
 
 def task_name(task: str) -> str:
     return task.replace("_", "-")
+
+
+def is_watched() -> bool:
+    """Tell whether someone at a terminal can see a question and answer it."""
+    # A script that captures the output may still share a terminal's input, and would hang unseen.
+    return sys.stdin is not None and sys.stdin.isatty() and sys.stdout.isatty()

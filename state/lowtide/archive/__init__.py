@@ -19,6 +19,15 @@ class ArchiveError(OSError):
     """Raised when the archive cannot be reached, is another study's, or lacks a file."""
 
 
+def sync(path: os.PathLike[str]) -> None:
+    """Write a file's contents, or a folder's list of names, to the disk."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
 class Archive:
     """Files under a path, or under a URI that `pyarrow.fs` opens. Names are relative, with slashes.
 
@@ -105,11 +114,7 @@ class Archive:
 
     def _sync(self, path: os.PathLike[str]) -> None:
         if self.folder:  # An object store has the bytes once it has answered.
-            descriptor = os.open(path, os.O_RDONLY)
-            try:
-                os.fsync(descriptor)
-            finally:
-                os.close(descriptor)
+            sync(path)
 
     @contextmanager
     def _explaining(self, done: str, name: str = "") -> Iterator[None]:

@@ -15,6 +15,7 @@ from lowtide.features.timeline import WHOLE_DAY
 
 from .alerts import ALERTS, ParticipantAlerts
 from .commit import Commit
+from .erasures import note_days
 from .features import FeatureStore
 from .posts import DELETED_POSTS
 from .sensors import SAMPLES, SENSOR_STATE
@@ -22,7 +23,7 @@ from .sensors import SAMPLES, SENSOR_STATE
 
 def migrate_erasures(commit: Commit) -> None:
     """Have the next purge reach the compacted topics, since no earlier erasure was noted."""
-    commit.write("SADD", commit.keys.erasure_days, 0)
+    note_days(commit, [0])
 
 
 def migrate_samples(commit: Commit, device: str, *, is_log_whole: bool) -> None:

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from lowtide.wording import counted, printable
+from lowtide.wording import counted, is_watched, printable
 
 from ..options import AsOf, MetricsHost, MetricsPort, StudyFile, become_service, configure, warn
 
@@ -123,7 +123,7 @@ def purge(
     store = connections.open_store()
     if now and not yes and (losses := losses_at_once(connections, store)):
         print("\n".join(["A purge now cannot be undone.", *map(printable, losses)]))
-        if not (sys.stdin and sys.stdin.isatty() and sys.stdout.isatty()):
+        if not is_watched():
             raise ValueError("Nothing was purged. To purge all the same, add --yes.")
         if not typer.confirm("Purge all the same?"):
             print("Nothing was purged.")
