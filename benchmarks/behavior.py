@@ -120,7 +120,7 @@ def _fill(store: Store, people: int, labelled: int) -> None:
         table[rng.random(shape) < _MISSING] = np.nan
         archive, commit = FeatureStore(partition, names), partition.begin()
         archive.declare(commit)
-        archive.write(commit, [person], days, table.astype(np.float32), [1] * window)
+        archive.write([(commit, person)], days, table.astype(np.float32), [1] * window)
         commit.add_to_roster([person])
         SENSOR_STATE.save(commit, {person: synced})
         if number < labelled:

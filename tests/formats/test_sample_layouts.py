@@ -11,7 +11,7 @@ from tests.samples import DAY
 
 def stored(folded):
     days = {"steps": OPEN_DAY // DAY + np.arange(3)}
-    rows = SAMPLES.load(folded.store.partition(0), ["p"], days)["steps"]
+    rows = SAMPLES.load([(folded.store.partition(0), "p")], days)["steps"]
     return [(int(r["time"]), r["steps"], r["duration"] / 1000, r["source"] != 0) for r in rows]
 
 

@@ -83,9 +83,9 @@ def test_days_stored_before_a_feature_was_added_are_read_by_name(store):
     partition, days = store.partition(0), np.array([20_000])
     old, commit = FeatureStore(partition, ["a", "b"]), partition.begin()
     old.declare(commit)
-    old.write(commit, ["p"], days, np.float32([[[1, 2]] * 5]), [7])
+    old.write([(commit, "p")], days, np.float32([[[1, 2]] * 5]), [7])
     commit.run()
-    table, revisions = FeatureStore(partition, ["b", "new", "a"]).read(["p"], days)
+    table, revisions = FeatureStore(partition, ["b", "new", "a"]).read([(partition, "p")], days)
     np.testing.assert_array_equal(table, [[[2, np.nan, 1]] * 5])
     assert revisions == [7]
 

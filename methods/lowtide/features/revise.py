@@ -17,7 +17,7 @@ from .catalog import SENSORS, Catalog, Table, readers
 from .declaration import Context, Digest, Sensor
 from .local_days import Calendar
 from .participants import Participants
-from .samples import between, merge
+from .samples import between, in_time_order, merge
 from .timeline import DAY, STRIDE, STRIDE_DAYS, Ints, Mask, Rows, days_between, run_ends, run_starts
 
 NO_DAYS = np.empty(0, dtype=np.int64)
@@ -80,7 +80,7 @@ def plan(
     people: Participants, catalog: Catalog, samples: Mapping[str, Rows], stale: Mapping[str, Ints]
 ) -> Plan:
     """Plan to add `samples`, and to compute their days and the `stale` ones."""
-    samples = {n: r.take(r["time"].argsort(kind="stable")) for n, r in samples.items() if len(r)}
+    samples = {name: in_time_order(rows) for name, rows in samples.items() if len(rows)}
     days = defaultdict(lambda: NO_DAYS, stale)
     sample_days: defaultdict[str, Ints] = defaultdict(lambda: NO_DAYS)
     is_new_source = np.zeros(len(people.states), dtype=bool)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from .declaration import Digest, Fields, Sensor, codes
-from .timeline import STRIDE, Ints, Rows, only, run_ends, run_starts, spread
+from .timeline import STRIDE, Ints, Rows, is_sorted, only, run_ends, run_starts, spread
 
 
 def keyed_digest(key: bytes) -> Digest:
@@ -43,6 +43,12 @@ def pack(sensor: type[Sensor], slots: Ints, field: Fields, digest: Digest) -> Ro
         is_list = isinstance(column, list)
         rows[name] = np.fromiter(column, rows.dtype[name], len(rows)) if is_list else column
     return rows
+
+
+def in_time_order(rows: Rows) -> Rows:
+    """Sort rows by time. Those of one time keep their order."""
+    time = rows["time"]
+    return rows if is_sorted(time) else rows.take(time.argsort(kind="stable"))
 
 
 def distinct(sensor: type[Sensor], rows: Rows) -> Ints:

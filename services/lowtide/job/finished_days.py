@@ -113,7 +113,7 @@ def read_measures(run: Run, people: Sequence[PersonDays], first: int, last: int)
         for batch in batched(everyone, max(DAYS_AT_ONCE // most, 1)):
             some = [row for row, _ in batch]
             on_axis = np.concatenate([at * STRIDE_DAYS + own for at, (_, own) in enumerate(batch)])
-            table, _ = features.read([wanted[row][0].id for row in some], on_axis)
+            table, _ = features.read([(partition, wanted[row][0].id) for row in some], on_axis)
             table = only_valid(table, names, study.valid_days)
             slot, day = np.divmod(on_axis, STRIDE_DAYS)
             values[np.array(some)[slot], day - first] = table[:, WHOLE_DAY, : len(MEASURED)]

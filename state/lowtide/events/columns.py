@@ -8,9 +8,11 @@ from __future__ import annotations
 
 import struct
 from collections import defaultdict
-from collections.abc import Sequence
-from itertools import chain
-from operator import attrgetter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache, reduce
+from itertools import count, pairwise
+from operator import iadd
 from typing import Any, NamedTuple, get_args
 
 import numpy as np
@@ -36,50 +38,69 @@ from .inputs import (
     type_of,
 )
 
-_SENSOR_EVENTS = frozenset(get_args(SensorEvent))
+_SENSOR_EVENTS = get_args(SensorEvent)
+_NUMBERS = defaultdict(lambda: len(_SENSOR_EVENTS), zip(_SENSOR_EVENTS, count()))
 
 
+@dataclass
 class SensorColumns:
     """The events of one sensor in a list of events, with their samples laid end to end."""
 
-    def __init__(self, events: Sequence[Any], positions: list[int]) -> None:
-        self.positions = np.fromiter(positions, np.int64, len(positions))
-        """Where each of `events` stands in the whole list."""
-        self.events = [events[position] for position in positions]
-        self.name = type_of(self.events[0])
-        self.is_revisable = isinstance(self.events[0], Revisable)
-        self.participants: list[str] = [event.participant for event in self.events]
-        messages = [event.samples for event in self.events]
-        self.counts = np.fromiter(map(len, messages), np.int64, len(messages))
-        self._samples = list(chain.from_iterable(messages))
-        self.times = np.frombuffer(self._packed_times(), dtype=np.int64)
+    events: list[Any]
+    positions: Ints
+    """Where each of `events` stands in the whole list."""
+    whose: Ints
+    """Where each one's participant stands in `Columns.participants`."""
+    counts: Ints
+    samples: list[Any]
+    times: Ints
 
-    def _packed_times(self) -> bytes:
-        """Put every sample's time into Unix milliseconds, as `check` would, and pack them."""
-        # NumPy would cut a fraction off silently, where this raises.
-        pack = struct.Struct(f"{len(self._samples)}q").pack
+    @classmethod
+    def of(cls, events: list[Any], positions: Ints, whose: Ints) -> SensorColumns:
+        """Put every sample's time into Unix milliseconds, as `check` would."""
+        messages = [event.samples for event in events]
+        samples: list[Any] = reduce(iadd, messages, [])
         try:
-            return pack(*self.of_samples("time"))
+            times = _integers([sample.time for sample in samples])
         except struct.error:
-            for sample in self._samples:
+            for sample in samples:
                 if type(sample.time) is not int:
                     sample.time = milliseconds(sample.time)
             # 0 is as impossible as a time that does not fit.
-            return pack(*[t if 0 <= t <= LATEST_TIME_MS else 0 for t in self.of_samples("time")])
+            times = _integers([s.time if 0 <= s.time <= LATEST_TIME_MS else 0 for s in samples])
+        return cls(events, positions, whose, _integers([*map(len, messages)]), samples, times)
+
+    @classmethod
+    def joined(cls, parts: Sequence[SensorColumns]) -> SensorColumns:
+        def join(own: tuple[Any, ...]) -> Any:
+            return reduce(iadd, own, []) if isinstance(own[0], list) else np.concatenate(own)
+
+        fields = zip(*(vars(part).values() for part in parts), strict=True)
+        return cls(*map(join, fields)) if len(parts) > 1 else parts[0]
+
+    @property
+    def name(self) -> str:
+        return type_of(self.events[0])
+
+    @property
+    def is_revisable(self) -> bool:
+        return isinstance(self.events[0], Revisable)
 
     def of_samples(self, field: str) -> list[Any]:
         """Return one field of every sample."""
-        return list(map(attrgetter(field), self._samples))
+        values: list[Any] = _getter(field)(self.samples)
+        return values
 
     def per_sample(self, of_events: Any) -> Any:
         """Repeat each event's value for all its samples."""
         return np.repeat(of_events, self.counts)
 
-    def outside(self, first: Any, last: Any) -> Mask:
+    def outside(self, first: Ints, last: Ints) -> Mask:
         """Mark the events with a sample before their time in `first` or after that in `last`."""
-        is_out = (self.times < self.per_sample(first)) | (self.times > self.per_sample(last))
-        marked = np.zeros(len(self.events), dtype=bool)
-        marked[np.searchsorted(self.counts.cumsum(), is_out.nonzero()[0], "right")] = True
+        times, marked = self.times, np.zeros(len(self.events), dtype=bool)
+        if len(times) and (times.min() < first.max() or times.max() > last.min()):
+            is_out = (times < self.per_sample(first)) | (times > self.per_sample(last))
+            marked[self.counts.cumsum().searchsorted(is_out.nonzero()[0], "right")] = True
         return marked
 
 
@@ -87,19 +108,22 @@ class Columns(NamedTuple):
     """A list of events, sorted by type."""
 
     sensors: list[SensorColumns]
-    """In the order of each sensor's first event."""
     others: list[int]
     """The positions of all that is no sensor's event."""
+    participants: list[str]
+    """Those who have a sensor's event."""
 
     @classmethod
     def of(cls, events: Sequence[Any]) -> Columns:
-        by_type: defaultdict[type, list[int]] = defaultdict(list)
-        for position, event in enumerate(events):
-            by_type[type(event)].append(position)
-        return cls(
-            [SensorColumns(events, at) for kind, at in by_type.items() if kind in _SENSOR_EVENTS],
-            [each for kind, at in by_type.items() if kind not in _SENSOR_EVENTS for each in at],
-        )
+        kinds = np.frombuffer(bytes([_NUMBERS[type(event)] for event in events]), np.uint8)
+        order = kinds.argsort(kind="stable")
+        borders = kinds[order].searchsorted(range(len(_SENSOR_EVENTS) + 1)).tolist()
+        in_order = np.fromiter(events, object, len(events))[order[: borders[-1]]].tolist()
+        numbers: defaultdict[str, int] = defaultdict(count().__next__)
+        whose = _integers([numbers[event.participant] for event in in_order])
+        parts = [slice(start, end) for start, end in pairwise(borders) if start < end]
+        sensors = [SensorColumns.of(in_order[part], order[part], whose[part]) for part in parts]
+        return cls(sensors, order[borders[-1] :].tolist(), list(numbers))
 
 
 class Decoded(NamedTuple):
@@ -118,7 +142,8 @@ def decode_all(values: Sequence[bytes | None], now_ms: Ints) -> Decoded:
     events = well_formed(values)
     columns = Columns.of(events)
     latest = np.minimum(now_ms + DAY_MS, LATEST_TIME_MS)
-    doubtful = [at for sensor in columns.sensors for at in _doubtful(sensor, latest)]
+    is_blank = np.array([name.isspace() for name in columns.participants], dtype=bool)
+    doubtful = [at for sensor in columns.sensors for at in _doubtful(sensor, latest, is_blank)]
     refusals, is_changed = {}, bool(doubtful)
     for at in (*doubtful, *columns.others):
         value, event, now = values[at], events[at], int(now_ms[at])
@@ -129,16 +154,26 @@ def decode_all(values: Sequence[bytes | None], now_ms: Ints) -> Decoded:
     return Decoded(events, refusals, None if is_changed else columns)
 
 
-def _doubtful(sensor: SensorColumns, latest: Ints) -> list[int]:
+def _doubtful(sensor: SensorColumns, latest: Ints, is_blank: Mask) -> list[int]:
     """Return the positions of a sensor's events that need the full checks."""
     latest = latest[sensor.positions]
     marked = sensor.outside(np.maximum(latest - SAFE_AGE_MS, EARLIEST_TIME_MS), latest)
-    marked |= (sensor.counts == 0) | (sensor.counts > MAX_SAMPLES)
-    if any(map(str.isspace, sensor.participants)):
-        marked |= [participant.isspace() for participant in sensor.participants]
+    marked |= (sensor.counts == 0) | (sensor.counts > MAX_SAMPLES) | is_blank[sensor.whose]
     if sensor.is_revisable:
         revisions = [event.revised_at for event in sensor.events]
         if wrong := {time for time in set(revisions) if time and not is_representable(time)}:
             marked |= [time in wrong for time in revisions]
     positions: list[int] = sensor.positions[marked].tolist()
     return positions
+
+
+def _integers(values: list[int]) -> Ints:
+    """Raise struct.error for a fraction, which NumPy would cut off. This is quicker too."""
+    return np.frombuffer(struct.pack(f"{len(values)}q", *values), dtype=np.int64)
+
+
+@cache
+def _getter(field: str) -> Callable[[list[Any]], Any]:
+    """Python reads an attribute that the code names three times as fast as `attrgetter` does."""
+    getter: Callable[[list[Any]], Any] = eval(f"lambda samples: [s.{field} for s in samples]")
+    return getter

@@ -131,14 +131,14 @@ def decode(value: bytes | None, now_ms: int) -> tuple[Event | None, list[Invalid
 def well_formed(values: Iterable[bytes | None]) -> list[Any]:
     """Return each message's event before `check`, or None where `decode` has to say more."""
     events: list[Any] = []
-    for value in values:
+    rest = map(_decode_event, [v if v and len(v) <= MAX_MESSAGE_BYTES else b"" for v in values])
+    while True:
         try:
-            events.append(
-                _decode_event(value) if value and len(value) <= MAX_MESSAGE_BYTES else None
-            )
+            events += rest  # What came before an error stays.
         except _MALFORMED:
             events.append(None)
-    return events
+        else:
+            return events
 
 
 def check(

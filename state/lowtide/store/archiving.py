@@ -104,7 +104,7 @@ def _archive_samples(commit: Commit, participant: str, current: Pass) -> None:
         in_redis = {day: crc32(blob) for day, blob in blobs.items() if blob != EVICTED}
         contents = {day: file.contents[day] for day in blobs.keys() - in_redis if file} | in_redis
         if not file or file.contents != contents:
-            rows = SAMPLES.load(commit, [participant], {sensor: np.array(sorted(blobs))})[sensor]
+            rows = SAMPLES.load([(commit, participant)], {sensor: np.array(sorted(blobs))})[sensor]
             names = NAMES.of(commit, participant, sensor)
             table = parquet.sample_table(SENSORS[sensor], participant, rows, names)
             name = _write(commit, participant, sensor, str(date_of(first)), table, current)

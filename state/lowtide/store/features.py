@@ -19,8 +19,9 @@ from lowtide.features.participants import Consent, Participants
 from lowtide.features.timeline import EPOCHS, STRIDE_DAYS, Floats, Ints, date_of
 
 from .commit import Commit, Outgoing
+from .participants import ENROLMENT
 from .reader import Reader
-from .sensors import SAMPLES, DailyTable, compress, decompress
+from .sensors import SAMPLES, SENSOR_STATE, DailyTable, People, Writable, compress, decompress
 from .set_aside import SET_ASIDE, Basis
 from .table import Narrowing, Record, Summary
 
@@ -43,7 +44,7 @@ class _Features(DailyTable):
         features = FeatureStore(commit, catalog.names)
         held = SET_ASIDE.held(commit, participant, self)
         days = np.union1d(self.days(commit, participant), np.array([*held], dtype=np.int64))
-        old, revisions = features.read([participant], days)
+        old, revisions = features.read([(commit, participant)], days)
         earlier, _ = features.unpack([held.get(str(day)) for day in days.tolist()])
         new, people = old.copy(), Participants([narrowing.sensors], "UTC")
         for name, block in catalog.blocks.items():
@@ -56,7 +57,7 @@ class _Features(DailyTable):
             comes_back = sealed & is_empty(old[:, :, block])
             new[comes_back, :, block] = earlier[comes_back, :, block]
             new[goes, :, block] = np.nan
-        features.update(commit, [participant], days, (old, revisions), new, narrowing.position)
+        features.update([(commit, participant)], days, (old, revisions), new, [narrowing.position])
 
     def rebuild(self, commit: Commit, participant: str, sensors: Iterable[str] = SENSORS) -> None:
         OUTDATED.add_since(commit, participant, dict.fromkeys(sensors, 0))
@@ -131,6 +132,12 @@ class _OutdatedDays(Record[Outdated]):
 FEATURES, OUTDATED = _Features(), _OutdatedDays()
 
 
+def read_records(commit: Commit, participants: Iterable[str]) -> None:
+    """Fetch in one round trip the records that new samples need, which the commit then keeps."""
+    fields = ENROLMENT.field, SENSOR_STATE.field, OUTDATED.field
+    list(ENROLMENT.read(commit, [(person, fields) for person in participants]))
+
+
 def has_days(source: Reader, participant: str) -> bool:
     """Tell whether Redis held samples or features of a participant before this commit."""
     return bool(
@@ -141,9 +148,8 @@ def has_days(source: Reader, participant: str) -> bool:
 class FeatureStore:
     """Reads and writes a partition's features as tables whose columns are `names`.
 
-    A feature that a stored day lacks reads as NaN. A method that takes `people` and `days` expects
-    days on the shared time axis, on which `people[slot]` is the participant in a slot, unless it
-    says otherwise.
+    A feature that a stored day lacks reads as NaN. A method that takes `People` expects days on
+    the shared time axis, and those people may be of any partition.
     """
 
     def __init__(self, source: Reader, names: Sequence[str]) -> None:
@@ -159,9 +165,10 @@ class FeatureStore:
         """
         commit.put(commit.keys.layouts, {self._layout.hex(): self._listing})
 
-    def read(self, people: Sequence[str], days: Ints) -> tuple[Table, list[int]]:
+    def read(self, people: People, days: Ints) -> tuple[Table, list[int]]:
         """Return the values and revisions of sorted days, with NaN and 0 for a day not stored."""
-        return self.unpack(FEATURES.read_days(self._source, people, {"": days})[""])
+        blobs = FEATURES.read_days(people, {"": days})[""]
+        return self.unpack(blobs, [people[slot][0] for slot in (days // STRIDE_DAYS).tolist()])
 
     def read_pairs(self, pairs: Sequence[tuple[str, int]]) -> Table:
         """Return the values of each (participant, local day), with NaN for a day not stored."""
@@ -174,7 +181,7 @@ class FeatureStore:
         Here `days` are sorted and counted from 1970-01-01, and are not on the shared time axis.
         """
         everyone = np.arange(len(people))[:, None] * STRIDE_DAYS + days
-        table, _ = self.read(people, everyone.ravel())
+        table, _ = self.read([(self._source, person) for person in people], everyone.ravel())
         return table.reshape(*everyone.shape, *table.shape[1:])
 
     def read_person(self, participant: str) -> tuple[Ints, Table]:
@@ -192,8 +199,7 @@ class FeatureStore:
 
     def write(
         self,
-        commit: Commit,
-        people: Sequence[str],
+        people: Writable,
         days: Ints,
         table: Table,
         revisions: Sequence[int],
@@ -204,33 +210,33 @@ class FeatureStore:
             None if is_gone else _HEADER.pack(self._layout, revision) + compress(day.tobytes())
             for day, revision, is_gone in zip(table.astype("<f4"), revisions, empty, strict=True)
         )
-        FEATURES.write_days(commit, people, "", days, blobs)
+        FEATURES.write_days(people, "", days, blobs)
 
     def update(
         self,
-        commit: Commit,
-        people: Sequence[str],
+        people: Writable,
         days: Ints,
         stored: tuple[Table, list[int]],
         new: Table,
-        position: int,
+        positions: Sequence[int],
     ) -> None:
         """Store and publish the days whose values differ from what `read` gave as `stored`.
 
-        Their revisions become at least `position`, so they grow even after Redis has gone back in
-        time.
+        Their revisions become at least their slot's position, so they grow even after Redis has
+        gone back in time.
         """
         old, revisions = stored
         same = ((new == old) | (np.isnan(new) & np.isnan(old))).all(axis=(1, 2))
         changed = np.flatnonzero(~same)
-        revised = [max(revisions[row] + 1, position) for row in changed]
-        self.write(commit, people, days[changed], new[changed], revised)
-        self.publish(commit, people, days[changed], new[changed], revised)
+        days, new = days[changed], new[changed]
+        rows = zip(changed.tolist(), (days // STRIDE_DAYS).tolist(), strict=True)
+        revised = [max(revisions[row] + 1, positions[slot]) for row, slot in rows]
+        self.write(people, days, new, revised)
+        self.publish(people, days, new, revised)
 
     def publish(
         self,
-        commit: Commit,
-        people: Sequence[str],
+        people: Writable,
         days: Ints,
         table: Table,
         revisions: Sequence[int],
@@ -241,10 +247,11 @@ class FeatureStore:
         rounded, end = _rounded(by_feature[present]), 0
         for row, shifted_day in enumerate(days.tolist()):
             slot, day = divmod(shifted_day, STRIDE_DAYS)
+            commit, participant = people[slot]
             held = list(select(self._names, present[row].tolist()))
             start, end = end, end + len(held)
             message = DayFeatures(
-                participant=people[slot],
+                participant=participant,
                 date=date_of(day),
                 revision=revisions[row],
                 epochs=EPOCHS,
@@ -253,8 +260,13 @@ class FeatureStore:
             key = feature_key(message.participant, message.date)
             commit.publish_latest(Outgoing(topics.FEATURES, key, encode(message) if held else None))
 
-    def unpack(self, blobs: Sequence[bytes | None]) -> tuple[Table, list[int]]:
-        """Return the values and revisions of stored days, as `read` does."""
+    def unpack(
+        self, blobs: Sequence[bytes | None], sources: Sequence[Reader] = ()
+    ) -> tuple[Table, list[int]]:
+        """Return the values and revisions of stored days, as `read` does.
+
+        `sources` says where each is from, unless all are from this partition.
+        """
         table = np.full((len(blobs), len(EPOCHS), len(self._names)), np.nan, dtype=np.float32)
         revisions = [0] * len(blobs)
         by_layout: dict[bytes, dict[int, bytes]] = {}
@@ -269,12 +281,14 @@ class FeatureStore:
             if layout == self._layout:
                 table[rows] = values
             else:
-                ours, theirs = self._shared_columns(layout)
+                ours, theirs = self._shared_columns(
+                    sources[rows[0]] if sources else self._source, layout
+                )
                 table[np.ix_(rows, range(len(EPOCHS)), ours)] = values[..., theirs]
         return table, revisions
 
-    def _shared_columns(self, layout: bytes) -> tuple[list[int], list[int]]:
-        (listing,) = self._source.read([(self._source.keys.layouts, (layout.hex(),))])
+    def _shared_columns(self, source: Reader, layout: bytes) -> tuple[list[int], list[int]]:
+        (listing,) = source.read([(source.keys.layouts, (layout.hex(),))])
         theirs = {name: at for at, name in enumerate(msgspec.json.decode(listing or b""))}
         ours = [at for at, name in enumerate(self._names) if name in theirs]
         return ours, [theirs[self._names[at]] for at in ours]

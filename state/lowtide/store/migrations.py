@@ -61,5 +61,5 @@ def _split_by_sensor(commit: Commit, participant: str, state: SensorState, devic
     days = [day for first, last in runs for day in range(first, last + 1)]
     for sensor in (name for name in state.latest if SENSORS[name].device == device):
         features = FeatureStore(commit, [f"{sensor}_coverage_share"])
-        coverage = features.read([participant], np.array(days))[0][:, WHOLE_DAY, 0]
+        coverage = features.read([(commit, participant)], np.array(days))[0][:, WHOLE_DAY, 0]
         state.add_sealed(sensor, compress(days, ~np.isnan(coverage)))

@@ -1,7 +1,7 @@
 """What is kept of a participant's sensors, beside features: samples, day summaries and zones.
 
 A method that takes `people` expects times and days on the shared time axis (see
-`features/timeline.py`), on which `people[slot]` is the participant in a slot.
+`features/timeline.py`), on which `people[slot]` is the participant in a slot, and their source.
 """
 
 from __future__ import annotations
@@ -9,8 +9,10 @@ from __future__ import annotations
 import threading
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import chain
+from functools import lru_cache
+from itertools import accumulate, groupby, pairwise
 from itertools import compress as select
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -21,14 +23,18 @@ from lowtide.features.catalog import SENSORS
 from lowtide.features.declaration import Sensor
 from lowtide.features.participants import Consent, SensorState, zone_history
 from lowtide.features.revise import NO_DAYS
-from lowtide.features.samples import between, bytes_of, join_rows, split_rows
-from lowtide.features.timeline import DAY, STRIDE, STRIDE_DAYS, Ints, Rows
+from lowtide.features.samples import between, bytes_of, in_time_order, join_rows, split_rows
+from lowtide.features.timeline import DAY, STRIDE, STRIDE_DAYS, Ints, Rows, run_starts
 
 from .archived import ARCHIVED, field_of
 from .commit import Commit
 from .participants import ENROLMENT
 from .reader import Reader
 from .table import Narrowing, Record, Summary, Table, TextTable
+
+People = Sequence[tuple[Reader, str]]
+"""By slot: the partition or commit that holds a participant, and their id."""
+Writable = Sequence[tuple[Commit, str]]
 
 EVICTED = b"\xff"
 """What stands in Redis for a day whose samples only the archive holds."""
@@ -66,35 +72,33 @@ class DailyTable(Table[bytes]):
         fields = (field for field in self.fields(source, participant) if field.startswith(prefix))
         return np.array(sorted(int(field.removeprefix(prefix)) for field in fields), dtype=np.int64)
 
-    def read_days(
-        self, source: Reader, people: Sequence[str], days: Mapping[str, Ints]
-    ) -> dict[str, list[bytes | None]]:
+    def read_days(self, people: People, days: Mapping[str, Ints]) -> dict[str, list[bytes | None]]:
         """Return, by prefix, the field of each of its sorted days or None."""
-        found: dict[str, list[bytes | None]] = {prefix: [] for prefix in days}
-        wanted: dict[int, list[tuple[str, list[bytes | None]]]] = {}
-        for prefix, some in days.items():
-            for day in some.tolist():
-                slot, local = divmod(day, STRIDE_DAYS)
-                wanted.setdefault(slot, []).append((f"{prefix}{local}", found[prefix]))
-        in_order = sorted(wanted.items())
-        blobs = self.read(source, ((people[s], [name for name, _ in own]) for s, own in in_order))
-        for (_, its_list), blob in zip(chain(*dict(in_order).values()), blobs, strict=True):
-            its_list.append(blob)
-        return found
+        prefixes, counts = tuple(days), [len(some) for some in days.values()]
+        slots, local = np.divmod(np.concatenate([NO_DAYS, *days.values()]), STRIDE_DAYS)
+        order = slots.argsort(kind="stable")
+        numbers = (local + np.arange(len(counts)).repeat(counts) * STRIDE_DAYS)[order].tobytes()
+        first = run_starts(slots := slots[order]).nonzero()[0]
+        borders = pairwise([*(first * local.itemsize).tolist(), len(numbers)])
+        wanted: list[tuple[Reader, str, list[str]]] = [
+            (*people[slot], _fields(prefixes, numbers[start:end]))
+            for slot, (start, end) in zip(slots[first].tolist(), borders, strict=True)
+        ]
+        blobs: list[bytes | None] = []
+        for source, own in groupby(wanted, itemgetter(0)):
+            blobs += self.read(source, [(person, fields) for _, person, fields in own])
+        found = np.empty(len(blobs), dtype=object)
+        found[order] = blobs
+        ranges = pairwise(accumulate(counts, initial=0))
+        return {p: found[start:end].tolist() for p, (start, end) in zip(days, ranges, strict=True)}
 
     def write_days(
-        self,
-        commit: Commit,
-        people: Sequence[str],
-        prefix: str,
-        days: Ints,
-        blobs: Iterable[bytes | None],
+        self, people: Writable, prefix: str, days: Ints, blobs: Iterable[bytes | None]
     ) -> None:
         """Set each day's field, or delete it for None."""
-        stem = self.key(commit, "")
         for day, blob in zip(days.tolist(), blobs, strict=True):
-            slot, local = divmod(day, STRIDE_DAYS)
-            commit.put(stem + people[slot], {f"{prefix}{local}": blob})
+            commit, participant = people[day // STRIDE_DAYS]
+            commit.put(self.key(commit, participant), {f"{prefix}{day % STRIDE_DAYS}": blob})
 
 
 class _Samples(DailyTable):
@@ -115,19 +119,17 @@ class _Samples(DailyTable):
 
     name = "samples"
 
-    def load(
-        self, source: Reader, people: Sequence[str], days: Mapping[str, Ints]
-    ) -> dict[str, Rows]:
+    def load(self, people: People, days: Mapping[str, Ints]) -> dict[str, Rows]:
         """Return, by sensor, the rows of its sorted UTC days. It may raise ArchiveError."""
-        blobs = self.read_days(source, people, {f"{name}/": some for name, some in days.items()})
+        blobs = self.read_days(people, {f"{name}/": some for name, some in days.items()})
         found = {}
         for name, some in days.items():
             found[name] = rows = _unpack(SENSORS[name], some, own := blobs[f"{name}/"])
             if EVICTED in own:
                 evicted = some[[blob == EVICTED for blob in own]]
-                parts = [rows, *_from_archive(source, people, name, evicted)]
+                parts = [rows, *_from_archive(people, name, evicted)]
                 rows, _ = join_rows([bytes_of(part) for part in parts], rows.dtype)
-                found[name] = rows.take(rows["time"].argsort(kind="stable"))
+                found[name] = in_time_order(rows)
         return found
 
     def days_by_sensor(self, source: Reader, participant: str) -> dict[str, Ints]:
@@ -143,12 +145,10 @@ class _Samples(DailyTable):
     ) -> Rows:
         """Return those of one person's rows of sorted UTC days that a consent allows."""
         days = days[_allowed_ms(consent, sensor, days) > 0]
-        rows = self.load(source, [participant], {sensor: days})[sensor]
+        rows = self.load([(source, participant)], {sensor: days})[sensor]
         return rows.compress(consent.allows_each(sensor, rows["time"]))
 
-    def save(
-        self, commit: Commit, people: Sequence[str], sensor: str, rows: Rows, days: Ints
-    ) -> None:
+    def save(self, people: Writable, sensor: str, rows: Rows, days: Ints) -> None:
         """Replace sorted UTC days with their part of the sorted `rows`, which may be none."""
         rows, counts = between(rows, days * DAY, (days + 1) * DAY)
         starts, time = np.cumsum(counts) - counts, rows["time"].copy()
@@ -158,25 +158,19 @@ class _Samples(DailyTable):
         newest = len(SENSORS[sensor].earlier_dtypes)
         mark = bytes([newest]) if newest else b""
         blobs = (mark + compress(part) if part else None for part in split_rows(rows, starts))
-        self.write_days(commit, people, f"{sensor}/", days, blobs)
+        self.write_days(people, f"{sensor}/", days, blobs)
 
-    def load_summaries(
-        self, source: Reader, people: Sequence[str], slots: Mapping[str, Ints]
-    ) -> dict[str, Rows]:
+    def load_summaries(self, people: People, slots: Mapping[str, Ints]) -> dict[str, Rows]:
         """Return, by model, all summaries of the people in its sorted slots, in order of day."""
         fields = {f"{model}/": _summary_fields(some) for model, some in slots.items()}
         found = {}
-        for model, blobs in zip(
-            slots, self.read_days(source, people, fields).values(), strict=True
-        ):
-            parts = [source.decoded(decompress, blob) if blob else b"" for blob in blobs]
+        for model, blobs in zip(slots, self.read_days(people, fields).values(), strict=True):
+            parts = [decompress(blob) if blob else b"" for blob in blobs]
             found[model], counts = join_rows(parts, _MODELS[model].dtype)
             found[model]["day"] += np.repeat(slots[model].repeat(2) * STRIDE_DAYS, counts)
         return found
 
-    def save_summaries(
-        self, commit: Commit, people: Sequence[str], model: str, summaries: Rows, slots: Ints
-    ) -> None:
+    def save_summaries(self, people: Writable, model: str, summaries: Rows, slots: Ints) -> None:
         """Replace all summaries of the people in sorted slots. They must be in order of day."""
         day, origins = np.append(summaries["day"], 0), slots * STRIDE_DAYS
         first, after = day[:-1].searchsorted([origins, origins + STRIDE_DAYS])
@@ -186,43 +180,45 @@ class _Samples(DailyTable):
         local["day"] %= STRIDE_DAYS
         parts = split_rows(local, np.column_stack([first, recent]).ravel())
         fields = _summary_fields(slots)
-        (stored,) = self.read_days(commit, people, {f"{model}/": fields}).values()
+        (stored,) = self.read_days(people, {f"{model}/": fields}).values()
         is_new = [
-            (commit.decoded(decompress, blob) if blob else b"") != part.tobytes()
+            (decompress(blob) if blob else b"") != part.tobytes()
             for blob, part in zip(stored, parts, strict=True)
         ]
         blobs = (compress(part) if part else None for part in select(parts, is_new))
-        self.write_days(commit, people, f"{model}/", fields[is_new], blobs)
+        self.write_days(people, f"{model}/", fields[is_new], blobs)
 
     def cut(self, commit: Commit, participant: str, narrowing: Narrowing) -> None:
         """Take out the day summaries, so that no excluded day shapes another's features."""
-        consent, people = narrowing.consent, [participant]
+        consent, people = narrowing.consent, [(commit, participant)]
         for name in narrowing.sensors.latest:
             # Sealed days' summaries are one sum, on day 0, from which no day can be taken.
             sealed = np.array(narrowing.sensors.sealed_days.get(name, []))
             models = {model.name: _FIRST_SLOT for model in SENSORS[name].cross_day_models}
-            for model, summaries in self.load_summaries(commit, people, models).items():
+            for model, summaries in self.load_summaries(people, models).items():
                 day = summaries["day"]
                 stays = np.where(day, consent.covers(day), consent.covers(sealed).all())
                 kept = summaries.compress(stays & (name in consent.sources))
-                self.save_summaries(commit, people, model, kept, _FIRST_SLOT)
+                self.save_summaries(people, model, kept, _FIRST_SLOT)
 
     def expire(self, commit: Commit, participant: str, consents: Sequence[Consent]) -> None:
-        key, people = self.key(commit, participant), [participant]
+        key, people = self.key(commit, participant), [(commit, participant)]
         for name, days in self.days_by_sensor(commit, participant).items():
             allowed = np.max([_allowed_ms(consent, name, days) for consent in consents], axis=0)
             for day in days[allowed < DAY].tolist():
                 commit.watch(key, f"{name}/{day}")
-            rows = self.load(commit, people, {name: days[(allowed > 0) & (allowed < DAY)]})[name]
+            rows = self.load(people, {name: days[(allowed > 0) & (allowed < DAY)]})[name]
             stays = np.any([each.allows_each(name, rows["time"]) for each in consents], axis=0)
-            self.save(commit, people, name, rows.compress(stays), days[allowed < DAY])
+            self.save(people, name, rows.compress(stays), days[allowed < DAY])
 
     def summary(self, source: Reader, participant: str) -> Summary | None:
         has_any = self.fields(source, participant)
         return Summary("Their phone's and wearable's samples") if has_any else None
 
     def copy(self, source: Reader, participant: str, consent: Consent) -> dict[str, Any]:
-        summaries = self.load_summaries(source, [participant], dict.fromkeys(_MODELS, _FIRST_SLOT))
+        summaries = self.load_summaries(
+            [(source, participant)], dict.fromkeys(_MODELS, _FIRST_SLOT)
+        )
         days = self.days_by_sensor(source, participant)
         return {
             "samples": {
@@ -308,6 +304,13 @@ def find_latest(
     return latest
 
 
+@lru_cache(maxsize=1 << 10)
+def _fields(prefixes: tuple[str, ...], days: bytes) -> list[str]:
+    """Name the fields for `read_days`. Most people of a batch need the same ones."""
+    numbers = np.frombuffer(days, np.int64).tolist()
+    return [f"{prefixes[each // STRIDE_DAYS]}{each % STRIDE_DAYS}" for each in numbers]
+
+
 def _summary_fields(slots: Ints) -> Ints:
     """Return each slot's two fields, as days 0 and 1 on the shared axis."""
     return (slots[:, None] * STRIDE_DAYS + np.arange(2)).ravel()
@@ -319,16 +322,16 @@ def _allowed_ms(consent: Consent, sensor: str, days: Ints) -> Any:
     return (end - start) * (sensor in consent.sources)
 
 
-def _from_archive(source: Reader, people: Sequence[str], sensor: str, days: Ints) -> Iterator[Rows]:
+def _from_archive(people: People, sensor: str, days: Ints) -> Iterator[Rows]:
     """Yield the rows of sorted, evicted days, a file at a time."""
     from lowtide.archive.parquet import read_samples
 
     by_file: defaultdict[tuple[int, str], list[int]] = defaultdict(list)
     for slot, day in (divmod(each, STRIDE_DAYS) for each in days.tolist()):
         by_file[slot, field_of(sensor, day)].append(day)
-    files = ARCHIVED.get_each(source, ((people[slot], field) for slot, field in by_file))
-    for ((slot, _), some), file in zip(by_file.items(), files, strict=True):
-        if file is None:
+    for (slot, field), some in by_file.items():
+        source, participant = people[slot]
+        if (file := ARCHIVED.get(source, participant, field)) is None:
             raise ArchiveError("Samples were erased while they were being read. Try again.")
         with source.archive.reading(file.name) as stream:
             rows = read_samples(SENSORS[sensor], stream)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from itertools import repeat
 from math import inf
 from typing import Any
 
@@ -14,7 +13,10 @@ from lowtide.events import topics
 from lowtide.events.consent import POSTS
 from lowtide.events.decoding import InvalidRecord
 from lowtide.events.inputs import Enrolment, Post, SensorEvent, Withdrawal, milliseconds, type_of
+from lowtide.features.catalog import SENSORS
 from lowtide.features.participants import Consent, zone_history
+from lowtide.features.timeline import STRIDE
+from lowtide.store.features import read_records
 from lowtide.store.participants import ENROLMENT
 from lowtide.store.sensors import SENSOR_STATE
 
@@ -33,6 +35,8 @@ class Admission:
         """Take events and samples out of `intake`, with dead letters that hold nothing of them."""
         if topic == topics.PARTICIPANTS and not self._required:
             return
+        if topic in topics.DEVICES:
+            read_records(batch.commit, intake.participants)
         enrolments = ENROLMENT.load(batch.commit, intake.participants)
         enrolled = {person: each for person, each in enrolments.items() if each.start}
         if not (enrolled or self._required):
@@ -65,17 +69,16 @@ class Admission:
 
     def _doubtful(self, intake: Intake, consents: Mapping[str, Consent]) -> list[int]:
         """Return the positions of the events that may lose something under these consents."""
-        sensors, others = intake.columns
+        sensors, others, participants = intake.columns
         doubtful = [at for at in others if self._cut(intake.events[at], consents)]
-        if not sensors:
-            return doubtful
-        slots = {person: slot for slot, person in enumerate(consents, 1)}
-        ranges = np.array([(-inf, inf), *(consent[:2] for consent in consents.values())])
+        unenrolled = Consent(-inf, inf, frozenset(() if self._required else SENSORS), 0, 0)
+        own = [consents.get(person, unenrolled) for person in participants]
+        limits = np.array([each[:2] for each in own]).reshape(-1, 2)
+        since, until = limits.clip(0, STRIDE).astype(np.int64).T
         for sensor in sensors:
-            allowed = [not self._required, *(sensor.name in c.sources for c in consents.values())]
-            whose = np.fromiter(map(slots.get, sensor.participants, repeat(0)), np.int64)
-            since, until = ranges[whose].T
-            marked = ~np.array(allowed)[whose] | sensor.outside(since, until - 1)
+            name, whose = sensor.name, sensor.whose
+            is_barred = np.array([name not in each.sources for each in own])
+            marked = is_barred[whose] | sensor.outside(since[whose], until[whose] - 1)
             doubtful += sensor.positions[marked].tolist()
         return doubtful
 

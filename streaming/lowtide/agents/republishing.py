@@ -32,8 +32,8 @@ def republish(lease: Lease, feature_names: Sequence[str], behavior_model: str) -
             if topic == topics.FEATURES:
                 person, _, day = key.rpartition("/")
                 days = np.array([day_of(date.fromisoformat(day))])
-                table, revisions = feature_store.read([person], days)
-                feature_store.publish(commit, [person], days, table, revisions)
+                table, revisions = feature_store.read([(partition, person)], days)
+                feature_store.publish([(commit, person)], days, table, revisions)
             else:
                 commit.publish(Outgoing(topic, key, _score(commit, key, behavior_model)))
         partition.mark_republished(commit, keys)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import dataclasses
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,14 +15,14 @@ from lowtide.events.columns import SensorColumns
 from lowtide.events.inputs import milliseconds
 from lowtide.features.catalog import SENSORS
 from lowtide.features.declaration import Digest
-from lowtide.features.participants import Participants
-from lowtide.features.samples import pack
-from lowtide.features.timeline import Ints, Rows, spread
+from lowtide.features.participants import SensorState
+from lowtide.features.samples import between, in_time_order, pack
+from lowtide.features.timeline import STRIDE, Ints, Rows, members
 from lowtide.store import Commit, Lease
 from lowtide.store.features import FEATURES, OUTDATED, FeatureStore
 from lowtide.store.migrations import migrate_samples
 from lowtide.store.progress import Progress
-from lowtide.store.sensors import NAMES
+from lowtide.store.sensors import NAMES, Writable
 
 from .features import FeatureConfig, StoredFeatures
 from .runtime.agent import Agent
@@ -45,15 +47,20 @@ class SensorAgent(Agent):
         self.apply_together([(batch, intake)])
 
     def apply_together(self, parts: Sequence[tuple[Batch, Intake]]) -> None:
-        people = sorted({person for _, intake in parts for person in intake.participants})
-        batch = parts[0][0]
-        for first in range(0, len(people), _UPDATED_AT_ONCE):
-            some = set(people[first : first + _UPDATED_AT_ONCE])
-            stored = StoredFeatures(batch.commit, some, self._config)
-            samples: dict[str, Rows] = {}
-            for _, intake in parts:
-                samples |= _samples(batch.commit, stored, intake.of(some), self._config.digest)
-            stored.update(batch.position, samples, {})
+        positions = {batch.commit: batch.position for batch, _ in parts}
+        by_commit: dict[Commit, set[str]] = {commit: set() for commit in positions}
+        for batch, intake in parts:
+            by_commit[batch.commit] |= intake.participants
+        people = [(commit, name) for commit, names in by_commit.items() for name in sorted(names)]
+        groups = [
+            StoredFeatures(people[first : first + _UPDATED_AT_ONCE], self._config)
+            for first in range(0, len(people), _UPDATED_AT_ONCE)
+        ]
+        states = [state for group in groups for state in group.people.states]
+        columns = _by_sensor([intake for _, intake in parts], people)
+        samples = _samples(columns, people, states, self._config.digest)
+        for number, group in enumerate(groups):
+            group.update(positions, _of_group(samples, number), {})
 
     def on_upgrade(self, commit: Commit, progress: Progress, log: LogRange) -> Progress:
         migrate_samples(commit, self._device, is_log_whole=not progress.needs_more_than(log.start))
@@ -72,42 +79,57 @@ class SensorAgent(Agent):
             return False
         if not (people := OUTDATED.some(lease.partition, _PEOPLE_PER_TICK)):
             return False
-        StoredFeatures(commit := lease.begin(), people, self._config).catch_up(lease.position)
+        commit = lease.begin()
+        stored = StoredFeatures([(commit, person) for person in sorted(people)], self._config)
+        stored.catch_up(lease.position)
         lease.finish(commit, {})
         return True
 
 
+def _by_sensor(intakes: Sequence[Intake], people: Writable) -> list[SensorColumns]:
+    """Join the intakes' columns, with slots for `whose`. Each person's positions stay in order."""
+    slot_of = {name: slot for slot, (_, name) in enumerate(people)}
+    parts: defaultdict[str, list[SensorColumns]] = defaultdict(list)
+    for intake in intakes:
+        slots = np.array([slot_of[name] for name in intake.columns.participants], np.int64)
+        for own in intake.columns.sensors:
+            parts[own.name].append(dataclasses.replace(own, whose=slots[own.whose]))
+    return [SensorColumns.joined(own) for own in parts.values()]
+
+
 def _samples(
-    commit: Commit, stored: StoredFeatures, intake: Intake, digest: Digest
+    sensors: Sequence[SensorColumns],
+    people: Writable,
+    states: Sequence[SensorState],
+    digest: Digest,
 ) -> dict[str, Rows]:
-    """Return the intake's samples by sensor, and store the names that their hashes stand for."""
-    sensors, samples = intake.columns.sensors, {}
-    slot_by_name = {name: slot for slot, name in enumerate(stored.names)}
-    slots = np.zeros(len(intake.events), dtype=np.int64)
-    is_wearable = np.zeros(len(slots), dtype=bool)
+    """Return each sensor's samples in order of time, and store the names behind their hashes."""
+    samples, arrivals = {}, _arrivals([each for each in sensors if each.is_revisable], states)
     for columns in sensors:
-        slot_of = map(slot_by_name.__getitem__, columns.participants)
-        slots[columns.positions] = np.fromiter(slot_of, np.int64, len(columns.events))
-        is_wearable[columns.positions] = columns.is_revisable
-    arrivals = np.zeros_like(slots)
-    if is_wearable.any():
-        arrivals[is_wearable] = _arrivals(slots[is_wearable], stored.people)
-    for columns in sensors:
-        name, own = columns.name, slots[columns.positions]
-        rows = samples[name] = _rows(columns, own, arrivals[columns.positions], digest)
+        name = columns.name
+        rows = _rows(columns, arrivals, digest)
         if named := SENSORS[name].named:
-            found = (
-                columns.per_sample(own).tolist(),
-                rows[named].tolist(),
-                columns.of_samples(named),
-            )
-            for slot, key, plain in set(zip(*found, strict=True)):
-                NAMES.add(commit, stored.names[slot], name, {key: plain.casefold()})
+            slots = columns.per_sample(columns.whose).tolist()
+            found = zip(slots, rows[named].tolist(), columns.of_samples(named), strict=True)
+            for slot, key, plain in set(found):
+                commit, person = people[slot]
+                NAMES.add(commit, person, name, {key: plain.casefold()})
+        samples[name] = in_time_order(rows)
     return samples
 
 
-def _rows(columns: SensorColumns, slots: Ints, arrivals: Ints, digest: Digest) -> Rows:
-    """Lay the samples of one sensor out as rows, given each event's slot and arrival."""
+def _of_group(samples: Mapping[str, Rows], number: int) -> dict[str, Rows]:
+    """Return the samples of one group of people, on its own time axis."""
+    length, own = _UPDATED_AT_ONCE * STRIDE, {}
+    for name, rows in samples.items():
+        start = np.array([number * length])
+        own[name], _ = between(rows, start, start + length)
+        own[name]["time"] -= start
+    return own
+
+
+def _rows(columns: SensorColumns, arrivals: Mapping[str, Ints], digest: Digest) -> Rows:
+    """Lay the samples of one sensor out as rows."""
     events = columns.events
 
     def shared(values: list[Any]) -> Any:
@@ -118,7 +140,7 @@ def _rows(columns: SensorColumns, slots: Ints, arrivals: Ints, digest: Digest) -
             case "time":
                 return columns.times
             case "arrival":
-                return columns.per_sample(arrivals)
+                return columns.per_sample(arrivals[columns.name])
             case "revised_at":
                 times = [milliseconds(e.revised_at) if e.revised_at else 0 for e in events]
                 return columns.per_sample(np.fromiter(times, np.int64, len(times)))
@@ -129,15 +151,20 @@ def _rows(columns: SensorColumns, slots: Ints, arrivals: Ints, digest: Digest) -
                 return [own or of_message for own, of_message in pairs]
         return columns.of_samples(name)
 
-    return pack(SENSORS[columns.name], columns.per_sample(slots), field, digest)
+    return pack(SENSORS[columns.name], columns.per_sample(columns.whose), field, digest)
 
 
-def _arrivals(slots: Ints, people: Participants) -> Ints:
+def _arrivals(sensors: Sequence[SensorColumns], states: Sequence[SensorState]) -> dict[str, Ints]:
     """Number each person's wearable messages in the order of the log, whatever the batches."""
-    counts = np.bincount(slots, minlength=len(people.states))
-    first = np.array([record.arrivals + 1 for record in people.states], dtype=np.int64)
-    for record, count in zip(people.states, counts.tolist(), strict=True):
-        record.arrivals += count
+    if not sensors:
+        return {}
+    slots = np.concatenate([each.whose for each in sensors])
+    positions = np.concatenate([each.positions for each in sensors])
+    counts = np.bincount(slots, minlength=len(states))
+    first = np.array([state.arrivals + 1 for state in states], dtype=np.int64)
+    for state, count in zip(states, counts.tolist(), strict=True):
+        state.arrivals += count
     numbers = np.empty_like(slots)
-    numbers[np.argsort(slots, kind="stable")] = spread(first, counts)[1]
-    return numbers
+    numbers[(slots << 32 | positions).argsort()] = members(first, counts)
+    parts = np.split(numbers, np.cumsum([len(each.events) for each in sensors[:-1]], dtype=int))
+    return {each.name: part for each, part in zip(sensors, parts, strict=True)}

@@ -35,7 +35,7 @@ class Agent:
         raise NotImplementedError
 
     def apply_together(self, parts: Sequence[tuple[Batch, Intake]]) -> None:
-        """Apply batches of several of `topics.DEVICES`, which share one commit.
+        """Apply batches of `topics.DEVICES`, of any partitions. Those of one share its commit.
 
         Only the first topic's agent is called, so only the devices' agents need this.
         """

@@ -51,14 +51,6 @@ class Intake:
             self._columns = Columns.of(self.events)
         return self._columns
 
-    def of(self, participants: set[str]) -> Intake:
-        """Return these people's events, to read and not to change."""
-        if self.participants <= participants:
-            return self
-        kept = [event.participant in participants for event in self.events]
-        events, records = list(compress(self.events, kept)), list(compress(self.records, kept))
-        return Intake(events, records, participants=self.participants & participants)
-
     def keep_where(
         self, is_kept: Callable[[Any, ConsumerRecord], bool], among: Iterable[int] | None = None
     ) -> int:
