@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lowtide.config import Study
-from lowtide.features.catalog import SIGNIFICANT_DIGITS, Catalog
+from lowtide.features.catalog import Catalog
 from lowtide.features.timeline import WHOLE_DAY, day_of
 from lowtide.features.valid_days import only_valid
 from lowtide.results.text_scores import text_histories
@@ -19,6 +19,7 @@ from lowtide.store.job import BEHAVIOR_HISTORY
 from lowtide.store.participants import LABELS
 
 from .selection import Person
+from .writing import spelled
 
 
 class LabelRow(NamedTuple):
@@ -85,7 +86,7 @@ def window_rows(
     for label, day in dated:
         stored = table[(day - window_days <= days) & (days < day), WHOLE_DAY]
         # The values as features.csv spells them, so that its reader gets the same means.
-        values = np.char.mod(f"%.{SIGNIFICANT_DIGITS}g", stored).astype(float).reshape(stored.shape)
+        values = spelled(stored, "nan").astype(float)
         has_value = ~np.isnan(values)
         sums = zip(np.nansum(values, axis=0).tolist(), has_value.sum(axis=0).tolist(), strict=True)
         means = (total / count if count else None for total, count in sums)

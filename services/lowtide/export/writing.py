@@ -8,9 +8,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 
-import pandas as pd
+import numpy as np
+from numpy.typing import NDArray
 
 from lowtide.features.catalog import SIGNIFICANT_DIGITS
+from lowtide.results.reader import FeatureTable, column_names
 from lowtide.wording import printable
 
 # The writer holds each row group's metadata to the end, so a group per person would be too many.
@@ -41,24 +43,45 @@ def write_rows(path: Path, columns: Sequence[str], rows: Iterable[Iterable[objec
             )
 
 
-def write_csv(path: Path, frames: Iterator[pd.DataFrame]) -> None:
+def write_csv(path: Path, tables: Iterator[FeatureTable]) -> None:
+    """Write what `feature_tables` yields. pandas would take several times as long."""
+    empty = next(tables)
+    is_long, names = empty.layout == "long", column_names(empty.catalog, empty.layout)
+    header = ["participant", *empty.keys(), *names] if is_long else [*empty.keys(), *names, "pid"]
     with path.open("w", encoding="utf-8", newline="") as file:
-        for number, frame in enumerate(frames):
-            person = "pid" if "pid" in frame else "participant"
-            frame[person] = frame[person].map(inert)
-            frame.to_csv(
-                file,
-                header=number == 0,
-                index=False,
-                float_format=f"%.{SIGNIFICANT_DIGITS}g",
-                lineterminator="\n",
+        file.write(",".join(map(_quoted, header)) + "\n")
+        for table in tables:
+            person = _quoted(inert(table.participant))
+            start, end = (f"{person},", "\n") if is_long else ("", f",{person}\n")
+            keys = zip(*(map(_quoted, column) for column in table.keys().values()), strict=True)
+            rows = spelled(table.values.reshape(-1, len(names))).tolist()
+            file.writelines(
+                f"{start}{','.join(key)},{','.join(row)}{end}"
+                for key, row in zip(keys, rows, strict=True)
             )
 
 
-def write_parquet(path: Path, frames: Iterator[pd.DataFrame]) -> None:
+def spelled(values: NDArray[np.float32], missing: str = "") -> NDArray[np.object_]:
+    """Return features' values as `features.csv` has them. Most are missing, or are repeats."""
+    is_present = ~np.isnan(values)
+    bits, places = np.unique(values[is_present].view(np.int32), return_inverse=True)
+    texts = map(f"%.{SIGNIFICANT_DIGITS}g".__mod__, bits.view(np.float32).tolist())
+    chosen = np.full(values.shape, len(bits))
+    chosen[is_present] = places
+    return np.array([*texts, missing], dtype=np.object_).take(chosen)
+
+
+def _quoted(cell: str) -> str:
+    """Quote a cell that has no line break, if it needs that."""
+    return '"' + cell.replace('"', '""') + '"' if "," in cell or '"' in cell else cell
+
+
+def write_parquet(path: Path, tables: Iterator[FeatureTable]) -> None:
+    import pandas as pd
     import pyarrow as pa
     import pyarrow.parquet as pq
 
+    frames = (table.frame() for table in tables)
     schema = pa.schema(
         (name, {"f": pa.float32(), "M": pa.date32()}.get(dtype.kind, pa.string()))
         for name, dtype in next(frames).dtypes.items()

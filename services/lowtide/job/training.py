@@ -12,9 +12,7 @@ import numpy as np
 from lowtide.config import Study
 from lowtide.config.study import ReferenceSettings
 from lowtide.events.inputs import Task
-from lowtide.importers.cohorts import load_labelled
 from lowtide.relevance import Cohort
-from lowtide.relevance.tables import aligned_cohort
 from lowtide.results.validation import latest_labels
 from lowtide.store import Partition
 
@@ -59,6 +57,10 @@ def gather(
 
 
 def _with_reference(own: Training, reference: ReferenceSettings, study: Study) -> Training:
+    # Only these need pandas, which is slow to load.
+    from lowtide.importers.cohorts import load_labelled
+    from lowtide.relevance.tables import aligned_cohort
+
     features = Path(reference.features)
     frame, labels, ends = load_labelled(features, Path(reference.labels), own.task, study)
     earlier = aligned_cohort(frame, ends, own.cohort.dates, own.cohort.columns)

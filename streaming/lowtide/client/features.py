@@ -42,4 +42,5 @@ def read_features(
     catalog = Catalog(load_study(connections.study).features)
     chosen = [participants] if isinstance(participants, str) else participants
     results = ResultReader(connections.open_store(), chosen)
-    return pd.concat(feature_tables(results, catalog, layout), ignore_index=True)
+    frames = (table.frame() for table in feature_tables(results, catalog, layout))
+    return pd.concat(frames, ignore_index=True)

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from datetime import date
+from itertools import product
 from operator import itemgetter
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
@@ -13,8 +14,9 @@ from msgspec.structs import replace
 from lowtide.events.alerts import Alert, stored_id
 from lowtide.events.outputs import BehaviorScore, Review, TextScore
 from lowtide.events.topics import partition_of
-from lowtide.features.catalog import Catalog
+from lowtide.features.catalog import Catalog, Table
 from lowtide.features.offline import feature_frame
+from lowtide.features.timeline import EPOCHS, Ints, day_of
 from lowtide.store import Partition, Store
 from lowtide.store.alerts import ALERTS
 from lowtide.store.features import FeatureStore
@@ -30,11 +32,11 @@ if TYPE_CHECKING:
 Layout = Literal["long", "rapids"]
 
 _SEGMENTS = {
-    "night": ("night", "00:00:00", "05:59:59"),
-    "morning": ("morning", "06:00:00", "11:59:59"),
-    "afternoon": ("afternoon", "12:00:00", "17:59:59"),
-    "evening": ("evening", "18:00:00", "23:59:59"),
-    "day": ("daily", "00:00:00", "23:59:59"),
+    "night": ("night", "{} 00:00:00", "{} 05:59:59"),
+    "morning": ("morning", "{} 06:00:00", "{} 11:59:59"),
+    "afternoon": ("afternoon", "{} 12:00:00", "{} 17:59:59"),
+    "evening": ("evening", "{} 18:00:00", "{} 23:59:59"),
+    "day": ("daily", "{} 00:00:00", "{} 23:59:59"),
 }
 
 
@@ -58,10 +60,7 @@ class ResultReader:
         return iter(self._people.items())
 
     def features(self, catalog: Catalog) -> Iterator[pd.DataFrame]:
-        for person, partition in self._people.items():
-            days, table = FeatureStore(partition, catalog.names).read_person(person)
-            if len(days):
-                yield feature_frame([person] * len(days), days, table, catalog.names)
+        return (table.frame() for table in feature_tables(self, catalog, "long") if len(table.days))
 
     def text_scores(self) -> Iterator[TextScore]:
         for person, partition in self._people.items():
@@ -129,34 +128,53 @@ def column_names(catalog: Catalog, layout: Layout) -> list[str]:
     return [(layout == "rapids" and each.rapids) or each.name for each in catalog.features]
 
 
+class FeatureTable(NamedTuple):
+    """One person's features in a layout, with a row for each day and epoch."""
+
+    participant: str
+    days: Ints
+    values: Table
+    catalog: Catalog
+    layout: Layout
+
+    def keys(self) -> dict[str, list[str]]:
+        """Return the columns that say when each row is, as text."""
+        rows = list(product(self.days.astype("datetime64[D]").astype(str).tolist(), EPOCHS))
+        if self.layout == "long":
+            return {"date": [day for day, _ in rows], "epoch": [epoch for _, epoch in rows]}
+        # As in RAPIDS' `all_sensor_features.csv`.
+        labels, starts, ends = (
+            [_SEGMENTS[epoch][part].format(day) for day, epoch in rows] for part in range(3)
+        )
+        return {
+            "local_segment": list(map("{}#{},{}".format, labels, starts, ends)),
+            "local_segment_label": labels,
+            "local_segment_start_datetime": starts,
+            "local_segment_end_datetime": ends,
+        }
+
+    def frame(self) -> pd.DataFrame:
+        import pandas as pd
+
+        names = column_names(self.catalog, self.layout)
+        long = feature_frame([self.participant] * len(self.days), self.days, self.values, names)
+        if self.layout == "long":
+            return long
+        segments = pd.DataFrame(self.keys(), dtype="str")
+        return pd.concat([segments, long[names], long["participant"].rename("pid")], axis=1)
+
+
 def feature_tables(
     results: ResultReader,
     catalog: Catalog,
     layout: Layout,
     start: date | None = None,
     end: date | None = None,
-) -> Iterator[pd.DataFrame]:
+) -> Iterator[FeatureTable]:
     """Yield a table with the columns and no rows, then one per person, from `start` to `end`."""
-    empty = feature_frame([], np.empty(0, np.int64), catalog.empty_table(0), catalog.names)
-    first, last = np.datetime64(start or date.min), np.datetime64(end or date.max)
-    for frames in ([empty], results.features(catalog)):
-        for whole in frames:
-            days = whole["date"].to_numpy().astype("datetime64[D]")
-            frame = whole[(first <= days) & (days <= last)].reset_index(drop=True)
-            yield _as_rapids(frame, catalog) if layout == "rapids" else frame
-
-
-def _as_rapids(frame: pd.DataFrame, catalog: Catalog) -> pd.DataFrame:
-    """Lay rows out as RAPIDS' `all_sensor_features.csv`."""
-    import pandas as pd
-
-    rows = []
-    for day, epoch in zip(frame["date"].dt.date, frame["epoch"], strict=True):
-        label, opens, closes = _SEGMENTS[epoch]
-        start, end = f"{day} {opens}", f"{day} {closes}"
-        rows.append((f"{label}#{start},{end}", label, start, end))
-    endings = ("", "_label", "_start_datetime", "_end_datetime")
-    segments = pd.DataFrame(rows, columns=[f"local_segment{end}" for end in endings], dtype="str")
-    names = dict(zip(catalog.names, column_names(catalog, "rapids"), strict=True))
-    values = frame[list(names)].rename(columns=names)
-    return pd.concat([segments, values, frame["participant"].rename("pid")], axis=1)
+    yield FeatureTable("", np.empty(0, np.int64), catalog.empty_table(0), catalog, layout)
+    for person, partition in results.people():
+        days, values = FeatureStore(partition, catalog.names).read_person(person)
+        if len(days):
+            chosen = (day_of(start or date.min) <= days) & (days <= day_of(end or date.max))
+            yield FeatureTable(person, days[chosen], values[chosen], catalog, layout)
