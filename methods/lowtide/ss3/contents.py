@@ -86,8 +86,8 @@ class Contents(_Header, frozen=True, forbid_unknown_fields=True, omit_defaults=T
 
     def word_counts(self) -> dict[str, int]:
         """How often the model has counted each single word."""
-        counted = zip(self.terms, *self.counts, strict=True)
-        return {term: sum(counts) for term, *counts in counted if " " not in term}
+        counted = zip(self.terms, zip(*self.counts, strict=True), strict=True)
+        return {term: sum(counts) for term, counts in counted if " " not in term}
 
     def language(self) -> Language:
         """How the model tells posts in its own language from others.

@@ -1,12 +1,15 @@
 """Counts terms in labelled documents, adds to counts, and splits documents into folds."""
 
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+import itertools
+from array import array
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 from itertools import compress, repeat
 from typing import Literal
 
 import numpy as np
 from msgspec.structs import replace
+from numpy.typing import NDArray
 
 from lowtide.ss3.contents import FORMAT_VERSION, Contents
 from lowtide.ss3.labels import Document, respell
@@ -61,9 +64,8 @@ def count(
 
 def recount(template: Contents, documents: Sequence[Document]) -> Contents:
     """Count these documents alone under `template`'s settings. They must be of its categories."""
-    counts, documents_with = _tally(template, documents)
-    kept = [term for term, found in documents_with.items() if found >= template.min_documents]
-    return _with_counts(template, counts, sorted(kept))
+    terms, (table,) = _tally(template, [documents])
+    return _with_table(template, terms, table)
 
 
 def held_out(
@@ -76,37 +78,41 @@ def held_out(
     # Copies of a post in different folds would be scored by a model that has seen them.
     distinct = sorted(set(documents))
     parts = [distinct[fold::k] for fold in range(k)]
-    tallies = [_tally(template, fold) for fold in parts]
-    in_all_folds: Counter[bytes] = Counter()
-    for _, documents_with in tallies:
-        in_all_folds.update(documents_with)
-    terms = sorted(term for term, found in in_all_folds.items() if found >= template.min_documents)
-    # By fold: the counts of each category, and then the documents that have each term.
-    tables = np.array(
-        [
-            [[*map(row.get, terms, repeat(0))] for row in (*counts.values(), documents_with)]
-            for counts, documents_with in tallies
-        ],
-        np.int64,
-    )
-    names, blank = [term.decode() for term in terms], template.with_calibration(None)
-    for fold, rest in zip(parts, tables.sum(axis=0) - tables, strict=True):
-        kept = rest[-1] >= template.min_documents
-        rows = tuple(map(tuple, rest[:-1, kept].tolist()))
-        yield replace(blank, terms=tuple(compress(names, kept.tolist())), counts=rows), fold
+    terms, tables = _tally(template, parts)
+    total = tables.sum(axis=0)
+    for fold, table in zip(parts, tables, strict=True):
+        yield _with_table(template, terms, total - table), fold
 
 
 def _tally(
-    template: Contents, documents: Sequence[Document]
-) -> tuple[dict[str, Counter[bytes]], Counter[bytes]]:
-    """How often each term occurs in each category, and in how many documents."""
-    counts: dict[str, Counter[bytes]] = {category: Counter() for category in template.categories}
-    documents_with: Counter[bytes] = Counter()
-    for label, text in documents:
-        terms = _terms(template, text)
-        counts[template.category_of(label)].update(terms)
-        documents_with.update(set(terms))
-    return counts, documents_with
+    template: Contents, parts: Sequence[Sequence[Document]]
+) -> tuple[list[str], NDArray[np.int64]]:
+    """Return the sorted terms, and for each part a table with a column for each of them.
+
+    Its rows are the term's count in each category, and then the documents that have the term.
+    """
+    numbers: defaultdict[bytes, int] = defaultdict(itertools.count().__next__)
+    found = [[array("i") for _ in range(len(template.categories) + 1)] for _ in parts]
+    for part, rows in zip(parts, found, strict=True):
+        for label, text in part:
+            own = [*map(numbers.__getitem__, _terms(template, text))]
+            rows[template.categories.index(template.category_of(label))].fromlist(own)
+            rows[-1].extend(set(own))
+    terms = sorted(numbers)
+    order = np.fromiter(map(numbers.__getitem__, terms), np.intp, len(terms))
+    tables = np.empty((len(parts), len(template.categories) + 1, len(terms)), np.int64)
+    for part_number, row in np.ndindex(tables.shape[:2]):
+        tables[part_number, row] = np.bincount(found[part_number][row], minlength=len(terms))[order]
+    return [*map(bytes.decode, terms)], tables
+
+
+def _with_table(template: Contents, terms: Sequence[str], table: NDArray[np.int64]) -> Contents:
+    kept = table[-1] >= template.min_documents
+    return replace(
+        template.with_calibration(None),
+        terms=tuple(compress(terms, kept.tolist())),
+        counts=tuple(map(tuple, table[:-1, kept].tolist())),
+    )
 
 
 def add(contents: Contents, documents: Sequence[Document]) -> Contents:
@@ -131,20 +137,14 @@ def add(contents: Contents, documents: Sequence[Document]) -> Contents:
         counts.setdefault(contents.category_of(label), Counter()).update(_terms(contents, text))
     if len(counts) > 2:
         contents = replace(contents, positive=None, other_negatives=())
-    return _with_counts(contents, counts, sorted(set().union(*counts.values())))
-
-
-def _terms(template: Contents, text: str) -> list[bytes]:
-    return tokenise(own_words(text) if template.own_words_only else text, template.ngrams)
-
-
-def _with_counts(
-    template: Contents, counts: Mapping[str, Counter[bytes]], terms: Sequence[bytes]
-) -> Contents:
-    categories = tuple(sorted(counts))
+    categories, terms = tuple(sorted(counts)), sorted(set().union(*counts.values()))
     return replace(
-        template.with_calibration(None),
+        contents.with_calibration(None),
         categories=categories,
         terms=tuple(term.decode() for term in terms),
         counts=tuple(tuple(map(counts[each].get, terms, repeat(0))) for each in categories),
     )
+
+
+def _terms(template: Contents, text: str) -> list[bytes]:
+    return tokenise(own_words(text) if template.own_words_only else text, template.ngrams)
