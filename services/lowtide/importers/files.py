@@ -146,8 +146,9 @@ class InputFile:
                     break
         return head
 
+    @cached_property
     def beginning(self) -> str:
-        """Return the start of `head` less leading space, however long the first line is."""
+        """The start of `head` less leading space, however long the first line is."""
         with closing(self.chunks()) as chunks:
             return next(chunks, b"").decode(errors="replace").lstrip()
 
@@ -164,8 +165,9 @@ class InputFile:
         return [file for file in files if file.name != self.name]
 
     def forget_head(self) -> None:
-        """Free `head` until it is next asked for: thousands of files may be waiting their turn."""
+        """Free `head` and `beginning` for now: thousands of files may be waiting their turn."""
         vars(self).pop("head", None)
+        vars(self).pop("beginning", None)
 
     def chunks(self, *, track: bool = False) -> Generator[bytes]:
         """Yield the unpacked bytes, less a byte-order mark. With `track`, `position` follows."""

@@ -41,9 +41,10 @@ _FORMATS: tuple[Callable[[InputFile, ImportOptions], Source | None], ...] = (
     # dead letters.
     x.recognise,
     mastodon.recognise,
+    # Before any that reads lines, since a whole response may be one that is too long for them.
+    partial(responses.recognise, (*fitbit_json.FORMATS, *google_health.FORMATS)),
     reddit.recognise,
     erisk.recognise,
-    partial(responses.recognise, (*fitbit_json.FORMATS, *google_health.FORMATS)),
     jsonl.recognise,
     partial(recognise_table, wearables.TABLES),
     redcap.recognise,

@@ -16,8 +16,10 @@ from datetime import datetime, tzinfo
 from functools import lru_cache, partial
 from itertools import islice
 from math import isfinite
-from typing import Any, NamedTuple
+from typing import Any
 from zoneinfo import ZoneInfo
+
+from msgspec import Struct
 
 from lowtide.events.decoding import InvalidRecord, decode, encode
 from lowtide.events.inputs import Event, SensorEvent, Timezone
@@ -63,7 +65,7 @@ _REVISED_SAMPLES = frozenset({"steps", "sleep", "heart_rate"})
 Fields = dict[str, Any]
 
 
-class Parsed(NamedTuple):
+class Parsed(Struct, gc=False):
     """A row whose cells have been read. `fields` includes `participant`, as the row names it.
 
     `original` is the text that a dead letter keeps. With none, it keeps the refused message.

@@ -10,7 +10,7 @@ import zipfile
 from collections.abc import Iterator
 from contextlib import closing
 from functools import partial
-from itertools import chain, pairwise
+from itertools import chain, pairwise, tee
 from typing import Any
 
 from .files import InputFile, Member, UnreadableFile
@@ -22,6 +22,7 @@ LINE_BREAK = "\u2028"
 
 _MOST_TAGS_IN_A_ROW = 16 * 16_384  # A sheet has 16,384 columns.
 _ROW = re.compile(rb"<(?:\w{1,20}:)?row[\s/>]")
+_FORMULA = re.compile(rb"[<:]f[\s/>]")
 _BREAKS = re.compile(r"\r\n?|\n")
 _THREE_DECIMALS = re.compile(r"-?\d+\.\d{3}")
 _TOO_LARGE = (
@@ -71,11 +72,15 @@ def _tables(file: InputFile) -> Iterator[tuple[str, bytes]]:
 
     packed = io.BytesIO(b"".join(file.chunks()))
     with zipfile.ZipFile(packed) as archive:
-        size = sum(entry.file_size for entry in archive.infolist())
-        if size > MAX_UNPACKED_BYTES or any(
-            map(_has_long_row, map(archive.read, archive.namelist()))
-        ):
+        if sum(entry.file_size for entry in archive.infolist()) > MAX_UNPACKED_BYTES:
             raise UnreadableFile(file.name, _TOO_LARGE)
+        # Without its zeros, UTF-16 has the same tags.
+        parts = (archive.read(name).replace(b"\0", b"") for name in archive.namelist())
+        has_formula = False
+        for part in (part for part in parts if b"sheetData" in part):
+            if _has_long_row(part):
+                raise UnreadableFile(file.name, _TOO_LARGE)
+            has_formula |= bool(_FORMULA.search(part))
     load = partial(load_workbook, packed, read_only=True, keep_links=False)
     cells = characters = 0
     with closing(load(data_only=True)) as values, closing(load()) as formulas:
@@ -84,7 +89,9 @@ def _tables(file: InputFile) -> Iterator[tuple[str, bytes]]:
                 continue
             table = io.StringIO()
             writer = csv.writer(table)
-            for row, typed in zip(_rows(sheet), _rows(source), strict=True):
+            # openpyxl gives a formula or its value, so to see both it must read the sheet twice.
+            readings = (_rows(sheet), _rows(source)) if has_formula else tee(_rows(sheet))
+            for row, typed in zip(*readings, strict=True):
                 texts = [_text(file, *pair) for pair in zip(row, typed, strict=True)]
                 # A small file can name a far cell, or one long text many times.
                 cells, characters = cells + max(len(row), 1), characters + sum(map(len, texts))
@@ -96,8 +103,6 @@ def _tables(file: InputFile) -> Iterator[tuple[str, bytes]]:
 
 def _has_long_row(part: bytes) -> bool:
     """openpyxl builds a whole row before its cells can be counted, so count its tags first."""
-    if b"sheetData" not in part:
-        return False
     starts = chain([0], (row.start() for row in _ROW.finditer(part)), [len(part)])
     return any(part.count(b"<", *span) > _MOST_TAGS_IN_A_ROW for span in pairwise(starts))
 

@@ -248,6 +248,12 @@ def test_a_file_that_names_nobody_asks_for_a_participant(read, content):
         read(content, options=ImportOptions())
 
 
+def test_a_response_may_be_one_line_that_is_too_long_for_a_table(read, monkeypatch):
+    monkeypatch.setattr("lowtide.importers.files.MAX_LINE_BYTES", 10)
+    (event,) = read({"activities-steps": [{"dateTime": "2026-03-02", "value": "7"}]})
+    assert [sample.steps for sample in event.samples] == [7]
+
+
 def test_json_that_is_cut_short_or_too_large_is_unreadable(read, monkeypatch):
     with pytest.raises(UnreadableFile, match="not one whole JSON document"):
         read('{"sleep": [{"logId"')

@@ -64,7 +64,7 @@ def combine(items: Items) -> Items:
             if isinstance(item, RefusedRow):
                 yield item
                 continue
-            line, fields, text = item
+            line, fields, text = item.line, item.fields, item.original
             row = fields["participant"], line, msgspec.json.encode(fields), text
             spool.execute("INSERT INTO calls VALUES (?, ?, ?, ?)", row)
         ordered = spool.execute("SELECT * FROM calls ORDER BY device, line")
@@ -127,10 +127,10 @@ def _ios(rows: dict[State, Parsed]) -> Items:
         if (call := call_of(states)) is None:
             yield from (rows[state].refused(_NO_START, "incomplete_call") for state in states)
         else:
-            line, first, _ = rows[states[0]]
+            first = rows[states[0]]
             original = "\n".join(rows[state].original.rstrip("\r\n") for state in states)
-            fields = {"participant": first["participant"], **msgspec.to_builtins(call)}
-            yield Parsed(line, fields, original)
+            fields = {"participant": first.fields["participant"], **msgspec.to_builtins(call)}
+            yield Parsed(first.line, fields, original)
 
 
 def _not_counted(code: str) -> str:

@@ -55,7 +55,7 @@ class Format:
 
     def begins(self, file: InputFile) -> bool:
         """Return whether the file's content starts like this kind."""
-        start = "".join(line[:_START_CHARACTERS] for line in file.head).lstrip()
+        start = file.beginning
         is_event = '"participant"' in start and '"samples"' in start
         return not is_event and bool(re.match(self.start, start[:_START_CHARACTERS], re.DOTALL))
 

@@ -62,7 +62,7 @@ def counted_once(sources: Sequence[Source], options: ImportOptions) -> list[Sour
 
 def _fitabase_spans(file: TableFile) -> Iterator[_Span]:
     times: dict[tuple[str, str], tuple[int, int]] = {}
-    for _, fields, _ in file.usable_rows():
+    for fields in (row.fields for row in file.usable_rows()):
         key = fields["participant"], fields["log_id"]
         time, _ = readings(fields["time"], file.options.zone_of(key[0]))
         first, last = times.get(key, (time, time))

@@ -77,7 +77,7 @@ def _minutes(measure: str, columns: Sequence[str], file: TableFile) -> Events:
     clock = _steps_clocks(file)
 
     def samples(row: Parsed) -> Items:
-        line, fields, _ = row
+        line, fields = row.line, row.fields
         participant, source = fields["participant"], fields.get("source")
         values = [fields[name] for name in columns]
         start = clock(participant, source).place(fields["time"], values, walked=any(values))
@@ -166,7 +166,7 @@ def _daily_sleep(file: TableFile) -> Events:
         elif in_bed:  # Zeros mean that the watch was not worn.
             day, zone = fields["time"].date(), file.options.zone_of(participant)
             sample = day_total(day, zone, asleep, in_bed, fields.get("sleeps"))
-            yield row._replace(fields={"participant": participant, **sample})
+            yield Parsed(row.line, {"participant": participant, **sample}, row.original)
 
     return file.batched(each_row(file.rows(track=True), total))
 

@@ -13,6 +13,8 @@ from ..tabular.cells import BadTime, Notation, quoted
 from ..tabular.times import YEARS, instant
 
 _VENDORS_TIME = re.compile(r"(\d\d?)/(\d\d?)/(\d\d|\d{4}) (\d\d?):(\d\d):(\d\d)(?: ([AP])M)?")
+_UNIX_EPOCH = datetime(1970, 1, 1)  # noqa: DTZ001
+_NONE, _MILLISECOND = timedelta(), timedelta(milliseconds=1)
 _RESET_YEARS = range(1969, 1974)
 _EPOCH_HOURS = 6
 _DAY_S = 23 * 3600, 25 * 3600
@@ -55,8 +57,11 @@ def readings(wall: datetime, zone: tzinfo) -> tuple[int, int]:
 
     They rise in a repeated hour, fall in a skipped one, and are otherwise equal.
     """
-    aware = wall.replace(tzinfo=wall.tzinfo or zone)
-    return milliseconds(aware), milliseconds(aware.replace(fold=1))
+    if wall.tzinfo:  # A cell's offset is fixed.
+        return (exact := milliseconds(wall)), exact
+    face = wall - _UNIX_EPOCH
+    before, after = zone.utcoffset(wall), zone.utcoffset(wall.replace(fold=1))
+    return (face - (before or _NONE)) // _MILLISECOND, (face - (after or _NONE)) // _MILLISECOND
 
 
 def whole_day(day: date, zone: tzinfo) -> tuple[int, float]:

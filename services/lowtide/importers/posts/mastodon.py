@@ -22,7 +22,7 @@ _AUDIENCE = re.compile(r"https://www\.w3\.org/ns/activitystreams#Public|(?:as:)?
 
 def recognise(file: InputFile, options: ImportOptions) -> Source | None:
     """Return an outbox as posts, less boosts and direct messages."""
-    start = file.beginning()
+    start = file.beginning
     # With a line above its JSON, an outbox must still not pass for JSON Lines and be copied.
     if not (start.startswith("{") or _ACTIVITY_STREAMS.search(start)):
         return None

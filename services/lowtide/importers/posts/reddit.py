@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from xml.sax.saxutils import unescape
 
@@ -29,11 +31,19 @@ def recognise(file: InputFile, options: ImportOptions) -> Source | None:
             if not names.isdisjoint(FIELDS["participant"]):
                 return None  # It may hold other people's words.
             read = partial(_read, file, header, options, options.participant_of(file))
-            return Source.checked("Reddit posts", file, read)
+            # Rendering the Markdown is most of the work, and finds no fault.
+            checked = Source.checked("Reddit posts", file, partial(read, str))
+            return replace(checked, read=partial(read, markdown_text))
     return None
 
 
-def _read(file: InputFile, header: Header, options: ImportOptions, participant: str) -> Events:
+def _read(
+    file: InputFile,
+    header: Header,
+    options: ImportOptions,
+    participant: str,
+    render: Callable[[str], str],
+) -> Events:
     with naming(file):
         columns = places(header, _COLUMNS)
         times = PostTimes(file, header, columns, "UTC")
@@ -50,7 +60,7 @@ def _read(file: InputFile, header: Header, options: ImportOptions, participant: 
                 "" if _GONE.fullmatch(cell) else cell
                 for cell in (cells.get("title", ""), cells["body"])
             )
-            text = f"{unescape(title)}\n{markdown_text(body)}"
+            text = f"{unescape(title)}\n{render(body)}"
             fields = {"participant": participant, "id": kind + cells["id"].removeprefix(kind)}
             try:
                 with on_line(row.line):

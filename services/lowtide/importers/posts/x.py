@@ -49,7 +49,7 @@ class _Tweet(NamedTuple):
 
 def recognise(file: InputFile, options: ImportOptions) -> Source | None:
     """Return tweets as posts, less retweets, and deleted tweets as deletions."""
-    if (match := _OPENING.match(file.beginning())) is None:
+    if (match := _OPENING.match(file.beginning)) is None:
         return None
     if _TWEETS.fullmatch(match[1]):
         read = partial(_read, file, options, options.participant_of(file))
@@ -103,7 +103,7 @@ def _read(file: InputFile, options: ImportOptions, participant: str) -> Events:
 
 
 def _tweets(file: InputFile, participant: str) -> Iterator[_Tweet | RefusedRow]:
-    are_deleted = file.beginning().startswith("window.YTD.deleted_")
+    are_deleted = file.beginning.startswith("window.YTD.deleted_")
     for number, entry in json_entries(file):
         try:
             tweet = entry.get("tweet", entry)

@@ -146,7 +146,7 @@ def _label(row: Parsed, name: str | None, columns: Questionnaire | None) -> Item
             yield row.refused(f"Item {at} is {quoted(cell)}; write a whole number, or nothing.")
             break
     if fields["task"]:
-        yield row._replace(fields=fields)
+        yield Parsed(row.line, fields, row.original)
     else:
         reason = "`task` is empty, and the row answers no built-in questionnaire."
         yield row.refused(reason).with_legible(**fields)

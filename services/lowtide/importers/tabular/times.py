@@ -18,6 +18,7 @@ from .cells import Ambiguous, BadCell, BadTime, Notation, TimeUnit, number, quot
 _DIGITS_OF_MILLISECONDS = 13
 _ROUNDED_BY_SPREADSHEET = re.compile(r"\d(?:[.,]\d{0,5})?E\+?\d+", re.IGNORECASE)
 _YEAR_LAST = re.compile(r"(\d\d?)([/.-]) ?(\d\d?)\2 ?(\d{4}|\d\d)(?!\d)")
+_DATE_CHARACTERS = 13  # All that `_YEAR_LAST` can look at.
 _YEAR_AT_EITHER_END = re.compile(r"\d\d-\d\d-\d\d(?!\d)")
 _COMPACT_TIME = re.compile(r"20\d{12}")
 _COMPACT_DATES = range(20_000_101, 21_000_000)
@@ -136,8 +137,8 @@ def _numbers_in(column: Iterable[str]) -> Iterator[float]:
 def _is_day_first(column: Iterable[str]) -> bool | None:
     """Return the order that dates such as 31/05/2013 prove, or None if they prove none or both."""
     orders = set()
-    for cell in column:
-        if match := _YEAR_LAST.match(cell):
+    for start in {cell[:_DATE_CHARACTERS] for cell in column}:  # Most rows share their date.
+        if match := _YEAR_LAST.match(start):
             first, second = int(match[1]), int(match[3])
             if min(first, second) <= _MONTHS < max(first, second):
                 orders.add(first > second)
