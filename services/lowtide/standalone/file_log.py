@@ -6,6 +6,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
+from functools import cached_property
 from itertools import islice, zip_longest
 from pathlib import Path
 
@@ -14,9 +15,12 @@ import msgspec
 from lowtide.agents.runtime.batch import ConsumerRecord
 from lowtide.agents.runtime.claims import LogRange
 from lowtide.agents.runtime.ownership import FetchBuffer
+from lowtide.agents.runtime.pipeline import Pipeline
 from lowtide.agents.topology import build_pipeline
 from lowtide.config import Study
 from lowtide.events import topics
+from lowtide.events.inputs import TASKS
+from lowtide.ss3.policies import TaskSettings
 from lowtide.status.progress import progress_by_partition, stoppages
 from lowtide.store import Lease, Store
 
@@ -27,15 +31,24 @@ _ENTRIES_AT_ONCE = 10
 class FileLog(ExitStack):
     """A study of one partition, whose topics are files in `folder`. Use it in a `with` block.
 
-    It is a `Writer`, and `apply` runs the workers' own pipeline on what has been written.
+    It is a `Writer`, and `apply` runs the workers' own pipeline on what has been written. Write all
+    the input first.
     """
 
     def __init__(self, folder: Path, store: Store, study: Study) -> None:
         super().__init__()
         store.register(1)
-        self._store, self._pipeline = store, build_pipeline(study, store)
+        self._store, self._study = store, study
         self._files = {t: self.enter_context((folder / t).open("a+b")) for t in topics.ALL}
         self._ends: Counter[str] = Counter()
+
+    @cached_property
+    def _pipeline(self) -> Pipeline:
+        study = self._study
+        if not self._ends[topics.POSTS]:  # The text models are slow to load.
+            off = TaskSettings(enabled=False)
+            study = msgspec.structs.replace(study, text=dict.fromkeys(TASKS, off))
+        return build_pipeline(study, self._store)
 
     def write(self, topic: str, key: str | None, value: bytes) -> None:
         name, now = f"{self._store.prefix}.{topic}", time.time_ns() // 1_000_000
