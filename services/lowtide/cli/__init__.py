@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import signal
 import sys
 from typing import Annotated
@@ -71,11 +72,16 @@ def main() -> None:
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda number, _: sys.exit(128 + number))
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    # Imports, files and long pages make many objects and few cycles. By default the collector
+    # would keep walking them, and once more on the way out.
+    gc.set_threshold(50_000)
     try:
         app(prog_name="lowtide")
     except Exception as error:
         print(f"lowtide: {printable(_explained(error), keep_lines=True)}", file=sys.stderr)
         sys.exit(2)
+    finally:
+        gc.freeze()
 
 
 def _explained(error: Exception) -> str:

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from lowtide.wording import counted, printable
+from lowtide.wording.progress import progress_bar, working
 
 from .options import Json, StudyFile, configure, print_json
 
@@ -89,8 +90,9 @@ def changes(
             settings = msgspec.convert({"alerts_per_person_year": budget}, ChangeSettings)
         except msgspec.ValidationError:
             raise ValueError(f"The budget must be from 0.1 to 12, not {budget:g}.") from None
-    cohorts = load_measures(features, chosen.valid_days)
-    found = [change for cohort in cohorts for change in find_changes(cohort, settings)]
+    with working("Looking for changes"):
+        cohorts = load_measures(features, chosen.valid_days)
+        found = [change for cohort in cohorts for change in find_changes(cohort, settings)]
     for change in found:
         print(
             msgspec.json.encode(change).decode()
@@ -128,7 +130,6 @@ def evaluate(
 ) -> None:
     """Predict each person from other people, and test each model against shuffled labels."""
     from lowtide.relevance import MODELS, evaluation
-    from lowtide.wording.progress import progress_bar
 
     cohort, verdicts = _load_cohort(features, labels, task, study, days, align)
     with progress_bar() as bar:
@@ -256,7 +257,10 @@ def _load_cohort(
     from lowtide.relevance import tables
 
     _, study = configure(study_file)
-    frame, verdicts, ends = load_labelled(features, labels, study.labels.task_named(task), study)
+    with working("Reading the features"):
+        frame, verdicts, ends = load_labelled(
+            features, labels, study.labels.task_named(task), study
+        )
     window = slice(-days if days else None, None)
     if align or (align is None and not tables.share_calendar(frame, verdicts)):
         cohort = tables.aligned_cohort(frame, ends, tables.aligned_dates(frame, ends)[window])
@@ -274,7 +278,8 @@ def _load_cohort(
 
 
 def _report(setting: str, study: Iterable[Point], plot: Path, as_json: bool) -> None:
-    points = list(study)
+    with working("Evaluating the models"):
+        points = list(study)
     if as_json:
         print_json(points)
     else:

@@ -10,6 +10,7 @@ from typing import Annotated, Literal
 import typer
 
 from lowtide.wording import NOTICE, printable
+from lowtide.wording.progress import working
 
 from .options import (
     Json,
@@ -102,9 +103,10 @@ def export(
     )
     connections, study = configure(study_file)
     store = connections.open_store()
-    done = export_study(
-        connections, store, study, out, participant, file_format, layout, selection, raw=raw
-    )
+    with working("Writing the export"):
+        done = export_study(
+            connections, store, study, out, participant, file_format, layout, selection, raw=raw
+        )
     for warning in done.warnings:
         warn(f"Warning: {warning}")
     print(f"Wrote {', '.join(done.names.values())} to {out}.")
@@ -128,7 +130,10 @@ def report(
         status = read_status(cluster, store)
     if status.problems or any(topic.waiting for topic in status.topics.values()):
         warn("Warning: the report may be out of date. See `lowtide status`.")
-    with AuditLog(store).attempt(COMMAND_LINE, "wrote the report", people=everyone(store)):
+    with (
+        working("Drawing the report"),
+        AuditLog(store).attempt(COMMAND_LINE, "wrote the report", people=everyone(store)),
+    ):
         write_report(store, study, out)
     print(f"Wrote {out}. It holds participants' posts.")
 
@@ -159,7 +164,8 @@ def audit(
     reader = AuditReader(
         connections.open_store(), study, AuditFilter(user, participant or "", *days)
     )
-    write_audit(reader, COMMAND_LINE, out)
+    with working("Writing the audit log"):
+        write_audit(reader, COMMAND_LINE, out)
     print(f"Wrote {out}.")
 
 

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from lowtide.wording import counted, is_watched, printable
+from lowtide.wording.progress import progress_bar, working
 
 from .options import Devices, Files, Participant, StudyFile, configure, open_store, warn
 
@@ -63,7 +64,8 @@ def open_files(
     owners = load_devices(devices) if devices else None
     options = ImportOptions(study.timezone, participant, devices=owners, study=study)
     skipped: list[str] = []
-    sources = open_sources(paths, options, skipped.append)
+    with working("Checking the files"):
+        sources = open_sources(paths, options, skipped.append)
     if skipped:
         print(printable(describe_skipped(skipped)))
     return sources
@@ -73,8 +75,6 @@ def show_sending(
     sources: Sequence[Source], send: Callable[[Reader], Iterable[tuple[Source, Tally]]]
 ) -> None:
     """Have `send` read the sources under a progress bar, and print a summary."""
-    from lowtide.wording.progress import progress_bar
-
     bar = progress_bar()
     task = bar.add_task("", total=sum(source.file.size for source in sources))
 
@@ -86,6 +86,7 @@ def show_sending(
             if source.file.position != shown:
                 bar.advance(task, source.file.position - shown)
                 shown = source.file.position
+        bar.update(task, description="Waiting for the study")
 
     sent: list[tuple[Source, Tally]] = []
     try:

@@ -17,6 +17,7 @@ from lowtide.kafka.writer import Writer
 from lowtide.local.quirks import open_writer
 from lowtide.simulate import ZONE, later_posts, simulate_study
 from lowtide.status.progress import ProgressTracker
+from lowtide.wording.progress import working
 
 _POST_EVERY_S = 5
 
@@ -24,7 +25,9 @@ _POST_EVERY_S = 5
 def send_simulated(writer: Writer, last_day: date) -> None:
     print("Simulating four weeks of phones, Fitbits and posts. None of these people exist.")
     name = "The simulated study"
-    print(send_items(writer, name, simulate_study(last_day=last_day)).describe(name), flush=True)
+    with working("Simulating"):
+        tally = send_items(writer, name, simulate_study(last_day=last_day))
+    print(tally.describe(name), flush=True)
 
 
 def fill(connections: Connections, study: Study) -> None:
@@ -40,8 +43,10 @@ def fill(connections: Connections, study: Study) -> None:
         tracker = ProgressTracker(cluster, store)
         with closing(open_writer(connections, cluster, tracker)) as writer:
             send_simulated(writer, last_day)
-        tracker.settle()
-        print(describe_run(run_once(store, study, last_day, complete_until=last_day)))
+        with working("Working out the results"):
+            tracker.settle()
+            summary = run_once(store, study, last_day, complete_until=last_day)
+        print(describe_run(summary))
         tracker.settle()
 
 

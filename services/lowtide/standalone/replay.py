@@ -28,7 +28,7 @@ from lowtide.local.redis_server import LocalRedis
 from lowtide.results.reader import current_versions, has_withdrawn
 from lowtide.web.report import write_report
 from lowtide.wording import counted, printable
-from lowtide.wording.progress import progress_bar
+from lowtide.wording.progress import progress_bar, working
 
 from .file_log import FileLog
 
@@ -56,12 +56,15 @@ def replay_into(
                 log.apply(lambda done, total: bar.update(task, completed=done, total=total))
             until = as_of or date.max  # Some people's days go on after the last busy one.
             as_of = as_of or last_busy_day(store) or yesterday(study.timezone)
-            print(describe_run(run_once(store, study, as_of, complete_until=until)))
+            with working("Running the job"):
+                summary = run_once(store, study, as_of, complete_until=until)
+            print(describe_run(summary))
             log.apply()
 
             if simulated:
                 store.mark_simulated()
-            write_results(draft, store, study, Lag(dict.fromkeys(topics.INPUTS, 0)))
+            with working("Writing the results"):
+                write_results(draft, store, study, Lag(dict.fromkeys(topics.INPUTS, 0)))
             alerts = [decode_alert(each) for topic in topics.ALERTS for each in log.values(topic)]
             ordered = sorted(current_versions(store, alerts), key=attrgetter("time", "id"))
             write_lines(draft.path / "alerts.jsonl", map(encode, ordered))
@@ -73,7 +76,8 @@ def replay_into(
                 draft.path / "dead_letters.jsonl",
                 (each for each in letters if not withdrawn(decode_dead_letter(each).participant)),
             )
-            write_report(store, study, draft.path / "report.html")
+            with working("Drawing the report"):
+                write_report(store, study, draft.path / "report.html")
     for warning in draft.warnings:
         print(f"Warning: {printable(warning)}", file=sys.stderr)
     report = folder / draft.names["report.html"]

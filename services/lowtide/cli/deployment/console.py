@@ -37,7 +37,6 @@ def serve(
     app = create_app(connections, study)
     # A long list makes many objects, and each collection would walk all of the libraries too.
     gc.freeze()
-    gc.set_threshold(50_000)
     family, shown = (socket.AF_INET6, f"[{host}]") if ":" in host else (socket.AF_INET, host)
     with socket.create_server((host, port), family=family) as listener:
         print(f"Listening on http://{shown}:{listener.getsockname()[1]}", flush=True)

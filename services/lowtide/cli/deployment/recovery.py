@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from lowtide.wording import counted
+from lowtide.wording.progress import working
 
 from ..options import StudyFile, configure, warn
 
@@ -45,7 +46,8 @@ def rebuild(
         request_rebuild(store, partitions)
         print(done, flush=True)
         if wait:
-            ProgressTracker(cluster, store, check).settle()
+            with working("Waiting for the workers"):
+                ProgressTracker(cluster, store, check).settle()
             print("The rebuild is complete.")
 
 
@@ -69,11 +71,12 @@ def backup(
     store, key = connections.open_store(), connections.backup_passphrase
     if new_key and key:
         ArchiverStore(store).update(key_hash="")
-    if file:
-        people = back_up(store, file, key, Belongings.of(connections, study))
-    else:
-        ArchiverStore(store).update(backup_folder="")  # It may be a new disk, or an emptied one.
-        file, people = back_up_to_folder(connections, store, study, store.now_ms())
+    with working("Writing the backup"):
+        if file:
+            people = back_up(store, file, key, Belongings.of(connections, study))
+        else:
+            ArchiverStore(store).update(backup_folder="")  # The disk may be new, or emptied.
+            file, people = back_up_to_folder(connections, store, study, store.now_ms())
     print(f"Wrote {counted(people, 'participant')} to {file}.")
 
 
@@ -94,14 +97,15 @@ def restore(
     from lowtide.status.problems import partition_problem
 
     connections, study = configure(study_file)
-    found, store = (
-        open_backup(source, connections.backup_passphrase, warn),
-        connections.open_store(),
-    )
+    store = connections.open_store()
+    with working("Opening the backup"):
+        found = open_backup(source, connections.backup_passphrase, warn)
     with Cluster(connections) as cluster:
-        restoring.prepare_kafka(cluster, study, found)
-        log = restoring.Log.read(connections)
-        print("\n".join(restoring.restore(store, found, study, log, replace=replace)))
+        with working("Restoring the study"):
+            restoring.prepare_kafka(cluster, study, found)
+            log = restoring.Log.read(connections)
+            outcome = restoring.restore(store, found, study, log, replace=replace)
+        print("\n".join(outcome))
         if file := found.header.belongings.hand_over(connections, _RESTORED, folder_of(found)):
             print(f"{file} has the study's keys and files, where the services' may differ.")
         print(partition_problem(cluster, store) or "Start the workers to catch up from Kafka.")

@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 
 from lowtide.wording import counted, is_watched, printable
+from lowtide.wording.progress import working
 
 from ..options import AsOf, MetricsHost, MetricsPort, StudyFile, become_service, configure, warn
 
@@ -81,7 +82,9 @@ def classify(
     if not once:
         with answering(metrics_host, metrics_port, job.health, REGISTRY):
             return job.run()
-    print(describe_run(job.run_now(lambda warning: print(warning, file=sys.stderr))))
+    with working("Running the job"):
+        summary = job.run_now(lambda warning: print(warning, file=sys.stderr))
+    print(describe_run(summary))
     try:
         wait_until_published(job.store, patience_s=10)
     except TimeoutError:
@@ -130,7 +133,8 @@ def purge(
             raise typer.Exit(1)
     while True:
         with suppress(Conflict):  # The daily pass began meanwhile, and gives way to the next try.
-            deleted = DailyPass(connections, store, study).run(COMMAND_LINE, at_once=now)
+            with working("Archiving and purging"):
+                deleted = DailyPass(connections, store, study).run(COMMAND_LINE, at_once=now)
             for problem in backup_problems(store):
                 warn(problem)
             return print(f"Archived the study, and purged {counted(deleted, 'record')} from Kafka.")

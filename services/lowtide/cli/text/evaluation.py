@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal
 import typer
 
 from lowtide.wording import counted, printable
+from lowtide.wording.progress import working
 
 from ..options import Json, StudyFile, configure, warn
 from .training import open_model
@@ -78,8 +79,9 @@ def evaluate(
     if policy:
         settings = replace(settings, policy=policy)
     detector = Detector(open_model(model or settings.model, named), settings)
-    histories = match_truth(load_histories(files, chosen, warn), verdicts, truth, warn)
-    report = {"task": named, **detection_report(detector, histories, verdicts)}
+    with working("Reading the histories"):
+        histories = match_truth(load_histories(files, chosen, warn), verdicts, truth, warn)
+        report = {"task": named, **detection_report(detector, histories, verdicts)}
     typer.echo(json.dumps(report) if as_json else "\n".join(_detection_lines(report)))
 
 
@@ -142,10 +144,11 @@ def questionnaire(
     _, chosen = configure(study)
     loaded = open_model(model or chosen.text.get("depression", TaskSettings()).model, "depression")
     real = read_answers(truth) if truth else {}
-    histories = load_histories(files, chosen, warn)
-    if truth:
-        histories |= match_truth(histories, real, truth, warn)
-    report = {"notice": _NOTICE, **questionnaire_report(loaded, histories, real, seed)}
+    with working("Reading the histories"):
+        histories = load_histories(files, chosen, warn)
+        if truth:
+            histories |= match_truth(histories, real, truth, warn)
+        report = {"notice": _NOTICE, **questionnaire_report(loaded, histories, real, seed)}
     typer.echo(json.dumps(report) if as_json else "\n".join(_questionnaire_lines(report)))
 
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from lowtide.wording import counted
+from lowtide.wording.progress import working
 
 from ..options import Json, StudyFile, configure, print_json, warn
 
@@ -70,15 +71,16 @@ def train(
     chosen = Hyperparameters(sigma, lambda_, rho, cutoff, raw_cutoff, min_count).checked()
     _protect(files, out)
     documents, risk, against = _read_sides(files, positive, negative or [])
-    model = Model.fit(
-        *_columns(documents),
-        chosen,
-        ngrams=ngrams,
-        min_documents=min_documents,
-        positive=risk,
-        negatives=against,
-        few_words=few_words,
-    )
+    with working("Training the model"):
+        model = Model.fit(
+            *_columns(documents),
+            chosen,
+            ngrams=ngrams,
+            min_documents=min_documents,
+            positive=risk,
+            negatives=against,
+            few_words=few_words,
+        )
     _save(model, out, f"trained on {counted(len(documents), 'document')}")
 
 
@@ -91,7 +93,8 @@ def update(model: ModelName, files: Files, out: Out) -> None:
     documents = read_documents(*files)
     if before.positive is not None:
         documents = _only(before.labels, documents)
-    after = before.updated(*_columns(documents))
+    with working("Adding the documents"):
+        after = before.updated(*_columns(documents))
     _save(after, out, f"with {counted(len(documents), 'document')} added")
 
 
@@ -119,11 +122,13 @@ def calibrate(
     texts = read_ordinary(files, before, study, warn, whatever_the_label=ordinary)
     if texts is None:
         documents = _only(before.labels, read_documents(*files))
-        after = before.calibrated(*_columns(documents), unseen=unseen)
+        with working("Calibrating the model"):
+            after = before.calibrated(*_columns(documents), unseen=unseen)
         _save(after, out, f"calibrated on {counted(len(documents), 'document')}")
         return
-    after = before.calibrated_to_ordinary(texts)
-    report = _rates(before, after, texts, _settings_for(model, before, study))
+    with working("Calibrating the model"):
+        after = before.calibrated_to_ordinary(texts)
+        report = _rates(before, after, texts, _settings_for(model, before, study))
     _save(after, out, f"calibrated on {counted(len(texts), 'ordinary post')}")
     typer.echo(report)
 
@@ -165,9 +170,10 @@ def tune(
     merged = [
         each._replace(label=against[0]) if each.label in against else each for each in documents
     ]
-    trials = search(
-        merged, candidates, measure, folds=folds, ngrams=ngrams, min_documents=min_documents
-    )
+    with working("Trying the settings"):
+        trials = search(
+            merged, candidates, measure, folds=folds, ngrams=ngrams, min_documents=min_documents
+        )
     if as_json:
         print_json({"metric": measure, "trials": [trial._asdict() for trial in trials]})
     else:
@@ -177,15 +183,16 @@ def tune(
             typer.echo(f"{' '.join(cells)}  {mean:.4f} ± {deviation:.4f}")
     if out:
         best = trials[0].hyperparameters
-        model = Model.fit(
-            *_columns(documents),
-            best,
-            ngrams=ngrams,
-            min_documents=min_documents,
-            positive=risk,
-            negatives=against,
-            few_words=few_words,
-        )
+        with working("Training the model"):
+            model = Model.fit(
+                *_columns(documents),
+                best,
+                ngrams=ngrams,
+                min_documents=min_documents,
+                positive=risk,
+                negatives=against,
+                few_words=few_words,
+            )
         _save(model, out, "trained with the best setting", aside=as_json)
 
 
