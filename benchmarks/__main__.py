@@ -25,7 +25,7 @@ ON_KAFKA = {
     "backlog": backlog.backlog,
     "crowd": live.crowd,
 }
-PARTS = (*ON_KAFKA, "behavior", "memory", "archive", "scaling", "start", "console")
+PARTS = (*ON_KAFKA, "behavior", "memory", "archive", "scaling", "commands", "start", "console")
 
 
 def main():
