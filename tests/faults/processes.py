@@ -51,9 +51,8 @@ _lock = threading.Lock()  # Starting a process polls all others, which is not sa
 
 class Process:
     def __init__(self, command, environment, folder, *arguments):
-        self._process = _context.Process(
-            target=_main, args=(command, environment, folder, arguments), daemon=True
-        )
+        arguments = command, environment, folder, arguments
+        self._process = _context.Process(target=_main, args=arguments, daemon=True)
         with _lock:
             self._process.start()
         self.pid = self._process.pid
@@ -65,7 +64,10 @@ class Process:
 
     def signal(self, number):
         if self.exit_code is None:
-            os.kill(self.pid, number)
+            try:
+                os.killpg(self.pid, number)
+            except ProcessLookupError:  # It has not made its group yet.
+                os.kill(self.pid, number)
 
 
 def work(folder, put_back):
@@ -149,6 +151,9 @@ def daily_pass(folder, at_once):
 
 
 def _main(command, environment, folder, arguments):
+    os.setpgid(0, 0)  # A signal strikes both of a worker's processes.
+    multiprocessing.set_start_method("fork", force=True)  # The second gets the traps too.
+    multiprocessing.current_process().daemon = False  # A daemon may not start one.
     os.chdir(folder)
     log = os.open(folder / f"{command.__name__}-{os.getpid()}.log", os.O_WRONLY | os.O_CREAT, 0o600)
     for stream in (1, 2):
@@ -162,7 +167,7 @@ def _main(command, environment, folder, arguments):
 
 def _die_with_harness():
     multiprocessing.parent_process().join()
-    os.kill(os.getpid(), signal.SIGKILL)
+    os.killpg(0, signal.SIGKILL)
 
 
 def _trap(folder, owner, name, before=None, after=None):
@@ -184,7 +189,7 @@ def _reach(folder, step):
     trap = folder / f"{step}.trap"
     try:
         number = int(trap.read_text())  # Once it is taken, the harness may move it at any moment.
-        trap.rename(folder / f"{os.getpid()}.caught-at-{step}")
+        trap.rename(folder / f"{os.getpgrp()}.caught-at-{step}")
     except FileNotFoundError:
         return
-    signal.raise_signal(number)
+    os.killpg(0, number)

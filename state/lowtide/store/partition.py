@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import uuid
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from threading import Lock
 
@@ -11,12 +11,23 @@ import msgspec
 from msgspec.structs import replace
 from redis.commands.core import Script
 
+from lowtide.events.topics import DEVICES, PARTICIPANTS, PHONE, POSTS
+
 from .commit import Commit, Conflict, Outgoing
 from .keys import ARCHIVER_FIELD, OWNER_FIELD, PROGRESS_PREFIX, PartitionKeys
 from .progress import Progress
 from .reader import Reader, Study
 
 _decode_messages = msgspec.msgpack.Decoder(list[Outgoing]).decode
+
+
+class Loan(msgspec.Struct):
+    """A lease on its way to or from another process."""
+
+    number: int
+    token: str | None
+    progress: dict[str, bytes]
+    output_topics: set[str]
 
 
 class Partition(Reader):
@@ -51,6 +62,10 @@ class Partition(Reader):
         commit.exempt_from_maxmemory()
         commit.run()
         return Lease(self, token, self._stored_progress())
+
+    def borrow(self, loan: Loan) -> Lease:
+        """Return a lease for the samples, which another process has lent."""
+        return Lease(self, loan.token, loan.progress, unchecked=(POSTS,))
 
     def progress(self) -> dict[str, Progress]:
         """Return the stored progress of each input topic that has any."""
@@ -113,21 +128,17 @@ class Partition(Reader):
 
         Zero means that all output so far has been published.
         """
-        return sum(self.waiting())
+        work, entries = self.waiting()
+        return sum(work.values()) + entries
 
-    def waiting(self) -> tuple[int, int]:
-        """Count the work that waits for a tick, and the outbox's entries.
-
-        That work is the keys that wait to be republished, and the participants whose late posts,
-        outdated days or backfill wait.
-        """
-        pipeline = self.redis.pipeline(transaction=False)
+    def waiting(self) -> tuple[dict[str, int], int]:
+        """Count the work that waits for each topic's tick, and the outbox's entries."""
+        keys, pipeline = self.keys, self.redis.pipeline(transaction=False)
         # In this order, since a commit turns that work into entries.
-        keys = self.keys
-        for key in (keys.backfills, keys.outdated, keys.late_posts, keys.republish_keys):
+        for key in (keys.backfills, keys.republish_keys, keys.outdated, keys.late_posts):
             pipeline.scard(key)
-        *work, entries = pipeline.xlen(self.keys.outbox).execute()
-        return sum(work), entries
+        backfills, republish, outdated, late, entries = pipeline.xlen(keys.outbox).execute()
+        return {PARTICIPANTS: backfills + republish, PHONE: outdated, POSTS: late}, entries
 
     def request_republish(self, keys: Iterable[tuple[str, str]]) -> None:
         """Run `Commit.request_republish` at once.
@@ -157,9 +168,19 @@ class Lease:
     it again after a commit has raised.
     """
 
-    def __init__(self, partition: Partition, token: str | None, stored: dict[str, bytes]) -> None:
-        """`token` is None for an operator's command, which only needs the progress to hold."""
+    def __init__(
+        self,
+        partition: Partition,
+        token: str | None,
+        stored: dict[str, bytes],
+        unchecked: Collection[str] = (),
+    ) -> None:
+        """`token` is None for an operator's command, which only needs the progress to hold.
+
+        The progress of the topics in `unchecked` is another process's to change.
+        """
         self.partition, self.token, self._stored = partition, token, stored
+        self._unchecked = unchecked
         self.progress: Mapping[str, Progress] = _decode_progress(stored)
         """Each topic's progress as of this lease's last commit."""
         self.output_topics: set[str] = set()
@@ -198,10 +219,26 @@ class Lease:
         with self._committing:
             self._run(self.begin())
 
+    def lend(self) -> Loan:
+        """Let another process apply samples, until `take_back`, while this one applies posts."""
+        with self._committing:
+            self._unchecked = DEVICES
+            number, outputs = self.partition.number, set(self.output_topics)
+            return Loan(number, self.token, self._stored, outputs)
+
+    def take_back(self, loan: Loan) -> None:
+        """Go on from the progress that the borrower has stored."""
+        with self._committing:
+            returned = {topic: loan.progress[topic] for topic in DEVICES}
+            self._stored, self._unchecked = self._stored | returned, ()
+            self.progress = {**self.progress, **_decode_progress(returned)}
+        self.output_topics |= loan.output_topics
+
     def _run(self, commit: Commit) -> None:
         # The progress changes when an operator amends it, or when Redis loses recent writes.
         for topic, progress in self._stored.items():
-            commit.require(self.partition.keys.head, PROGRESS_PREFIX + topic, progress)
+            if topic not in self._unchecked:
+                commit.require(self.partition.keys.head, PROGRESS_PREFIX + topic, progress)
         commit.run()
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import partial
 from zoneinfo import ZoneInfo
 
@@ -22,11 +22,16 @@ from .sensors import SensorAgent
 from .text.agent import TextAgent
 
 
-def build_pipeline(study: Study, store: Store, clock: Callable[[], int] | None = None) -> Pipeline:
+def build_pipeline(
+    study: Study,
+    store: Store,
+    clock: Callable[[], int] | None = None,
+    only: Collection[str] = topics.INPUTS,
+) -> Pipeline:
     """Load a study's models and return its agents, ready to run.
 
-    `clock` gives Unix milliseconds, and is Redis's by default. Raises ValueError or OSError if a
-    model cannot be used.
+    `clock` gives Unix milliseconds, and is Redis's by default. It need serve `only` these topics.
+    Raises ValueError or OSError if a model cannot be used.
     """
     catalog = Catalog(study.features)
     config = FeatureConfig(
@@ -36,8 +41,9 @@ def build_pipeline(study: Study, store: Store, clock: Callable[[], int] | None =
     agents = {
         topics.PARTICIPANTS: ParticipantsAgent(config, study, urgent),
         **{device: SensorAgent(device, config) for device in topics.DEVICES},
-        topics.POSTS: TextAgent(study.detectors(), urgent, study.timezone),
     }
+    if topics.POSTS in only:
+        agents[topics.POSTS] = TextAgent(study.detectors(), urgent, study.timezone)
     republisher = partial(
         republish, feature_names=catalog.names, behavior_model=study.behavior.models[0]
     )

@@ -10,6 +10,7 @@ from kafka import KafkaProducer
 from lowtide.agents.runtime import ownership as owned
 from lowtide.agents.runtime.consumer import BatchingConsumer
 from lowtide.agents.runtime.ownership import FetchBuffer, with_room
+from lowtide.agents.runtime.sample_process import SampleProcess
 from lowtide.agents.runtime.worker import Worker
 from lowtide.agents.topology import build_pipeline
 from lowtide.events import topics
@@ -55,9 +56,10 @@ def test_a_flood_on_slow_redis_is_bounded_and_lets_others_by(live, monkeypatch, 
             commits.append(lease.partition.number)
         finish(lease, commit, progress)
 
-    async def counted_fetch(consumer, timeout):
-        polls.append(timeout)
-        await fetch(consumer, timeout)
+    async def counted_fetch(consumer):
+        polls.append(consumer)
+        consumer.app.end_poll()
+        await fetch(consumer)
 
     monkeypatch.setattr(owned, "MOST_RECORDS", 200)
     monkeypatch.setattr(Lease, "finish", slow_finish)
@@ -72,8 +74,9 @@ def test_a_flood_on_slow_redis_is_bounded_and_lets_others_by(live, monkeypatch, 
             while not condition():
                 await asyncio.sleep(0.01)
 
-    async def scenario():
-        worker = Worker(study.connections, study.study, build_pipeline, group_tuning(study.cluster))
+    async def scenario(samples):
+        tuning = group_tuning(study.cluster)
+        worker = Worker(study.connections, study.study, build_pipeline, tuning, samples)
         running = asyncio.create_task(worker.run())
         try:
             await until(lambda: len(worker.owned_partitions) == 2)
@@ -89,7 +92,8 @@ def test_a_flood_on_slow_redis_is_bounded_and_lets_others_by(live, monkeypatch, 
         signal.raise_signal(signal.SIGTERM)
         await running
 
-    asyncio.run(scenario())
+    with SampleProcess(study.connections, study.study, build_pipeline) as samples:
+        asyncio.run(scenario(samples))
     assert commits[:2] == [0, 1] and commits.count(0) >= flood / 300
     assert commits[-1] == 0
     assert quiet.encode() in {record.key for record in study.records(topics.TEXT_ALERTS)}

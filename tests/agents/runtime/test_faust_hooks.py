@@ -14,11 +14,11 @@ OVERRIDES = [
     (ours, name)
     for ours, names in {
         consumer.BatchingApp: ["_new_transport", "_create_directories"],
-        consumer._Thread: ["_create_worker_consumer", "_fetch_records"],
+        consumer._Thread: ["__post_init__", "_create_worker_consumer", "_fetch_records"],
         consumer._PartitionRecords: ["__iter__", "_consumer_record"],
         consumer.BatchingConsumer: [
             *("_new_consumer_thread", "on_partitions_revoked", "perform_seek", "_getmany"),
-            *("commit", "verify_event_path", "_add_gap", "on_buffer_full"),
+            *("commit", "verify_event_path", "on_buffer_full"),
         ],
     }.items()
     for name in names
@@ -35,9 +35,8 @@ def test_each_override_has_a_method_to_override(ours, name):
     ("caller", "call"),
     [
         (driver.Consumer._wait_next_records, "self._getmany("),
-        (driver.Consumer._drain_messages, "self._add_gap("),
+        (driver.Consumer._drain_messages, "offset >= r_offset"),
         (driver.AIOKafkaConsumerThread._create_consumer, "self._create_worker_consumer("),
-        (driver.AIOKafkaConsumerThread._seek_wait, "_read_offset[tp] = offset"),
         (Recovery._resume_streams, "consumer.perform_seek()"),
         (driver.AIOKafkaConsumerThread.getmany, "self._fetch_records,"),
         (fetcher.Fetcher._proc_fetch_request, "= PartitionRecords("),

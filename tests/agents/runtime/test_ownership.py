@@ -3,10 +3,13 @@ from types import SimpleNamespace
 import pytest
 
 from lowtide.agents.runtime.ownership import (
+    MOST_JOINED,
     MOST_RECORDS,
     RECORD_OVERHEAD,
     FetchBuffer,
+    FetchedBatch,
     OwnedPartition,
+    joined,
 )
 from lowtide.events.topics import DEVICES, FITBIT, INPUTS, PHONE, POSTS
 from tests.studies import ConsumerRecord
@@ -31,11 +34,22 @@ def taken(owned, now, needs_room=False):
     return [list(batch.records) for batch in owned.take_batches(now, needs_room)]
 
 
-def test_the_partitions_take_turns_evenly_over_the_delay():
+@pytest.mark.parametrize(
+    ("count", "turns"), [(MOST_JOINED // 3 + 1, [120, 130, 110]), (MOST_JOINED // 3, [120] * 3)]
+)
+def test_busy_partitions_take_turns_over_the_delay_and_quiet_ones_share_one(count, turns):
     partitions = [partition(number) for number in range(3)]
     for owned in partitions:
         owned.wait_for_turn(now=100, delay_s=30, partitions=3)
-    assert [owned.due_at for owned in partitions] == [120, 130, 110]
+        fetch(owned, PHONE, 101, RECORDS * count)
+    assert [owned.due_at for owned in partitions] == turns
+
+
+@pytest.mark.parametrize(("topic", "sizes"), [(FITBIT, [2, 1, 1]), (POSTS, [1, 1, 1, 1])])
+def test_only_small_batches_of_samples_are_computed_together(topic, sizes):
+    counts = (MOST_JOINED - 1, 1, 1, MOST_JOINED)
+    batches = [FetchedBatch(partition(), {topic: RECORDS * count}, 0) for count in counts]
+    assert [len(group) for group in joined(batches)] == sizes
 
 
 def test_samples_gather_until_their_turn_and_posts_do_not():

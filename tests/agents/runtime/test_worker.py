@@ -6,6 +6,8 @@ import signal
 import time
 
 import pandas as pd
+import psutil
+import pytest
 from kafka import KafkaProducer
 from pandas.testing import assert_frame_equal
 
@@ -50,6 +52,32 @@ def test_a_worker_killed_in_mid_stream_ends_as_one_left_alone(live):
     assert killed.text_scores() == calm.text_scores()
     assert alert_ids(killed) == alert_ids(calm) != set()
     assert sum(p.applied for p in progress_by_partition(killed.store).values()) == len(messages)
+
+
+@pytest.mark.parametrize("killed", ["parent", "child"])
+def test_neither_of_a_workers_processes_outlives_the_other(live, killed):
+    study = live()
+    worker = study.start("worker")
+    study.tracker.settle()
+    (child,) = psutil.Process(worker.pid).children()
+    os.kill(worker.pid if killed == "parent" else child.pid, signal.SIGKILL)
+    assert worker.wait() == (-signal.SIGKILL if killed == "parent" else 1)
+    wait_until(lambda: not child.is_running() or child.status() == psutil.STATUS_ZOMBIE)
+
+
+def test_a_post_is_read_while_the_samples_process_is_held_up(live):
+    study = live(partitions=1)
+    worker = study.start("worker")
+    study.tracker.settle()
+    (child,) = psutil.Process(worker.pid).children()
+    child.suspend()
+    study.send(SAMPLES)
+    study.send(posts("ana", [LOW_POST]))
+    wait_until(study.text_scores)
+    child.resume()
+    study.tracker.settle()
+    assert_frame_equal(study.features(), offline(SAMPLES), check_exact=True)
+    assert "Lost partition" not in worker.log_path.read_text()
 
 
 def test_two_workers_share_the_partitions_and_keyless_messages_find_theirs(live):

@@ -41,6 +41,7 @@ def worker(
 
     import asyncio
 
+    from lowtide.agents.runtime.sample_process import SampleProcess
     from lowtide.agents.runtime.worker import Worker
     from lowtide.agents.topology import build_pipeline
     from lowtide.kafka.admin import Cluster
@@ -49,16 +50,18 @@ def worker(
     from lowtide.monitoring.health import answering
 
     connections, study = configure(study_file)
-    with Cluster(connections) as cluster:
-        tuning = group_tuning(cluster)
-        cluster.create_new_alert_topics(study.topics)
 
-    async def work() -> None:
-        worker = Worker(connections, study, build_pipeline, tuning)
+    async def work(samples: SampleProcess) -> None:
+        with Cluster(connections) as cluster:
+            tuning = group_tuning(cluster)
+            cluster.create_new_alert_topics(study.topics)
+        worker = Worker(connections, study, build_pipeline, tuning, samples)
         with answering(metrics_host, metrics_port, worker.health, metrics.WORKER):
             await worker.run()
 
-    asyncio.run(work())
+    # The runner waits for its threads, so the process that one may be waiting for ends first.
+    with asyncio.Runner() as runner, SampleProcess(connections, study, build_pipeline) as samples:
+        runner.run(work(samples))
 
 
 def classify(

@@ -10,7 +10,9 @@ from __future__ import annotations
 import asyncio
 import logging
 from collections.abc import Mapping, Sequence
-from itertools import groupby
+from contextlib import suppress
+from itertools import groupby, repeat
+from math import floor
 from operator import attrgetter
 from time import monotonic
 from typing import Any, Protocol
@@ -30,12 +32,12 @@ from .ownership import FetchBuffer, FetchedBatch, OwnedPartition, is_memory_full
 
 logger = logging.getLogger(__name__)
 
-_BUSY_POLL_S = 0.02
-_WAITING_POLL_S = 0.15
-_POLL_SPACING_S = 0.03
+_POLL_SPACING_S = 0.01
 """A poll costs as much as a post does, so what trickles in is fetched a few records at a time."""
 _RETRY_S = 1
 _POSITIONS_EVERY_S = 0.5
+_FIELDS = [attrgetter(field) for field in ("offset", "timestamp", "key", "value", "headers")]
+_NO_PARTITION = TP("", 0)
 _topic = attrgetter("topic")
 
 
@@ -61,6 +63,11 @@ class BatchingApp(faust.App):
         enable_web = False
         enable_kafka_producer = False
 
+    def end_poll(self) -> None:
+        """Have the consumer look at once for batches that are due and partitions to claim."""
+        consumer: Any = self.consumer
+        consumer._thread.end_poll()
+
     def _create_directories(self) -> None:
         """All state is in Redis, so Faust's folders would only litter the working directory."""
 
@@ -69,15 +76,13 @@ class BatchingApp(faust.App):
 
 
 class _PartitionRecords(fetcher.PartitionRecords):  # type: ignore[misc]
-    """Unpacks a fetch into Lowtide's own records."""
+    """Yields the records as they were unpacked, with no Python object made around each."""
 
     def __iter__(self) -> Any:
         return self._records_iterator
 
-    def _consumer_record(self, tp: TP, record: Any) -> ConsumerRecord:
-        return ConsumerRecord(
-            *tp, record.offset, record.timestamp, record.key, record.value, record.headers or ()
-        )
+    def _consumer_record(self, tp: TP, record: Any) -> Any:
+        return record
 
 
 class _Thread(driver.AIOKafkaConsumerThread):
@@ -85,6 +90,15 @@ class _Thread(driver.AIOKafkaConsumerThread):
     """The partitions that the next poll must not ask the broker for."""
     ends: Mapping[TP, int] = {}
     """Where the others ended at the last poll. A moment later, a prefetch may have moved that."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._ended = asyncio.Event()
+
+    def end_poll(self) -> None:
+        """Make the present or next poll return at once. Any thread may call it."""
+        with suppress(RuntimeError):  # The thread has stopped.
+            self.thread_loop.call_soon_threadsafe(self._ended.set)
 
     def _create_worker_consumer(self, transport: Any) -> aiokafka.AIOKafkaConsumer:
         app: Any = self.app
@@ -101,7 +115,12 @@ class _Thread(driver.AIOKafkaConsumerThread):
         paused, wanted = consumer.paused(), self.paused & consumer.assignment()
         consumer.pause(*(aiokafka.TopicPartition(*tp) for tp in wanted - paused))
         consumer.resume(*(paused - wanted))
-        fetched = await super()._fetch_records(consumer, active_partitions, timeout, max_records)
+        fetch = super()._fetch_records(consumer, active_partitions, timeout, max_records)
+        poll, ended = asyncio.create_task(fetch), asyncio.create_task(self._ended.wait())
+        await asyncio.wait([poll, ended], return_when=asyncio.FIRST_COMPLETED)
+        self._ended.clear()
+        ended.cancel()
+        fetched = {} if poll.cancel() else poll.result()  # A poll that waits has taken no records.
         self.ends = {tp: consumer.highwater(tp) or 0 for tp in consumer.assignment() - wanted}
         return fetched
 
@@ -133,7 +152,7 @@ class BatchingConsumer(driver.Consumer):
         worker = self._worker
         try:
             await self._claim({tp.partition for tp in active_partitions or ()})
-            await self._fetch(timeout)
+            await self._fetch()
             partitions = dict(worker.owned_partitions)
             needs_room = is_memory_full(b for p in partitions.values() for b in p.buffers.values())
             batches = []
@@ -165,7 +184,7 @@ class BatchingConsumer(driver.Consumer):
             if worker.rebalances == rebalances:
                 worker.owned_partitions[number] = owned
 
-    async def _fetch(self, timeout: float) -> None:
+    async def _fetch(self) -> None:
         await asyncio.sleep(max(self._next_poll - monotonic(), 0))
         owned_partitions = dict(self._worker.owned_partitions)
         buffers = {
@@ -179,18 +198,14 @@ class BatchingConsumer(driver.Consumer):
             for number, owned in owned_partitions.items()
             for topic in owned.paused_topics(now)
         )
-        if any(owned.has_due_records(now) for owned in owned_partitions.values()):
-            timeout = _BUSY_POLL_S
-        elif self._thread.paused or any(buffer.records for buffer in buffers.values()):
-            timeout = _WAITING_POLL_S
+        turns = [at for owned in owned_partitions.values() if (at := owned.due_at) > now]
+        timeout = min([floor(now) + 1, *turns]) - now
         metrics.BACKLOG_BYTES.set(sum(buffer.memory for buffer in buffers.values()))
-        if not (wanted := with_room(buffers)):  # To aiokafka, no partitions means all.
-            await asyncio.sleep(timeout)
-            return
+        wanted = with_room(buffers) or {_NO_PARTITION}  # To aiokafka, no partitions means all.
         # Paused partitions are among them, so that what was fetched ahead for them is discarded.
         fetched = await super()._getmany(wanted, timeout)
         for tp, records in fetched.items():
-            buffers[tp].add(records)
+            buffers[tp].add(_own_records(tp, records))
         for tp, buffer in buffers.items():
             buffer.is_behind = self._thread.ends.get(tp, 0) > buffer.position
         if not any(buffers[tp].is_behind for tp in fetched):
@@ -217,11 +232,11 @@ class BatchingConsumer(driver.Consumer):
         """Wrap one topic's batches as a record of the first, since Faust's cost is by the event."""
         first = batches[0]
         tp = self._tp(first.topic, first.owned.lease.partition.number)
-        last = first.records[first.topic][-1]
         unused = dict.fromkeys(("timestamp_type", "key", "checksum"), None)
         sizes = {"serialized_key_size": 0, "serialized_value_size": 0}
+        offset = self._read_offset.get(tp) or 0  # Faust drops an event with a lower one.
         record = aiokafka.ConsumerRecord(
-            *tp, last.offset, last.timestamp, value=batches, headers=(), **unused, **sizes
+            *tp, offset, 0, value=batches, headers=(), **unused, **sizes
         )
         return tp, [record]
 
@@ -242,14 +257,16 @@ class BatchingConsumer(driver.Consumer):
     def verify_event_path(self, now: float, tp: TP) -> None:
         """Do nothing: Faust would take an idle or paused partition for a stuck one."""
 
-    async def _add_gap(self, tp: TP, offset_from: int, offset_to: int) -> None:
-        """Do nothing: the offsets between two batches' events are not missing."""
-
     def on_buffer_full(self, tp: TP) -> None:
         """Do nothing: the fetch buffers already bound what is fetched."""
 
     def _tp(self, topic: str, number: int) -> TP:
         return TP(self._worker.topic_names.full(topic), number)
+
+
+def _own_records(tp: TP, records: Sequence[Any]) -> list[ConsumerRecord]:
+    columns = (map(field, records) for field in _FIELDS)
+    return list(map(ConsumerRecord, repeat(tp.topic), repeat(tp.partition), *columns))
 
 
 class _Transport(driver.Transport):

@@ -8,7 +8,7 @@ None of this outlives the lease.
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from math import floor, inf
 from operator import attrgetter
@@ -24,6 +24,8 @@ MOST_RECORDS = 50_000
 MOST_BYTES = 8_000_000
 MOST_MEMORY = 256_000_000
 """For all of a worker's fetch buffers together."""
+MOST_JOINED = 2_000
+"""Partitions whose batches have no more records than this in all are computed together."""
 RECORD_OVERHEAD = 400
 """The Python objects around a record's bytes, which outweigh a small record."""
 _LONGEST_FETCH_S = 2
@@ -95,6 +97,19 @@ def with_room(buffers: Mapping[Key, FetchBuffer]) -> set[Key]:
     return {key for key, buffer in buffers.items() if not buffer.is_full}
 
 
+class Turns(NamedTuple):
+    """When a partition's samples are next applied. After a quiet spell that lies in the past."""
+
+    own: float
+    """The partitions' own turns are spread over the delay, so that none queues behind another."""
+    shared: float
+    """Those with no more than `few` records all go at this time, as one computation."""
+    few: int
+
+
+NO_DELAY = Turns(-inf, -inf, 0)
+
+
 @dataclass
 class OwnedPartition:
     """One partition number of all input topics, from its claim until the worker gives it up."""
@@ -104,8 +119,7 @@ class OwnedPartition:
     """One for each topic that can be read."""
     ends: dict[str, int]
     """Where each topic ended when the partition was claimed."""
-    due_at: float = -inf
-    """When its samples are next applied. After a quiet spell that lies in the past."""
+    turns: Turns = NO_DELAY
     participants_first: bool = True
     """Until the participants topic is applied up to its end, other topics wait: it may say that
     someone has withdrawn."""
@@ -113,6 +127,8 @@ class OwnedPartition:
     """Held while the outbox is being published, which keeps its order."""
     claimed_at: float = field(default_factory=monotonic)
     published_at: float = 0
+    ticking: set[str] = field(default_factory=set)
+    """The topics for which a task is doing the work that was put off."""
     alive: bool = True
     """False once it has been given up. Batches that are still queued for it are then dropped."""
 
@@ -121,6 +137,11 @@ class OwnedPartition:
         """Whether all that was waiting at the claim has been applied, where work can go on."""
         progress = self.lease.progress
         return all(progress[topic].offset >= self.ends[topic] for topic in self.buffers)
+
+    @property
+    def due_at(self) -> float:
+        held = sum(len(buffer.records) for buffer in self._devices().values())
+        return self.turns.shared if held <= self.turns.few else self.turns.own
 
     def skippable(self) -> dict[str, int]:
         """Return the position of each idle topic that the consumer has read past with no record."""
@@ -132,18 +153,12 @@ class OwnedPartition:
 
     def paused_topics(self, now: float) -> list[str]:
         """Return the topics not to fetch now. While samples gather, a fetch a second is enough."""
+        gathering = self._devices() if now < self.due_at else {}
         return [
             topic
-            for topic, buffer in self._devices().items()
-            if now < self.due_at and floor(now) == floor(buffer.fetched_at) and not buffer.is_behind
+            for topic, buffer in gathering.items()
+            if floor(now) == floor(buffer.fetched_at) and not buffer.is_behind
         ]
-
-    def has_due_records(self, now: float) -> bool:
-        """Tell whether any records wait only for the batch before them, or for a fetch."""
-        return any(
-            buffer.records and (topic not in topics.DEVICES or now >= self.due_at)
-            for topic, buffer in self.buffers.items()
-        )
 
     def take_batches(self, now: float, needs_room: bool = False) -> list[FetchedBatch]:
         """Empty the buffers that are due. The devices' topics make one batch."""
@@ -164,13 +179,11 @@ class OwnedPartition:
         return batches
 
     def wait_for_turn(self, now: float, delay_s: float, partitions: int) -> None:
-        """Let samples gather after a batch, once all that waited at the claim has been applied.
-
-        The partitions' turns are spread evenly over the delay, so that none queues behind another.
-        """
+        """Let samples gather after a batch, once all that waited at the claim has been applied."""
         if delay_s and self.has_caught_up:
-            turn = delay_s * self.lease.partition.number / partitions
-            self.due_at = now + delay_s - (now - turn) % delay_s
+            phases = delay_s * self.lease.partition.number / partitions, 0
+            own, shared = (now + delay_s - (now - phase) % delay_s for phase in phases)
+            self.turns = Turns(own, shared, MOST_JOINED // partitions)
 
     def _samples_are_due(self, now: float, needs_room: bool) -> bool:
         buffers = self._devices().values()
@@ -200,8 +213,9 @@ class FetchedBatch(NamedTuple):
 
     @property
     def topic(self) -> str:
-        """The topic whose Faust agent gets it."""
-        return next(iter(self.records))
+        """The topic whose Faust agent gets it. The first device's gets all samples."""
+        first = next(iter(self.records))
+        return topics.PHONE if first in topics.DEVICES else first
 
     def with_later_records(self) -> FetchedBatch:
         """Add what was fetched while the batch waited its turn, where that keeps to the limits.
@@ -215,6 +229,21 @@ class FetchedBatch(NamedTuple):
                 size += buffer.size
                 records[topic] = some + buffer.take()
         return self._replace(records=records, size=size)
+
+
+def joined(batches: Iterable[FetchedBatch]) -> Iterator[list[FetchedBatch]]:
+    """Yield the batches in order, with small ones of samples together."""
+    group: list[FetchedBatch] = []
+    for batch in batches:
+        both = [*group, batch]
+        records = sum(len(some) for each in both for some in each.records.values())
+        fits = records <= MOST_JOINED and sum(each.size for each in both) < MOST_BYTES
+        if group and not (fits and batch.topic in topics.DEVICES):
+            yield group
+            both = [batch]
+        group = both
+    if group:
+        yield group
 
 
 def _fits(records: int, size: int) -> bool:

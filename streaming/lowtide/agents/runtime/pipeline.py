@@ -5,9 +5,11 @@ from __future__ import annotations
 import logging
 import traceback
 from bisect import bisect_left
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from datetime import tzinfo
 from functools import cache
+from itertools import starmap
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -16,6 +18,7 @@ from msgspec.structs import replace
 from redis import RedisError
 
 from lowtide.archive import ArchiveError
+from lowtide.events import topics
 from lowtide.events.decoding import InvalidRecord, decode
 from lowtide.events.inputs import DAY_MS, Withdrawal
 from lowtide.store import Commit, Lease, Store, UnusableState, lifecycle
@@ -126,26 +129,51 @@ class Pipeline:
         They share one commit, and so one computation of each day, unless one of them is read
         again or trips a fault.
         """
-        may_share = len(batches) > 1 and not any(lease.progress[t].is_rereading for t in batches)
+        may_share = len(batches) > 1 and _may_share(lease, batches)
         if may_share and not self._try_to_apply(lease, batches, self._clock()):
             return
         for topic, records in batches.items():
             self.apply(lease, topic, records)
+
+    def apply_partitions(
+        self, batches: Mapping[Lease, Mapping[str, Records]]
+    ) -> dict[Lease, Exception]:
+        """Call `apply_together` for each lease, and return what it raised for those that failed.
+
+        Several must all be of the devices' topics, and share one computation if nothing goes wrong.
+        """
+        prepared, failures = {}, {}
+        if len(batches) > 1 and all(starmap(_may_share, batches.items())):
+            with suppress(Exception):  # Alone, each then meets its own fault.
+                prepared = self._prepare(batches, self._clock())
+        for lease, own in batches.items():
+            try:
+                if prepared:
+                    lease.finish(*prepared[lease])
+                else:
+                    self.apply_together(lease, own)
+            except Exception as error:
+                failures[lease] = error
+        return failures
 
     def skip_to(self, lease: Lease, topic: str, offset: int) -> None:
         """Step over offsets with nothing to apply: transactions' markers and aborted records."""
         if offset > lease.progress[topic].offset:
             _amend(lease, topic, offset=offset)
 
-    def tick(self, lease: Lease) -> Tick:
-        """Do some of the work that agents put off, and republish keys. Call it between batches."""
-        if self._start_backfills(lease):
+    def tick(self, lease: Lease, wanted: Collection[str] = topics.INPUTS) -> Tick:
+        """Do some of the work that these topics' agents put off. Call it between their batches.
+
+        Starting backfills and republishing keys count as the participants topic's work.
+        """
+        is_alone = topics.PARTICIPANTS in wanted
+        if is_alone and self._start_backfills(lease):
             return Tick(is_rewound=True, has_more=True)
         has_more = False
-        for topic, agent in self._agents.items():
+        for topic in wanted:
             problem = None
             try:
-                has_more |= agent.on_tick(lease)
+                has_more |= self._agents[topic].on_tick(lease)
             except ArchiveError as error:
                 problem = str(error)
             if (
@@ -153,7 +181,7 @@ class Pipeline:
                 and problem != progress.archive_problem
             ):
                 _amend(lease, topic, archive_problem=problem)
-        return Tick(is_rewound=False, has_more=self._republish(lease) or has_more)
+        return Tick(is_rewound=False, has_more=(is_alone and self._republish(lease)) or has_more)
 
     def _start_backfills(self, lease: Lease) -> bool:
         markers, progress = ENROLMENT.requested_backfills(lease.partition), lease.progress
@@ -176,27 +204,34 @@ class Pipeline:
         self, lease: Lease, batches: Mapping[str, Records], now: int
     ) -> Exception | None:
         """Commit the batches, or commit nothing and return the fault that they tripped."""
-        begun = _begin(lease, batches, now)
         try:
-            parts = [
-                (batch, self._take_in(batch, topic, batches[topic], now))
-                for topic, batch in begun.items()
-            ]
-            agent = self._agents[next(iter(batches))]
-            if len(parts) > 1:
-                agent.apply_together(parts)
-            else:
-                agent.apply(*parts[0])
+            prepared = self._prepare({lease: batches}, now)
         except (RedisError, UnusableState, MemoryError):
             raise  # No fault of the records, which must wait rather than be refused.
         except Exception as error:
             return error
-        progress = {
-            topic: _advanced(lease.progress[topic], records, *part)
-            for (topic, records), part in zip(batches.items(), parts, strict=True)
-        }
-        lease.finish(parts[0][0].commit, progress)
+        lease.finish(*prepared[lease])
         return None
+
+    def _prepare(
+        self, batches: Mapping[Lease, Mapping[str, Records]], now: int
+    ) -> dict[Lease, tuple[Commit, dict[str, Progress]]]:
+        """Have the agent fill one commit for each lease, and return it with its progress."""
+        parts = {
+            (lease, topic): (batch, self._take_in(batch, topic, own[topic], now))
+            for lease, own in batches.items()
+            for topic, batch in _begin(lease, own, now).items()
+        }
+        agent, (first, *others) = self._agents[next(iter(parts))[1]], parts.values()
+        if others:
+            agent.apply_together([first, *others])
+        else:
+            agent.apply(*first)
+        prepared: dict[Lease, tuple[Commit, dict[str, Progress]]] = {}
+        for (lease, topic), (batch, intake) in parts.items():
+            _, progress = prepared.setdefault(lease, (batch.commit, {}))
+            progress[topic] = _advanced(batch.progress, batches[lease][topic], batch, intake)
+        return prepared
 
     def _take_in(self, batch: Batch, topic: str, records: Records, now: int) -> Intake:
         partitions = self._store.partitions
@@ -244,6 +279,10 @@ class Pipeline:
         batch.commit.exempt_from_maxmemory()  # A withdrawal may be behind it.
         progress = _advanced(lease.progress[topic], records, batch, Intake(refused=1))
         lease.finish(batch.commit, {topic: replace(progress, faults=faults)})
+
+
+def _may_share(lease: Lease, batches: Mapping[str, Records]) -> bool:
+    return not any(lease.progress[topic].is_rereading for topic in batches)
 
 
 def _amend(lease: Lease, topic: str, **changes: object) -> None:

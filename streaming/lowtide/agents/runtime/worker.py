@@ -3,15 +3,11 @@
 from __future__ import annotations
 
 import asyncio
-import gc
 import logging
 import signal
-import sys
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import AsyncIterator, Coroutine, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, contextmanager, nullcontext, suppress
 from functools import cache, partial
-from math import inf
 from time import monotonic
 from typing import Any
 
@@ -27,27 +23,27 @@ from lowtide.monitoring import metrics
 from lowtide.monitoring.health import Health
 from lowtide.monitoring.logs import describe
 from lowtide.status.problems import partition_problem
-from lowtide.store import Conflict, Lease, Store, UnusableState
+from lowtide.store import Conflict, Lease, UnusableState
 from lowtide.store.study import LostState
 
 from .claims import LogRange
 from .consumer import BatchingApp
-from .ownership import FetchBuffer, FetchedBatch, OwnedPartition
+from .ownership import NO_DELAY, FetchBuffer, FetchedBatch, OwnedPartition, joined
 from .pipeline import Pipeline, Tick
 from .relay import Relay
+from .sample_process import BuildPipeline, SampleProcess, collect_seldom
 from .tuning import GroupTuning
 
 logger = logging.getLogger(__name__)
 
 _CHECK_EVERY_S = 1
 _BEAT_EVERY_S = 5
-_CHECK_AWAITED_EVERY_S = 0.1
+_CHECK_AWAITED_EVERY_S = 0.2
 _RETRY_ARCHIVE_S = 20
-_OBJECTS_PER_COLLECTION = 500_000
 _COUNT_PARTITIONS_EVERY_S = 10
 _SMALL_BATCH_BYTES = 50_000
-_SWITCH_INTERVAL_S = 0.0003
 _PAUSE_AFTER_FAILURE_S = 1
+_Waiting = tuple[dict[str, int], int]
 
 
 class Worker:
@@ -61,8 +57,9 @@ class Worker:
         self,
         connections: Connections,
         study: Study,
-        build_pipeline: Callable[[Study, Store], Pipeline],
+        build_pipeline: BuildPipeline,
         tuning: GroupTuning,
+        samples: SampleProcess,
     ) -> None:
         self.topic_names = connections.topics
         self.owned_partitions: dict[int, OwnedPartition] = {}
@@ -70,12 +67,10 @@ class Worker:
         self._next_beats: dict[int, float] = {}
         self._next_claims: dict[int, float] = {}
         self._sensors_lock, self._posts_lock = asyncio.Lock(), asyncio.Lock()
-        # The allocator keeps, for each thread, the most memory that the thread has ever used.
-        self._threads = {topic: ThreadPoolExecutor(1, topic) for topic in topics.INPUTS}
-        self._threads[topics.FITBIT] = self._threads[topics.PHONE]
-        self._publishing: set[asyncio.Task[None]] = set()
+        self._tick_locks = {topic: asyncio.Lock() for topic in topics.INPUTS}
+        self._tasks: set[asyncio.Task[None]] = set()
         self.health = Health()
-        self._connections, self._tuning = connections, tuning
+        self._connections, self._tuning, self._samples = connections, tuning, samples
         self._store = connections.open_store()
         with Cluster(connections) as cluster:
             self._check_study_fits(cluster)
@@ -92,11 +87,7 @@ class Worker:
         stop = asyncio.Event()
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
-        # A batch makes many objects and no cycles, which the collector would keep walking.
-        gc.freeze()
-        gc.set_threshold(_OBJECTS_PER_COLLECTION)
-        # A post takes the interpreter's lock dozens of times, each time from the sensors' thread.
-        sys.setswitchinterval(_SWITCH_INTERVAL_S)
+        collect_seldom()
         await self._relay.start()
         duties = (
             self._run_app(),
@@ -115,7 +106,7 @@ class Worker:
             for task in tasks:
                 task.cancel()
             await self._app.stop()
-            for task in self._publishing:
+            for task in self._tasks:
                 task.cancel()
             await self._relay.stop()
         logger.info("Stopped")
@@ -180,30 +171,40 @@ class Worker:
         raise OSError(f"Faust stopped: {type(self._app.crash_reason).__name__}. See the log.")
 
     async def _faust_agent(self, stream: faust.StreamT[list[FetchedBatch]]) -> None:
-        """Hand each fetched batch to the pipeline, which calls the topic's `Agent`."""
+        """Hand the fetched batches to the pipeline, which calls the topic's `Agent`."""
         async for batches in stream:
-            for batch in batches:
-                async with self._turn(batch.topic):
-                    with self._giving_up_on_failure(batch.owned):
-                        await self._apply(batch.with_later_records())
+            for group in joined(batches):
+                async with self._turn(group[0].topic):
+                    await self._apply([b.with_later_records() for b in group if b.owned.alive])
 
-    async def _apply(self, batch: FetchedBatch) -> None:
-        owned, topic = batch.owned, batch.topic
-        records = {name: some for name, some in batch.records.items() if name in owned.buffers}
-        started = monotonic()
-        if owned.alive and records:
-            with metrics.BATCH_SECONDS.labels(topic).time():
-                await asyncio.get_running_loop().run_in_executor(
-                    self._threads[topic], self._pipeline.apply_together, owned.lease, records
-                )
-        if topic in topics.DEVICES:
-            delay_s = min(self._delay_s, self._tuning.longest_delay_s)
-            owned.wait_for_turn(started, delay_s, self._store.partitions)
-        _pause_topics_with_problems(owned)
-        # The next batch of these topics waits for this, which bounds the outbox. Others do not.
-        task = asyncio.create_task(self._publish_and_release(batch))
-        self._publishing.add(task)
-        task.add_done_callback(self._publishing.discard)
+    async def _apply(self, batches: Sequence[FetchedBatch]) -> None:
+        if not batches:
+            return
+        topic, started = batches[0].topic, monotonic()
+        records = {
+            batch.owned.lease: readable
+            for batch in batches
+            if (readable := {t: r for t, r in batch.records.items() if t in batch.owned.buffers})
+        }
+        with metrics.BATCH_SECONDS.labels(topic).time():
+            failures = await asyncio.to_thread(self._agents_of(topic).apply_partitions, records)
+        for batch in batches:
+            if error := failures.get((owned := batch.owned).lease):
+                self._fail(owned, error)
+                continue
+            if topic in topics.DEVICES:
+                delay_s = min(self._delay_s, self._tuning.longest_delay_s)
+                owned.wait_for_turn(started, delay_s, self._store.partitions)
+            _pause_topics_with_problems(owned)
+            # The next batch of these topics waits for this, which bounds the outbox. Others do not.
+            self._start(self._publish_and_release(batch))
+
+    def _agents_of(self, topic: str) -> Pipeline | SampleProcess:
+        return self._samples if topic in topics.DEVICES else self._pipeline
+
+    def _start(self, work: Coroutine[None, None, None]) -> None:
+        self._tasks.add(task := asyncio.create_task(work))
+        task.add_done_callback(self._tasks.discard)
 
     async def _publish_and_release(self, batch: FetchedBatch) -> None:
         owned = batch.owned
@@ -220,6 +221,8 @@ class Worker:
                 )
             for topic in batch.records.keys() & owned.buffers.keys():
                 owned.buffers[topic].handed_over = False
+                if owned.buffers[topic].records or owned.participants_first:
+                    self._app.end_poll()
             await self._beat(owned)
 
     async def _publish(self, owned: OwnedPartition, arrived_ms: int | None = None) -> None:
@@ -229,52 +232,65 @@ class Worker:
                 owned.published_at = monotonic()
 
     async def _watch_owned_partitions(self) -> None:
-        """Every second, check each lease, run the agents' ticks and publish the outbox.
+        """Every second, check each lease, start the agents' ticks and publish the outbox.
 
         This is how an idle worker notices a lost lease, and how messages that the job or the
         console committed reach Kafka.
         """
         while True:
+            self._samples.check()
             for topic in (topics.PHONE, topics.POSTS):
                 async with self._turn(topic):
                     pass  # A batch that never ends must stop the heartbeats.
-            working, has_more = True, False
-            for owned in list(self.owned_partitions.values()):
+            partitions = list(self.owned_partitions.values())
+            checks = await asyncio.to_thread(list, map(_check, partitions))
+            for owned, found in zip(partitions, checks, strict=True):
                 with self._giving_up_on_failure(owned):
-                    has_more |= await self._watch(owned)
-                working &= owned.alive
+                    await self._watch(owned, found)
             metrics.OWNED_PARTITIONS.set(len(self.owned_partitions))
-            if working and (self.owned_partitions or self._app.unassigned):
+            is_working = all(owned.alive for owned in partitions)
+            if is_working and (self.owned_partitions or self._app.unassigned):
                 self.health.beat(self._problems())
-            await asyncio.sleep(0 if has_more else _CHECK_EVERY_S)
+            await asyncio.sleep(_CHECK_EVERY_S)
 
-    async def _watch(self, owned: OwnedPartition) -> bool:
-        """Return whether the partition has more work that can be done at once."""
+    async def _watch(self, owned: OwnedPartition, found: _Waiting | Exception) -> None:
+        if isinstance(found, Exception):
+            raise found
         awaits_archive = any(p.problem and p.archive_problem for p in owned.lease.progress.values())
         if awaits_archive and monotonic() - owned.claimed_at > _RETRY_ARCHIVE_S:
             self._give_up(owned)  # The next claim reads the stopped topic again.
-        if not owned.alive:
-            return False
-        (work, entries), has_more = await asyncio.to_thread(_check, owned.lease), False
-        if work or owned.skippable():
-            async with self._turn(topics.PARTICIPANTS):
-                if not owned.alive:
-                    return False
-                positions = owned.skippable()
-                is_rewound, has_more = await asyncio.to_thread(self._tick, owned.lease, positions)
-                if is_rewound:
-                    self._give_up(owned)  # The next claim seeks to the rewound offsets.
-        if work or entries:
+        work, entries = found
+        work[topics.PARTICIPANTS] += len(owned.skippable())
+        for topic in {topic for topic, count in work.items() if count} - owned.ticking:
+            owned.ticking.add(topic)
+            self._start(self._tick_until_done(owned, topic))
+        if entries:
             await self._publish(owned)
         # A partition that fails on every batch is idle too, after each claim.
         if owned.alive and owned.has_caught_up:
             await self._beat(owned)
-        return has_more
 
-    def _tick(self, lease: Lease, positions: Mapping[str, int]) -> Tick:
-        for topic, position in positions.items():
-            self._pipeline.skip_to(lease, topic, position)
-        return self._pipeline.tick(lease)
+    async def _tick_until_done(self, owned: OwnedPartition, topic: str) -> None:
+        has_more = True
+        with self._giving_up_on_failure(owned):
+            while has_more:
+                # Only one tick queues for the turn, so a batch never waits for more than one.
+                async with self._tick_locks[topic], self._turn(topic):
+                    if not owned.alive:
+                        return
+                    positions = owned.skippable() if topic == topics.PARTICIPANTS else {}
+                    tick = partial(self._tick, owned.lease, topic, positions)
+                    is_rewound, has_more = await asyncio.to_thread(tick)
+                    if is_rewound:
+                        self._give_up(owned)  # The next claim seeks to the rewound offsets.
+                await self._publish(owned)
+        owned.ticking.discard(topic)
+
+    def _tick(self, lease: Lease, topic: str, positions: Mapping[str, int]) -> Tick:
+        for skipped, position in positions.items():
+            self._pipeline.skip_to(lease, skipped, position)
+        wanted = topics.DEVICES if topic in topics.DEVICES else [topic]
+        return self._agents_of(topic).tick(lease, wanted)
 
     async def _beat(self, owned: OwnedPartition) -> None:
         """Write the partition's heartbeat for `lowtide status`, at most every few seconds."""
@@ -296,11 +312,13 @@ class Worker:
         seen = None
         while True:
             await asyncio.sleep(_CHECK_AWAITED_EVERY_S)
-            if any(owned.due_at > monotonic() for owned in self.owned_partitions.values()):
+            if any(max(owned.turns[:2]) > monotonic() for owned in self.owned_partitions.values()):
                 with suppress(RedisError):  # The check of the leases reports it.
                     before, seen = seen, await asyncio.to_thread(self._store.awaited_at)
-                    for owned in self.owned_partitions.values() if seen != before else ():
-                        owned.due_at = -inf
+                    if seen != before:
+                        for owned in self.owned_partitions.values():
+                            owned.turns = NO_DELAY
+                        self._app.end_poll()
 
     async def _watch_partitions(self) -> None:
         """Stop work when the partition count changes, which the group is slow to notice."""
@@ -361,18 +379,22 @@ class Worker:
         try:
             yield
         except Exception as error:
-            if owned.alive:
-                number, is_lost = owned.lease.partition.number, isinstance(error, Conflict)
-                self.report(f"{'Lost' if is_lost else 'Failed on'} partition {number}", error)
-                if not is_lost:
-                    self._next_claims[number] = monotonic() + _PAUSE_AFTER_FAILURE_S
-            self._give_up(owned)
+            self._fail(owned, error)
+
+    def _fail(self, owned: OwnedPartition, error: Exception) -> None:
+        if owned.alive:
+            number, is_lost = owned.lease.partition.number, isinstance(error, Conflict)
+            self.report(f"{'Lost' if is_lost else 'Failed on'} partition {number}", error)
+            if not is_lost:
+                self._next_claims[number] = monotonic() + _PAUSE_AFTER_FAILURE_S
+        self._give_up(owned)
 
     def _give_up(self, owned: OwnedPartition) -> None:
         owned.alive = False
         number = owned.lease.partition.number
         if self.owned_partitions.get(number) is owned:
             del self.owned_partitions[number]
+            self._app.end_poll()
 
     def _claim(self, numbers: Sequence[int]) -> dict[int, OwnedPartition]:
         with Cluster(self._connections) as cluster:
@@ -391,9 +413,12 @@ class Worker:
         return owned
 
 
-def _check(lease: Lease) -> tuple[int, int]:
-    lease.check()
-    return lease.partition.waiting()
+def _check(owned: OwnedPartition) -> _Waiting | Exception:
+    try:
+        owned.lease.check()
+        return owned.lease.partition.waiting()
+    except Exception as error:
+        return error
 
 
 def _read_logs(cluster: Cluster, number: int) -> dict[str, LogRange]:
