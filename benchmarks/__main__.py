@@ -16,13 +16,15 @@ from benchmarks.rig import Rig
 from benchmarks.rows import Row
 from lowtide.local.apache_kafka import find_kafka
 
-# These share one broker, worker and cohort. The crowd comes last, since its people stay.
+# These share one broker, worker and cohort. The crowd's parts come last: its people stay.
 ON_KAFKA = {
     "live": live.live,
     "alerts": live.alerts,
     "light": live.light,
     "text": text.text,
     "backlog": backlog.backlog,
+    "idle": live.idle,
+    "uploads": live.uploads,
     "crowd": live.crowd,
 }
 PARTS = (*ON_KAFKA, "behavior", "memory", "archive", "scaling", "commands", "start", "console")
@@ -60,6 +62,7 @@ def main():
             measure = help_time if part == "start" else import_module(f"benchmarks.{part}").measure
             keep(part, measure(options.repeats))
     plot([row for row in load(path) if row.must], options.out / "performance.png")
+    plot_delays([row.details for row in load(path)], options.out / "delay.png")
     report(measured)
     return int(any(row.is_missed for row in measured))
 
@@ -140,6 +143,30 @@ def plot(rows, path):
     axes.set_yticks(range(len(rows)), [row.work.replace("`", "") for row in rows], fontsize=8)
     axes.set(xscale="log", xlabel="Margin over what it must reach (right of 1 is met)")
     axes.invert_yaxis()
+    chart.savefig(path, dpi=110)
+
+
+def plot_delays(details, path):
+    """Draw the live stream's cost against `feature_delay_s`, with Quix Streams' beside it."""
+    from matplotlib.figure import Figure
+
+    live_rows = [each for each in details if each["part"] == "live" and "per_cpu_second" in each]
+    if not live_rows:
+        return
+    delays, cores = zip(
+        *sorted((each["delay_s"], live.RATE / each["per_cpu_second"]) for each in live_rows),
+        strict=True,
+    )
+    chart = Figure(figsize=(6.4, 3.2), layout="constrained")
+    axes = chart.subplots()
+    axes.plot(delays, cores, "o-", color="#1f5f9e", label="Lowtide, with every feature")
+    peer = live.RATE / live_rows[0]["peer_per_cpu_second"]
+    axes.axhline(peer, color="#b35400", linestyle="--", label="Quix Streams, only counting")
+    for point in zip(delays, cores, strict=True):
+        axes.annotate(f"{point[1]:.2f}", point, (4, 5), textcoords="offset points")
+    axes.set(xlabel="feature_delay_s", ylabel="Cores for 5,000 messages a second", xticks=delays)
+    axes.set_ylim(0, 1.15 * max(*cores, peer))
+    axes.legend(frameon=False)
     chart.savefig(path, dpi=110)
 
 

@@ -1,8 +1,13 @@
 """The live rows: one-sample messages that add to well-filled days, in an unbroken stream."""
 
-import numpy as np
+import time
+from collections import defaultdict
+from random import Random
 
-from benchmarks.rig import message
+import numpy as np
+import psutil
+
+from benchmarks.rig import cpu_of, message
 from benchmarks.rows import Row
 from benchmarks.stream import peer_stream, percentile, spread, stream
 from benchmarks.text import check_vectors, writing
@@ -11,8 +16,10 @@ from lowtide.events.inputs import milliseconds
 from lowtide.results.reader import ResultReader, partition_for
 
 RATE, LIGHT_RATE, POST_RATE = 5000, 50, 100
-PEER_SECONDS = 60  # Counting costs the same in every minute.
+PEER_SECONDS = IDLE_SECONDS = 60  # Counting and idling cost the same in every minute.
 CROWD = 10  # So many times the people.
+_MARKS = [b"", *(b"%d" % n for n in range(1, CROWD))]
+UPLOAD_EVERY_S, SAMPLES_A_DAY = 1800, 4579
 _BESIDE_QUIX = {30: (2, 5), 5: (0.5, 1)}
 """By the delay, what the live row must reach and its aim."""
 
@@ -96,20 +103,12 @@ def light(cohort, options):
 
 
 def crowd(cohort, options):
-    """Everyone gets nine copies, which is far quicker than filling their days through Kafka."""
     day = cohort.filled_day(RATE * options.seconds // CROWD)
-    for person in cohort.people:
-        _copy(cohort.rig.stack.store, person, [f"{n}{person}" for n in range(1, CROWD)])
-    marks = [b"", *(b"%d" % n for n in range(1, CROWD))]
-    singles = [
-        (topic, mark + key, value.replace(key, mark + key, 1))
-        for topic, key, value in day.singles
-        for mark in marks
-    ]
+    singles = _for_the_crowd(cohort, day.singles)
     probes = {
         (mark + key, sensor): (places * CROWD + n, totals)
         for (key, sensor), (places, totals) in day.probes.items()
-        for n, mark in enumerate(marks)
+        for n, mark in enumerate(_MARKS)
     }
     outcome = stream(cohort.rig, RATE, singles, probes)
     cohort.check_features()
@@ -128,6 +127,60 @@ def crowd(cohort, options):
     ]
 
 
+def uploads(cohort, options):
+    """Each sensor sends a day's last half hour at a time of its own, which is the dearest case."""
+    rig, series = cohort.rig, defaultdict(list)
+    day = cohort.filled_day(len(cohort.people) * SAMPLES_A_DAY * UPLOAD_EVERY_S // 86_400)
+    for topic, key, value in day.singles:
+        head, _, samples = value.partition(b"[")
+        series[topic, key, head].append(samples.removesuffix(b"]}"))
+    own = [(t, key, b"%s[%s]}" % (head, b",".join(s))) for (t, key, head), s in series.items()]
+    Random(0).shuffle(everyones := _for_the_crowd(cohort, own))
+    rate = len(everyones) / UPLOAD_EVERY_S
+    outcome = stream(rig, rate, everyones[: round(rate * options.seconds)], {})
+    rig.drain(own)
+    cohort.check_features()
+    work = f"10,000 people who upload each sensor every half hour, {rig.delay_s} s delay: CPU used"
+    share = 100 * outcome.cpu_seconds / options.seconds
+    return [Row(work, "% of a core", [share], 15, 5, False, outcome.details)]
+
+
+def idle(cohort, options):
+    """The services are those of `lowtide up`, once the job has run."""
+    rig, stack, running = cohort.rig, cohort.rig.stack, set(cohort.rig.stack.services)
+    stack.serve()
+    for command in ("notify", "classify", "connect"):
+        stack.start(command)
+    while not stack.store.job_ran_at():
+        stack.check()
+        time.sleep(1)
+    time.sleep(10)
+    processes = {name: psutil.Process(each.process.pid) for name, each in stack.services.items()}
+
+    def clocks():
+        return np.array([*map(cpu_of, processes.values()), rig.redis_cpu_seconds()])
+
+    before = clocks()
+    time.sleep(IDLE_SECONDS)
+    shares = 100 * (clocks() - before) / IDLE_SECONDS
+    for name in stack.services.keys() - running:
+        stack.services.pop(name).process.stop()
+    work = "A study with no input: all of Lowtide's processes, and Redis"
+    details = {"percent": dict(zip([*processes, "Redis"], shares, strict=True))}
+    return [Row(work, "% of a core", [shares.sum()], 3, 1, False, details)]
+
+
+def _for_the_crowd(cohort, messages):
+    """Everyone gets nine copies, which is far quicker than filling their days through Kafka."""
+    for person in cohort.people:
+        _copy(cohort.rig.stack.store, person, [f"{n}{person}" for n in range(1, CROWD)])
+    return [
+        (topic, mark + key, value.replace(key, mark + key, 1))
+        for topic, key, value in messages
+        for mark in _MARKS
+    ]
+
+
 def _copy(store, person, copies):
     source = partition_for(store, person)
     with store.redis.pipeline(transaction=False) as calls:
@@ -135,7 +188,8 @@ def _copy(store, person, copies):
             home = partition_for(store, name)
             calls.sadd(home.keys.roster, name)
             for key in ("records", "samples", "features"):
-                calls.copy(source.keys.person(key, person), home.keys.person(key, name))
+                places = source.keys.person(key, person), home.keys.person(key, name)
+                calls.copy(*places, replace=True)
         calls.execute()
 
 

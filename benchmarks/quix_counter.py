@@ -17,7 +17,9 @@ from quixstreams import Application
 def main(broker, starts, total):
     group = f"quix-{time.time_ns()}"
     consumer = Consumer({"bootstrap.servers": broker, "group.id": group})
-    consumer.commit(offsets=[TopicPartition(*start) for start in starts], asynchronous=False)
+    offsets = [TopicPartition(*start) for start in starts]
+    while any(each.error for each in consumer.commit(offsets=offsets, asynchronous=False)):
+        time.sleep(0.5)  # A new topic is not known at once.
     consumer.close()
 
     seen, started = 0, 0.0

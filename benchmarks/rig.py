@@ -78,8 +78,11 @@ class Rig:
 
     def cpu_seconds(self):
         """Those of the workers, the archiver and Redis together."""
-        redis, own = self.stack.store.redis.info("cpu"), [*self.workers, self._archiver]
-        return sum(map(cpu_of, own)) + redis["used_cpu_user"] + redis["used_cpu_sys"]
+        return sum(map(cpu_of, [*self.workers, self._archiver])) + self.redis_cpu_seconds()
+
+    def redis_cpu_seconds(self):
+        redis = self.stack.store.redis.info("cpu")
+        return redis["used_cpu_user"] + redis["used_cpu_sys"]
 
     @contextmanager
     def delayed(self, seconds):
@@ -160,14 +163,14 @@ class Rig:
         with subprocess.Popen(command, stdout=subprocess.PIPE, bufsize=0) as peer:
             try:
                 assert peer.stdout.readline(), "Quix Streams did not start."
-                yield lambda: float(peer.communicate(timeout=600)[0])
+                yield lambda: float(peer.communicate(timeout=120)[0])
             finally:
                 peer.kill()
 
 
 def cpu_of(process):
-    times = process.cpu_times()
-    return times.user + times.system
+    """With its children's."""
+    return sum(sum(each.cpu_times()[:2]) for each in (process, *process.children()))
 
 
 def _refuse(error, _):

@@ -31,7 +31,7 @@ class Outcome:
     cpu_seconds: float
     """Of the worker, the archiver and Redis, until all output is published."""
     peak_bytes: int
-    """The worker's resident memory, read twice a second."""
+    """The resident memory of the worker's two processes, read twice a second."""
     delays: np.ndarray
     """Seconds from each probe's planned time to its feature. Infinite if that never came."""
     alerts: list
@@ -164,10 +164,10 @@ def _listening(rig, names, read):
 @contextmanager
 def _watching_memory(process):
     def watch():
-        while not done.wait(0.5):
-            resident.append(process.memory_info().rss)
+        while not (resident and done.wait(0.5)):
+            resident.append(sum(each.memory_info().rss for each in processes))
 
-    resident, done = [process.memory_info().rss], Event()
+    resident, done, processes = [], Event(), [process, *process.children()]
     with ThreadPoolExecutor(1) as pool:
         pool.submit(watch)
         try:
