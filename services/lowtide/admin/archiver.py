@@ -53,6 +53,7 @@ class Archiver(Service):
 
     _errors = (ValueError, OSError, RedisError, KafkaError, Conflict)
     _failed = "The archive, a backup or the purge is behind."
+    _tick_s = 2
 
     def __init__(self, connections: Connections, study: Study) -> None:
         super().__init__(connections, study)

@@ -61,7 +61,7 @@ def test_neither_of_a_workers_processes_outlives_the_other(live, killed):
     study.tracker.settle()
     (child,) = psutil.Process(worker.pid).children()
     os.kill(worker.pid if killed == "parent" else child.pid, signal.SIGKILL)
-    assert worker.wait() == (-signal.SIGKILL if killed == "parent" else 1)
+    assert worker.wait() == (-signal.SIGKILL if killed == "parent" else 2)
     wait_until(lambda: not child.is_running() or child.status() == psutil.STATUS_ZOMBIE)
 
 

@@ -15,7 +15,7 @@ class GroupTuning:
 
     session_timeout_ms: int = 10_000
     heartbeat_interval_ms: int = 2_000
-    fetch_max_wait_ms: int = 250
+    fetch_max_wait_ms: int = 500
     longest_delay_s: float = inf
     """A bound on the study's `feature_delay_s`."""
     # By range, one worker gets the same partition number of every topic.
