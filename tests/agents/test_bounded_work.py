@@ -6,7 +6,6 @@ from lowtide.client import Timezone, Withdrawal
 from lowtide.events import topics
 from lowtide.events.decoding import encode
 from lowtide.features.participants import with_reports, zone_history
-from lowtide.store.alerts import ALERTS
 from lowtide.store.posts import POSTS
 from lowtide.store.sensors import SENSOR_STATE
 from tests.backups import back_up, restore
@@ -16,16 +15,17 @@ START = at("2026-03-02T00:00")
 HISTORY = posts("p", [PLAIN_POST] * 150 + [LOW_POST] * 50)
 
 
-def test_posts_sent_newest_first_are_read_a_bounded_number_of_times(folded, monkeypatch):
-    history, reread = POSTS.history, []
+def test_posts_sent_newest_first_are_read_again_once_by_the_next_tick(folded, monkeypatch):
+    scan, reread = POSTS.scan, []
 
     def counted(*arguments):
-        reread.extend(found := history(*arguments))
-        return found
+        for some in scan(*arguments):
+            reread.extend(some)
+            yield some
 
-    monkeypatch.setattr(POSTS, "history", counted)
+    monkeypatch.setattr(POSTS, "scan", counted)
     study = folded().send(HISTORY[::-1], batch=1)
-    assert len(reread) < 12 * len(HISTORY)  # Once for each late post would be 100 times.
+    assert len(reread) == len(HISTORY)  # Once for each late post would be 100 times as many.
     assert study.text_scores() == folded().send(HISTORY).text_scores()
     assert len(study.alerts("depression")) == 1
 
@@ -78,12 +78,3 @@ def test_zones_do_not_depend_on_how_their_reports_are_batched():
     assert with_reports([], reports) == one_by_one
     in_order = sorted(dict(reports).items())
     assert zone_history("A", with_reports([], in_order)) == zone_history("A", in_order)
-
-
-def test_a_batch_of_urgent_posts_reads_the_stored_alerts_once(folded, monkeypatch):
-    read_all, reads = ALERTS.all, []
-    monkeypatch.setattr(ALERTS, "all", lambda *given: reads.append(given) or read_all(*given))
-    study = folded()
-    study.send(posts("p", ["I am going to kill myself tonight."] * 300))
-    assert sum(alert.kind == "urgent" for alert in study.alerts()) == 300
-    assert len(reads) < 10

@@ -44,7 +44,8 @@ def published(study):
 
 def stored(study):
     entries = alerts_of(study.lease.partition, "p")
-    return sorted((e for e in entries if e.alert.kind == "urgent"), key=lambda e: e.alert.episode)
+    urgent = (each for each in entries if each.alert.kind == "urgent")
+    return sorted(urgent, key=lambda each: (not each.alert.past, each.alert.episode))
 
 
 def dismiss(study, entry):

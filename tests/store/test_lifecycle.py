@@ -35,6 +35,7 @@ from lowtide.store.job import BEHAVIOR_HISTORY
 from lowtide.store.participants import ENROLMENT, StoredEnrolment
 from lowtide.store.sensors import SENSOR_STATE, current_consent
 from lowtide.store.table import Narrowing, Record, Table
+from lowtide.store.waiting_posts import WAITING_POSTS, Received
 from tests.backups import back_up, restore
 from tests.faults.staff import act
 from tests.job.test_run import AS_OF, LOW, PATTERNS, WELL, walk
@@ -75,6 +76,8 @@ def filled(folded):
     act(study.store, "changes")
     pool_call_states(study.lease.partition, PERSON, [(1, 2, 3.0, "call")], 14)
     committed(study, OUTDATED.add_since, {"steps": 20_540})
+    waiting = Received(posts(PERSON, [LOW_POST], first=9)[0], 0, True, None, ("posts", 0, 0))
+    committed(study, WAITING_POSTS.append, [waiting])
     study.published(topics.SCORES)
     redis = study.store.redis
     return study, {key: redis.dump(key) for key in redis.scan_iter(f"{study.store.prefix}:*")}

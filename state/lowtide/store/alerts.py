@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from functools import cached_property
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import partial
 from math import inf
 from operator import attrgetter
-from typing import TypeVar
+from typing import Any, TypeVar
 
+import msgspec
 from msgspec.structs import replace
 
 from lowtide.events.alerts import (
@@ -42,10 +43,16 @@ Quoted = TypeVar("Quoted", PostEvidence, UrgentPost)
 
 _HIDDEN = "erased-"
 _MOST_EVENTS = 50
+_TEXT, _QUESTIONNAIRES = "text", "questionnaires"
 
 
 class _Alerts(Table[Alert]):
-    """By its id, each alert as JSON, less any text that its writer has taken back."""
+    """By its id, each alert as JSON, less any text that its writer has taken back.
+
+    Its index finds a person's alerts without reading them all, which each of their posts would
+    otherwise do. A field is their marker, a slash and a name. The names from `_lists` and
+    `_quoted` have the sorted ids of alerts, and those from `_series` a count.
+    """
 
     name = "alerts"
 
@@ -67,6 +74,23 @@ class _Alerts(Table[Alert]):
             ):
                 alerts.revise(_without_days(alert))
 
+    def index(self, commit: Commit, participant: str) -> None:
+        entries = self._entries(commit, participant).items()
+        commit.put(commit.keys.alert_index, {f: msgspec.msgpack.encode(v) for f, v in entries})
+
+    def unindex(self, commit: Commit, participant: str) -> None:
+        commit.put(commit.keys.alert_index, dict.fromkeys(self._entries(commit, participant)))
+
+    def _entries(self, source: Reader, participant: str) -> dict[str, object]:
+        lists: defaultdict[str, list[str]] = defaultdict(list)
+        alerts, stem = self.all(source, participant), source.marker(participant)
+        for alert_id, alert in sorted(alerts.items()):
+            for name in _lists(alert) | _quoted(source, alert, _posts(alert)):
+                lists[name].append(alert_id)
+        urgent = (alert for alert in alerts.values() if isinstance(alert, UrgentAlert))
+        counts = Counter(_series(alert.task, alert.past) for alert in urgent)
+        return {f"{stem}/{name}": value for name, value in (*lists.items(), *counts.items())}
+
     def summary(self, source: Reader, participant: str) -> Summary | None:
         count = len(self.fields(source, participant))
         return Summary("alert", count, ", with any reviews and notes") if count else None
@@ -80,11 +104,7 @@ def raise_alert(commit: Commit, alert: Alert, raised_at: int) -> None:
 
     The caller must not raise the same id twice, since that would reopen the alert.
     """
-    is_past = isinstance(alert, UrgentAlert) and alert.past
-    review = AlertReview(alert.kind, alert.task, raised_at, is_past=is_past)
-    ALERTS.put(commit, alert.participant, {alert.id: alert})
-    REVIEWS.save(commit, alert.participant, alert.id, review)
-    publish_alert(commit, alert)
+    ParticipantAlerts(commit, alert.participant).add(alert, raised_at)
 
 
 def publish_alert(commit: Commit, alert: Alert) -> None:
@@ -94,73 +114,51 @@ def publish_alert(commit: Commit, alert: Alert) -> None:
     )
 
 
-class _Index:
-    """Finds a person's alerts without going through all of them, as each of their posts would."""
-
-    def __init__(self, alerts: Iterable[Alert]) -> None:
-        self.by_id: dict[str, Alert] = {}
-        self.by_post: defaultdict[str, set[str]] = defaultdict(set)
-        self.with_room: defaultdict[int, set[str]] = defaultdict(set)  # By UTC day.
-        self.counts: Counter[tuple[type[BaseAlert], str]] = Counter()
-        for alert in alerts:
-            self.put(alert)
-
-    def put(self, alert: Alert) -> None:
-        if old := self.by_id.get(alert.id):
-            self.counts[type(old), old.task] -= 1
-        self.by_id[alert.id] = alert
-        self.counts[type(alert), alert.task] += 1
-        quoted: Sequence[object] = alert.evidence.posts if isinstance(alert, TextAlert) else ()
-        if isinstance(alert, UrgentAlert):
-            quoted, same_day = alert.evidence.events, milliseconds(alert.time) // DAY_MS
-            self.with_room[same_day].discard(alert.id)
-            if len(quoted) < _MOST_EVENTS:
-                self.with_room[same_day].add(alert.id)
-        for post in quoted:
-            if isinstance(post, PostEvidence | UrgentPost):
-                self.by_post[post.id].add(alert.id)
-
-    def pick(self, kind: type[Kind], ids: Iterable[str]) -> list[Kind]:
-        found = (alert for alert in map(self.by_id.get, ids) if isinstance(alert, kind))
-        return sorted(found, key=attrgetter("time", "id"))
-
-
 class ParticipantAlerts:
     """One participant's alerts, as a commit will leave them. Only the partition's owner revises.
 
-    It reads and indexes them once, so while it is in use they must change only through it.
+    It decodes each alert once, so while it is in use they must change only through it. Lists of
+    alerts are oldest first.
     """
 
     def __init__(self, commit: Commit, participant: str) -> None:
         self.commit, self.participant = commit, participant
-
-    @cached_property
-    def _index(self) -> _Index:
-        return _Index(ALERTS.all(self.commit, self.participant).values())
+        self._stem = commit.marker(participant) + "/"
+        self._decoded: dict[str, Alert] = {}
 
     def of_kind(self, kind: type[Kind]) -> list[Kind]:
-        """Return the alerts of one class, oldest first."""
-        return self._index.pick(kind, self._index.by_id)
+        """Return the alerts of one class. Unlike the other lists, it reads all of the person's."""
+        return self._pick(kind, ALERTS.fields(self.commit, self.participant))
+
+    def on_text(self) -> list[TextAlert]:
+        """Return the text alerts."""
+        return self._pick(TextAlert, self._listed(_TEXT))
+
+    def on_questionnaires(self) -> list[UrgentAlert]:
+        """Return the urgent alerts that hold a questionnaire."""
+        return self._pick(UrgentAlert, self._listed(_QUESTIONNAIRES))
 
     def quoting(self, kind: type[Kind], post_id: str) -> list[Kind]:
-        """Return those of them that may quote a post. `quotes` tells for sure."""
-        by_post = self._index.by_post
-        ids = {*by_post.get(post_id, ()), *by_post.get(self.hidden_id(post_id), ())}
-        return self._index.pick(kind, ids)
+        """Return the alerts of one class that may quote a post. `quotes` tells for sure."""
+        return self._pick(kind, self._listed(self.commit.post_marker(self.participant, post_id)))
 
     def with_room(self, time: int) -> list[UrgentAlert]:
-        """Return the urgent alerts within a day of `time` that can take an event, oldest first."""
-        days = range(time // DAY_MS - 1, time // DAY_MS + 2)
-        found = self._index.pick(UrgentAlert, (i for d in days for i in self._index.with_room[d]))
+        """Return the urgent alerts within a day of `time` that can take an event."""
+        found = self._pick(
+            UrgentAlert, self._listed(*(_room(time + n * DAY_MS) for n in (-1, 0, 1)))
+        )
         return [alert for alert in found if abs(milliseconds(alert.time) - time) <= DAY_MS]
 
-    def count(self, kind: type[BaseAlert], task: str) -> int:
-        return self._index.counts[kind, task]
+    def count_urgent(self, task: str, *, is_past: bool) -> int:
+        return int(self._entries([_series(task, is_past)])[0] or 0)
 
     def add(self, alert: Alert, raised_at: int) -> None:
         """Do what `raise_alert` does."""
-        self._index.put(alert)
-        raise_alert(self.commit, alert, raised_at)
+        is_past = isinstance(alert, UrgentAlert) and alert.past
+        review = AlertReview(alert.kind, alert.task, raised_at, is_past=is_past)
+        self._put(alert, next(iter(self._get([alert.id])), None))
+        self.save_review(alert.id, review)
+        publish_alert(self.commit, alert)
 
     def revise(self, alert: Alert) -> None:
         """Replace the stored copy of an alert, less deleted posts' ids. It is not published."""
@@ -170,9 +168,8 @@ class ParticipantAlerts:
             events = alert.evidence.events
             events = [self._nameless(e) if isinstance(e, UrgentPost) else e for e in events]
             alert = replace(alert, evidence=UrgentEvidence(events=events))
-        if self._index.by_id[alert.id] != alert:
-            self._index.put(alert)
-            ALERTS.put(self.commit, self.participant, {alert.id: alert})
+        if (old := self._get([alert.id])[0]) != alert:
+            self._put(alert, old)
 
     def review(self, alert_id: str) -> AlertReview:
         """Return an alert's review. The commit raises Conflict if staff decide before it runs."""
@@ -192,6 +189,73 @@ class ParticipantAlerts:
     def _nameless(self, post: Quoted) -> Quoted:
         is_named = post.change == "deleted" and not _is_hidden(post)
         return replace(post, id=self.hidden_id(post.id)) if is_named else post
+
+    def _get(self, ids: Collection[str]) -> list[Alert]:
+        if pairs := [(self.participant, id_) for id_ in ids if id_ not in self._decoded]:
+            self._decoded |= {a.id: a for a in ALERTS.get_each(self.commit, pairs) if a}
+        return [self._decoded[id_] for id_ in ids if id_ in self._decoded]
+
+    def _pick(self, kind: type[Kind], ids: Collection[str]) -> list[Kind]:
+        found = (alert for alert in self._get(ids) if isinstance(alert, kind))
+        return sorted(found, key=attrgetter("time", "id"))
+
+    def _entries(self, names: Iterable[str]) -> list[Any]:
+        wanted = self.commit.keys.alert_index, [self._stem + name for name in names]
+        return [raw and msgspec.msgpack.decode(raw) for raw in self.commit.read([wanted])]
+
+    def _listed(self, *names: str) -> list[str]:
+        return [alert_id for ids in self._entries(names) for alert_id in ids or ()]
+
+    def _put(self, alert: Alert, old: Alert | None) -> None:
+        commit, self._decoded[alert.id] = self.commit, alert
+        ALERTS.put(commit, self.participant, {alert.id: alert})
+        had = {post.id for post in _posts(old)}
+        quoted = _quoted(commit, alert, (post for post in _posts(alert) if post.id not in had))
+        lists = _lists(alert) | quoted
+        names = [*lists ^ _lists(old)]
+        for name, ids in zip(names, self._entries(names), strict=True):
+            others = {*(ids or ())} - {alert.id}
+            self._enter(name, sorted({*others, alert.id} if name in lists else others))
+        if old and old.task == alert.task:
+            return
+        for each, change in ((old, -1), (alert, 1)):
+            if isinstance(each, UrgentAlert):
+                count = self.count_urgent(each.task, is_past=each.past)
+                self._enter(_series(each.task, each.past), count + change)
+
+    def _enter(self, name: str, value: list[str] | int) -> None:
+        key, field = self.commit.keys.alert_index, self._stem + name
+        self.commit.watch(key, field)  # The job raises the `cohort` policy's text alerts.
+        self.commit.put(key, {field: msgspec.msgpack.encode(value) if value else None})
+
+
+def _lists(alert: Alert | None) -> set[str]:
+    """Return the names in the index that list an alert, except those of its posts."""
+    if not isinstance(alert, UrgentAlert):
+        return {_TEXT} if isinstance(alert, TextAlert) else set()
+    events = alert.evidence.events
+    names = {_QUESTIONNAIRES} if len(_posts(alert)) < len(events) else set()
+    return names | {_room(milliseconds(alert.time))} if len(events) < _MOST_EVENTS else names
+
+
+def _quoted(source: Reader, alert: Alert, posts: Iterable[PostEvidence | UrgentPost]) -> set[str]:
+    """Return the markers of some of an alert's posts. A post keeps its marker when it is erased."""
+    marker = partial(source.post_marker, alert.participant)
+    return {p.id.removeprefix(_HIDDEN) if _is_hidden(p) else marker(p.id) for p in posts}
+
+
+def _posts(alert: Alert | None) -> Sequence[PostEvidence | UrgentPost]:
+    if isinstance(alert, UrgentAlert):
+        return [event for event in alert.evidence.events if isinstance(event, UrgentPost)]
+    return alert.evidence.posts if isinstance(alert, TextAlert) else ()
+
+
+def _room(time: int) -> str:
+    return f"room/{time // DAY_MS}"
+
+
+def _series(task: str, is_past: bool) -> str:
+    return f"{'past' if is_past else 'current'}/{task}"
 
 
 def take_back_posts(commit: Commit, participant: str, floors: Mapping[str, float]) -> None:

@@ -54,6 +54,7 @@ class PartitionKeys:
         self.head = f"{stem}:head"  # Both fencing tokens, and each topic's `Progress` as JSON.
         self.outbox = f"{stem}:outbox"  # A stream of MessagePack lists of messages.
         self.republish_keys = f"{stem}:doubted"  # Each `<topic>/<key>` to publish again.
+        self.post_queues = f"{stem}:post-queues"  # By participant, which of their posts wait.
         self.late_posts = f"{stem}:late-posts"  # Those whose posts wait to be read again.
         self.outdated = f"{stem}:outdated"  # Those with days that wait to be computed again.
         self.backfills = f"{stem}:backfills"  # Markers of those whose enrolment has widened.
@@ -64,6 +65,7 @@ class PartitionKeys:
         self.erasure_days = f"{stem}:erasure-days"  # Until the compacted topics are purged.
         self.revocations = f"{stem}:revocations"  # Encrypted tokens that wait to be revoked.
         self.alert_owners = f"{stem}:alert-owners"  # Each alert's participant.
+        self.alert_index = f"{stem}:alert-index"  # Each person's alerts, by post and by day.
         self.due_alerts = f"{stem}:due-alerts"  # Alerts by when the notifier must next look.
         self.indexes = f"{stem}:trays"  # The names of the inbox's indexes.
 

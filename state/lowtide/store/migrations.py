@@ -26,6 +26,12 @@ def migrate_erasures(commit: Commit) -> None:
     note_days(commit, [0])
 
 
+def migrate_alerts(commit: Commit) -> None:
+    """Index each participant's alerts."""
+    for participant in commit.roster():
+        ALERTS.index(commit, participant)
+
+
 def migrate_samples(commit: Commit, device: str, *, is_log_whole: bool) -> None:
     """Let a device's sealed days be computed again, if Kafka still has all of their samples."""
     sensors = [sensor for sensor in SENSORS.values() if sensor.device == device]

@@ -135,10 +135,11 @@ class Partition(Reader):
         """Count the work that waits for each topic's tick, and the outbox's entries."""
         keys, pipeline = self.keys, self.redis.pipeline(transaction=False)
         # In this order, since a commit turns that work into entries.
+        pipeline.hlen(keys.post_queues)
         for key in (keys.backfills, keys.republish_keys, keys.outdated, keys.late_posts):
             pipeline.scard(key)
-        backfills, republish, outdated, late, entries = pipeline.xlen(keys.outbox).execute()
-        return {PARTICIPANTS: backfills + republish, PHONE: outdated, POSTS: late}, entries
+        queued, backfills, republish, outdated, late, entries = pipeline.xlen(keys.outbox).execute()
+        return {PARTICIPANTS: backfills + republish, PHONE: outdated, POSTS: queued + late}, entries
 
     def request_republish(self, keys: Iterable[tuple[str, str]]) -> None:
         """Run `Commit.request_republish` at once.

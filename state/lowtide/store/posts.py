@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
+from itertools import chain
 from math import inf
 from typing import Any, NamedTuple
 
@@ -24,11 +25,13 @@ from .erasures import Erasure, note_erasure
 from .reader import Reader
 from .set_aside import SET_ASIDE, Basis
 from .table import Narrowing, Record, Summary, Table, TextTable
+from .waiting_posts import WAITING_POSTS
 
 POSTS_FILE = "posts"
 """The field of `ARCHIVED` for a participant's posts."""
 _COLUMNS = 4
 _BEFORE = "before "
+_SCANNED_AT_ONCE = 500
 
 
 class ScoredPost(NamedTuple):
@@ -88,8 +91,16 @@ class _Posts(Table[StoredPost]):
 
     def history(self, source: Reader, participant: str) -> list[ScoredPost]:
         """Return all of a person's posts, in reading order."""
-        stored = self.all(source, participant).items()
-        return sorted(ScoredPost(p.time, id_, p.vectors, p.revised_at) for id_, p in stored)
+        return sorted(chain.from_iterable(self.scan(source, participant)))
+
+    def scan(self, source: Reader, participant: str) -> Iterator[list[ScoredPost]]:
+        """Yield the posts that Redis has, each once and in no order, a few hundred at a time."""
+        key, cursor, seen = self.key(source, participant), None, set[bytes]()
+        while cursor != 0:
+            cursor, found = source.redis.hscan(key, cursor or 0, count=_SCANNED_AT_ONCE)
+            new = {id_.decode(): self.decode(found[id_]) for id_ in found.keys() - seen}
+            seen.update(found)
+            yield [ScoredPost(p.time, id_, p.vectors, p.revised_at) for id_, p in new.items()]
 
     def add(self, commit: Commit, participant: str, posts: Iterable[ScoredPost]) -> None:
         """Store a participant's posts, replacing any with the same id."""
@@ -361,6 +372,10 @@ def take_back(commit: Commit, participant: str, floors: Mapping[str, float]) -> 
     """
     if not floors:
         return {}
+    marker_of = partial(commit.post_marker, participant)
+    WAITING_POSTS.keep_where(
+        commit, participant, lambda event: revision(event) >= floors.get(marker_of(event.id), 0)
+    )
     known, stored = DELETED_POSTS.floors(commit, participant), POSTS.all(commit, participant)
     held = SET_ASIDE.held(commit, participant, POSTS)
     named = {*stored, *held, *NEW_POSTS.fields(commit, participant)}

@@ -204,7 +204,8 @@ def _list(commit: Commit, participant: str, alert_id: str, review: AlertReview) 
     commit.put(keys.alert_owners, {alert_id: participant.encode()})
     commit.write("SADD", keys.indexes, "/".join(review.index))
     commit.write("ZADD", keys.index(review.index), review.listed_at, alert_id)
-    commit.write("ZADD", keys.due_alerts, 0, alert_id)
+    if review.decisions or not review.is_past:  # An imported archive must not busy the notifier.
+        commit.write("ZADD", keys.due_alerts, 0, alert_id)
 
 
 class Opening(NamedTuple):

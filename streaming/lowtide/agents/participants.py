@@ -32,7 +32,7 @@ from lowtide.store import Commit, lifecycle
 from lowtide.store.alerts import ParticipantAlerts
 from lowtide.store.erasures import Erasure, note_erasure
 from lowtide.store.features import FEATURES, OUTDATED
-from lowtide.store.migrations import migrate_erasures
+from lowtide.store.migrations import migrate_alerts, migrate_erasures
 from lowtide.store.participants import ENROLMENT, LABELS, Labels, StoredLabel
 from lowtide.store.progress import Progress
 from lowtide.store.sensors import SENSOR_STATE
@@ -55,6 +55,7 @@ class ParticipantsAgent(Agent):
         self._config, self._study, self._urgent = config, study, urgent
 
     def on_upgrade(self, commit: Commit, progress: Progress, log: LogRange) -> Progress:
+        migrate_alerts(commit)
         if progress.applied:
             migrate_erasures(commit)
         return progress

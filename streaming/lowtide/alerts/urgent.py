@@ -63,6 +63,7 @@ class UrgentRules:
         self._settings, self._labels = settings, labels
         self._finder = StatementFinder(settings.phrases)
         self._reads_posts = settings.enabled and settings.posts
+        self._past_after_ms = settings.past_after_days * DAY_MS
 
     def statements(self, events: Sequence[PostEvent]) -> list[list[Statement]]:
         """Return what `check_post` needs to know of each event's text."""
@@ -71,6 +72,10 @@ class UrgentRules:
             for event in events
         ]
         return self._finder.find_all(texts)
+
+    def is_past(self, event: PostEvent, arrived: int) -> bool:
+        """Tell whether it is a post that was written too long ago for its alert to page anyone."""
+        return isinstance(event, Post) and arrived - _written(event) > self._past_after_ms
 
     def check_post(
         self, alerts: ParticipantAlerts, event: PostEvent, statements: list[Statement], arrived: int
@@ -83,11 +88,12 @@ class UrgentRules:
         is_urgent = self._reads_posts and bool(statements)
         if not (is_urgent or revision(event)):
             return
-        new = _evidence(event, statements) if isinstance(event, Post) else None
-        risk = None
-        if new and is_urgent:
-            written = max(milliseconds(new.time), int(revision(event)))
-            risk = self._risk(new, "self_harm", written, arrived, new.id, new.revised_at)
+        new = risk = None
+        if isinstance(event, Post):
+            new = _evidence(event, statements)
+            if is_urgent:
+                cause = new.id, new.revised_at
+                risk = self._risk(new, "self_harm", _written(event), arrived, *cause)
         is_news, holders = True, []
         for alert, at, old in _events(alerts.quoting(UrgentAlert, event.id)):
             if isinstance(old, UrgentPost) and alerts.quotes(old, event.id):
@@ -160,7 +166,7 @@ class UrgentRules:
     def _risk(
         self, event: UrgentEvent, task: Task, time: int, arrived: int, *cause: object
     ) -> _Risk:
-        is_past = arrived - time > self._settings.past_after_days * DAY_MS
+        is_past = arrived - time > self._past_after_ms
         return _Risk(event, task, min(time, arrived), is_past, cause)
 
     def _task_of(self, label: Label) -> Task:
@@ -200,13 +206,18 @@ class UrgentRules:
         }
 
 
+def _written(post: Post) -> int:
+    return max(milliseconds(post.time), milliseconds(post.revised_at or 0))
+
+
 def _raise_or_join(alerts: ParticipantAlerts, risk: _Risk, arrived: int) -> None:
     for alert in alerts.with_room(risk.time):
         if alert.past == risk.is_past and alerts.review(alert.id).status == "open":
             joined = _with_event(alerts, alert, len(alert.evidence.events), risk.event)
             _add_to_any(alerts, [joined], risk, "joined", arrived)
             return
-    number = 1 + alerts.count(UrgentAlert, risk.task)
+    # Numbered apart, since a current post may be read before past ones that came earlier.
+    number = 1 + alerts.count_urgent(risk.task, is_past=risk.is_past)
     alerts.add(_alert(alerts.participant, risk, number), arrived)
 
 
@@ -282,7 +293,7 @@ def _questionnaires(
     alerts: ParticipantAlerts, instrument: str
 ) -> Iterator[tuple[UrgentAlert, int, UrgentQuestionnaire]]:
     name = plain_name(instrument)
-    for alert, at, event in _events(alerts.of_kind(UrgentAlert)):
+    for alert, at, event in _events(alerts.on_questionnaires()):
         if isinstance(event, UrgentQuestionnaire) and plain_name(event.instrument) == name:
             yield alert, at, event
 

@@ -1,113 +1,92 @@
-"""Scores and stores posts, applies edits and deletions, and has each person's history read."""
+"""Decides when each post is read, so that a flood of them holds up nobody's current ones.
+
+A batch reads only a little of what is past, and only a little of any one person's. It stores the
+rest in each writer's queue, which ticks read in small steps. A person's events are read in the
+order of the log, so waiting changes no result. The one exception is that a new, current post
+overtakes past ones, with which it shares no urgent alert. The readings then wait for all of them.
+"""
 
 from __future__ import annotations
 
+import logging
 import random
-from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
-from functools import cache, partial
+import traceback
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from time import monotonic
+from typing import NamedTuple
 
 from msgspec.structs import replace
+from redis import RedisError
 
-from lowtide.alerts.text import after_change, post_evidence
 from lowtide.alerts.urgent import UrgentRules
 from lowtide.archive import ArchiveError
 from lowtide.config.text_scorers import differs_only_in_starters, fingerprint
 from lowtide.events import topics
-from lowtide.events.alerts import PostEvidence, TextAlert
-from lowtide.events.decoding import encode
-from lowtide.events.inputs import Post, PostDeleted, PostEvent, Task, milliseconds
-from lowtide.events.legible import RefusedPost
-from lowtide.events.outputs import score_key
-from lowtide.events.revisions import PostKey, newer_versions, revision, surviving_posts
-from lowtide.ss3.model import Scorer
-from lowtide.ss3.policies import Contribution, Detector
-from lowtide.store import Commit, Lease, Outgoing
-from lowtide.store.alerts import ParticipantAlerts
-from lowtide.store.erasures import Erasure, note_erasure
-from lowtide.store.job import JOB_STATE
+from lowtide.events.decoding import InvalidRecord, encode
+from lowtide.events.inputs import Task
+from lowtide.events.outputs import DeadLetter, Origin
+from lowtide.events.revisions import revision
+from lowtide.ss3.policies import Detector
+from lowtide.store import Commit, Lease, Outgoing, UnusableState
 from lowtide.store.migrations import migrate_posts
-from lowtide.store.posts import (
-    DELETED_POSTS,
-    NEW_POSTS,
-    POSTS,
-    TEXT_STATE,
-    TEXTS,
-    ScoredPost,
-    TextState,
-    consented_posts,
-)
+from lowtide.store.posts import POSTS, TEXT_STATE, TEXTS, TextState
 from lowtide.store.progress import LOSS_REMEDY, Progress
-from lowtide.store.sensors import current_consent
+from lowtide.store.waiting_posts import STEP, WAITING_POSTS, Received, size_of
 
 from ..runtime.agent import Agent
 from ..runtime.batch import Batch
 from ..runtime.claims import LogRange
 from ..runtime.intake import Intake
-from .history import HistoryUpdate, PostChanges, steps_of
+from .reading import PostReader
 
-_TICK_S = 0.25
-_REREAD_PER_POST = 8
-"""A batch reads a person's history again only if it is at most this many posts for each new one."""
+logger = logging.getLogger(__name__)
+
+_TICK_S = 0.025
+"""For the queues, and again for the histories. A tick ends with the first step that passes it."""
+
+
+class _Unfinished(NamedTuple):
+    """A history that a tick has left half read. It is begun again if anything has changed."""
+
+    lease: Lease
+    participant: str
+    text_state: TextState
+    steps: Iterator[None]
 
 
 class TextAgent(Agent):
-    """Scores each post for every text task, and alerts when a task's policy opens an episode.
-
-    A post that cannot wait raises an urgent alert in its own commit, however late it is.
-    """
+    """Has `PostReader` read each post, in its batch or in a later tick."""
 
     def __init__(
         self, detectors: Mapping[Task, Detector], urgent: UrgentRules, timezone: str
     ) -> None:
-        self._urgent, self._timezone = urgent, timezone
-        self._detectors = detectors
+        self._detectors, self._urgent = detectors, urgent
         self.settings_id = fingerprint(detectors)
-        self._scorer = Scorer([detector.model for detector in detectors.values()])
+        self._reader = PostReader(detectors, urgent, timezone)
+        self._unfinished: dict[int, _Unfinished] = {}  # By partition.
 
     def apply(self, batch: Batch, intake: Intake) -> None:
-        commit = batch.commit
-        known = POSTS.revisions(commit, ((event.participant, event.id) for event in intake.events))
-        events = list(newer_versions(intake.events, known))
-        records = dict(zip(map(id, intake.events), intake.records, strict=True))
-        checked = [e for e in events if isinstance(e, PostDeleted) or not batch.is_upgrade]
-        if batch.backfilled_at:  # An upgrade may have stored, unchecked, what an enrolment let in.
-            checked += (e for e in intake.events if revision(e) == known.get((e.participant, e.id)))
-        alerts_of = cache(partial(ParticipantAlerts, commit))
-        for event, statements in zip(checked, self._urgent.statements(checked), strict=True):
-            if isinstance(event, PostDeleted):
-                DELETED_POSTS.add(commit, event.participant, event.id)
-            is_refused = type(event) is RefusedPost
-            if isinstance(event, Post) and revision(event) and not is_refused:
-                post = commit.post_marker(event.participant, event.id)
-                edit = Erasure(
-                    "post", commit.marker(event.participant), post, None, int(revision(event))
-                )
-                note_erasure(commit, edit)
-            if is_refused and not statements:  # It may raise an alert, but takes nothing back.
-                continue
-            alerts = alerts_of(event.participant)
-            if (revision(event) or batch.is_reread) and not is_refused:
-                self._revise_evidence(alerts, event)
-            self._urgent.check_post(alerts, event, statements, batch.arrival(records[id(event)]))
-
-        changed = self._changes([e for e in events if type(e) is not RefusedPost], known)
-        text_states, read = TEXT_STATE.load(commit, changed), {}
-        for participant, changes in changed.items():
-            text_state = text_states[participant]
-            for table in (POSTS, TEXTS) if changes.removed else ():
-                table.put(commit, participant, dict.fromkeys(changes.removed))
-            POSTS.add(commit, participant, (post for post, _ in changes.added))
-            NEW_POSTS.add(commit, participant, changes.posts)
-            if batch.is_reread or _must_wait(text_state, changes):
-                _put_off(batch, participant, text_state, changes)
+        queues = WAITING_POSTS.queues(batch.commit, [*intake.participants])
+        # For each person who has a queue, whether a current post may overtake it.
+        is_all_past = {person: queue.is_all_past for person, queue in queues.items()}
+        now, later = list[Received](), defaultdict[str, list[Received]](list)
+        sizes, past_size = Counter[str](), 0
+        for each in self._received(batch, intake):
+            person = each.event.participant
+            is_held = person in is_all_past and not (
+                not each.is_past and is_all_past[person] and not revision(each.event)
+            )
+            if is_held or sizes[person] >= STEP or (each.is_past and past_size >= STEP):
+                later[person].append(each)
+                is_all_past[person] = each.is_past and is_all_past.get(person, True)
             else:
-                update = HistoryUpdate(commit, participant, self._detectors, text_state)
-                update.read(changes, batch.log_time)
-                read[participant] = text_state
-        TEXT_STATE.save(commit, text_states)
-        self._publish_scores(commit, read)
+                now.append(each)
+                sizes[person] += (size := size_of(each.event))
+                past_size += size * each.is_past
+        for person, events in later.items():
+            WAITING_POSTS.append(batch.commit, person, events)
+        self._reader.read(batch.commit, now, batch.log_time)
 
     def on_upgrade(self, commit: Commit, progress: Progress, log: LogRange) -> Progress:
         migrate_posts(commit)
@@ -137,21 +116,95 @@ class TextAgent(Agent):
         return replace(progress, models=self.settings_id)
 
     def on_tick(self, lease: Lease) -> bool:
-        """Read the whole history of some of those whose posts have waited, in one commit each.
+        """Read some of the queues, and some of the late histories of those who have none.
 
-        While the topic is being read again they go on waiting, since half a history could show an
-        episode that the whole does not.
+        While the topic is being read again histories go on waiting, since half of one could show
+        an episode that the whole does not.
         """
         progress = lease.progress[topics.POSTS]
-        if progress.models != self.settings_id or progress.is_rereading or not progress.keeps_input:
+        if progress.models != self.settings_id or not progress.keeps_input:
             return False
-        people, deadline = TEXT_STATE.late(lease.partition), monotonic() + _TICK_S
-        random.shuffle(people)
-        failure = None
-        for participant in people:
-            try:
-                self._read_again(commit := lease.begin(), participant)
+        queued = self._read_queues(lease)
+        return (not progress.is_rereading and self._read_histories(lease, queued)) or bool(queued)
+
+    def _received(self, batch: Batch, intake: Intake) -> Iterator[Received]:
+        is_past, is_upgrade = self._urgent.is_past, batch.is_upgrade
+        for event, record in zip(intake.events, intake.records, strict=True):
+            yield Received(
+                event,
+                arrived := batch.arrival(record),
+                is_past(event, arrived),
+                "upgrade" if is_upgrade else "backfill" if batch.is_reread else None,
+                (record.topic, record.partition, record.offset),
+            )
+
+    def _read_queues(self, lease: Lease) -> set[str]:
+        """Return those who had a queue. Any that holds more than past posts is served first."""
+        queues, deadline = WAITING_POSTS.everyones(lease.partition), monotonic() + _TICK_S
+        people = sorted(queues, key=lambda person: (queues[person].is_all_past, random.random()))
+        turns = (p for p in people for _ in range(queues[p].end - queues[p].first))
+        while queues:
+            commit, taken, step, size = lease.begin(), list[str](), list[Received](), 0
+            while size < STEP / 2 and (person := next(turns, None)):
+                taken.append(person)
+                step += (part := WAITING_POSTS.pop(commit, person))
+                size += sum(size_of(each.event) for each in part)
+            if taken and self._try_to_read(commit, step):
+                commit = self._read_around_faults(lease, taken)
+            if taken:
                 lease.finish(commit, {})
+            if not taken or monotonic() > deadline:
+                break
+        return {*queues}
+
+    def _try_to_read(self, commit: Commit, events: Sequence[Received]) -> Exception | None:
+        """Return the fault that the events trip, if any. The commit must not be run then."""
+        try:
+            self._reader.read(commit, events, max((each.arrived for each in events), default=0))
+        except (RedisError, UnusableState, MemoryError):
+            raise
+        except Exception as error:
+            return error
+        return None
+
+    def _read_around_faults(self, lease: Lease, taken: Sequence[str]) -> Commit:
+        """Return a step's commit, in which each event that trips a bug is a dead letter."""
+        commit, sound = lease.begin(), list[Received]()
+        for each in [each for person in taken for each in WAITING_POSTS.pop(commit, person)]:
+            if not (error := self._try_to_read(lease.begin(), [*sound, each])):
+                sound.append(each)
+                continue
+            fault, (topic, partition, offset) = type(error).__name__, each.origin
+            # The error's own words may quote the post, so only its place in the code is logged.
+            where = "".join(traceback.format_tb(error.__traceback__))
+            logger.error("%s at %s[%d] offset %d\n%s", fault, topic, partition, offset, where)
+            reason = f"Lowtide failed on this message ({fault}). The worker's log says where."
+            person, origin = (
+                each.event.participant,
+                Origin(topic=topic, partition=partition, offset=offset),
+            )
+            letter = DeadLetter.of(
+                InvalidRecord("internal_error", reason, encode(each.event), person), origin
+            )
+            commit.publish(Outgoing(topics.DEAD_LETTERS, person, encode(letter)))
+        self._try_to_read(commit, sound)
+        return commit
+
+    def _read_histories(self, lease: Lease, queued: set[str]) -> bool:
+        """Return whether there were any to read."""
+        partition, deadline = lease.partition, monotonic() + _TICK_S
+        people = [person for person in TEXT_STATE.late(partition) if person not in queued]
+        begun, failure = self._unfinished.pop(partition.number, None), None
+        people.sort(key=lambda p: (not begun or p != begun.participant, random.random()))
+        for participant in people:
+            current = lease, participant, TEXT_STATE.of(partition, participant)
+            if not begun or begun[:-1] != current:
+                begun = _Unfinished(*current, self._reader.read_history(lease, participant))
+            try:
+                for _ in begun.steps:
+                    if monotonic() > deadline:
+                        self._unfinished[partition.number] = begun
+                        break
             except ArchiveError as error:  # The others' alerts must not wait for this.
                 failure = error
             if monotonic() > deadline:
@@ -159,100 +212,3 @@ class TextAgent(Agent):
         if failure:
             raise failure
         return bool(people)
-
-    def _read_again(self, commit: Commit, participant: str) -> None:
-        text_state, changes = TEXT_STATE.of(commit, participant), PostChanges()
-        TEXT_STATE.mark_late(commit, participant, is_late=False)
-        if text_state.needs_scoring:
-            changes.posts = self._score_again(commit, participant, text_state.unread_at)
-            text_state.needs_scoring = False
-        if text_state.unread:
-            update = HistoryUpdate(commit, participant, self._detectors, text_state)
-            update.read(changes, text_state.unread_at)
-            TEXT_STATE.save(commit, {participant: text_state})
-            self._publish_scores(commit, {participant: text_state})
-
-    def _score_again(self, commit: Commit, participant: str, now: int) -> list[Post]:
-        """Score all of a participant's posts, and give those that were hidden back to alerts."""
-        consent = current_consent(commit, participant, self._timezone)
-        posts, stored = (
-            consented_posts(commit, participant, consent),
-            POSTS.all(commit, participant),
-        )
-        back, alerts = (
-            [p for p in posts if p.id not in stored],
-            ParticipantAlerts(commit, participant),
-        )
-        for post, statements in zip(back, self._urgent.statements(back), strict=True):
-            self._revise_evidence(alerts, post)
-            self._urgent.check_post(alerts, post, statements, now)
-        POSTS.add(commit, participant, (p for p, _ in self._changes(posts, ())[participant].added))
-        return posts
-
-    def _changes(
-        self, events: Sequence[PostEvent], stored: Collection[PostKey]
-    ) -> dict[str, PostChanges]:
-        changed: dict[str, PostChanges] = defaultdict(PostChanges)
-        for event in events:
-            if (event.participant, event.id) in stored:
-                changed[event.participant].removed.add(event.id)
-        posts = sorted(surviving_posts(events), key=lambda post: (milliseconds(post.time), post.id))
-        rows = self._scorer.rows([post.text for post in posts])
-        steps = steps_of(self._detectors, rows)
-        for post, vectors, step in zip(posts, rows.tolist(), steps, strict=True):
-            scored = ScoredPost(milliseconds(post.time), post.id, vectors, int(revision(post)))
-            changes = changed[post.participant]
-            changes.added.append((scored, step))
-            changes.posts.append(post)
-        return changed
-
-    def _revise_evidence(self, alerts: ParticipantAlerts, event: PostEvent) -> None:
-        if any(detector.fixed_threshold is None for detector in self._detectors.values()):
-            # The job raises the `cohort` policy's alerts, and may be quoting this post right now.
-            JOB_STATE.watch(alerts.commit, event.participant)
-        for alert in alerts.quoting(TextAlert, event.id):
-            posts = [
-                self._revised(post, event, alert.task) if alerts.quotes(post, event.id) else post
-                for post in alert.evidence.posts
-            ]
-            alerts.revise(alert.with_posts(posts))
-
-    def _revised(self, post: PostEvidence, event: PostEvent, task: Task) -> PostEvidence:
-        detector = self._detectors.get(task)
-        if post.change == "erased" and isinstance(event, Post):  # An enrolment has widened.
-            counted = Contribution(event.id, milliseconds(post.time), 0, 0, 0)
-            if detector:
-                row = self._scorer.rows([event.text])[:, [*self._detectors].index(task)]
-                sums = *row[0, :2].tolist(), *detector.steps(row).tolist()
-                counted = Contribution(event.id, counted.time, *sums)
-            return post_evidence(detector.model if detector else None, counted, event.text)
-        model = detector.model if detector else None
-        return after_change(post, event, model) if revision(event) else post
-
-    def _publish_scores(self, commit: Commit, text_states: Mapping[str, TextState]) -> None:
-        TEXT_STATE.rank(commit, text_states)
-        for person, text_state in text_states.items():
-            scores = {score.task: encode(score) for score in text_state.scores(person)}
-            for task in self._detectors:
-                key = score_key(person, "text", task)
-                commit.publish(Outgoing(topics.SCORES, key, scores.get(task)))
-            if not scores:
-                TEXT_STATE.unindex(commit, person)
-
-
-def _must_wait(text_state: TextState, changes: PostChanges) -> bool:
-    """Tell whether to leave posts to `on_tick`, so that a stream of late ones shares the work."""
-    history = max((reading.posts for reading in text_state.readings.values()), default=0)
-    is_long = history > _REREAD_PER_POST * (text_state.unread + len(changes))
-    return text_state.needs_scoring or (is_long and not changes.follow(text_state))
-
-
-def _put_off(batch: Batch, participant: str, text_state: TextState, changes: PostChanges) -> None:
-    """Leave changes to `on_tick`, with the texts that it may need as evidence."""
-    if batch.is_reread:  # A whole topic's texts would not fit in Redis, so the tick fetches them.
-        text_state.needs_scoring = True
-    else:
-        TEXTS.put(batch.commit, participant, changes.texts)
-    text_state.unread += len(changes)
-    text_state.unread_at = batch.log_time
-    TEXT_STATE.mark_late(batch.commit, participant, is_late=True)
