@@ -79,7 +79,7 @@ def show_sending(
     task = bar.add_task("", total=sum(source.file.size for source in sources))
 
     def read(source: Source) -> Iterator[Event | RefusedRow]:
-        bar.update(task, description=printable(source.name))
+        bar.update(task, description=printable(Path(source.name).name))
         shown = 0
         for item in source.read():
             yield item

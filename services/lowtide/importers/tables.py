@@ -369,12 +369,13 @@ def batched(
 
     def flush(participant: str) -> Events:
         batch = held.pop(participant)
-        if event_type in _REVISED_SAMPLES:
+        if is_revised and len({row.fields["time"] for row in batch}) < len(batch):
             # Within a message order does not count, so let the later of two rows win here.
             batch = list({_identity(row.fields): row for row in batch}.values())
         return _checked(batch, partial(decoded, participant))
 
     held: defaultdict[str, list[Parsed]] = defaultdict(list)
+    is_revised = event_type in _REVISED_SAMPLES
     total, per_message = 0, MESSAGE_SAMPLES if are_samples else 1
     for item in items:
         if isinstance(item, RefusedRow):

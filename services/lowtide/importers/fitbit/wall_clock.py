@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, date, datetime, time, timedelta, timezone, tzinfo
 
@@ -40,9 +39,11 @@ def _in_vendors_form(cell: str, notation: Notation) -> datetime | None:
         month, day, year, hour, minute, second = map(int, match.groups()[:6])
         if match[7]:
             hour = hour % 12 + 12 * (match[7] == "P")
-        with suppress(ValueError):
-            year = year if match[3][2:] else 2000 + year
+        year = year if match[3][2:] else 2000 + year
+        try:
             return datetime(year, month, day, hour, minute, second)  # noqa: DTZ001
+        except ValueError:
+            return None
     return None
 
 
