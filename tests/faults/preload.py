@@ -16,8 +16,6 @@ for name in (
     "pyarrow.fs",
     "pandas",
     "pytest",
-    "scipy.sparse.csgraph",
-    "scipy.spatial",
     "scipy.special",
     "tests.faults.runs",
 ):

@@ -91,9 +91,12 @@ def test_places_are_those_of_scikit_learns_dbscan(seed):
     fixes = 70 + rng.integers(0, 120_000, (2, 150)) / 1e7
     stays["key"], stays["stay"] = places.squares(*fixes), rng.integers(1, 3 * MINUTE, 150)
 
-    ours = places._cluster(stays, FeatureSettings())
+    stays = stays[np.unique(stays["key"], return_index=True)[1]]
+    centres = places._centres(stays["key"])
+
+    ours = places._cluster(np.array([0, len(stays)]), stays, centres, FeatureSettings())
     peer = DBSCAN(eps=100, min_samples=5 * MINUTE)
-    theirs = peer.fit_predict(places._centres(stays["key"]), sample_weight=stays["stay"])
+    theirs = peer.fit_predict(centres, sample_weight=stays["stay"])
     core = peer.core_sample_indices_
     np.testing.assert_array_equal(ours == -1, theirs == -1)
     assert (

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import numpy as np
 
-from .grouped import run_numbers, sort_order
+from .grouped import Grouped, run_bounds, sizes
 from .settings import FeatureSettings
-from .timeline import STRIDE_DAYS, Ints, Rows, run_starts
+from .timeline import STRIDE_DAYS, Ints, Rows
 
 WEEK_DAYS, FEWEST_WEEK_DAYS = 7, 3
 """A weekly output looks back this far, and needs that many days with a summary."""
@@ -40,40 +39,44 @@ class CrossDayModel:
         raise NotImplementedError
 
 
-def tally(dtype: np.dtype[Any], day: Ints, key: Ints, **amounts: Any) -> tuple[Rows, Ints]:
-    """Return one summary per distinct (day, key), with the sums of `amounts`, and each row's."""
-    order = sort_order(day, key)
-    day, key = day[order], key[order]
-    first = run_starts(day, key).nonzero()[0]
-    summaries = np.zeros(len(first), dtype=dtype)
-    summaries["day"], summaries["key"] = day[first], key[first]
+def tally(dtype: np.dtype[Any], days: Ints, keys: Grouped, **amounts: Any) -> tuple[Rows, Ints]:
+    """Return one summary per distinct key of each day, with the sums of `amounts`, and each key's.
+
+    `keys` has a cell for each of `days`, and each amount has a whole number for each key.
+    """
+    found = keys.distinct()
+    key = keys.values[found.first]
+    order = Grouped(found.bounds, key).order()
+    summaries = np.zeros(len(order), dtype=dtype)
+    summaries["day"], summaries["key"] = days.repeat(sizes(found.bounds)), key[order]
     for name, amount in amounts.items():
-        summaries[name] = np.add.reduceat(amount[order], first)
-    return summaries, run_numbers(order, first)
+        summaries[name] = found.sums(amount).values[order]
+    position = np.empty_like(order)
+    position[order] = np.arange(len(order))
+    return summaries, position[found.number]
 
 
-def totals(summaries: Rows, amounts: Sequence[str]) -> tuple[Rows, Ints]:
-    """Sum `amounts` by person and key. Return the totals, on day 0, and each summary's."""
-    origin = summaries["day"] // STRIDE_DAYS * STRIDE_DAYS
-    return tally(
-        summaries.dtype, origin, summaries["key"], **{name: summaries[name] for name in amounts}
-    )
+def person_bounds(summaries: Rows) -> Ints:
+    """Return the bounds of each person's summaries."""
+    return run_bounds(summaries["day"] // STRIDE_DAYS)
 
 
-def ranks(group: Ints, *descending: Any) -> Ints:
-    """Rank rows within their group from 0, greatest first. The earlier row wins a tie."""
-    order = sort_order(group, *(-column for column in descending))
-    position = np.arange(len(order))
-    result = np.empty(len(order), dtype=np.int64)
-    result[order] = position - np.maximum.accumulate(position * run_starts(group[order]))
-    return result
-
-
-def in_order(*parts: Rows) -> Rows:
-    """Join sets of summaries that share no day, in order of day."""
-    filled = [part for part in parts if len(part)] or [parts[0]]
-    summaries = filled[0] if len(filled) == 1 else np.concatenate(filled)
-    return summaries.take(np.argsort(summaries["day"], kind="stable"))
+def with_days(summaries: Rows, days: Ints, fresh: Rows) -> tuple[Rows, Ints]:
+    """Return a copy of summaries with `fresh` in place of the sorted days', and where those lie."""
+    if not len(summaries):
+        return fresh.copy(), np.arange(len(fresh))
+    first, after = summaries["day"].copy().searchsorted([days, days + 1])
+    own = np.append(fresh["day"].searchsorted(days), len(fresh))
+    # NumPy copies structured rows field by field, which is far slower than joining their bytes.
+    old, new = (np.ascontiguousarray(rows).view(np.uint8).data for rows in (summaries, fresh))
+    parts, done = [], 0
+    cuts = np.array([first, after, own[:-1], own[1:]]).T * fresh.itemsize
+    for until, resume, start, end in cuts.tolist():
+        parts += [old[done:until], new[start:end]]
+        done = resume
+    joined = np.frombuffer(bytearray().join([*parts, old[done:]]), dtype=fresh.dtype)
+    kept_before = after - (after - first).cumsum()
+    return joined, np.arange(len(fresh)) + kept_before.repeat(sizes(own))
 
 
 def trailing_weeks(summaries: Rows) -> tuple[Ints, Ints]:

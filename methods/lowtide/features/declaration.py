@@ -11,11 +11,11 @@ from typing import Any, ClassVar, Generic, Literal, NamedTuple, TypeVar
 
 import numpy as np
 
-from .cross_day import CrossDayModel, in_order
+from .cross_day import CrossDayModel, with_days
 from .grouped import Grouped
 from .local_days import Calendar
 from .settings import FeatureSettings
-from .timeline import EPOCHS, STRIDE_DAYS, WHOLE_DAY, Floats, Ints, Mask, Rows, among, run_starts
+from .timeline import EPOCHS, STRIDE_DAYS, WHOLE_DAY, Floats, Ints, Mask, Rows, run_starts
 
 Fields = Callable[[str], Sequence[Any]]
 """Gives one field of many samples, by its name in a message, with None where it is absent."""
@@ -202,21 +202,24 @@ class Sensor:
     def _fit(self, model: type[CrossDayModel]) -> tuple[Rows, Rows, Ints]:
         if model.name not in self._summaries:
             earlier = self._earlier_summaries.get(model.name, np.empty(0, model.dtype))
-            earlier = earlier.compress(~among(earlier["day"], self.calendar.days))
-            summaries = in_order(earlier, model.summarise(self))
+            summaries, fresh = with_days(earlier, self.calendar.days, model.summarise(self))
+            before = {name: summaries[name].copy() for name in model.outputs}
             if len(summaries):
                 model.fit(summaries, self.settings)
-            is_fresh = among(summaries["day"], self.calendar.days)
-            changed = np.zeros(len(earlier), dtype=bool)
-            for name in model.outputs if len(earlier) else ():
-                old, new = earlier[name], summaries[name][~is_fresh]
-                changed |= (old != new) & ~(np.isnan(old) & np.isnan(new))
-            fresh = summaries.compress(is_fresh)
-            self._summaries[model.name] = summaries, fresh, earlier["day"][changed]
+            changed = np.zeros(len(summaries), dtype=bool)
+            for name, old in before.items():
+                new = summaries[name].copy()
+                changed |= (old != new) & ((old == old) | (new == new))  # NaN stays NaN.
+            changed[fresh] = False
+            self._summaries[model.name] = (
+                summaries,
+                summaries.take(fresh),
+                summaries["day"][changed],
+            )
         return self._summaries[model.name]
 
     def signs(self) -> tuple[Ints, Ints]:
-        """Return the intervals in which the sensor is known to have worked."""
+        """Return the intervals in which the sensor is known to have worked, in order of start."""
         return self.time, self.time
 
     def coverage(self) -> Floats:

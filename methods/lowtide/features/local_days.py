@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .grouped import Grouped
+from .compiled import compiled
+from .grouped import Distinct, Grouped, bounds_of, sizes
 from .timeline import (
     DAY,
     EPOCHS,
@@ -25,7 +26,6 @@ from .timeline import (
     Zones,
     day_segments,
     days_between,
-    is_sorted,
     joined_alike,
     members,
     spread,
@@ -33,14 +33,14 @@ from .timeline import (
 
 
 class _Spans(NamedTuple):
-    """Sorted stretches of time that do not overlap, each belonging to one cell."""
+    """Stretches of time that do not overlap, each belonging to one cell."""
 
     start: Ints
     end: Ints
     cell: Ints
 
     def overlaps(self, start: Ints, end: Ints) -> tuple[Ints, Ints]:
-        """Pair intervals with the spans that they touch. One of no length touches one span."""
+        """Pair intervals with the sorted spans that they touch. One of no length touches one."""
         first = self.end.searchsorted(start, side="right")
         after = self.start.searchsorted(np.maximum(end, start + 1))
         return spread(first, after - first)
@@ -48,12 +48,15 @@ class _Spans(NamedTuple):
 
 @dataclass
 class Pieces:
-    """Samples or episodes, each once in every epoch and every whole day that it touches."""
+    """Samples or episodes, each once in every epoch and every whole day that it touches.
+
+    They are in order of cell, as in `Grouped`, and then of time.
+    """
 
     calendar: Calendar
+    bounds: Ints
     source: Ints
     """Each piece's position among the samples or episodes that were filed."""
-    cell: Ints
     start: Ints
     end: Ints
 
@@ -63,22 +66,20 @@ class Pieces:
 
     def minutes_of(self, chosen: Mask) -> Floats:
         """Sum the lengths of the pieces of some sources."""
-        return self.minutes.where(chosen[self.source]).sum
+        return self.group(self.minutes.values * chosen[self.source]).sum
 
     @cached_property
     def whole_days(self) -> Pieces:
         """Only the pieces that stand for a whole day."""
-        return self._only(self.calendar.is_whole_day[self.cell].nonzero()[0])
+        return self._only(self.calendar.is_whole_day.repeat(sizes(self.bounds)).nonzero()[0])
 
     def _only(self, kept: Ints) -> Pieces:
-        start = self.start[kept]
-        end = start if self.end is self.start else self.end[kept]
-        return Pieces(self.calendar, self.source[kept], self.cell[kept], start, end)
+        bounds = kept.searchsorted(self.bounds)
+        return Pieces(self.calendar, bounds, self.source[kept], self.start[kept], self.end[kept])
 
     @cached_property
-    def day(self) -> Ints:
-        """Each piece's local day, on the shared axis."""
-        return self.calendar.days[self.cell // len(EPOCHS)]
+    def cell(self) -> Ints:
+        return self.group(self.source).cell
 
     def of(self, values: NDArray[Any]) -> Grouped:
         """Group one value per source by cell."""
@@ -86,15 +87,19 @@ class Pieces:
 
     def group(self, values: NDArray[Any]) -> Grouped:
         """Group one value per piece by cell."""
-        return Grouped(self.cell, values, self.calendar.cells)
+        return Grouped(self.bounds, values)
+
+    def distinct(self, keys: NDArray[Any]) -> Distinct:
+        """Find each cell's distinct keys, given one whole number per source."""
+        return self.of(keys).distinct()
 
     def tally(self, keys: NDArray[Any]) -> Grouped:
-        """Count the pieces of each distinct key, given one key per source."""
-        return self.of(keys).tally()
+        """Count the pieces of each distinct key."""
+        return self.distinct(keys).sums()
 
     @cached_property
     def count(self) -> Floats:
-        return self.group(self.cell).count
+        return self.group(self.source).count
 
     @cached_property
     def minutes(self) -> Grouped:
@@ -104,7 +109,7 @@ class Pieces:
     @cached_property
     def clock(self) -> Grouped:
         """When each piece starts, in minutes after midnight on the wall clock."""
-        return self.group(_time_of_day(self.calendar.wall_time(self.start)) / MINUTE)
+        return self.group(self.calendar.clock(self.start))
 
 
 class Calendar:
@@ -123,12 +128,12 @@ class Calendar:
 
     @cached_property
     def _segments(self) -> tuple[_Spans, Ints]:
-        """The stretches of one epoch and one UTC offset, and those offsets."""
+        """The sorted stretches of one epoch and one UTC offset, and those offsets."""
         slots, local_days = np.divmod(self.days, STRIDE_DAYS)
         zones = map(self.zones.__getitem__, slots.tolist())
-        parts = list(map(day_segments, zones, local_days.tolist()))
+        parts: list[Any] = list(map(day_segments, zones, local_days.tolist()))
         row = np.arange(len(parts)).repeat(np.fromiter(map(len, parts), np.int64, len(parts)))
-        start, end, epoch, offset = np.concatenate([np.empty((0, 4), np.int64), *parts]).T
+        start, end, epoch, offset = np.frombuffer(b"".join(parts), np.int64).reshape(-1, 4).T
         shift = slots[row] * STRIDE
         start, end, cell = start + shift, end + shift, row * len(EPOCHS) + epoch
         order = start.argsort(kind="stable")
@@ -144,9 +149,16 @@ class Calendar:
         return _Spans(*joined_alike(start, end, _whole_day_of(cell)))
 
     @cached_property
-    def _spans(self) -> tuple[Ints, ...]:
-        """The starts, ends and cells of the epochs and then of the whole days."""
-        return tuple(map(np.concatenate, zip(self._epochs, self._whole_days, strict=True)))
+    def _spans(self) -> _Spans:
+        """The epochs and the whole days, in order of cell."""
+        start, end, cell = map(np.concatenate, zip(self._epochs, self._whole_days, strict=True))
+        order = cell.argsort(kind="stable")
+        return _Spans(start[order], end[order], cell[order])
+
+    @cached_property
+    def _first_spans(self) -> Ints:
+        """The bounds of the cells among `_spans`. Where clocks do not change, each has one."""
+        return self._spans.cell.searchsorted(np.arange(self.cells + 1))
 
     @classmethod
     def touching(cls, start: Ints, end: Ints, zones: Sequence[Zones]) -> Calendar:
@@ -185,99 +197,120 @@ class Calendar:
         span = np.searchsorted(self._whole_days.start, times, side="right") - 1
         return self._whole_days.cell[span] // len(EPOCHS)
 
-    def holds_any(self, times: Ints) -> Ints:
-        """Return the positions in `days` of the days on which any of the sorted times lies."""
-        return self._holding(self._whole_days, times)[WHOLE_DAY :: len(EPOCHS)].nonzero()[0]
-
     def wall_time(self, times: Ints) -> Ints:
-        """Shift times that lie on these days by their UTC offset."""
+        """Shift times that lie on these days, and are roughly in order, by their UTC offset."""
         segments, offset = self._segments
-        return np.asarray(times + offset[segments.start.searchsorted(times, side="right") - 1])
+        return _shifted(times, segments.start, offset)
+
+    def clock(self, times: Ints) -> Floats:
+        """Return such times in minutes after midnight on the wall clock."""
+        wall = self.wall_time(times)
+        return (wall - wall // DAY * DAY) / MINUTE  # NumPy's `%` is several times slower.
 
     def file(self, start: Ints, end: Ints | None = None) -> Pieces:
-        """Clip intervals, or place instants, in the cells. What lies on other days is left out."""
-        if end is None and is_sorted(start):
-            source, cell, _ = self._look_up(start, start)
-            times = start[source]
-            return Pieces(self, source, cell, times, times)
-        end = start if end is None else end
-        if not np.count_nonzero(start[1:] < end[:-1]):
-            source, cell, counts = self._look_up(start, np.maximum(end - 1, start))
-            opens, closes, _ = self._spans
-            start, end = start[source], end[source]
-            np.maximum(start, opens.repeat(counts), out=start)
-            np.minimum(end, closes.repeat(counts), out=end)
-            return Pieces(self, source, cell, start, end)
-        columns = []
-        for spans in (self._epochs, self._whole_days):
-            source, span = spans.overlaps(start, end)
-            clipped_start = np.maximum(start[source], spans.start[span])
-            clipped_end = np.minimum(end[source], spans.end[span])
-            columns.append((source, spans.cell[span], clipped_start, clipped_end))
-        return Pieces(self, *map(np.concatenate, zip(*columns, strict=True)))
+        """Clip intervals, or place instants, in the cells. What lies on other days is left out.
+
+        `start` must be sorted. Intervals may overlap.
+        """
+        start = np.ascontiguousarray(start)
+        bounds, *columns = _clipped(start, start if end is None else end, *self._spans[:2])
+        return Pieces(self, bounds[self._first_spans], *columns)
 
     def group(self, values: NDArray[Any], start: Ints, length: int = 1) -> Grouped:
         """Group the values of sorted intervals of one length by the cells that hold them whole."""
-        opens, closes, cell = self._spans
-        first = start.searchsorted(opens)
-        after = np.maximum(start.searchsorted(closes - length, side="right"), first)
+        first = start.searchsorted(self._spans.start)
+        after = np.maximum(start.searchsorted(self._spans.end - length, side="right"), first)
         parts = map(values.__getitem__, map(slice, first.tolist(), after.tolist()))
-        return Grouped(cell.repeat(after - first), np.concatenate([values[:0], *parts]), self.cells)
+        bounds = bounds_of(after - first)[self._first_spans]
+        return Grouped(bounds, np.concatenate([values[:0], *parts]))
 
     def holds(self, times: Ints) -> Mask:
         """Mark the cells in which any of the sorted times lies."""
-        return self._holding(self._spans, times)
-
-    def _holding(self, spans: Sequence[Ints], times: Ints) -> Mask:
-        opens, closes, cell = spans
+        opens, closes, cell = self._spans
         held = np.zeros(self.cells, dtype=bool)
         held[cell[times.searchsorted(closes) > times.searchsorted(opens)]] = True
         return held
 
-    def _look_up(self, first_moment: Ints, last_moment: Ints) -> tuple[Ints, Ints, Ints]:
-        """Return the pieces' sources and cells, and each span's number of pieces.
-
-        The intervals must follow one another. Looking up each span among them is then far less
-        work than looking up each of them among the spans.
-        """
-        opens, closes, cell = self._spans
-        first = last_moment.searchsorted(opens)
-        counts = first_moment.searchsorted(closes) - first
-        return members(first, counts), cell.repeat(counts), counts
-
     @cached_property
     def minutes(self) -> Floats:
         """The true length of each cell."""
-        start, end, cell = self._spans
-        return Grouped(cell, (end - start) / MINUTE, self.cells).sum
+        return Grouped(self._first_spans, (self._spans.end - self._spans.start) / MINUTE).sum
 
     def coverage(self, start: Ints, end: Ints) -> Floats:
-        """Return the share of each cell's hours that any interval touches; NaN where none does."""
-        if not is_sorted(start):
-            order = start.argsort(kind="stable")
-            start, end = start[order], end[order]
-        hours = self._hours
-        reached = end if is_sorted(end) else np.maximum.accumulate(end)
-        # An hour is touched by an interval that starts in it, or by an earlier one that lasts.
-        earlier = start.searchsorted(hours.start)
-        touched = start.searchsorted(hours.end) > earlier
-        touched |= reached.searchsorted(hours.start, side="right") < earlier
-        cell, minutes = hours.cell[touched], (hours.end - hours.start)[touched] / MINUTE
+        """Return the share of each cell's hours that any interval touches; NaN where none does.
+
+        `start` must be sorted.
+        """
+        opens, closes, cell = self._epochs
+        minutes = _touched(np.ascontiguousarray(start), end, opens, closes) / MINUTE
         covered = np.bincount(cell, minutes, self.cells)
         covered += np.bincount(_whole_day_of(cell), minutes, self.cells)
         return covered / np.where(covered > 0, self.minutes, np.nan)
 
-    @cached_property
-    def _hours(self) -> _Spans:
-        epochs = self._epochs
-        span, hour = spread(np.zeros_like(epochs.start), -((epochs.start - epochs.end) // HOUR))
-        start = epochs.start[span] + hour * HOUR
-        return _Spans(start, np.minimum(start + HOUR, epochs.end[span]), epochs.cell[span])
+
+@compiled
+def _clipped(start: Ints, end: Ints, opens: Ints, closes: Ints) -> tuple[Ints, ...]:
+    """Return the bounds of each span's pieces, and the pieces' sources, starts and ends."""
+    reached, latest = np.empty(len(start), np.int64), -DAY
+    for row in range(len(start)):
+        reached[row] = latest = max(latest, max(end[row] - 1, start[row]))
+    first, after, room = np.empty(len(opens), np.int64), np.empty(len(opens), np.int64), 0
+    for span in range(len(opens)):
+        first[span], after[span] = _rank(reached, opens[span]), _rank(start, closes[span])
+        room += after[span] - first[span]
+
+    bounds, source = np.empty(len(opens) + 1, np.int64), np.empty(room, np.int64)
+    since, until = np.empty(room, np.int64), np.empty(room, np.int64)
+    piece = bounds[0] = 0
+    for span in range(len(opens)):
+        low, high, row = opens[span], closes[span], first[span]
+        starts, ends = start[row : after[span]], end[row : after[span]]
+        for at in range(len(starts)):
+            if ends[at] > low or starts[at] >= low:
+                source[piece] = row + at
+                since[piece], until[piece] = max(starts[at], low), min(ends[at], high)
+                piece += 1
+        bounds[span + 1] = piece
+    return bounds, source[:piece], since[:piece], until[:piece]
+
+
+@compiled
+def _rank(ordered: Ints, value: int) -> int:
+    """Count the smaller values, as `searchsorted` does, which Numba is slow to compile."""
+    low, high = 0, len(ordered)
+    while low < high:
+        middle = (low + high) >> 1
+        low, high = (middle + 1, high) if ordered[middle] < value else (low, middle)
+    return low
+
+
+@compiled
+def _touched(start: Ints, end: Ints, opens: Ints, closes: Ints) -> Ints:
+    """Return, for each of the sorted spans, the length of those of its hours that are touched."""
+    touched, row, reached = np.empty(len(opens), np.int64), 0, -DAY
+    for span in range(len(opens)):
+        touched[span] = 0
+        for hour in range(opens[span], closes[span], HOUR):
+            until = min(hour + HOUR, closes[span])
+            while row < len(start) and start[row] < until:
+                reached = max(reached, max(end[row] - 1, start[row]))
+                row += 1
+            if reached >= hour:
+                touched[span] += until - hour
+    return touched
+
+
+@compiled
+def _shifted(times: Ints, opens: Ints, offset: Ints) -> Ints:
+    shifted, span = np.empty(len(times), np.int64), 0
+    for row in range(len(times)):
+        while span > 0 and times[row] < opens[span]:
+            span -= 1
+        while span + 1 < len(opens) and times[row] >= opens[span + 1]:
+            span += 1
+        shifted[row] = times[row] + offset[span]
+    return shifted
 
 
 def _whole_day_of(cell: Ints) -> Ints:
     return cell // len(EPOCHS) * len(EPOCHS) + WHOLE_DAY
-
-
-def _time_of_day(times: Ints) -> Ints:
-    return times - times // DAY * DAY  # NumPy's `%` is several times slower.

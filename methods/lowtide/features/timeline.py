@@ -129,7 +129,8 @@ def joined_alike(start: Ints, end: Ints, value: NDArray[Any]) -> tuple[Ints, Int
     """Join sorted intervals that touch and have one value. Return the starts, ends and values."""
     opens = run_starts(value)
     opens[1:] |= start[1:] != end[:-1]
-    return start.compress(opens), end.compress(run_ends(opens)), value.compress(opens)
+    first = opens.nonzero()[0]
+    return start[first], end[rolled(first - 1, -1)], value[first]
 
 
 def held_states(time: Ints, state: NDArray[Any], longest: int) -> tuple[Ints, Ints]:

@@ -6,7 +6,7 @@ import csv
 import re
 import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any
@@ -17,7 +17,7 @@ from ..declaration import Column, Digest, Feature, Fields, Sensor, category_name
 from ..grouped import Grouped, run_lengths
 from ..local_days import Pieces
 from ..settings import FeatureSettings
-from ..timeline import EPOCHS, HOUR, Floats, Ints, Mask, among, run_starts
+from ..timeline import EPOCHS, HOUR, WHOLE_DAY, Floats, Ints, Mask, among, run_starts
 from .screen import STATES
 
 _RAPIDS = "phone_applications_foreground_rapids_"
@@ -53,27 +53,20 @@ class App(Sensor):
     def signs(self) -> tuple[Ints, Ints]:
         return self.time, self._ends
 
-    @cached_property
-    def uses(self) -> Pieces:
-        return self.calendar.file(self.time, self._ends)
+    def openings_of(self, category: str) -> Floats:
+        return self._sum_over(category, *self._opened)
 
-    @cached_property
-    def in_category(self) -> dict[str, Mask]:
-        packages, package = self._packages
-        return {
-            name: among(packages, np.sort(self.context.digest(listed)))[package]
-            for name, listed in load_categories(self.settings.app_categories).items()
-        }
-
-    def minutes(self, chosen: Mask | None = None) -> Floats:
+    def minutes(self, category: str | None = None) -> Floats:
         """Sum all uses, or some. Without the screen, nothing tells when the phone was put away."""
-        shares = self._shares if chosen is None else self._shares.where(chosen[self.uses.source])
-        return np.where(self._has_screen, shares.sum, np.nan)
+        summed = self._sum_over(category, *self._used) if category else self._used[0].sum
+        return np.where(self._has_screen, summed, np.nan)
+
+    def _sum_over(self, category: str, per_app: Grouped, listed: Ints) -> Floats:
+        return Grouped(per_app.bounds, per_app.values * self._map[1][category][listed]).sum
 
     @cached_property
-    def _packages(self) -> tuple[Ints, Ints]:
-        """The distinct packages, and each opening's position among them."""
-        return np.unique(self.rows["package"], return_inverse=True)
+    def _map(self) -> tuple[Ints, Mapping[str, Mask]]:
+        return _hashed_map(self.settings.app_categories, self.context.digest)
 
     @cached_property
     def _moments(self) -> tuple[Ints, Ints]:
@@ -82,16 +75,27 @@ class App(Sensor):
         return self.time[first], run_lengths(first, len(self.time))
 
     @cached_property
-    def _shares(self) -> Grouped:
-        """The minutes of each use. Apps that opened at once share them, as their order is lost."""
-        uses, (_, count) = self.uses, self._moments
-        return uses.group(uses.minutes.values / count.repeat(count)[uses.source])
+    def _used(self) -> tuple[Grouped, Ints]:
+        """Each app's minutes. Apps that opened at once share them, as their order is lost."""
+        uses, (_, count) = self.calendar.file(self.time, self._ends), self._moments
+        return self._per_app(uses, uses.minutes.values / count.repeat(count)[uses.source])
+
+    @cached_property
+    def _opened(self) -> tuple[Grouped, Ints]:
+        return self._per_app(self.openings, None)
+
+    def _per_app(self, pieces: Pieces, values: Floats | None) -> tuple[Grouped, Ints]:
+        """Sum each cell's values by app, or count them. Add the apps' positions in the map."""
+        packages = pieces.of(self.rows["package"])
+        apps, hashes = packages.distinct(), self._map[0]
+        package = packages.values[apps.first]
+        at = hashes.searchsorted(package)
+        return apps.sums(values), np.where(hashes.take(at, mode="clip") == package, at, -1)
 
     @cached_property
     def _has_screen(self) -> Mask:
-        days = np.zeros(len(self.calendar.days), dtype=bool)
-        days[self.calendar.holds_any(self.context.other_rows["screen"]["time"])] = True
-        return np.repeat(days & ~self.context.lacking, len(EPOCHS))
+        held = self.calendar.holds(self.context.other_rows["screen"]["time"])
+        return np.repeat(held[WHOLE_DAY :: len(EPOCHS)] & ~self.context.lacking, len(EPOCHS))
 
     @cached_property
     def _ends(self) -> Ints:
@@ -108,9 +112,17 @@ class App(Sensor):
     def openings(self) -> Pieces:
         return self.calendar.file(self.time)
 
-    @cached_property
+    @property
     def openings_per_app(self) -> Grouped:
-        return self.openings.tally(self._packages[1])
+        return self._opened[0]
+
+
+@lru_cache(maxsize=8)
+def _hashed_map(path: str | None, digest: Digest) -> tuple[Ints, Mapping[str, Mask]]:
+    """Return a map's sorted hashes, and which are in each category, with a last for other apps."""
+    listed = {name: np.sort(digest(some)) for name, some in load_categories(path).items()}
+    hashes = np.unique(np.concatenate([*listed.values()]))
+    return hashes, {name: np.append(among(hashes, own), False) for name, own in listed.items()}
 
 
 _OF_ALL: Sequence[Feature[App]] = (
@@ -165,7 +177,7 @@ def category_features(name: str) -> Iterator[Feature[App]]:
         f"openings of {words} apps",
         "How often they opened such an app.",
         f"Openings of apps in the category `{name}`.",
-        lambda app: app.openings.of(app.in_category[name]).sum,
+        lambda app: app.openings_of(name),
         zero_when_silent=True,
     )
     yield Feature(
@@ -173,7 +185,7 @@ def category_features(name: str) -> Iterator[Feature[App]]:
         f"time in {words} apps",
         "How long such an app was on the screen.",
         f"Time in apps of the category `{name}`.",
-        lambda app: app.minutes(app.in_category[name]),
+        lambda app: app.minutes(name),
         f"{_RAPIDS}sumduration{name}" if name in ("email", "social") else None,
     )
 

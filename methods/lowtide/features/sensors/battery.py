@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from ..declaration import Column, Digest, Feature, Fields, Sensor, codes
-from ..grouped import Grouped, sort_order
+from ..grouped import Grouped, run_lengths
 from ..local_days import Pieces
 from ..settings import FeatureSettings
-from ..timeline import MINUTE, Floats, Ints, Rows, held_states, only, run_ends, run_starts
+from ..timeline import MINUTE, Floats, Ints, Rows, held_states, only
 
 STATES = ("unknown", "charging", "discharging", "not_charging", "full")
 
@@ -49,24 +49,23 @@ class Battery(Sensor):
     def minutes(self) -> dict[str, Grouped]:
         """The length of each episode, by its kind."""
         charges = self._of["charge"]
-        return {"discharge": self._falls[0], "charge": charges.minutes.by(self._episode(charges))}
+        episodes = charges.distinct(self._held[1])
+        return {"discharge": self._falls[0], "charge": episodes.sums(charges.minutes.values)}
 
     @cached_property
     def rates(self) -> Grouped:
         minutes, fall = self._falls
-        return Grouped(minutes.cell, fall / minutes.values, minutes.cells)
+        return Grouped(minutes.bounds, fall / minutes.values)
 
     @cached_property
     def _falls(self) -> tuple[Grouped, Floats]:
         """Each discharge's minutes, and its first level less its last, where those differ."""
         pieces = self._of["discharge"]
-        minutes = pieces.minutes.by(self._episode(pieces))
-        order = sort_order(pieces.cell, pieces.source)
-        opens = run_starts(pieces.cell[order], self._episode(pieces)[order])
-        level = self._known["level"][pieces.source[order]].astype(np.float64)
-        fall = level[opens] - level[run_ends(opens)]
-        kept = fall != 0
-        return Grouped(minutes.cell[kept], minutes.values[kept], minutes.cells), fall[kept]
+        episodes = pieces.distinct(self._held[1])
+        last = episodes.first + run_lengths(episodes.first, len(pieces.source)) - 1
+        level = self._known["level"][pieces.source].astype(np.float64)
+        fall = level[episodes.first] - level[last]
+        return episodes.sums(pieces.minutes.values).where(fall != 0), fall[fall != 0]
 
     @cached_property
     def _known(self) -> Rows:
@@ -83,9 +82,6 @@ class Battery(Sensor):
             kind: pieces.where(np.array([n in states for n in STATES]).take(self._known["status"]))
             for kind, states in _KINDS.items()
         }
-
-    def _episode(self, pieces: Pieces) -> Ints:
-        return self._held[1][pieces.source]
 
 
 def _features(kind: str) -> Iterator[Feature[Battery]]:

@@ -4,20 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from math import sqrt
 from types import MappingProxyType
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from ..cross_day import CrossDayModel, tally, totals
+from ..compiled import compiled
+from ..cross_day import CrossDayModel, person_bounds, tally
 from ..declaration import Column, Digest, Feature, Fields, Sensor, then
-from ..grouped import Grouped, run_lengths, sort_order
-from ..local_days import Pieces
+from ..grouped import Grouped
 from ..settings import FeatureSettings
-from ..timeline import EPOCHS, Floats, Ints, Mask, Rows, run_starts
+from ..timeline import EPOCHS, Floats, Ints, Mask, Rows
 
-_AMOUNTS = ("days", "scans")
+_CLUSTERS = 3
 _MOST_ROUNDS = 100
 _NOISE = 1e-9
 
@@ -37,64 +37,95 @@ class OwnDevices(CrossDayModel):
 
     @staticmethod
     def summarise(sensor: Any) -> Rows:
-        summaries: Rows = sensor.tallied[0]
+        summaries: Rows = sensor.tallied[1]
         summaries["days"] = 1
         return summaries
 
     @staticmethod
     def fit(summaries: Rows, settings: FeatureSettings) -> None:
-        devices, device = totals(summaries, _AMOUNTS)
+        devices = Grouped(person_bounds(summaries), summaries["key"]).distinct()
+        days, scans = (devices.sums(summaries[name]).values for name in ("days", "scans"))
+        # Most devices pass by once, so few pairs of days and scans stand for them all.
+        pair = days.astype(np.int64) << 40 | scans.astype(np.int64)
+        alike = Grouped(devices.bounds, pair).distinct()
         # In this order no sum, and so no output, depends on the key that hashed the addresses.
-        order = sort_order(devices["day"], devices["days"], devices["scans"])
-        person, days, scans = (devices[name][order] for name in ("day", *_AMOUNTS))
-        person = run_starts(person).cumsum() - 1
-        score = _z_scores(person, days) + _z_scores(person, scans / days)
-        devices["is_own"][order] = _in_top_cluster(person, score)
-        summaries["is_own"] = devices["is_own"][device]
+        order = Grouped(alike.bounds, pair[alike.first]).order()
+        first, count = alike.first[order], alike.sums().values[order]
+        score = _z_scores(alike.bounds, days[first], count)
+        score += _z_scores(alike.bounds, scans[first] / days[first], count)
+        is_own = np.empty(len(order), dtype=bool)
+        is_own[order] = _in_top_cluster(alike.bounds, score, count)
+        summaries["is_own"] = is_own[alike.number][devices.number]
 
 
-def _z_scores(person: Ints, values: Floats) -> Floats:
-    count = np.bincount(person)
-    centred = values - (np.bincount(person, values) / count)[person]
-    deviation = np.sqrt(np.bincount(person, centred**2) / count)[person]
-    return np.divide(centred, deviation, out=np.zeros(len(person)), where=deviation > _NOISE)
+@compiled
+def _added(total: float, value: float, times: int) -> float:
+    """Add a value once for each device. A product rounds otherwise, and so would move ties."""
+    for _ in range(times):
+        total += value
+    return total
 
 
-def _in_top_cluster(person: Ints, score: Floats) -> Mask:
-    """Run Lloyd's algorithm for everyone at once, from the centres that RAPIDS starts with.
+@compiled
+def _z_scores(bounds: Ints, values: Floats, count: Ints) -> Floats:
+    """Standardise each person's values, each of which stands for `count` devices."""
+    scores = np.empty(len(values), np.float64)
+    for person in range(len(bounds) - 1):
+        rows, devices, total, squares = range(bounds[person], bounds[person + 1]), 0, 0.0, 0.0
+        for row in rows:
+            devices, total = devices + count[row], _added(total, values[row], count[row])
+        for row in rows:
+            scores[row] = values[row] - total / devices
+            squares = _added(squares, scores[row] * scores[row], count[row])
+        deviation = sqrt(squares / devices)
+        for row in rows:
+            scores[row] = scores[row] / deviation if deviation > _NOISE else 0
+    return scores
 
-    `person` is sorted and leaves no number out.
-    """
-    first = run_starts(person).nonzero()[0]
-    count = run_lengths(first, len(person))
-    most, least = np.maximum.reduceat(score, first), np.minimum.reduceat(score, first)
+
+def _in_top_cluster(bounds: Ints, score: Floats, count: Ints) -> Mask:
+    """Mark the scores in each person's top cluster, from the centres that RAPIDS starts with."""
+    scores = Grouped(bounds, score)
+    most, least, person = scores.max, scores.min, scores.cell
     # RAPIDS cuts the top, middle and least score to whole numbers, so centres often coincide.
-    centres = np.trunc([most, (least - most) / 2 + most, least])
-    cluster = np.full(len(score), -1)
-
-    def sums(cluster: Ints, values: Floats | None = None) -> NDArray[Any]:
-        summed = np.bincount(cluster * len(first) + person, values, centres.size)
-        return summed.reshape(centres.shape)
-
-    for _ in range(_MOST_ROUNDS):
-        distances = np.abs(score - centres.repeat(count, axis=1))
-        distance = distances.min(axis=0)
-        beyond = distances != distance
-        nearest = beyond[0].astype(np.int64) + (beyond[0] & beyond[1])
-        sizes = sums(nearest)
-        if not sizes.all():
-            # As in scikit-learn, an empty cluster takes the device farthest from its centre.
-            greatest = np.maximum.reduceat(distance, first)
-            greatest[sizes.all(axis=0) | (greatest <= _NOISE)] = np.nan
-            farthest = (distance == greatest.repeat(count)).nonzero()[0]
-            nearest[farthest] = sizes.argmin(axis=0)[person[farthest]]
-            sizes = sums(nearest)
-        if not np.count_nonzero(nearest != cluster):
-            break
-        cluster = nearest
-        np.divide(sums(cluster, score), sizes, out=centres, where=sizes > 0)
-    top = np.maximum.reduceat(np.where(score == most[person], cluster, -1), first)
+    centres = np.trunc(np.column_stack([most, (least - most) / 2 + most, least]))
+    cluster = _lloyd(bounds, score, count, centres)
+    top = Grouped(bounds, np.where(score == most[person], cluster, -1)).max
     return np.asarray((cluster == top[person]) & (most > least + _NOISE)[person])
+
+
+@compiled
+def _lloyd(bounds: Ints, score: Floats, count: Ints, centres: Floats) -> Ints:
+    """Return each score's cluster by Lloyd's algorithm, which moves each person's `centres`."""
+    cluster, distance = np.empty(len(score), np.int64), np.empty(len(score), np.float64)
+    size, total = np.empty(_CLUSTERS, np.int64), np.empty(_CLUSTERS, np.float64)
+    for person in range(len(centres)):
+        centre, rows = centres[person], range(bounds[person], bounds[person + 1])
+        for _ in range(_MOST_ROUNDS):
+            greatest, taken = 0.0, 0
+            for row in rows:
+                distance[row] = np.inf
+                for each in range(_CLUSTERS):
+                    if abs(score[row] - centre[each]) < distance[row]:
+                        cluster[row], distance[row] = each, abs(score[row] - centre[each])
+                greatest, taken = max(greatest, distance[row]), taken | 1 << cluster[row]
+            empty = -1
+            for each in range(_CLUSTERS - 1, -1, -1):
+                size[each], total[each] = 0, 0
+                empty = empty if taken & 1 << each else each
+            for row in rows:
+                # As in scikit-learn, an empty cluster takes the device farthest from its centre.
+                if empty >= 0 and distance[row] == greatest > _NOISE:
+                    cluster[row] = empty
+                size[cluster[row]] += count[row]
+                total[cluster[row]] = _added(total[cluster[row]], score[row], count[row])
+            has_moved = False
+            for each in range(_CLUSTERS):
+                if size[each] and centre[each] != total[each] / size[each]:
+                    centre[each], has_moved = total[each] / size[each], True
+            if not has_moved:
+                break
+    return cluster
 
 
 class Bluetooth(Sensor):
@@ -124,30 +155,19 @@ class Bluetooth(Sensor):
         return [feature for whose in _WHOSE for feature in _features(whose)]
 
     @cached_property
-    def scans(self) -> Pieces:
-        return self.calendar.file(self.time)
-
-    @cached_property
-    def tallied(self) -> tuple[Rows, Ints]:
-        """A summary of each device on each day, and the one that each sighting belongs to."""
-        scans = self.scans.whole_days
-        device = self.rows["device"][scans.source]
-        summaries, row = tally(OwnDevices.dtype, scans.day, device, scans=np.ones_like(device))
-        of_sighting = np.zeros(len(self.rows), dtype=np.int64)
-        of_sighting[scans.source] = row
-        return summaries, of_sighting
+    def tallied(self) -> tuple[Grouped, Rows, Ints]:
+        """Each cell's sightings per device, the days' summaries, and the summary of each count."""
+        sightings = self.calendar.group(self.rows["device"].copy(), self.time)
+        devices = sightings.distinct()
+        counts = devices.sums()
+        by_day = Grouped(devices.bounds[:: len(EPOCHS)], sightings.values[devices.first])
+        scans = counts.values * self.calendar.is_whole_day[counts.cell]
+        return counts, *tally(OwnDevices.dtype, self.calendar.days, by_day, scans=scans)
 
     @cached_property
     def scans_per_device(self) -> dict[str, Grouped]:
-        summaries, cells = self.fresh_summaries(OwnDevices), self.calendar.cells
-        # Each summary gets a count for each cell of its day.
-        shift = np.arange(len(summaries)) - self.calendar.days.searchsorted(summaries["day"])
-        shift *= len(EPOCHS)
-        counts = np.bincount(shift[self.tallied[1][self.scans.source]] + self.scans.cell)
-        seen = (counts > 0).nonzero()[0]
-        row = seen // len(EPOCHS)
-        every = Grouped(seen - shift[row], counts[seen].astype(np.float64), cells)
-        is_own = summaries["is_own"][row]
+        every, _, summary = self.tallied
+        is_own = self.fresh_summaries(OwnDevices)["is_own"][summary]
         return {"all": every, "own": every.where(is_own), "others": every.where(~is_own)}
 
 

@@ -9,23 +9,12 @@ from types import MappingProxyType
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from ..compiled import compiled
 from ..declaration import PRECEDENCE, Digest, Feature, Fields, Sensor, source_column
-from ..grouped import Grouped, run_lengths
+from ..grouped import Grouped, run_bounds
 from ..settings import FeatureSettings
-from ..timeline import (
-    HOUR,
-    MINUTE,
-    Floats,
-    Ints,
-    Mask,
-    is_sorted,
-    members,
-    only,
-    run_ends,
-    run_starts,
-)
+from ..timeline import HOUR, MINUTE, Floats, Ints, Rows, is_sorted
 
 _LONGEST_GAP = 12
 """Minutes. The slowest watches read every 10, and not on the dot."""
@@ -33,6 +22,8 @@ _SHORTEST_RUN = 30
 """Minutes. Fewer readings than span this are spot checks, and say nothing of the time between."""
 _REST = 30
 """The minutes over which the resting rate is taken."""
+_FASTEST = 300
+"""No valid sample has more beats a minute."""
 _SCALE = 1000
 """Rates are summed as whole thousandths, so that a sum does not depend on what else is held."""
 
@@ -70,8 +61,7 @@ class HeartRate(Sensor):
         return HOUR, HOUR
 
     def signs(self) -> tuple[Ints, Ints]:
-        start = self._worn[0] * MINUTE
-        return start, start
+        return self._worn[0], self._worn[0]
 
     def coverage(self) -> Floats:
         # A watch that reports no pulse is known not to have been worn.
@@ -81,63 +71,123 @@ class HeartRate(Sensor):
     @cached_property
     def rates(self) -> Grouped:
         """The rate of each worn minute."""
-        minute, rate = self._worn
-        return self.calendar.group(rate / _SCALE, minute * MINUTE)
+        start, rate = self._worn
+        return self.calendar.group(rate / _SCALE, start)
+
+    @property
+    def median(self) -> Floats:
+        return self.median_and_mode[0]
+
+    @cached_property
+    def median_and_mode(self) -> tuple[Floats, Floats]:
+        return _medians_and_modes(self.rates.bounds, self.rates.values)
 
     @property
     def resting(self) -> Floats:
-        minute, rate = self._worn
-        unbroken = minute[_REST - 1 :] - minute[: 1 - _REST] == _REST - 1
-        summed = np.concatenate([[0], rate]).cumsum()
-        sums = only(summed[_REST:] - summed[:-_REST], unbroken)
-        start = only(minute[: 1 - _REST], unbroken) * MINUTE
-        return self.calendar.group(sums, start, _REST * MINUTE).min / (_REST * _SCALE)
+        start, rate = self._worn
+        least = self.calendar.group(_running_sums(start, rate), start, _REST * MINUTE).min
+        return np.where(least < np.inf, least / (_REST * _SCALE), np.nan)
 
     @cached_property
-    def _worn(self) -> tuple[Ints, Ints]:
-        """The worn minutes in order, and the mean of the sources' rates in each."""
-        minute, rate = self._held()
-        minute, rate = _sorted_by(minute, rate)
-        opens = run_starts(minute)
-        return only(minute, opens), np.rint(_means(opens, rate)).astype(np.int64)
-
-    def _held(self) -> tuple[Ints, Floats]:
-        """Return each source's minutes and their rates. In a run, a rate holds until the next."""
-        bpm = self.rows["bpm"].astype(np.float64)
-        bpm[bpm <= 0] = np.nan
-        source, minute, bpm = _sorted_by(self.rows["source"].copy(), self.time // MINUTE, bpm)
-        opens = run_starts(source, minute)
-        source, minute = only(source, opens), only(minute, opens)
-        rate = np.rint(_means(opens, bpm) * _SCALE)
-
-        gap = minute[1:] - minute[:-1]
-        opens = run_starts(source)
-        opens[1:] |= gap > _LONGEST_GAP
-        first, closes = opens.nonzero()[0], run_ends(opens)
-        is_long = minute[closes] - minute[first] >= _SHORTEST_RUN
-        holds = is_long.repeat(run_lengths(first, len(minute))) & ~closes
-        lasts = np.ones(len(minute), dtype=np.int64)
-        np.copyto(lasts[:-1], gap, where=holds[:-1])
-        lasts[np.isnan(rate)] = 0
-        if (lasts == 1).all():
-            return minute, rate
-        return members(minute, lasts), rate.repeat(lasts)
+    def _worn(self) -> tuple[Ints, Floats]:
+        """The starts of the worn minutes in order, and the mean of the sources' rates in each."""
+        rows = self.rows
+        if not is_sorted(rows["source"]):
+            rows = rows.take(rows["source"].argsort(kind="stable"))
+        start, rate = _held(*_by_minute(np.require(rows, requirements=["C", "W"])))
+        if not np.count_nonzero(start[1:] <= start[:-1]):
+            return start, rate
+        order = start.argsort(kind="stable")
+        bounds = run_bounds(start[order])
+        return start[order[bounds[:-1]]], np.rint(Grouped(bounds, rate[order]).mean)
 
 
-def _sorted_by(*columns: NDArray[Any]) -> Sequence[NDArray[Any]]:
-    """Put columns in the order of the first."""
-    if is_sorted(columns[0]):
-        return columns
-    order = columns[0].argsort(kind="stable")
-    return [column[order] for column in columns]
+@compiled
+def _by_minute(rows: Rows) -> tuple[Ints, Floats, Ints]:
+    """Return each source's minutes, their mean rates or NaN, and the bounds of their runs.
+
+    The rows are in order of source and time.
+    """
+    minutes, rates = np.empty(len(rows), np.int64), np.empty(len(rows), np.float64)
+    bounds = np.empty(len(rows) + 1, np.int64)
+    size, runs, readings, total = 0, 0, 0, 0.0
+    for row in range(len(rows)):
+        minute, bpm = rows[row].time // MINUTE, rows[row].bpm
+        is_first = row == 0 or rows[row].source != rows[row - 1].source
+        if is_first or minute - minutes[size - 1] > _LONGEST_GAP:
+            bounds[runs] = size
+            runs += 1
+        if is_first or minute != minutes[size - 1]:
+            minutes[size], rates[size], readings, total = minute, np.nan, 0, 0.0
+            size += 1
+        if bpm > 0:
+            readings, total = readings + 1, total + bpm
+            rates[size - 1] = np.rint(total / readings * _SCALE)
+    bounds[runs] = size
+    return minutes[:size], rates[:size], bounds[: runs + 1]
 
 
-def _means(opens: Mask, values: Floats) -> Floats:
-    """Return the mean of each run of values, leaving out NaN."""
-    if opens.all():
-        return values
-    run = opens.astype(np.int64).cumsum() - 1
-    return Grouped(run, values, int(run[-1]) + 1).where(~np.isnan(values)).mean
+@compiled
+def _held(minutes: Ints, rates: Floats, bounds: Ints) -> tuple[Ints, Floats]:
+    """Return the starts and rates of worn minutes. In a long run, a rate holds until the next."""
+    size = 0
+    for run in range(len(bounds) - 1):
+        size += minutes[bounds[run + 1] - 1] - minutes[bounds[run]] + 1
+    starts, held = np.empty(size, np.int64), np.empty(size, np.float64)
+    size = 0
+    for run in range(len(bounds) - 1):
+        first, last = bounds[run], bounds[run + 1] - 1
+        is_long = minutes[last] - minutes[first] >= _SHORTEST_RUN
+        for row in range(first, last + 1):
+            minute = minutes[row]
+            until = minutes[row + 1] if is_long and row < last else minute + 1
+            while minute < until and rates[row] >= 0:
+                starts[size], held[size] = minute * MINUTE, rates[row]
+                size, minute = size + 1, minute + 1
+    return starts[:size], held[:size]
+
+
+@compiled
+def _running_sums(start: Ints, rates: Floats) -> Floats:
+    """Sum the `_REST` rates from each worn minute on, or give infinity if there is a break."""
+    sums, total = np.empty(len(rates), np.float64), 0
+    for row in range(len(rates) - 1, -1, -1):
+        last = row + _REST - 1
+        total += int(rates[row]) - (int(rates[last + 1]) if last + 1 < len(rates) else 0)
+        is_unbroken = last < len(rates) and start[last] - start[row] == (_REST - 1) * MINUTE
+        sums[row] = total if is_unbroken else np.inf
+    return sums
+
+
+@compiled
+def _medians_and_modes(bounds: Ints, rates: Floats) -> tuple[Floats, Floats]:
+    """Count each cell's rates by whole beats, and sort only those that lie in the middle."""
+    medians, modes = np.empty(len(bounds) - 1, np.float64), np.empty(len(bounds) - 1, np.float64)
+    counts, middle = np.empty(_FASTEST + 1, np.int64), np.empty(len(rates), np.float64)
+    for cell in range(len(bounds) - 1):
+        own = rates[bounds[cell] : bounds[cell + 1]]
+        for beats in range(len(counts)):
+            counts[beats] = 0
+        for rate in own:
+            counts[int(np.rint(min(rate, _FASTEST)))] += 1
+        lower, upper = (len(own) - 1) // 2, len(own) // 2
+        mode, low, high, below, seen = 0, 0, 0, 0, 0
+        for beats in range(len(counts)):
+            mode = beats if counts[beats] > counts[mode] else mode
+            low, below = (beats, seen) if seen <= lower else (low, below)
+            high = beats if seen <= upper else high
+            seen += counts[beats]
+        size = 0
+        for rate in own:
+            if abs(2 * np.rint(min(rate, _FASTEST)) - low - high) <= high - low:
+                place = size
+                while place and middle[place - 1] > rate:
+                    middle[place] = middle[place - 1]
+                    place -= 1
+                middle[place], size = rate, size + 1
+        medians[cell] = (middle[lower - below] + middle[upper - below]) / 2 if size else np.nan
+        modes[cell] = mode if size else np.nan
+    return medians, modes
 
 
 _RAPIDS = "fitbit_heartrate_intraday_rapids_"
@@ -165,7 +215,7 @@ FEATURES: Sequence[Feature[HeartRate]] = (
             f"{plain} pulse",
             meaning,
             f"{words} of the worn minutes' rates.",
-            attrgetter(f"rates.{statistic}"),
+            attrgetter("median" if statistic == "median" else f"rates.{statistic}"),
             f"{_RAPIDS}{statistic.replace('mean', 'avg')}hr",
         )
         for statistic, (plain, meaning, words) in _STATISTICS.items()
@@ -175,7 +225,7 @@ FEATURES: Sequence[Feature[HeartRate]] = (
         "most common pulse",
         "The rate that the watch read most often.",
         "The commonest of the worn minutes' rates in whole beats, and the lowest of several.",
-        lambda heart: heart.rates.whole_mode,
+        lambda heart: heart.median_and_mode[1],
         f"{_RAPIDS}modehr",
     ),
     Feature(

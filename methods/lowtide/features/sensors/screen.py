@@ -53,8 +53,10 @@ class Screen(Sensor):
         return longest, longest
 
     def signs(self) -> tuple[Ints, Ints]:
-        start, end = map(np.concatenate, zip(self._in_use, self._not_locked, strict=True))
-        return np.concatenate([self.time, start]), np.concatenate([self.time, end])
+        until = self.time.copy()
+        for start, end in (self._in_use, self._not_locked):
+            np.maximum.at(until, self.time.searchsorted(start), end)
+        return self.time, until
 
     @cached_property
     def unlocks(self) -> Pieces:

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from ..compiled import compiled
 from ..declaration import (
     INTERVAL_COLUMNS,
     PRECEDENCE,
@@ -243,9 +244,11 @@ class Steps(Sensor):
         return self._grouped(self._counted[1] * MINUTE / self._duration)
 
     @cached_property
-    def walking(self) -> Pieces:
+    def walking(self) -> Grouped:
+        """The times of day of the samples with any step."""
         counts, steps = self._counted
-        return self.calendar.file(self._time[(counts & (steps > 0)).nonzero()[0]])
+        time = self._time[(counts & (steps > 0)).nonzero()[0]]
+        return self.calendar.group(self.calendar.clock(time), time)
 
     @cached_property
     def bouts(self) -> dict[str, Pieces]:
@@ -254,8 +257,10 @@ class Steps(Sensor):
         if len(self._multi_source):
             multi_start, multi_end, multi_active = self._reconciled()
             start = np.append(np.delete(start, self._multi_source), multi_start)
-            end = np.append(np.delete(end, self._multi_source), multi_end)
-            active = np.append(np.delete(active, self._multi_source), multi_active)
+            order = start.argsort(kind="stable")
+            start = start[order]
+            end = np.append(np.delete(end, self._multi_source), multi_end)[order]
+            active = np.append(np.delete(active, self._multi_source), multi_active)[order]
         start, end, active = joined_alike(start, end, active)
         bouts = self.calendar.file(start, end)
         return {"active": bouts.where(active), "sedentary": bouts.where(~active)}
@@ -284,25 +289,38 @@ class Steps(Sensor):
     @cached_property
     def _active_alone(self) -> Mask:
         """Mark the samples whose interval is active by their own source's count."""
-        active = self._are_active(slice(None))
+        active = self._are_active(slice(None), self._time[:0])
         if len(self._multi_source):
             source = self._samples["source"]
             order = self._multi_source[source[self._multi_source].argsort(kind="stable")]
             active[order] = self._are_active(order, source[order])
         return active
 
-    def _are_active(self, sample: Ints | slice, *group: Ints) -> Mask:
+    def _are_active(self, sample: Ints | slice, group: Rows) -> Mask:
         """Judge samples, in order of any group and time, by the group's steps in their interval."""
-        time, length = self._time[sample], self.settings.step_interval_minutes * MINUTE
-        if DAY % length:
-            # Intervals are counted from each UTC midnight, so a day's last one is shorter.
-            group, time = (*group, time // DAY), time % DAY
-        opens = run_starts(*group, time // length)
-        interval = opens.cumsum()
-        # A sample longer than the interval brings only one interval's share of its steps.
-        steps = self._steps[sample]
-        share = steps * length / np.maximum(self._duration[sample], length)
-        return np.asarray((np.bincount(interval, share) >= self.settings.active_steps)[interval])
+        length = self.settings.step_interval_minutes * MINUTE
+        columns = self._time[sample], self._duration[sample], self._steps[sample]
+        return _active(*columns, group.astype(np.int64), length, self.settings.active_steps)
+
+
+@compiled
+def _active(time: Ints, duration: Ints, steps: Ints, group: Ints, length: int, least: int) -> Mask:
+    """Mark the samples whose interval has `least` steps. With no groups, all are in one."""
+    active, after = np.empty(len(time), np.bool_), 0
+    while after < len(time):
+        first, total = after, 0.0
+        # Intervals are counted from each UTC midnight, so a day's last one may be shorter.
+        midnight = time[first] // DAY * DAY
+        until = min(time[first] - (time[first] - midnight) % length + length, midnight + DAY)
+        while after < len(time) and time[after] < until:
+            if len(group) and group[after] != group[first]:
+                break
+            # A sample longer than the interval brings only one interval's share of its steps.
+            total += steps[after] * length / max(duration[after], length)
+            after += 1
+        for row in range(first, after):
+            active[row] = total >= least
+    return active
 
 
 def _covered_until(days: Pieces) -> Ints:
@@ -351,7 +369,7 @@ def _count_features() -> Iterator[Feature[Steps]]:
         "{} steps",
         "When they {} walked.",
         "Start of the {} sample with any step.",
-        lambda steps: steps.walking.clock,
+        lambda steps: steps.walking,
         (f"{_RAPIDS}firststeptime", f"{_RAPIDS}laststeptime"),
         rounded=np.asarray,
     )

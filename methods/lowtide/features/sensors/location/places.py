@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from ...cross_day import CrossDayModel, ranks, tally, totals
+from ...compiled import compiled
+from ...cross_day import CrossDayModel, person_bounds, tally
 from ...declaration import Feature, length_features
-from ...grouped import Grouped, ratio, sort_order
+from ...grouped import Distinct, Grouped, ratio, run_bounds, sizes
 from ...local_days import Pieces
 from ...settings import FeatureSettings
 from ...timeline import (
     EPOCHS,
     MINUTE,
-    STRIDE_DAYS,
     WHOLE_DAY,
     Floats,
     Ints,
@@ -25,7 +25,7 @@ from ...timeline import (
     among,
     run_starts,
 )
-from .track import UNITS_PER_DEGREE, Track, cartesian, radians
+from .track import EARTH_RADIUS_M, UNITS_PER_DEGREE, Track, cartesian, radians
 
 NO_PLACE = -1
 TOP_PLACES = 3
@@ -95,80 +95,120 @@ class Places(CrossDayModel):
         stay = (fixes.end - fixes.start) * stationary[fixes.source]
         key = np.where(stationary, square, _NOWHERE)[fixes.source]
         amounts = {"stay": stay * (epoch == WHOLE_DAY), "night_stay": stay * (epoch == _NIGHT)}
-        return tally(Places.dtype, fixes.day, key, **amounts)
+        by_day = Grouped(fixes.bounds[:: len(EPOCHS)], key)
+        return tally(Places.dtype, fixes.calendar.days, by_day, **amounts)
 
     @staticmethod
     def fit(summaries: Rows, settings: FeatureSettings) -> None:
-        summed, square = totals(summaries, _AMOUNTS)
-        person = summed["day"] // STRIDE_DAYS
-        place = np.full(len(summed), NO_PLACE)
-        stayed = np.flatnonzero(summed["stay"])
-        place[stayed] = _cluster(summed.take(stayed), settings)
+        keys = Grouped(person_bounds(summaries), summaries["key"])
+        people, amounts = np.arange(len(keys.bounds) - 1), {n: summaries[n] for n in _AMOUNTS}
+        summed, square = tally(Places.dtype, people, keys, **amounts)
+        bounds = summed["day"].searchsorted(np.arange(len(keys.bounds)))
+        centres = _centres(summed["key"])
+        place = _cluster(bounds, summed, centres, settings)
+        _label(bounds, summed, centres, place, float(settings.home_radius_m))
+        for name in ("rank", "is_home", "has_home"):
+            summaries[name] = summed[name][square]
 
-        # One more entry, which NO_PLACE indexes, holds the outputs for squares in no place.
-        count, placed = place.max(initial=NO_PLACE) + 1, place != NO_PLACE
-        owner = np.full(count + 1, -1)
-        owner[place[placed]] = person[placed]
-        stay, night_stay = (
-            np.bincount(place[placed], summed[name][placed], count + 1) for name in _AMOUNTS
-        )
-        rank = np.where(stay > 0, ranks(owner, stay) + 1, 0)
-        in_night_place = ((ranks(owner, night_stay) == 0) & (night_stay > 0))[place]
-        is_home = _near_home(summed, in_night_place, settings.home_radius_m) & (summed["stay"] > 0)
-
-        summary_place = place[square]
-        summaries["place"] = np.where(
-            summary_place == NO_PLACE, NO_PLACE, _within_day(summaries["day"], summary_place)
-        )
-        summaries["rank"] = np.where(rank <= TOP_PLACES, rank, 0)[summary_place]
-        summaries["is_home"] = is_home[square]
-        summaries["has_home"] = among(person, person[is_home])[square]
+        # Each place is named by the position, among its day's summaries, of its first square.
+        days, place = run_bounds(summaries["day"]), place[square]
+        within = Grouped(days, place).distinct()
+        names = within.first - days[:-1].repeat(sizes(within.bounds))
+        summaries["place"] = np.where(place == NO_PLACE, NO_PLACE, names[within.number])
 
 
-def _near_home(summed: Rows, in_night_place: Mask, radius_m: float) -> Mask:
-    """Mark the squares near home: the square with the most night time in the top night place.
+def _cluster(bounds: Ints, summed: Rows, centres: Floats, settings: FeatureSettings) -> Ints:
+    """Return each square's place, as the position of its first core square.
 
-    The place itself will not do for a home: on a campus, stays chain into one across buildings.
+    Each person's squares lie within `bounds` in order of key, which is from south to north.
     """
-    person = summed["day"] // STRIDE_DAYS
-    is_centre = in_night_place & (ranks(person, in_night_place * summed["night_stay"]) == 0)
-    centres = _centres(summed["key"])
-    homes = np.full((person.max() + 1, 3), np.inf)
-    homes[person[is_centre]] = centres[is_centre]
-    return np.asarray(np.linalg.norm(centres - homes[person], axis=1) <= radius_m)
+    radius, row = float(settings.place_radius_m), summed["key"] // _COLUMNS
+    # Only squares in nearby rows need be measured, and a gap keeps people apart.
+    rows = int(radius / (radians(np.array(_SQUARE)) * EARTH_RADIUS_M)) + 1
+    row += Grouped(bounds, row).cell * _COLUMNS
+    first, after = row.searchsorted(row - rows), row.searchsorted(row + rows, side="right")
+    least = float(settings.shortest_stay_minutes * MINUTE)
+    return _dbscan(summed["stay"].copy(), centres, first, after, radius, least)
 
 
-def _within_day(day: Ints, place: Ints) -> Ints:
-    """Name each place by the position, among its day's summaries, of its first square."""
-    pair = day * (place.max(initial=0) + 2) + place + 1
-    _, first, same = np.unique(pair, return_index=True, return_inverse=True)
-    return np.asarray(first[same] - np.searchsorted(day, day))
+@compiled
+def _squared_distance(centres: Floats, one: int, other: int) -> float:
+    x, y = centres[one, 0] - centres[other, 0], centres[one, 1] - centres[other, 1]
+    z = centres[one, 2] - centres[other, 2]
+    return float(x * x + y * y + z * z)
 
 
-def _cluster(stays: Rows, settings: FeatureSettings) -> Ints:
-    """Return each square's place. Numbers rise with each place's first core square."""
-    from scipy.sparse import coo_array
-    from scipy.sparse.csgraph import connected_components
-    from scipy.spatial import KDTree
-
-    # A fourth dimension sets people apart, so that one tree serves them all.
-    apart = stays["day"] // STRIDE_DAYS * 10 * settings.place_radius_m
-    points = np.column_stack([_centres(stays["key"]), apart])
-    one, other = KDTree(points).query_pairs(settings.place_radius_m, output_type="ndarray").T
-    size, stay = len(stays), stays["stay"]
-    nearby = stay + np.bincount(one, stay[other], size) + np.bincount(other, stay[one], size)
-    is_core = nearby >= settings.shortest_stay_minutes * MINUTE
-
-    linked = is_core[one] & is_core[other]
-    links = coo_array((np.ones(linked.sum(), np.int8), (one[linked], other[linked])), (size, size))
-    place = np.where(is_core, connected_components(links, directed=False)[1], NO_PLACE)
-
-    edge = is_core[one] != is_core[other]
-    core = np.where(is_core[one[edge]], one[edge], other[edge])
-    border = one[edge] + other[edge] - core
-    nearest = ranks(border, -((points[core] - points[border]) ** 2).sum(axis=1), -core) == 0
-    place[border[nearest]] = place[core[nearest]]
+@compiled
+def _dbscan(
+    stay: Ints, centres: Floats, first: Ints, after: Ints, radius: float, least: float
+) -> Ints:
+    """Cluster the squares with any stay. Each one's neighbours lie from `first` up to `after`."""
+    place, pending = np.empty(len(stay), np.int64), np.empty(len(stay), np.int64)
+    is_core, limit = np.empty(len(stay), np.bool_), radius * radius
+    for one in range(len(stay)):
+        nearby, other = stay[one], first[one]
+        while 0 < nearby < least and other < after[one]:
+            if other != one and _squared_distance(centres, one, other) <= limit:
+                nearby += stay[other]
+            other += 1
+        is_core[one], place[one] = nearby >= least, NO_PLACE
+    for root in range(len(stay)):
+        count = 0
+        if is_core[root] and place[root] == NO_PLACE:
+            place[root], pending[0], count = root, root, 1
+        while count:
+            count -= 1
+            one = pending[count]
+            for other in range(first[one], after[one]):
+                is_free = place[other] == NO_PLACE and is_core[other]
+                if is_free and _squared_distance(centres, one, other) <= limit:
+                    place[other], pending[count], count = root, other, count + 1
+    for one in range(len(stay)):
+        if stay[one] and not is_core[one]:
+            nearest = limit
+            for other in range(after[one] - 1, first[one] - 1, -1):
+                if is_core[other] and _squared_distance(centres, one, other) <= nearest:
+                    place[one], nearest = place[other], _squared_distance(centres, one, other)
     return place
+
+
+@compiled
+def _label(bounds: Ints, summed: Rows, centres: Floats, place: Ints, radius: float) -> None:
+    """Rank each person's places and mark their home. Of equals, the first wins.
+
+    Home is near the square with the most night time in the top night place. The place itself will
+    not do: on a campus, stays chain into one across buildings.
+    """
+    stay, night = np.empty(len(place), np.int64), np.empty(len(place), np.int64)
+    for person in range(len(bounds) - 1):
+        own = range(bounds[person], bounds[person + 1])
+        for square in own:
+            stay[square] = night[square] = 0
+        for square in own:
+            if place[square] != NO_PLACE:
+                stay[place[square]] += summed[square].stay
+                night[place[square]] += summed[square].night_stay
+        for rank in range(1, TOP_PLACES + 1):
+            top = _greatest(stay, own.start, own.stop)
+            for square in own:
+                if stay[top] and place[square] == top:
+                    summed[square].rank = rank
+            stay[top] = 0
+        top = _greatest(night, own.start, own.stop)
+        for square in own:
+            night[square] = summed[square].night_stay * (place[square] == top)
+        home = _greatest(night, own.start, own.stop)
+        for square in own:
+            is_near = _squared_distance(centres, square, home) <= radius * radius
+            summed[square].has_home = night[home] > 0
+            summed[square].is_home = (night[home] > 0) & is_near & (summed[square].stay > 0)
+
+
+@compiled
+def _greatest(values: Ints, first: int, after: int) -> int:
+    for at in range(first, after):
+        first = at if values[at] > values[first] else first
+    return first
 
 
 class Stays:
@@ -179,14 +219,15 @@ class Stays:
         self.fixes, self._position = fixes, track.position
         self._pieces = pieces = fixes.where(track.stationary)
         self._minutes = pieces.minutes.values
-        self.summaries = summaries.take(of_piece[track.stationary[fixes.source]])
+        own = of_piece[track.stationary[fixes.source]]
+        self.summaries = {name: summaries[name][own] for name in ("place", "rank", "is_home")}
         self.is_placed: Mask = self.summaries["place"] != NO_PLACE
         self.stationary_minutes = pieces.minutes.sum
         with_home = among(fixes.calendar.days, summaries["day"][summaries["has_home"]])
         self._has_home = np.repeat(with_home, len(EPOCHS))
 
     def minutes(self, chosen: Mask) -> Floats:
-        return self._pieces.minutes.where(chosen).sum
+        return self._pieces.group(self._minutes * chosen).sum
 
     def share(self, minutes: Floats) -> Floats:
         return ratio(minutes, self.stationary_minutes)
@@ -207,37 +248,29 @@ class Stays:
 
     @property
     def transitions(self) -> Floats:
-        order = np.argsort(self._pieces.cell, kind="stable")
-        cell = self._pieces.cell[order]
-        changes = run_starts(cell, self.summaries["place"][order]) & ~run_starts(cell)
-        return Grouped(cell, changes, self._pieces.calendar.cells).sum
+        changes = run_starts(self.summaries["place"])
+        changes[self._pieces.bounds[:-1][self._pieces.count > 0]] = False
+        return self._pieces.group(changes).sum
 
     @property
     def gyration(self) -> Floats:
-        places, squared = self.per_place, np.zeros(len(self.per_place.cell))
+        places, squared = self.per_place, np.zeros(len(self.per_place.values))
+        cell = places.cell
         for axis in self._position.T:
-            weighted = self._minutes * axis[self._pieces.source]
-            centres = self._sum_per_place(weighted).values / places.values
-            middle = ratio(
-                Grouped(places.cell, centres * places.values, places.cells).sum, places.sum
-            )
-            squared += (centres - middle[places.cell]) ** 2
-        spread = Grouped(places.cell, squared * places.values, places.cells).sum
+            weighted = self._sum_per_place(self._minutes * axis[self._pieces.source])
+            middle = ratio(weighted.sum, places.sum)
+            squared += (weighted.values / places.values - middle[cell]) ** 2
+        spread = Grouped(places.bounds, squared * places.values).sum
         radius: Floats = np.sqrt(ratio(spread, places.sum))
         return radius.round(3)  # One place must give exactly 0.
 
     def _sum_per_place(self, values: Floats) -> Grouped:
-        order, first = self._by_place
-        cell, cells = self._pieces.cell[order[first]], self._pieces.calendar.cells
-        return Grouped(cell, np.add.reduceat(values[order], first), cells)
+        sums = self._places.sums(values)
+        return sums.where(self.is_placed[self._places.first])
 
     @cached_property
-    def _by_place(self) -> tuple[Ints, Ints]:
-        """The placed pieces in order of cell and place, and where each such pair starts."""
-        cell, place = self._pieces.cell, self.summaries["place"]
-        placed = self.is_placed.nonzero()[0]
-        order = placed[sort_order(cell[placed], place[placed])]
-        return order, run_starts(cell[order], place[order]).nonzero()[0]
+    def _places(self) -> Distinct:
+        return self._pieces.group(self.summaries["place"]).distinct()
 
 
 def _top_place_features(rank: int) -> Sequence[Feature[Stays]]:

@@ -5,17 +5,19 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
+from math import cos, sin
 from types import MappingProxyType
 from typing import Any
 
 import numpy as np
 
+from ...compiled import compiled
 from ...cross_day import FEWEST_WEEK_DAYS, CrossDayModel, trailing_weeks
 from ...declaration import Column, Digest, Feature, Fields, Sensor
 from ...grouped import Grouped, ratio
 from ...local_days import Pieces
 from ...settings import FeatureSettings
-from ...timeline import DAY, Floats, Ints, Rows, run_starts, spread
+from ...timeline import DAY, EPOCHS, Floats, Ints, Rows
 from .campus import Campus, category_features, load_map
 from .cleaning import WINDOW_REACH
 from .places import PLACE_FEATURES, RAPIDS, Places, Stays
@@ -38,34 +40,53 @@ class Rhythm(CrossDayModel):
     def summarise(sensor: Any) -> Rows:
         fixes = sensor.instants.whole_days
         phase = sensor.calendar.wall_time(fixes.start) % DAY * (2 * np.pi / DAY)
-        order = np.argsort(fixes.day, kind="stable")
-        phase, position = phase[order], sensor.track.reported.take(fixes.source[order], axis=0)
-        terms = np.array([np.ones(len(phase)), np.cos(phase), np.sin(phase), *position.T])
-        first = np.flatnonzero(run_starts(fixes.day[order]))
-        summaries = np.zeros(len(first), dtype=Rhythm.dtype)
-        summaries["day"] = fixes.day[order[first]]
-        for row, wave in enumerate(terms[:3]):
-            summaries["sums"][:, row] = np.add.reduceat(wave * terms, first, axis=1).T
-        return summaries
+        summaries = np.zeros(len(sensor.calendar.days), dtype=Rhythm.dtype)
+        summaries["day"] = sensor.calendar.days
+        position = sensor.track.reported.take(fixes.source, axis=0)
+        _sum_waves(summaries, fixes.bounds[:: len(EPOCHS)].copy(), phase, position)
+        return summaries.compress(summaries["sums"][:, 0, 0] > 0)
 
     @staticmethod
     def fit(summaries: Rows, settings: FeatureSettings) -> None:
         first, days = trailing_weeks(summaries)
-        sums = np.add.reduceat(summaries["sums"][spread(first, days)[1]], np.cumsum(days) - days)
-        summaries["movement"] = np.where(
-            days >= FEWEST_WEEK_DAYS, np.log10(1 + _explained(sums)), np.nan
-        )
+        explained = _explained(summaries["sums"].copy(), first)
+        summaries["movement"] = np.where(days >= FEWEST_WEEK_DAYS, np.log10(1 + explained), np.nan)
 
 
-def _explained(sums: Floats) -> Floats:
-    """Return the variance of position, in square metres, that the sinusoid accounts for."""
-    means = sums / sums[:, :1, :1]
-    covariance = means[:, 1:, 1:] - means[:, 1:, :1] * means[:, :1, 1:]
-    of_wave, with_position = covariance[:, :, :2], covariance[:, :, 2:]
-    # The ridge keeps fixes that all come at one time of day from meaning anything.
-    slopes = np.linalg.solve(of_wave + 1e-9 * np.eye(2), with_position)
-    explained: Floats = (slopes * with_position).sum(axis=(1, 2))
-    return np.maximum(explained, 0)
+@compiled
+def _sum_waves(summaries: Rows, bounds: Ints, phase: Floats, position: Floats) -> None:
+    for day in range(len(summaries)):
+        sums = summaries[day].sums
+        for fix in range(bounds[day], bounds[day + 1]):
+            waves = 1.0, cos(phase[fix]), sin(phase[fix])
+            for row in range(3):
+                for column in range(3):
+                    sums[row, column] += waves[row] * waves[column]
+                    sums[row, 3 + column] += waves[row] * position[fix, column]
+
+
+@compiled
+def _explained(sums: Floats, first: Ints) -> Floats:
+    """Return each week's variance of position, in square metres, that the sinusoid accounts for."""
+    explained, week = np.empty(len(sums), np.float64), np.empty(18, np.float64)
+    for day in range(len(sums)):
+        for term in range(18):
+            week[term] = 0
+            for each in range(first[day], day + 1):
+                week[term] += sums[each, term // 6, term % 6]
+        for term in range(17, -1, -1):
+            week[term] /= week[0]
+        for term in range(6, 18):  # The second and third rows become covariances.
+            if term % 6:
+                week[term] -= week[term - term % 6] * week[term % 6]
+        # The ridge keeps fixes that all come at one time of day from meaning anything.
+        of_cos, of_both, of_sin, total = week[7] + 1e-9, week[8], week[14] + 1e-9, 0.0
+        for axis in range(3, 6):
+            with_cos, with_sin = week[6 + axis], week[12 + axis]
+            beyond_cos = with_sin - of_both / of_cos * with_cos
+            total += with_cos**2 / of_cos + beyond_cos**2 / (of_sin - of_both**2 / of_cos)
+        explained[day] = max(total, 0)
+    return explained
 
 
 class Location(Sensor):

@@ -2,21 +2,28 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from functools import cached_property
+from math import asin, atan2, floor, inf, sqrt
+from typing import Any
 
 import numpy as np
 
+from ...compiled import compiled
+from ...grouped import Grouped, bounds_of
 from ...settings import FeatureSettings
-from ...timeline import HOUR, MINUTE, Floats, Ints, Mask, Rows, only, rolled, run_ends, run_starts
+from ...timeline import HOUR, MINUTE, Floats, Ints, Mask, Rows, members, only, rolled, run_starts
 from .cleaning import (
+    CORE,
     FASTEST_KM_H,
+    FIX,
+    MARGIN,
     NOISE_LIMIT,
-    Windows,
-    following,
-    lengths,
-    previous,
-    without_outliers,
+    RUN,
+    SPOT,
+    distance,
+    drop_duplicates,
+    drop_outliers,
+    observe_accuracy,
+    usable_accuracy,
 )
 
 UNITS_PER_DEGREE = 10_000_000
@@ -33,6 +40,22 @@ _WEAK = 0.45  # A point with less than this share of its neighbours' weight adds
 _STRAY = 2 * NOISE_LIMIT  # How far noise may take a few fixes from a rest, in the same unit.
 _SETTLED = 10 * MINUTE  # A waypoint that lasts this long has averaged out its own noise.
 
+_GROUP = np.dtype(
+    [
+        # A run of consecutive fixes: the first, how many, and the times of the first and last.
+        *((name, "<i8") for name in ("first", "count", "start", "end")),
+        # Sums that are weighted by accuracy, and the means that follow.
+        *((name, "<f8") for name in ("weight", "sum_x", "sum_y", "sum_z", "sum_time")),
+        *((name, "<f8") for name in ("x", "y", "z")),
+        # The squared accuracy of a typical fix. Errors drift, so a mean is taken as no better.
+        ("variance", "<f8"),
+        ("rest", "<i8"),  # The number of its rest. Negative on a journey.
+        ("joins_next", "?"),
+        ("is_outer", "?"),  # Whether a brief waypoint lies at the edge of its spot.
+    ],
+    align=True,
+)
+
 
 class Track:
     """The usable fixes, smoothed by their accuracy, each with the leg from it to the next.
@@ -45,24 +68,20 @@ class Track:
         usable = (rows["latitude"] != 0) & (rows["longitude"] != 0)
         rows = only(rows, usable & (-rows["sharpness"] < settings.worst_accuracy_m))
         reported = cartesian(radians(rows["latitude"]), radians(rows["longitude"]))
-        fixes = Windows.of(rows["time"], reported, -rows["sharpness"].astype(np.float64))
-        fixes = without_outliers(fixes).with_observed_accuracy()
-        position, at_rest = _smooth(fixes)
-        core = fixes.is_core
+        kept, position, at_rest = _smoothed(rows, reported)
 
-        self.rows = rows.take(fixes.source[core])
+        self.rows = rows.take(kept)
         """The fixes that are kept, as they were reported."""
-        self.reported: Floats = fixes.position.compress(core, axis=0)
-        self.position: Floats = position.compress(core, axis=0)
+        self.reported: Floats = reported.take(kept, axis=0)
+        self.position: Floats = position
         """Where the phone is taken to have been. `latitude` and `longitude` say it in degrees."""
-        x, y, z = self.position.T
-        north, east = np.arctan2(z, np.hypot(x, y)), np.arctan2(y, x)
+        north, east, metres = _on_the_globe(position)
         self.latitude: Floats = np.degrees(north)
         self.longitude: Floats = np.degrees(east)
 
         self.time: Ints = np.ascontiguousarray(self.rows["time"])
         gap = rolled(self.time, -1) - self.time
-        self.metres = haversine(north, east, rolled(north, -1), rolled(east, -1)) * ~at_rest[core]
+        self.metres: Floats = metres * ~at_rest
         self.km_h = self.metres * 3600 / np.where((gap > 0) & (gap <= LONGEST_LEG), gap, np.nan)
         self.stationary: Mask = self.km_h < SLOWEST_KM_H
         self.moving: Mask = (self.km_h >= SLOWEST_KM_H) & (self.km_h <= FASTEST_KM_H)
@@ -70,209 +89,275 @@ class Track:
         self.end: Ints = self.time + np.minimum(gap, longest) * (self.stationary | self.moving)
 
 
-@dataclass
-class _Groups:
-    """Runs of consecutive fixes, each with its means weighted by accuracy."""
-
-    fixes: Windows
-    first: Ints
-    sums: Floats
-    """For each run: its weight, the weighted sums of x, y, z and time, and its count."""
-
-    @classmethod
-    def by_moment(cls, fixes: Windows) -> _Groups:
-        weight = 1 / fixes.accuracy**2
-        terms = [weight * term for term in (1, *fixes.position.T, fixes.time)]
-        singly = cls(fixes, np.arange(len(fixes)), np.array([*terms, np.ones(len(fixes))]).T)
-        return singly.joined(~run_starts(fixes.window, fixes.time // _MOMENT)[1:])
-
-    @cached_property
-    def count(self) -> Ints:
-        return self.sums[:, 5].astype(np.int64)
-
-    @cached_property
-    def centre(self) -> Floats:
-        return self.sums[:, 1:4] / self.sums[:, :1]
-
-    @cached_property
-    def variance(self) -> Floats:
-        """The squared accuracy of a typical fix. Errors drift, so a mean is taken as no better."""
-        return self.sums[:, 5] / self.sums[:, 0]
-
-    @cached_property
-    def window(self) -> Ints:
-        return self.fixes.window[self.first]
-
-    @cached_property
-    def middle(self) -> Floats:
-        return np.rint(self.sums[:, 4] / self.sums[:, 0])
-
-    @cached_property
-    def start(self) -> Ints:
-        return self.fixes.time[self.first]
-
-    @cached_property
-    def end(self) -> Ints:
-        return self.fixes.time[self.first + self.count - 1]
-
-    @cached_property
-    def is_rest(self) -> Mask:
-        """Whether each run lasts so long that the slowest traveller would have left it."""
-        metres = (self.end - self.start) * SLOWEST_KM_H / 3600
-        return np.asarray(metres >= NOISE_LIMIT * np.sqrt(2 * self.variance))
-
-    def apart(self) -> Floats:
-        """Return how many joint accuracies each run lies from the next."""
-        metres = lengths(self.centre[1:] - self.centre[:-1])
-        accuracy = np.sqrt(self.variance[1:] + self.variance[:-1])
-        return np.where(self.window[1:] == self.window[:-1], metres / accuracy, np.inf)
-
-    def joined(self, with_next: Mask) -> _Groups:
-        if not with_next.any():
-            return self
-        opens = np.concatenate([[True], ~with_next])
-        group = np.cumsum(opens) - 1
-        sums = np.array([np.bincount(group, column) for column in self.sums.T], np.float64).T
-        return _Groups(self.fixes, self.first.compress(opens), sums)
-
-    def _paired(self, pairs: Ints) -> _Groups:
-        """Join some runs, no two of which are neighbours, each with the next."""
-        opens = np.ones(len(self.first), dtype=bool)
-        opens[pairs + 1] = False
-        kept, terms = opens.nonzero()[0], self.sums.T
-        sums = terms.take(kept, axis=1)
-        both, second = pairs - np.arange(len(pairs)), terms.take(pairs + 1, axis=1)
-        for row, added in zip(sums, second, strict=True):
-            row[both] += added
-        return _Groups(self.fixes, self.first[kept], sums.T)
-
-    def merged(self, limit: float) -> _Groups:
-        """Join neighbours, the closer pairs first, until all are more than `limit` apart."""
-        # Scattering the order among like pairs lets a third of them join in each pass.
-        groups, scatter = self, self.fixes.scatter
-        while (close := (apart := groups.apart()) <= limit).any():
-            pairs = close.nonzero()[0]
-            rank = np.floor(apart[pairs] * 2 / limit) + scatter[groups.first[pairs]]
-            rivals = pairs[1:] - pairs[:-1] == 1
-            close[np.where(rank[:-1] <= rank[1:], pairs[1:], pairs[:-1]).compress(rivals)] = False
-            groups = groups._paired(close.nonzero()[0])
-        return groups
-
-    def without_weak(self) -> _Groups:
-        """Join to a neighbour each run that is outweighed on both sides, and in line with them."""
-        groups = self
-        while len(groups.first) > 2:
-            weight, time, centre = groups.sums[:, 0], groups.middle, groups.centre
-            linked = groups.window[1:] == groups.window[:-1]
-            # The heavier of two on each side, so that one weak run does not shield another.
-            before = np.maximum(weight[:-2], previous(weight[:-1] * linked, 0)[:-1])
-            after = np.maximum(weight[2:], following(weight[1:] * linked, 0)[1:])
-            share = (time[1:-1] - time[:-2]) / np.maximum(time[2:] - time[:-2], 1)
-            expected = centre[:-2] + share[:, None] * (centre[2:] - centre[:-2])
-            variance = groups.variance[1:-1] + np.maximum(groups.variance[:-2], groups.variance[2:])
-            weak = linked[:-1] & linked[1:] & (weight[1:-1] < _WEAK * np.minimum(before, after))
-            weak &= lengths(centre[1:-1] - expected) <= NOISE_LIMIT * np.sqrt(variance)
-            if not weak.any():
-                break
-            groups = groups.joined(
-                np.append(weak & (share < 0.5), False) | np.append(False, weak & (share >= 0.5))
-            )
-        return groups
+def _smoothed(rows: Rows, reported: Floats) -> tuple[Ints, Floats, Mask]:
+    """Return which fixes are kept, their positions, and whether the phone rests until the next."""
+    time = np.ascontiguousarray(rows["time"])
+    window = time // CORE
+    opens = window[run_starts(window)] * CORE - MARGIN
+    first = time.searchsorted(opens)
+    counts = time.searchsorted(opens + CORE + 2 * MARGIN) - first
+    coordinates = rows["latitude"].astype(np.int64) << 32 | rows["longitude"].view(np.uint32)
+    spots = Grouped(bounds_of(counts), coordinates[members(first, counts)]).distinct()
+    spot = spots.number - spots.bounds[:-1].repeat(counts)
+    accuracy = usable_accuracy(-rows["sharpness"].astype(np.float64))
+    room = tuple(np.empty(counts.max(initial=0), kind) for kind in (FIX, SPOT, RUN, *[_GROUP] * 2))
+    results = np.empty(len(time), np.int64), np.empty_like(reported), np.empty(len(time), bool)
+    size = _by_window((opens, first, counts), (time, reported, accuracy, spot), room, results)
+    return results[0][:size], results[1][:size], results[2][:size]
 
 
-def _smooth(fixes: Windows) -> tuple[Floats, Mask]:
-    """Return each fix's smoothed position, and whether the phone rests from it to the next."""
-    if not len(fixes):
-        return fixes.position, np.zeros(0, dtype=bool)
-    waypoints = _Groups.by_moment(fixes).merged(_WAYPOINT).without_weak()
-    spots = waypoints.merged(NOISE_LIMIT)
-    spot = np.searchsorted(spots.first, waypoints.first, side="right") - 1
-    rest = _rests(spots)[spot]
-    rest[_on_the_way(waypoints, spots, spot, rest)] = -1
+@compiled
+def _by_window(
+    windows: tuple[Ints, ...],
+    columns: tuple[Ints, Floats, Floats, Ints],
+    room: tuple[Rows, ...],
+    results: tuple[Ints, Floats, Mask],
+) -> int:
+    """Clean and smooth each window, add the fixes of its core to `results`, and count those."""
+    (opens, first, counts), (time, reported, accuracy, spot) = windows, columns
+    (fix_room, spot_room, run_room, groups, spare), (kept, position, at_rest) = room, results
+    size = done = 0
+    for window in range(len(opens)):
+        fixes = fix_room[: counts[window]]
+        for at in range(len(fixes)):
+            fix, row = fixes[at], first[window] + at
+            fix.source, fix.time, fix.spot = row, time[row] - opens[window], spot[done + at]
+            fix.x, fix.y, fix.z = reported[row, 0], reported[row, 1], reported[row, 2]
+            fix.accuracy, fix.is_dropped = accuracy[row], False
+        done += len(fixes)
+        fixes = fixes[: drop_duplicates(fixes)]
+        fixes = fixes[: drop_outliers(fixes, spot_room, run_room)]
+        observe_accuracy(fixes)
 
-    resting = rest >= 0
-    stays_on = resting[:-1] & (rest[:-1] == rest[1:])
-    whole = waypoints.joined(stays_on)
-    unsettled = resting & (waypoints.end - waypoints.start < _SETTLED)
-    of_whole = whole.centre[np.searchsorted(whole.first, waypoints.first, side="right") - 1]
-    centre = np.where(unsettled[:, None], of_whole, waypoints.centre)
+        waypoints = groups[: _by_moment(fixes, groups)]
+        waypoints = waypoints[: _merge(waypoints, _WAYPOINT)]
+        waypoints = waypoints[: _join_weak(waypoints)]
+        spots = _copy(waypoints, spare)
+        spots = spots[: _merge(spots, float(NOISE_LIMIT))]
+        _number_rests(spots)
+        _find_journeys(waypoints, spots)
+        _settle(waypoints, _copy(waypoints, spare))
 
-    at_rest = np.repeat(resting, waypoints.count)
-    at_rest[waypoints.first + waypoints.count - 1] = np.append(stays_on, False)
-    return _path(waypoints, centre, resting), at_rest
+        for at in range(len(waypoints)):
+            own = waypoints[at]
+            for row in range(own.first, own.first + own.count):
+                if MARGIN <= fixes[row].time < MARGIN + CORE:
+                    kept[size] = fixes[row].source
+                    x, y, z = _on_path(waypoints, at, fixes[row].time)
+                    position[size, 0], position[size, 1], position[size, 2] = x, y, z
+                    is_last = row == own.first + own.count - 1
+                    at_rest[size] = own.joins_next if is_last else own.rest >= 0
+                    size += 1
+    return size
 
 
-def _rests(spots: _Groups) -> Ints:
+@compiled
+def _by_moment(fixes: Rows, groups: Rows) -> int:
+    """Make a group of the fixes of each moment, and count the groups."""
+    for at in range(len(fixes)):
+        fix, group = fixes[at], groups[at]
+        group.first, group.count, group.start, group.end = at, 1, fix.time, fix.time
+        group.weight = weight = 1 / (fix.accuracy * fix.accuracy)
+        group.sum_x, group.sum_y, group.sum_z = weight * fix.x, weight * fix.y, weight * fix.z
+        group.sum_time = weight * fix.time
+        _take_means(group)
+        group.joins_next = fix.time // _MOMENT == fixes[(at + 1) % len(fixes)].time // _MOMENT
+    return _join(groups[: len(fixes)])
+
+
+@compiled
+def _take_means(group: Any) -> None:
+    group.x, group.y = group.sum_x / group.weight, group.sum_y / group.weight
+    group.z, group.variance = group.sum_z / group.weight, group.count / group.weight
+
+
+@compiled
+def _join(groups: Rows) -> int:
+    """Join each group that `joins_next` with the next, move the groups up, and count them."""
+    size, joins = 0, False
+    for at in range(len(groups)):
+        group, whole = groups[at], groups[size - 1]
+        if joins:
+            whole.count, whole.end = whole.count + group.count, group.end
+            whole.weight += group.weight
+            whole.sum_x += group.sum_x
+            whole.sum_y += group.sum_y
+            whole.sum_z += group.sum_z
+            whole.sum_time += group.sum_time
+            _take_means(whole)
+        else:
+            groups[size] = group
+            size += 1
+        joins = group.joins_next
+    return size
+
+
+@compiled
+def _copy(groups: Rows, room: Rows) -> Rows:
+    for at in range(len(groups)):
+        room[at] = groups[at]
+    return room[: len(groups)]
+
+
+@compiled
+def _apart(one: Any, other: Any) -> float:
+    """Return how many joint accuracies lie between two groups."""
+    return distance(one, other) / sqrt(one.variance + other.variance)
+
+
+@compiled
+def _middle(group: Any) -> float:
+    return float(np.rint(group.sum_time / group.weight))
+
+
+@compiled
+def _is_rest(group: Any) -> bool:
+    """Tell whether a group lasts so long that the slowest traveller would have left it."""
+    metres: float = (group.end - group.start) * SLOWEST_KM_H / 3600
+    return metres >= NOISE_LIMIT * sqrt(2 * group.variance)
+
+
+@compiled
+def _merge(groups: Rows, limit: float) -> int:
+    """Join neighbours, the closer pairs first, until all are more than `limit` apart."""
+    size = len(groups)
+    while True:
+        before = inf
+        for at in range(size):
+            group, rank = groups[at], inf
+            apart = _apart(group, groups[at + 1]) if at + 1 < size else inf
+            if apart <= limit:
+                # Scattering the order among like pairs lets a third of them join in each pass.
+                rank = floor(apart * 2 / limit) + group.start * group.start % 1009 / 1009
+            group.joins_next = rank < before
+            if at and rank < before:
+                groups[at - 1].joins_next = False
+            before = rank
+        size, earlier = _join(groups[:size]), size
+        if size == earlier:
+            return size
+
+
+@compiled
+def _join_weak(groups: Rows) -> int:
+    """Join to a neighbour each group that is outweighed on both sides, and in line with them."""
+    size = len(groups)
+    while True:
+        for at in range(size):
+            groups[at].joins_next = False
+        for at in range(1, size - 1):
+            a, b, c = groups[at - 1], groups[at], groups[at + 1]
+            # The heavier of two on each side, so that one weak group does not shield another.
+            before = max(a.weight, groups[max(at - 2, 0)].weight)
+            after = max(c.weight, groups[min(at + 2, size - 1)].weight)
+            if b.weight < _WEAK * min(before, after):
+                share = (_middle(b) - _middle(a)) / max(_middle(c) - _middle(a), 1)
+                x, y, z = _between(a, c, share)
+                off = sqrt((b.x - x) ** 2 + (b.y - y) ** 2 + (b.z - z) ** 2)
+                if off <= NOISE_LIMIT * sqrt(b.variance + max(a.variance, c.variance)):
+                    groups[at - (share < 0.5)].joins_next = True
+        size, earlier = _join(groups[:size]), size
+        if size == earlier:
+            return size
+
+
+@compiled
+def _between(a: Any, b: Any, share: float) -> tuple[float, float, float]:
+    return a.x + share * (b.x - a.x), a.y + share * (b.y - a.y), a.z + share * (b.z - a.z)
+
+
+@compiled
+def _number_rests(spots: Rows) -> None:
     """Number the rests, and give -1 to spots passed on the way.
 
     Rests within straying distance of each other are one, with the spots between if none is further.
     """
-    is_rest, index = spots.is_rest, np.arange(len(spots.first))
-    before = np.maximum.accumulate(np.where(is_rest, index, 0))
-    after = np.minimum.accumulate(np.where(is_rest, index, index[-1])[::-1])[::-1]
-    # At either end of the fixes there is a rest on one side only.
-    has_before, has_after = (
-        is_rest[n] & (spots.window[n] == spots.window) for n in (before, after)
-    )
-
-    def strays_from(other: Ints) -> Mask:
-        accuracy = np.sqrt(spots.variance + spots.variance[other])
-        return lengths(spots.centre - spots.centre[other]) <= _STRAY * accuracy
-
-    near = (has_before | has_after) & (strays_from(before) | ~has_before)
-    near &= strays_from(after) | ~has_after
-    opens = run_starts(spots.window, is_rest)
-    at_rest = np.logical_and.reduceat(near, np.flatnonzero(opens))[np.cumsum(opens) - 1]
-    apart = spots.apart()
-    linked = at_rest[:-1] & at_rest[1:] & (apart <= 2 * _STRAY)
-    linked &= ~(is_rest[:-1] & is_rest[1:] & (apart > _STRAY))
-    return np.where(at_rest, np.cumsum(np.concatenate([[True], ~linked])), -1)
+    before = -1
+    for after in range(len(spots) + 1):
+        if after < len(spots) and not _is_rest(spots[after]):
+            continue
+        # At either end of the window there is a rest on one side only.
+        has_before, has_after = before >= 0, after < len(spots)
+        are_near = has_before | has_after
+        for at in range(before + 1, after):
+            for other in (before, after):
+                if 0 <= other < len(spots):
+                    are_near &= _apart(spots[at], spots[other]) <= _STRAY
+        for at in range(before + 1, after + has_after):
+            spots[at].rest = at if are_near | (at == after) else -1
+            if at and min(spots[at].rest, spots[at - 1].rest) >= 0:
+                limit = _STRAY if at == after == before + 1 else 2 * _STRAY
+                if _apart(spots[at - 1], spots[at]) <= limit:
+                    spots[at].rest = spots[at - 1].rest
+        before = after
 
 
-def _on_the_way(waypoints: _Groups, spots: _Groups, spot: Ints, rest: Ints) -> Mask:
-    """Mark the waypoints with which a journey leaves a rest or reaches it."""
-    off = lengths(waypoints.centre - spots.centre[spot])
-    outer = ~waypoints.is_rest & (off > _WAYPOINT * np.sqrt(2 * spots.variance[spot]))
-    linked = waypoints.window[1:] == waypoints.window[:-1]
-    moving = rest < 0
+@compiled
+def _find_journeys(waypoints: Rows, spots: Rows) -> None:
+    """Give each waypoint its spot's rest, unless a journey leaves or reaches the rest by it."""
+    at = 0
+    for own in waypoints:
+        at += own.first == spots[at].first + spots[at].count
+        is_off = distance(own, spots[at]) > _WAYPOINT * sqrt(2 * spots[at].variance)
+        own.rest, own.is_outer = spots[at].rest, is_off & (not _is_rest(own))
     for _ in range(round(NOISE_LIMIT / _WAYPOINT)):
-        beside = np.append(moving[1:] & linked, False) | np.append(False, moving[:-1] & linked)
-        moving = moving | (beside & outer)
-    return moving
+        before = 0
+        for at in range(len(waypoints)):
+            own, after = waypoints[at], waypoints[min(at + 1, len(waypoints) - 1)]
+            is_beside, before = min(before, after.rest) < 0, own.rest
+            if is_beside & own.is_outer:
+                own.rest = -1
 
 
-def _path(waypoints: _Groups, centre: Floats, resting: Mask) -> Floats:
-    """Place the fixes of a journey, by their times, on the lines between its waypoints."""
-    fixes, index = waypoints.fixes, np.arange(len(centre))
-    middle = waypoints.middle
-    reached = np.where(resting, waypoints.start, middle)
-    left = np.where(resting, waypoints.end, middle)
-    own = np.repeat(index, waypoints.count)
-    position = centre.take(own, axis=0)
+@compiled
+def _settle(waypoints: Rows, wholes: Rows) -> None:
+    """Put a rest's brief waypoints at its centre. `wholes` starts as a copy of the waypoints.
 
-    between = np.flatnonzero((fixes.time < reached[own]) | (fixes.time > left[own]))
-    own, time = own[between], fixes.time[between]
-    is_late = time > left[own]
+    Afterwards `joins_next` says whether the rest goes on to the next waypoint.
+    """
+    for at in range(len(waypoints)):
+        stays_on = at + 1 < len(waypoints) and 0 <= waypoints[at].rest == waypoints[at + 1].rest
+        waypoints[at].joins_next = wholes[at].joins_next = stays_on
+    _join(wholes)
+    at = 0
+    for own in waypoints:
+        if own.rest >= 0 and own.end - own.start < _SETTLED:
+            own.x, own.y, own.z = wholes[at].x, wholes[at].y, wholes[at].z
+        at += not own.joins_next
+
+
+@compiled
+def _on_path(waypoints: Rows, at: int, time: int) -> tuple[float, float, float]:
+    """Place a waypoint's fix. Those of a journey lie, by their times, on the lines between them."""
+    own = waypoints[at]
+    if own.rest >= 0 or len(waypoints) == 1 or time == _middle(own):
+        return own.x, own.y, own.z
     # A window's first and last waypoints have one line each, which is drawn on past them.
-    opens = run_starts(waypoints.window)
-    closes = run_ends(opens)
-    is_late = np.where(opens[own] | closes[own], opens[own], is_late)
-    alone = opens[own] & closes[own]
-    start = np.where(alone | is_late, own, own - 1)
-    end = np.where(alone, own, start + 1)
-    share = (time - left[start]) / np.maximum(reached[end] - left[start], 1)
-    position[between] = centre[start] + share[:, None] * (centre[end] - centre[start])
-    return position
+    at = min(max(at - (time < _middle(own)), 0), len(waypoints) - 2)
+    start, end = waypoints[at], waypoints[at + 1]
+    left = start.end if start.rest >= 0 else _middle(start)
+    reached = end.start if end.rest >= 0 else _middle(end)
+    return _between(start, end, (time - left) / max(reached - left, 1))
 
 
-def haversine(north_a: Floats, east_a: Floats, north_b: Floats, east_b: Floats) -> Floats:
-    """Return great-circle distances in metres between points given in radians."""
-    chord = (
-        np.sin((north_b - north_a) / 2) ** 2
-        + np.cos(north_a) * np.cos(north_b) * np.sin((east_b - east_a) / 2) ** 2
-    )
-    metres: Floats = 2 * EARTH_RADIUS_M * np.arcsin(np.sqrt(np.minimum(chord, 1)))
-    return metres
+@compiled
+def _on_the_globe(position: Floats) -> tuple[Floats, Floats, Floats]:
+    """Return latitudes and longitudes in radians, and the great-circle metres to each next one."""
+    north, east = np.empty(len(position), np.float64), np.empty(len(position), np.float64)
+    metres = np.empty(len(position), np.float64)
+    x = y = z = u = v = w = latitude = longitude = 0.0
+    for at in range(len(position)):
+        metres[at] = 0
+        if position[at, 0] != x or position[at, 1] != y or position[at, 2] != z:
+            x, y, z = position[at, 0], position[at, 1], position[at, 2]
+            latitude, longitude = atan2(z, sqrt(x * x + y * y)), atan2(y, x)
+            radius = sqrt(x * x + y * y + z * z)
+            chord = sqrt((x / radius - u) ** 2 + (y / radius - v) ** 2 + (z / radius - w) ** 2)
+            u, v, w = x / radius, y / radius, z / radius
+            if at:
+                metres[at - 1] = 2 * EARTH_RADIUS_M * asin(min(chord / 2, 1))
+        north[at], east[at] = latitude, longitude
+    return north, east, metres
 
 
 def cartesian(north: Floats, east: Floats) -> Floats:

@@ -8,10 +8,22 @@ from typing import Any
 import numpy as np
 
 from ...cross_day import FEWEST_WEEK_DAYS, CrossDayModel, trailing_weeks
-from ...grouped import Grouped, ratio
+from ...grouped import Grouped, bounds_of, ratio
 from ...local_days import Calendar
 from ...settings import FeatureSettings
-from ...timeline import DAY, HOUR, MINUTE, Floats, Ints, Mask, Rows, joined, run_starts, spread
+from ...timeline import (
+    DAY,
+    EPOCHS,
+    HOUR,
+    MINUTE,
+    Floats,
+    Ints,
+    Mask,
+    Rows,
+    joined,
+    run_starts,
+    spread,
+)
 
 LONGEST_INTERRUPTION = 2 * HOUR
 """Fitbit ends a log after an hour awake, so this must be longer to join a broken night."""
@@ -31,7 +43,8 @@ class Nights:
         """`asleep` and `in_bed` are the starts and ends of unbroken stretches."""
         onset, waking = joined(*asleep, gap=LONGEST_INTERRUPTION)
         ends = calendar.file(waking - 1).whole_days
-        self._calendar, self._cell, self.day = calendar, ends.cell, ends.day
+        self._calendar, self._cell, self._grouped = calendar, ends.cell, ends.group
+        self.day = calendar.days[ends.cell // len(EPOCHS)]
         self._waking = waking[ends.source]
         self._onset = np.maximum(onset[ends.source], self._waking - LONGEST_SLEEP)
         self._asleep = _time_before(*asleep, self._waking) - _time_before(*asleep, self._onset)
@@ -88,9 +101,6 @@ class Nights:
         """Return each whole day's sum over its other sleeps."""
         sums = self._grouped(values).where(~self.is_main).sum
         return np.where(self._calendar.is_whole_day, sums, np.nan)
-
-    def _grouped(self, values: Floats) -> Grouped:
-        return Grouped(self._cell, values, self._calendar.cells)
 
     def _clock(self, times: Ints) -> Ints:
         """Return the wall clock's milliseconds since the midnight that began the date of waking."""
@@ -164,13 +174,13 @@ class SleepRegularity(CrossDayModel):
     @staticmethod
     def fit(summaries: Rows, settings: FeatureSettings) -> None:
         first, count = trailing_weeks(summaries)
-        week, night = spread(first, count)
+        weeks, (week, night) = bounds_of(count), spread(first, count)
 
         # Midpoints lie on a clock face, where 23:50 is close to 0:10.
-        angle = summaries["midpoint"][night].astype(np.float64) * (2 * np.pi / _DAY_MINUTES)
-        usual = np.arctan2(np.bincount(week, np.sin(angle)), np.bincount(week, np.cos(angle)))
-        turns = np.rint((angle - usual[week]) / (2 * np.pi))
+        angle = summaries["midpoint"].astype(np.float64) * (2 * np.pi / _DAY_MINUTES)
+        usual = np.arctan2(*(Grouped(weeks, wave(angle)[night]).sum for wave in (np.sin, np.cos)))
+        turns = np.rint((angle[night] - usual[week]) / (2 * np.pi))
         midpoint = summaries["midpoint"][night] - turns * _DAY_MINUTES
         for name, values in (("midpoint", midpoint), ("asleep", summaries["asleep"][night])):
-            deviation = Grouped(week, values, len(summaries)).std
+            deviation = Grouped(weeks, values).std
             summaries[f"{name}_std"] = np.where(count >= FEWEST_WEEK_DAYS, deviation, np.nan)
