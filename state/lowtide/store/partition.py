@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import uuid
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
+from itertools import islice
 from threading import Lock
 
 import msgspec
@@ -131,15 +133,26 @@ class Partition(Reader):
         work, entries = self.waiting()
         return sum(work.values()) + entries
 
-    def waiting(self) -> tuple[dict[str, int], int]:
+    def waiting(self) -> tuple[Counter[str], int]:
         """Count the work that waits for each topic's tick, and the outbox's entries."""
-        keys, pipeline = self.keys, self.redis.pipeline(transaction=False)
-        # In this order, since a commit turns that work into entries.
-        pipeline.hlen(keys.post_queues)
-        for key in (keys.backfills, keys.republish_keys, keys.outdated, keys.late_posts):
-            pipeline.scard(key)
-        queued, backfills, republish, outdated, late, entries = pipeline.xlen(keys.outbox).execute()
-        return {PARTICIPANTS: backfills + republish, PHONE: outdated, POSTS: queued + late}, entries
+        pipeline, work = self.redis.pipeline(transaction=False), Counter[str]()
+        for _, command, key in self._work():  # First, since a commit turns it into entries.
+            pipeline.execute_command(command, key)
+        *counts, entries = pipeline.xlen(self.keys.outbox).execute()
+        for (topic, _, _), count in zip(self._work(), counts, strict=True):
+            work[topic] += count
+        return work, entries
+
+    def _work(self) -> list[tuple[str, str, str]]:
+        """Return each kind of work that waits: whose tick does it, what counts it, and its key."""
+        keys = self.keys
+        return [
+            (POSTS, "HLEN", keys.post_queues),
+            (POSTS, "SCARD", keys.late_posts),
+            (PARTICIPANTS, "SCARD", keys.backfills),
+            (PHONE, "SCARD", keys.outdated),
+            (PARTICIPANTS, "SCARD", keys.republish_keys),
+        ]
 
     def request_republish(self, keys: Iterable[tuple[str, str]]) -> None:
         """Run `Commit.request_republish` at once.
@@ -241,6 +254,24 @@ class Lease:
             if topic not in self._unchecked:
                 commit.require(self.partition.keys.head, PROGRESS_PREFIX + topic, progress)
         commit.run()
+
+
+def quiet(leases: Sequence[Lease]) -> set[Lease]:
+    """Return, in one round trip, those that plainly still hold and for which nothing waits."""
+    if not leases:
+        return set()
+    pipeline = leases[0].partition.redis.pipeline(transaction=False)
+    heads = [{PROGRESS_PREFIX + t: v for t, v in lease._stored.items()} for lease in leases]
+    for lease, head in zip(leases, heads, strict=True):
+        head[OWNER_FIELD], keys = (lease.token or "").encode(), lease.partition.keys
+        pipeline.execute_command("EXISTS", *(key for _, _, key in lease.partition._work()))
+        pipeline.xlen(keys.outbox).hmget(keys.head, list(head))
+    replies = iter(pipeline.execute())
+    return {
+        lease
+        for lease, head in zip(leases, heads, strict=True)
+        if [*islice(replies, 3)] == [0, 0, [*head.values()]]
+    }
 
 
 def _decode_progress(stored: Mapping[str, bytes]) -> dict[str, Progress]:

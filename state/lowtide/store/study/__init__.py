@@ -159,10 +159,10 @@ class Store:
             return explain(error)
         return None
 
-    def beat(self, number: int) -> None:
-        """Record the time of a partition's heartbeat. Its owner calls this every few seconds."""
+    def beat(self, *numbers: int) -> None:
+        """Record the time of partitions' heartbeats. Their owner calls this every few seconds."""
         keys, now = self.keys, self.now_ms()
-        write_despite_maxmemory(self.redis, keys.heartbeats, ("HSET", number, now))
+        write_despite_maxmemory(self.redis, keys.heartbeats, *(("HSET", n, now) for n in numbers))
         write_despite_maxmemory(self.redis, keys.process_heartbeats, ("HSETNX", "since", now))
 
     def beat_as(

@@ -12,7 +12,6 @@ import logging
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from itertools import groupby, repeat
-from math import floor
 from operator import attrgetter
 from time import monotonic
 from typing import Any, Protocol
@@ -34,7 +33,7 @@ logger = logging.getLogger(__name__)
 
 _POLL_SPACING_S = 0.01
 """A poll costs as much as a post does, so what trickles in is fetched a few records at a time."""
-_RETRY_S = 1
+_RETRY_S = _LONGEST_POLL_S = 1
 _POSITIONS_EVERY_S = 0.5
 _FIELDS = [attrgetter(field) for field in ("offset", "timestamp", "key", "value", "headers")]
 _NO_PARTITION = TP("", 0)
@@ -60,8 +59,7 @@ class BatchingApp(faust.App):
     owner: PartitionOwner
 
     class BootStrategy(faust.App.BootStrategy):  # type: ignore[valid-type,misc]
-        enable_web = False
-        enable_kafka_producer = False
+        enable_web = enable_sensors = enable_kafka_producer = False
 
     def end_poll(self) -> None:
         """Have the consumer look at once for batches that are due and partitions to claim."""
@@ -198,8 +196,8 @@ class BatchingConsumer(driver.Consumer):
             for number, owned in owned_partitions.items()
             for topic in owned.paused_topics(now)
         )
-        turns = [at for owned in owned_partitions.values() if (at := owned.due_at) > now]
-        timeout = min([floor(now) + 1, *turns]) - now
+        events = [owned.next_event(now) for owned in owned_partitions.values()]
+        timeout = min([now + _LONGEST_POLL_S, *events]) - now
         metrics.BACKLOG_BYTES.set(sum(buffer.memory for buffer in buffers.values()))
         wanted = with_room(buffers) or {_NO_PARTITION}  # To aiokafka, no partitions means all.
         # Paused partitions are among them, so that what was fetched ahead for them is discarded.

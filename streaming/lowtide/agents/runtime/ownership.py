@@ -10,7 +10,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from math import floor, inf
+from math import inf
 from operator import attrgetter
 from time import monotonic
 from typing import NamedTuple, TypeVar
@@ -28,6 +28,9 @@ MOST_JOINED = 2_000
 """Partitions whose batches have no more records than this in all are computed together."""
 RECORD_OVERHEAD = 400
 """The Python objects around a record's bytes, which outweigh a small record."""
+_FETCH_EVERY_S, _FETCH_AHEAD_S = 10, 0.7
+"""Samples gather at the broker. They are fetched just before their turn, and now and then earlier,
+to see whether they fill a batch. A fetch may have to wait for one that is under way."""
 _LONGEST_FETCH_S = 2
 """How long a batch that is due waits for what the broker already has. A transaction may hide it."""
 
@@ -152,13 +155,20 @@ class OwnedPartition:
         }
 
     def paused_topics(self, now: float) -> list[str]:
-        """Return the topics not to fetch now. While samples gather, a fetch a second is enough."""
-        gathering = self._devices() if now < self.due_at else {}
-        return [
-            topic
-            for topic, buffer in gathering.items()
-            if floor(now) == floor(buffer.fetched_at) and not buffer.is_behind
-        ]
+        """Return the topics not to fetch now, since their samples only gather."""
+        if now >= self.due_at:
+            return []
+        since = self._last_fetch_time(now)
+        return [t for t, b in self._devices().items() if b.fetched_at >= since and not b.is_behind]
+
+    def next_event(self, now: float) -> float:
+        """Return when its samples are next to be fetched or applied."""
+        if now >= (due_at := self.due_at):
+            return inf
+        return min(due_at, self._last_fetch_time(now) + _FETCH_EVERY_S)
+
+    def _last_fetch_time(self, now: float) -> float:
+        return now - (now - self.due_at + _FETCH_AHEAD_S) % _FETCH_EVERY_S
 
     def take_batches(self, now: float, needs_room: bool = False) -> list[FetchedBatch]:
         """Empty the buffers that are due. The devices' topics make one batch."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import logging
 import signal
+from collections import Counter
 from collections.abc import AsyncIterator, Coroutine, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, contextmanager, nullcontext, suppress
 from functools import cache, partial
@@ -24,6 +25,7 @@ from lowtide.monitoring.health import Health
 from lowtide.monitoring.logs import describe
 from lowtide.status.problems import partition_problem
 from lowtide.store import Conflict, Lease, UnusableState
+from lowtide.store.partition import quiet
 from lowtide.store.study import LostState
 
 from .claims import LogRange
@@ -38,12 +40,12 @@ logger = logging.getLogger(__name__)
 
 _CHECK_EVERY_S = 1
 _BEAT_EVERY_S = 5
-_CHECK_AWAITED_EVERY_S = 0.2
+_CHECK_AWAITED_EVERY_S = 0.5
 _RETRY_ARCHIVE_S = 20
 _COUNT_PARTITIONS_EVERY_S = 10
 _SMALL_BATCH_BYTES = 50_000
 _PAUSE_AFTER_FAILURE_S = 1
-_Waiting = tuple[dict[str, int], int]
+_Waiting = tuple[Counter[str], int]
 
 
 class Worker:
@@ -125,6 +127,7 @@ class Worker:
             "auto_offset_reset": "none",  # Any other would skip lost records in silence.
             "isolation_level": "read_committed",
             "max_poll_records": 10_000,
+            "consumer_timeout_ms": 5_000,  # How often its fetcher wakes with nothing to do.
         }
 
     async def claim(self, numbers: Sequence[int]) -> dict[int, OwnedPartition]:
@@ -157,7 +160,7 @@ class Worker:
             stream_wait_empty=False,
             stream_buffer_maxsize=self._store.partitions + 1,
             stream_recovery_delay=0,
-            broker_commit_interval=5,
+            broker_commit_interval=15,
         )
         app.owner = self
         for topic in topics.INPUTS:
@@ -223,7 +226,7 @@ class Worker:
                 owned.buffers[topic].handed_over = False
                 if owned.buffers[topic].records or owned.participants_first:
                     self._app.end_poll()
-            await self._beat(owned)
+            await self._beat([owned])
 
     async def _publish(self, owned: OwnedPartition, arrived_ms: int | None = None) -> None:
         async with owned.relay_lock:
@@ -243,10 +246,12 @@ class Worker:
                 async with self._turn(topic):
                     pass  # A batch that never ends must stop the heartbeats.
             partitions = list(self.owned_partitions.values())
-            checks = await asyncio.to_thread(list, map(_check, partitions))
+            checks = await asyncio.to_thread(_check, [owned.lease for owned in partitions])
             for owned, found in zip(partitions, checks, strict=True):
                 with self._giving_up_on_failure(owned):
                     await self._watch(owned, found)
+            # A partition that fails on every batch is idle too, after each claim.
+            await self._beat([each for each in partitions if each.alive and each.has_caught_up])
             metrics.OWNED_PARTITIONS.set(len(self.owned_partitions))
             is_working = all(owned.alive for owned in partitions)
             if is_working and (self.owned_partitions or self._app.unassigned):
@@ -266,9 +271,6 @@ class Worker:
             self._start(self._tick_until_done(owned, topic))
         if entries:
             await self._publish(owned)
-        # A partition that fails on every batch is idle too, after each claim.
-        if owned.alive and owned.has_caught_up:
-            await self._beat(owned)
 
     async def _tick_until_done(self, owned: OwnedPartition, topic: str) -> None:
         has_more = True
@@ -292,12 +294,13 @@ class Worker:
         wanted = topics.DEVICES if topic in topics.DEVICES else [topic]
         return self._agents_of(topic).tick(lease, wanted)
 
-    async def _beat(self, owned: OwnedPartition) -> None:
-        """Write the partition's heartbeat for `lowtide status`, at most every few seconds."""
-        number = owned.lease.partition.number
-        if monotonic() >= self._next_beats.get(number, 0):
-            self._next_beats[number] = monotonic() + _BEAT_EVERY_S
-            await asyncio.to_thread(self._store.beat, number)
+    async def _beat(self, partitions: Sequence[OwnedPartition]) -> None:
+        """Write their heartbeats for `lowtide status`, at most every few seconds."""
+        numbers, now = [owned.lease.partition.number for owned in partitions], monotonic()
+        if any(now >= self._next_beats.get(number, 0) for number in numbers):
+            self._next_beats |= dict.fromkeys(numbers, now + _BEAT_EVERY_S)
+            with suppress(RedisError):  # The check of the leases reports it.
+                await asyncio.to_thread(self._store.beat, *numbers)
 
     def _problems(self) -> list[str]:
         return [
@@ -413,12 +416,20 @@ class Worker:
         return owned
 
 
-def _check(owned: OwnedPartition) -> _Waiting | Exception:
-    try:
-        owned.lease.check()
-        return owned.lease.partition.waiting()
-    except Exception as error:
-        return error
+def _check(leases: Sequence[Lease]) -> list[_Waiting | Exception]:
+    """Return what waits in each partition, or why its lease cannot be used."""
+    passed: set[Lease] = set()
+    with suppress(RedisError):  # Each then meets its own fault.
+        passed = quiet(leases)
+
+    def waiting(lease: Lease) -> _Waiting | Exception:
+        try:
+            lease.check()
+            return lease.partition.waiting()
+        except Exception as error:
+            return error
+
+    return [(Counter(), 0) if lease in passed else waiting(lease) for lease in leases]
 
 
 def _read_logs(cluster: Cluster, number: int) -> dict[str, LogRange]:
