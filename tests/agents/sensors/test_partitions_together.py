@@ -1,5 +1,6 @@
 """Partitions that are computed together end as they do when each is applied alone."""
 
+from collections import defaultdict
 from datetime import UTC
 
 import pytest
@@ -14,6 +15,7 @@ from lowtide.events.decoding import encode
 from lowtide.events.inputs import App, AppSample
 from lowtide.features.catalog import Catalog
 from lowtide.features.samples import keyed_digest
+from lowtide.store import Conflict
 from lowtide.store.progress import Progress
 from tests.samples import at, offline, random_events, scrambled
 
@@ -67,3 +69,19 @@ def test_partitions_computed_together_end_as_they_do_apart(folded, monkeypatch, 
         assert state(together, number) == state(apart, number)
     steps = [name for name in offline(events) if name.startswith("steps_")]
     assert_frame_equal(together.features()[steps], offline(events)[steps], check_exact=True)
+
+
+def test_a_partition_that_has_been_lost_holds_back_none_that_was_computed_with_it(folded):
+    study, events = folded(partitions=PARTITIONS), random_events(1, people=PEOPLE, count=12, days=1)
+    leases = [study.pipeline.claim(number, study.logs) for number in range(PARTITIONS)]
+    batches = {lease: defaultdict(list) for lease in leases}
+    for event in events:
+        number, topic = topics.partition_of(event.participant, 3), topics.TOPIC_OF[type(event)]
+        own = batches[leases[number]][topic]
+        own.append(ConsumerRecord(topic, number, len(own), study.log_time, None, encode(event)))
+    study.store.partition(0).claim()
+
+    failures = study.pipeline.apply_partitions(batches)
+    assert {lease: type(error) for lease, error in failures.items()} == {leases[0]: Conflict}
+    kept = [event for event in events if topics.partition_of(event.participant, PARTITIONS)]
+    assert_frame_equal(study.features(), offline(kept), check_exact=True)
