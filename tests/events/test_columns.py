@@ -1,6 +1,7 @@
 """Decoding many messages at once gives what the strict decoder gives for each."""
 
 import json
+from operator import itemgetter
 from random import Random
 
 import numpy as np
@@ -92,15 +93,16 @@ def test_a_batch_decodes_as_its_messages_do_alone(share_of_faults):
         assert repr(events) == repr([event for event, _ in alone])
         assert refusals == {at: refused for at, (_, refused) in enumerate(alone) if refused}
         laid_out = {
-            sensor.name: (sensor.per_sample(sensor.positions).tolist(), sensor.times.tolist())
+            sensor.name: sorted(
+                zip(sensor.per_sample(sensor.positions), sensor.times, strict=True),
+                key=itemgetter(0),
+            )
             for sensor in (columns or Columns.of(events)).sensors
         }
         expected = {}
         for at, (event, _) in enumerate(alone):
             if isinstance(event, SensorEvent):
-                positions, times = expected.setdefault(type_of(event), ([], []))
-                positions += [at] * len(event.samples)
-                times += [sample.time for sample in event.samples]
+                expected.setdefault(type_of(event), []).extend((at, s.time) for s in event.samples)
         assert laid_out == expected
 
 

@@ -63,6 +63,7 @@ class Catalog:
             self.features += [_coverage_feature(name), *sensor.features(settings)]
             self.blocks[name] = slice(first, len(self.features))
         self.names = tuple(feature.name for feature in self.features)
+        self.reach = {name: sensor.reach(settings) for name, sensor in SENSORS.items()}
         # For `read_silence`: the counts' columns and sensors, and which sensors share a device.
         counts = [
             (column, sensor)

@@ -163,11 +163,14 @@ class Calendar:
     @classmethod
     def touching(cls, start: Ints, end: Ints, zones: Sequence[Zones]) -> Calendar:
         """Return the local days that any of the intervals touches."""
-        near = cls(days_between(start - DAY, end + DAY), zones)
-        _, span = near._whole_days.overlaps(start, end)
-        touched = np.zeros(len(near.days), dtype=bool)
-        touched[near._whole_days.cell[span] // len(EPOCHS)] = True
-        return cls(near.days[touched], zones)
+        return cls(cls(days_between(start - DAY, end + DAY), zones).touched_by(start, end), zones)
+
+    def touched_by(self, start: Ints, end: Ints) -> Ints:
+        """Return those of the days that any of the intervals touches."""
+        _, span = self._whole_days.overlaps(start, end)
+        touched = np.zeros(len(self.days), dtype=bool)
+        touched[self._whole_days.cell[span] // len(EPOCHS)] = True
+        return self.days[touched]
 
     @classmethod
     def local_days(cls, times: Ints, zones: Sequence[Zones]) -> Ints:
@@ -179,10 +182,6 @@ class Calendar:
     def bounds(self) -> tuple[Ints, Ints]:
         """The sorted starts and ends of the stretches of time that make up these days."""
         return self._whole_days.start, self._whole_days.end
-
-    def utc_days(self, before: int, after: int) -> Ints:
-        """Return the UTC days that hold these local days, and some milliseconds around each."""
-        return days_between(self._whole_days.start - before, self._whole_days.end - 1 + after)
 
     def around(self, times: Ints, before: int, after: int) -> Ints | None:
         """Return which sorted times lie on these days or some milliseconds around; None if all."""

@@ -7,9 +7,8 @@ Times and days are on the shared time axis (see `timeline.py`).
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import reduce
 
 import numpy as np
 
@@ -21,6 +20,8 @@ from .samples import between, in_time_order, merge
 from .timeline import DAY, STRIDE, STRIDE_DAYS, Ints, Mask, Rows, days_between, run_ends, run_starts
 
 NO_DAYS = np.empty(0, dtype=np.int64)
+Intervals = tuple[Ints, Ints]
+"""Starts, and ends which are left out."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,8 @@ class Plan:
     """By sensor: the local days to compute."""
     sample_days: Mapping[str, Ints]
     """By sensor: the UTC days whose stored samples are needed."""
+    within: Mapping[str, Intervals]
+    """By sensor: for each of those days, an interval that holds all that is needed of it."""
     new_sources: Ints
     """The slots of those who now send a sensor whose silence may mean zero. All of their stored
     days are needed."""
@@ -42,13 +45,13 @@ class Plan:
     @property
     def days(self) -> Ints:
         """The local days whose stored features are needed."""
-        return reduce(np.union1d, (each.days for each in self.calendars.values()), NO_DAYS)
+        return union(*(each.days for each in self.calendars.values()))
 
     @property
     def summaries(self) -> dict[str, Ints]:
         """By cross-day model: the slots of those whose stored day summaries are needed."""
         return {
-            model.name: np.unique(calendar.days // STRIDE_DAYS)
+            model.name: union(calendar.days // STRIDE_DAYS)
             for name, calendar in self.calendars.items()
             for model in SENSORS[name].cross_day_models
         }
@@ -82,29 +85,35 @@ def plan(
     """Plan to add `samples`, and to compute their days and the `stale` ones."""
     samples = {name: in_time_order(rows) for name, rows in samples.items() if len(rows)}
     days = defaultdict(lambda: NO_DAYS, stale)
-    sample_days: defaultdict[str, Ints] = defaultdict(lambda: NO_DAYS)
+    needed: defaultdict[str, list[Intervals]] = defaultdict(list)
     is_new_source = np.zeros(len(people.states), dtype=bool)
-    for name, rows in samples.items():
-        kind, time = SENSORS[name], rows["time"]
-        touched = _touched(kind, time, people, catalog)
-        days[name] = np.union1d(days[name], touched)
+    times = {name: rows["time"] for name, rows in samples.items()}
+    for name, touched in _touched(times, people, catalog).items():
+        days[name], margin = union(days[name], touched), SENSORS[name].replaces_within
         for reader in readers(name):
             has_reader = _have_sent(people, samples, reader.name)[touched // STRIDE_DAYS]
-            days[reader.name] = np.union1d(days[reader.name], touched[has_reader])
-        sample_days[name] = days_between(time - kind.replaces_within, time + kind.replaces_within)
+            days[reader.name] = union(days[reader.name], touched[has_reader])
+        midnight = times[name] // DAY * DAY
+        midnight = midnight[run_starts(midnight)]
+        needed[name].append((midnight - margin, midnight + DAY + margin))
         if any(feature.zero_when_silent for feature in catalog.features[catalog.blocks[name]]):
             is_new_source |= _have_sent(people, samples, name) & ~people.have_sent(name)
-    calendars = {}
+    calendars: dict[str, Calendar] = {}
+    by_days: dict[bytes, Calendar] = {}  # Sensors that share one also share what it works out.
     for name, some in days.items():
         if len(some := people.revisable(some, name)):
-            calendars[name] = Calendar(some, people.zones)
-            before, after = SENSORS[name].reach(catalog.settings)
-            # A sample that reaches forward into a day lies before it.
-            near = calendars[name].utc_days(before=after, after=before)
-            for needed in (name, *SENSORS[name].reads):
-                sample_days[needed] = np.union1d(sample_days[needed], near)
+            calendars[name] = by_days.setdefault(some.tobytes(), Calendar(some, people.zones))
+            (start, end), (before, after) = calendars[name].bounds, catalog.reach[name]
+            for source in (name, *SENSORS[name].reads):
+                # A sample that reaches forward into a day lies before it.
+                needed[source].append((start - after, end + before))
+    sample_days, within = {}, {}
+    for name, intervals in needed.items():
+        sample_days[name], within[name] = _by_day(intervals, SENSORS[name])
     is_new_source &= np.array([bool(state.latest) for state in people.states], dtype=bool)
-    return Plan(people, catalog, samples, calendars, sample_days, is_new_source.nonzero()[0])
+    return Plan(
+        people, catalog, samples, calendars, sample_days, within, is_new_source.nonzero()[0]
+    )
 
 
 def revise(plan: Plan, stored: Days, digest: Digest) -> Revision:
@@ -123,9 +132,9 @@ def revise(plan: Plan, stored: Days, digest: Digest) -> Revision:
     for name, new in plan.samples.items():
         samples[name], replaced = merge(SENSORS[name], samples[name], new)
         changed = np.concatenate([new["time"], replaced]) // DAY
-        revision.changed_samples[name] = np.unique(changed[run_starts(changed)])
+        revision.changed_samples[name] = union(changed[run_starts(changed)])
         if SENSORS[name].replaces_within and len(replaced):
-            stale[name] = _touched(SENSORS[name], replaced, people, catalog)
+            stale |= _touched({name: replaced}, people, catalog)
     for sensor in _sensors(plan, samples, stored.summaries, digest):
         name, days = sensor.name, sensor.calendar.days
         values[stored.days.searchsorted(days), :, catalog.blocks[name]] = catalog.measure(sensor)
@@ -144,12 +153,12 @@ def _sensors(
     settings = plan.catalog.settings
     for name, calendar in plan.calendars.items():
         kind = SENSORS[name]
-        before, after = kind.reach(settings)
+        before, after = plan.catalog.reach[name]
         # Of the neighbouring days, only what is within reach is worth the features' work.
         start, end = calendar.bounds
         near = start // STRIDE, start - after, end + before + 1
         rows = {
-            n: between(samples[n], *plan.people.consented(n, *near))[0] for n in (name, *kind.reads)
+            n: between(samples[n], *plan.people.consented(n, *near)) for n in (name, *kind.reads)
         }
         lacking = np.zeros(len(calendar.days), dtype=bool)
         for other in kind.reads:
@@ -157,13 +166,39 @@ def _sensors(
         yield kind(rows.pop(name), calendar, settings, Context(digest, rows, lacking), summaries)
 
 
-def _touched(kind: type[Sensor], time: Ints, people: Participants, catalog: Catalog) -> Ints:
-    """Return the local days whose features samples at these sorted times can change."""
-    # The first and last of each UTC day stand for all between them.
-    opens = run_starts(time // DAY)
-    before, after = kind.reach(catalog.settings)
-    start, end = time[opens] - before, time[run_ends(opens)] + after + 1
-    return Calendar.touching(start, end, people.zones).days
+def union(*parts: Ints) -> Ints:
+    """Return the distinct values in order, in a fraction of `np.union1d`'s time."""
+    values = np.concatenate([NO_DAYS, *parts])
+    values.sort()
+    return values[run_starts(values)]
+
+
+def _touched(times: Mapping[str, Ints], people: Participants, catalog: Catalog) -> dict[str, Ints]:
+    """Return, by sensor, the local days whose features samples at its sorted times can change."""
+    reached = {}
+    for name, time in times.items():
+        # The first and last of each UTC day stand for all between them.
+        opens, (before, after) = run_starts(time // DAY), catalog.reach[name]
+        reached[name] = time[opens] - before, time[run_ends(opens)] + after + 1
+    start, end = _joined(reached.values())
+    near = Calendar(days_between(start - DAY, end + DAY), people.zones)
+    return {name: near.touched_by(*intervals) for name, intervals in reached.items()}
+
+
+def _by_day(intervals: Iterable[Intervals], sensor: type[Sensor]) -> tuple[Ints, Intervals]:
+    """Return the UTC days that the intervals touch, and for each day one that covers them there."""
+    start, end = _joined(intervals)
+    days, order = days_between(start, end - 1), start.argsort(kind="stable")
+    midnight = days * DAY
+    if sensor.replaces_within:  # Any of its days may lose a sample, and is then stored again.
+        return days, (midnight, midnight + DAY)
+    start, end = start[order], np.maximum.accumulate(end[order]) + 1
+    return days, (start[end.searchsorted(midnight)], end[start.searchsorted(midnight + DAY) - 1])
+
+
+def _joined(intervals: Iterable[Intervals]) -> Intervals:
+    start, end = map(np.concatenate, zip((NO_DAYS, NO_DAYS), *intervals, strict=True))
+    return start, end
 
 
 def _have_sent(people: Participants, samples: Mapping[str, Rows], sensor: str) -> Mask:

@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from .compiled import compiled
 from .declaration import Digest, Fields, Sensor, codes
-from .timeline import STRIDE, Ints, Rows, is_sorted, only, run_ends, run_starts, spread
+from .timeline import STRIDE, Ints, Rows, is_sorted, members, only, run_ends, run_starts
 
 
 def keyed_digest(key: bytes) -> Digest:
@@ -24,7 +25,9 @@ def keyed_digest(key: bytes) -> Digest:
         return state.digest()
 
     def digest(names: Sequence[str | None]) -> Ints:
-        distinct_names = list(set(names))
+        # Most samples name no source, and counting is far quicker than hashing.
+        is_one = len(names) > 1 and names[0] is names[-1] and names.count(names[0]) == len(names)
+        distinct_names = [names[0]] if is_one else list(set(names))
         joined = b"".join([hashed(name) if name else bytes(8) for name in distinct_names])
         hashes = np.frombuffer(joined, dtype="<i8")
         if len(hashes) == 1:
@@ -77,27 +80,47 @@ def merge(sensor: type[Sensor], held: Rows, new: Rows) -> tuple[Rows, Ints]:
     if sensor.replaces_within:
         rivals, held = held, held[:0]
     else:
-        times, held_time = new["time"][run_starts(new["time"])], np.ascontiguousarray(held["time"])
-        first = np.searchsorted(held_time, times)
-        _, tied = spread(first, np.searchsorted(held_time, times, "right") - first)
+        times = only(np.ascontiguousarray(new["time"]), run_starts(new["time"]))
+        first = rank(held["time"], times)
+        tied = members(first, rank(held["time"], times + 1) - first)
         rivals = held.take(tied)
         if len(tied):
             held = held.take(np.delete(np.arange(len(held)), tied))
-    merged, _ = join_rows([bytes_of(rivals), bytes_of(new)], held.dtype)
+    merged = join_rows([bytes_of(rivals), bytes_of(new)], new.dtype) if len(rivals) else new
     kept = distinct(sensor, merged)
+    if len(kept) == len(merged) and is_sorted(kept):
+        return _interleaved(held, merged), kept[:0]
     return _interleaved(held, merged.take(kept)), np.sort(np.delete(merged["time"], kept))
 
 
-def between(rows: Rows, start: Ints, end: Ints) -> tuple[Rows, Ints]:
-    """Return a copy of the sorted rows that lie in any interval, and how many each one adds.
+def between(rows: Rows, start: Ints, end: Ints) -> Rows:
+    """Return the sorted rows that lie in any interval. If that is all, they are not copied.
 
     Starts and ends must each be sorted, and an interval leaves out its end.
     """
-    first, after = np.searchsorted(rows["time"], [start, end]) * rows.itemsize
+    first, after = rank(rows["time"], start), rank(rows["time"], end)
     first[1:] = np.maximum(first[1:], after[:-1])
-    packed = bytes_of(rows)
-    ranges = zip(first.tolist(), after.tolist(), strict=True)
+    if (after - first).sum() == len(rows):
+        return rows
+    packed, size = bytes_of(rows), rows.itemsize
+    ranges = zip((first * size).tolist(), (after * size).tolist(), strict=True)
     return join_rows([packed[start:end] for start, end in ranges], rows.dtype)
+
+
+@compiled
+def rank(ordered: Ints, values: Ints) -> Ints:
+    """Count what is smaller than each sorted value. `searchsorted` would first copy a column."""
+    ranks, low = np.empty(len(values), np.int64), 0
+    for at in range(len(values)):
+        step = 1
+        while low + step <= len(ordered) and ordered[low + step - 1] < values[at]:
+            low, step = low + step, 2 * step
+        while step > 1:
+            step >>= 1
+            if low + step <= len(ordered) and ordered[low + step - 1] < values[at]:
+                low += step
+        ranks[at] = low
+    return ranks
 
 
 def bytes_of(rows: Rows) -> memoryview:
@@ -105,25 +128,23 @@ def bytes_of(rows: Rows) -> memoryview:
     return np.ascontiguousarray(rows).view(np.uint8).data
 
 
-def split_rows(rows: Rows, starts: Ints) -> list[memoryview]:
+def _split(rows: Rows, starts: Ints) -> list[memoryview]:
     """Return the rows' memory from each start to the next."""
     packed = bytes_of(rows)
     borders = [*(starts * rows.itemsize).tolist(), len(packed)]
     return [packed[start:end] for start, end in pairwise(borders)]
 
 
-def join_rows(parts: Sequence[bytes | memoryview], dtype: np.dtype[Any]) -> tuple[Rows, Ints]:
-    """Return the rows of all parts as one writable array, and how many each part held."""
-    counts = np.array([len(part) for part in parts], dtype=np.int64) // dtype.itemsize
-    return np.frombuffer(bytearray().join(parts), dtype=dtype), counts
+def join_rows(parts: Sequence[bytes | memoryview], dtype: np.dtype[Any]) -> Rows:
+    """Return the rows of all parts as one writable array."""
+    return np.frombuffer(bytearray().join(parts), dtype=dtype)
 
 
 def _interleaved(one: Rows, other: Rows) -> Rows:
     """Join two sorted sets of rows that share no time."""
-    few, many = sorted((one, other), key=len)
-    if not len(few):
-        return many
-    places = np.searchsorted(many["time"], few["time"])
-    first = np.flatnonzero(run_starts(places))
-    pieces = zip_longest(split_rows(many, np.append(0, places[first])), split_rows(few, first))
-    return join_rows([piece for piece in chain(*pieces) if piece], many.dtype)[0]
+    if not (len(one) and len(other)):
+        return one if len(one) else other
+    places = rank(one["time"], other["time"].copy())
+    first = run_starts(places).nonzero()[0]
+    pieces = zip_longest(_split(one, np.append(0, places[first])), _split(other, first))
+    return join_rows([piece for piece in chain(*pieces) if piece], one.dtype)

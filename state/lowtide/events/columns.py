@@ -11,9 +11,9 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, reduce
-from itertools import count, pairwise
+from itertools import compress, count, pairwise
 from operator import iadd
-from typing import Any, NamedTuple, get_args
+from typing import Any, NamedTuple, get_args, get_type_hints
 
 import numpy as np
 
@@ -39,12 +39,13 @@ from .inputs import (
 )
 
 _SENSOR_EVENTS = get_args(SensorEvent)
+_DTYPES = {"q": np.int64, "d": np.float64}
 _NUMBERS = defaultdict(lambda: len(_SENSOR_EVENTS), zip(_SENSOR_EVENTS, count()))
 
 
 @dataclass
 class SensorColumns:
-    """The events of one sensor in a list of events, with their samples laid end to end."""
+    """One sensor's part of a list of events, by participant, with the samples laid end to end."""
 
     events: list[Any]
     positions: Ints
@@ -61,14 +62,14 @@ class SensorColumns:
         messages = [event.samples for event in events]
         samples: list[Any] = reduce(iadd, messages, [])
         try:
-            times = _integers([sample.time for sample in samples])
+            times = _array("q", [sample.time for sample in samples])
         except struct.error:
             for sample in samples:
                 if type(sample.time) is not int:
                     sample.time = milliseconds(sample.time)
             # 0 is as impossible as a time that does not fit.
-            times = _integers([s.time if 0 <= s.time <= LATEST_TIME_MS else 0 for s in samples])
-        return cls(events, positions, whose, _integers([*map(len, messages)]), samples, times)
+            times = _array("q", [s.time if 0 <= s.time <= LATEST_TIME_MS else 0 for s in samples])
+        return cls(events, positions, whose, _array("q", [*map(len, messages)]), samples, times)
 
     @classmethod
     def joined(cls, parts: Sequence[SensorColumns]) -> SensorColumns:
@@ -86,10 +87,9 @@ class SensorColumns:
     def is_revisable(self) -> bool:
         return isinstance(self.events[0], Revisable)
 
-    def of_samples(self, field: str) -> list[Any]:
-        """Return one field of every sample."""
-        values: list[Any] = _getter(field)(self.samples)
-        return values
+    def of_samples(self, field: str) -> Any:
+        """Return one field of every sample, of which there must be one."""
+        return _getter(self.samples[0].__class__, field)(self.samples)
 
     def per_sample(self, of_events: Any) -> Any:
         """Repeat each event's value for all its samples."""
@@ -111,19 +111,26 @@ class Columns(NamedTuple):
     others: list[int]
     """The positions of all that is no sensor's event."""
     participants: list[str]
-    """Those who have a sensor's event."""
+    """Those who have a sensor's event, sorted."""
 
     @classmethod
     def of(cls, events: Sequence[Any]) -> Columns:
         kinds = np.frombuffer(bytes([_NUMBERS[type(event)] for event in events]), np.uint8)
-        order = kinds.argsort(kind="stable")
-        borders = kinds[order].searchsorted(range(len(_SENSOR_EVENTS) + 1)).tolist()
-        in_order = np.fromiter(events, object, len(events))[order[: borders[-1]]].tolist()
+        is_sensor = kinds < len(_SENSOR_EVENTS)
+        others, positions = (~is_sensor).nonzero()[0].tolist(), is_sensor.nonzero()[0]
+        own = list(compress(events, is_sensor.tolist())) if others else events
         numbers: defaultdict[str, int] = defaultdict(count().__next__)
-        whose = _integers([numbers[event.participant] for event in in_order])
+        as_met = _array("q", [numbers[event.participant] for event in own])
+        names = sorted(numbers)
+        whose = _array("q", [*map(numbers.get, names)]).argsort()[as_met]
+        # A person's samples mostly come in order of time, and then need no sorting of their own.
+        order = np.lexsort((whose.astype(np.min_scalar_type(len(names))), kinds[positions]))
+        in_order = np.fromiter(own, object, len(own))[order].tolist()
+        positions, whose = positions[order], whose[order]
+        borders = kinds[positions].searchsorted(range(len(_SENSOR_EVENTS) + 1)).tolist()
         parts = [slice(start, end) for start, end in pairwise(borders) if start < end]
-        sensors = [SensorColumns.of(in_order[part], order[part], whose[part]) for part in parts]
-        return cls(sensors, order[borders[-1] :].tolist(), list(numbers))
+        sensors = [SensorColumns.of(in_order[part], positions[part], whose[part]) for part in parts]
+        return cls(sensors, others, names)
 
 
 class Decoded(NamedTuple):
@@ -167,13 +174,15 @@ def _doubtful(sensor: SensorColumns, latest: Ints, is_blank: Mask) -> list[int]:
     return positions
 
 
-def _integers(values: list[int]) -> Ints:
-    """Raise struct.error for a fraction, which NumPy would cut off. This is quicker too."""
-    return np.frombuffer(struct.pack(f"{len(values)}q", *values), dtype=np.int64)
+def _array(code: str, values: list[Any]) -> Any:
+    """This is quicker than NumPy, and raises struct.error where that would cut off a fraction."""
+    return np.frombuffer(struct.pack(f"{len(values)}{code}", *values), dtype=_DTYPES[code])
 
 
 @cache
-def _getter(field: str) -> Callable[[list[Any]], Any]:
-    """Python reads an attribute that the code names three times as fast as `attrgetter` does."""
-    getter: Callable[[list[Any]], Any] = eval(f"lambda samples: [s.{field} for s in samples]")
-    return getter
+def _getter(kind: Any, field: str) -> Callable[[list[Any]], Any]:
+    """Return a function that reads a field of many samples, as an array if it must be a number."""
+    # Python reads an attribute that the code names three times as fast as `attrgetter` does.
+    read: Callable[[list[Any]], Any] = eval(f"lambda samples: [s.{field} for s in samples]")
+    code = {int: "q", float: "d"}.get(get_type_hints(kind)[field])
+    return (lambda samples: _array(code, read(samples))) if code else read

@@ -3,30 +3,42 @@
 from __future__ import annotations
 
 import struct
+import threading
 from collections.abc import Iterable, Mapping, Sequence
 from hashlib import blake2b
-from itertools import compress as select
 from typing import Any
 
 import msgspec
 import numpy as np
+import zstandard
 
 from lowtide.events import topics
 from lowtide.events.decoding import encode
+from lowtide.events.feature_json import as_json
 from lowtide.events.outputs import DayFeatures, feature_key
-from lowtide.features.catalog import SENSORS, SIGNIFICANT_DIGITS, Table, is_empty
+from lowtide.features.catalog import SENSORS, Table, is_empty
 from lowtide.features.participants import Consent, Participants
-from lowtide.features.timeline import EPOCHS, STRIDE_DAYS, Floats, Ints, date_of
+from lowtide.features.timeline import EPOCHS, STRIDE_DAYS, Ints, date_of
 
 from .commit import Commit, Outgoing
 from .participants import ENROLMENT
 from .reader import Reader
-from .sensors import SAMPLES, SENSOR_STATE, DailyTable, People, Writable, compress, decompress
+from .sensors import SAMPLES, SENSOR_STATE, DailyTable, People, Writable
 from .set_aside import SET_ASIDE, Basis
 from .table import Narrowing, Record, Summary
 
 _HEADER = struct.Struct("<8sQ")
-_POWERS_OF_TEN = 10 ** np.arange(SIGNIFICANT_DIGITS + 45.0)  # The least float32 is 1.4e-45.
+
+
+class _Contexts(threading.local):
+    """Making a context costs as much as a day does, and threads cannot share one."""
+
+    def __init__(self) -> None:
+        self.compressor = zstandard.ZstdCompressor(level=1)
+        self.decompressor = zstandard.ZstdDecompressor()
+
+
+_contexts = _Contexts()
 
 
 class _Features(DailyTable):
@@ -205,7 +217,7 @@ class FeatureStore:
         revisions: Sequence[int],
     ) -> None:
         """Store each day with its revision, or delete it if all of its values are NaN."""
-        empty = is_empty(table)
+        empty, compress = is_empty(table), _contexts.compressor.compress
         blobs = (
             None if is_gone else _HEADER.pack(self._layout, revision) + compress(day.tobytes())
             for day, revision, is_gone in zip(table.astype("<f4"), revisions, empty, strict=True)
@@ -242,23 +254,22 @@ class FeatureStore:
         revisions: Sequence[int],
     ) -> None:
         """Publish each day, or a tombstone for a day that has no value."""
-        by_feature = table.transpose(0, 2, 1)
-        present: Any = ~np.isnan(table).all(axis=1)
-        rounded, end = _rounded(by_feature[present]), 0
-        for row, shifted_day in enumerate(days.tolist()):
-            slot, day = divmod(shifted_day, STRIDE_DAYS)
-            commit, participant = people[slot]
-            held = list(select(self._names, present[row].tolist()))
-            start, end = end, end + len(held)
-            message = DayFeatures(
-                participant=participant,
-                date=date_of(day),
-                revision=revisions[row],
-                epochs=EPOCHS,
-                features=dict(zip(held, rounded[start:end].tolist(), strict=True)),
+        for day, revision, values in zip(
+            days.tolist(), revisions, as_json(table, self._names), strict=True
+        ):
+            (commit, participant), date = people[day // STRIDE_DAYS], date_of(day % STRIDE_DAYS)
+            message = values and encode(
+                DayFeatures(
+                    participant=participant,
+                    date=date,
+                    revision=revision,
+                    epochs=EPOCHS,
+                    features=values,
+                )
             )
-            key = feature_key(message.participant, message.date)
-            commit.publish_latest(Outgoing(topics.FEATURES, key, encode(message) if held else None))
+            commit.publish_latest(
+                Outgoing(topics.FEATURES, feature_key(participant, date), message)
+            )
 
     def unpack(
         self, blobs: Sequence[bytes | None], sources: Sequence[Reader] = ()
@@ -276,7 +287,8 @@ class FeatureStore:
                 by_layout.setdefault(layout, {})[row] = blob[_HEADER.size :]
         for layout, packed in by_layout.items():
             # Zstandard reads frames end to end, and most of a call's cost is setting it up.
-            values = np.frombuffer(decompress(b"".join(packed.values())), dtype="<f4")
+            frames = _contexts.decompressor.decompressobj(read_across_frames=True)
+            values = np.frombuffer(frames.decompress(b"".join(packed.values())), dtype="<f4")
             values, rows = values.reshape(len(packed), len(EPOCHS), -1), list(packed)
             if layout == self._layout:
                 table[rows] = values
@@ -292,13 +304,3 @@ class FeatureStore:
         theirs = {name: at for at, name in enumerate(msgspec.json.decode(listing or b""))}
         ours = [at for at, name in enumerate(self._names) if name in theirs]
         return ours, [theirs[self._names[at]] for at in ours]
-
-
-def _rounded(table: Table) -> Floats:
-    """Drop the digits that float32 does not hold, which JSON would spell out."""
-    values = table.astype(np.float64)
-    size = np.abs(values)
-    magnitude = np.floor(np.log10(np.where(size > 0, size, 1)))
-    scale = _POWERS_OF_TEN[np.maximum(SIGNIFICANT_DIGITS - 1 - magnitude, 0).astype(np.intp)]
-    rounded: Floats = np.rint(values * scale) / scale
-    return rounded

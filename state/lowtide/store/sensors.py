@@ -6,13 +6,11 @@ A method that takes `people` expects times and days on the shared time axis (see
 
 from __future__ import annotations
 
-import threading
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from itertools import accumulate, groupby, pairwise
 from itertools import compress as select
-from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -20,10 +18,9 @@ import zstandard
 
 from lowtide.archive import ArchiveError
 from lowtide.features.catalog import SENSORS
-from lowtide.features.declaration import Sensor
 from lowtide.features.participants import Consent, SensorState, zone_history
-from lowtide.features.revise import NO_DAYS
-from lowtide.features.samples import between, bytes_of, in_time_order, join_rows, split_rows
+from lowtide.features.revise import NO_DAYS, Intervals
+from lowtide.features.samples import between, bytes_of, in_time_order, join_rows, rank
 from lowtide.features.timeline import DAY, STRIDE, STRIDE_DAYS, Ints, Rows, run_starts
 
 from .archived import ARCHIVED, field_of
@@ -38,30 +35,12 @@ Writable = Sequence[tuple[Commit, str]]
 
 EVICTED = b"\xff"
 """What stands in Redis for a day whose samples only the archive holds."""
+_PACKED = 0x40
+"""The mark of packed rows in layout 0. Layout 1 has the next, and so on."""
 _FRAME_START = 0x28
 """The first byte of every Zstandard frame, and so no layout's number."""
 _MODELS = {model.name: model for sensor in SENSORS.values() for model in sensor.cross_day_models}
 _FIRST_SLOT = np.zeros(1, dtype=np.int64)
-
-
-class _Contexts(threading.local):
-    """Making a context costs as much as a small day does, and threads cannot share one."""
-
-    def __init__(self) -> None:
-        self.compressor = zstandard.ZstdCompressor(level=1)
-        self.decompressor = zstandard.ZstdDecompressor()
-
-
-_contexts = _Contexts()
-
-
-def compress(data: bytes | memoryview) -> bytes:
-    return _contexts.compressor.compress(data)
-
-
-def decompress(blob: bytes) -> bytes:
-    """Return the content of one or more frames, which need not state their size."""
-    return _contexts.decompressor.decompressobj(read_across_frames=True).decompress(blob)
 
 
 class DailyTable(Table[bytes]):
@@ -80,13 +59,13 @@ class DailyTable(Table[bytes]):
         numbers = (local + np.arange(len(counts)).repeat(counts) * STRIDE_DAYS)[order].tobytes()
         first = run_starts(slots := slots[order]).nonzero()[0]
         borders = pairwise([*(first * local.itemsize).tolist(), len(numbers)])
-        wanted: list[tuple[Reader, str, list[str]]] = [
-            (*people[slot], _fields(prefixes, numbers[start:end]))
+        wanted = [
+            (people[slot], _fields(prefixes, numbers[start:end]))
             for slot, (start, end) in zip(slots[first].tolist(), borders, strict=True)
         ]
         blobs: list[bytes | None] = []
-        for source, own in groupby(wanted, itemgetter(0)):
-            blobs += self.read(source, [(person, fields) for _, person, fields in own])
+        for source, own in groupby(wanted, lambda each: each[0][0]):
+            blobs += self.read(source, [(person, fields) for (_, person), fields in own])
         found = np.empty(len(blobs), dtype=object)
         found[order] = blobs
         ranges = pairwise(accumulate(counts, initial=0))
@@ -106,12 +85,9 @@ class _Samples(DailyTable):
 
     A cross-day model's last week or two are under `/1`, so that a batch seldom writes the rest.
 
-    Both are rows as their dtype lays them out, under Zstandard. Samples are filed by UTC day, so
-    that a late change of zone moves none. Each `time` is stored as the milliseconds since the row
-    before, and the first as those since the day began.
-
-    A byte before a day's frame numbers its layout among the sensor's `earlier_dtypes` and `dtype`.
-    Layout 0 has no such byte. A day moves to the newest layout when it is next written.
+    Both are rows as `packing.py` packs them. Samples are filed by UTC day, so that a late change
+    of zone moves none. A day's mark numbers its layout among the sensor's `earlier_dtypes` and
+    `dtype`. A field moves to the newest form when it is next written.
 
     An older day is `EVICTED`, and read from the archive. It is in Redis again once it is saved.
     What an enrolment has come to exclude stays until it expires, so readers must apply the consent.
@@ -119,16 +95,27 @@ class _Samples(DailyTable):
 
     name = "samples"
 
-    def load(self, people: People, days: Mapping[str, Ints]) -> dict[str, Rows]:
-        """Return, by sensor, the rows of its sorted UTC days. It may raise ArchiveError."""
+    def load(
+        self,
+        people: People,
+        days: Mapping[str, Ints],
+        within: Mapping[str, Intervals] | None = None,
+    ) -> dict[str, Rows]:
+        """Return, by sensor, the rows of its sorted UTC days. It may raise ArchiveError.
+
+        `within` has an interval for each day, outside which its rows may be left out.
+        """
         blobs = self.read_days(people, {f"{name}/": some for name, some in days.items()})
         found = {}
         for name, some in days.items():
-            found[name] = rows = _unpack(SENSORS[name], some, own := blobs[f"{name}/"])
+            own, origins = blobs[f"{name}/"], some * DAY
+            start, end = within[name] if within else (origins, origins + DAY)
+            dtypes = (*SENSORS[name].earlier_dtypes, SENSORS[name].dtype)
+            found[name] = rows = _unpack(own, dtypes, origins, (start, end))
             if EVICTED in own:
                 evicted = some[[blob == EVICTED for blob in own]]
                 parts = [rows, *_from_archive(people, name, evicted)]
-                rows, _ = join_rows([bytes_of(part) for part in parts], rows.dtype)
+                rows = join_rows([bytes_of(part) for part in parts], rows.dtype)
                 found[name] = in_time_order(rows)
         return found
 
@@ -150,43 +137,41 @@ class _Samples(DailyTable):
 
     def save(self, people: Writable, sensor: str, rows: Rows, days: Ints) -> None:
         """Replace sorted UTC days with their part of the sorted `rows`, which may be none."""
-        rows, counts = between(rows, days * DAY, (days + 1) * DAY)
-        starts, time = np.cumsum(counts) - counts, rows["time"].copy()
-        firsts = starts[counts > 0]
-        rows["time"][1:] = time[1:] - time[:-1]
-        rows["time"][firsts] = time[firsts] % DAY
-        newest = len(SENSORS[sensor].earlier_dtypes)
-        mark = bytes([newest]) if newest else b""
-        blobs = (mark + compress(part) if part else None for part in split_rows(rows, starts))
+        from .packing import pack
+
+        time, origins, mark = (
+            rows["time"],
+            days * DAY,
+            _PACKED + len(SENSORS[sensor].earlier_dtypes),
+        )
+        blobs = pack(rows, rank(time, origins), rank(time, origins + DAY), origins, mark)
         self.write_days(people, f"{sensor}/", days, blobs)
 
     def load_summaries(self, people: People, slots: Mapping[str, Ints]) -> dict[str, Rows]:
         """Return, by model, all summaries of the people in its sorted slots, in order of day."""
         fields = {f"{model}/": _summary_fields(some) for model, some in slots.items()}
-        found = {}
-        for model, blobs in zip(slots, self.read_days(people, fields).values(), strict=True):
-            parts = [decompress(blob) if blob else b"" for blob in blobs]
-            found[model], counts = join_rows(parts, _MODELS[model].dtype)
-            found[model]["day"] += np.repeat(slots[model].repeat(2) * STRIDE_DAYS, counts)
+        blobs, found = self.read_days(people, fields), {}
+        for model, some in slots.items():
+            origins, dtypes = some.repeat(2) * STRIDE_DAYS, [_MODELS[model].dtype]
+            found[model] = _unpack(
+                blobs[f"{model}/"], dtypes, origins, (origins, origins + STRIDE_DAYS)
+            )
         return found
 
     def save_summaries(self, people: Writable, model: str, summaries: Rows, slots: Ints) -> None:
         """Replace all summaries of the people in sorted slots. They must be in order of day."""
+        from .packing import pack
+
         day, origins = np.append(summaries["day"], 0), slots * STRIDE_DAYS
         first, after = day[:-1].searchsorted([origins, origins + STRIDE_DAYS])
         newest = np.maximum(day[after - 1] - origins, 0)
         recent = day[:-1].searchsorted(origins + np.maximum(newest - newest % 7 - 7, 0))
-        local, _ = join_rows([bytes_of(summaries)], summaries.dtype)
-        local["day"] %= STRIDE_DAYS
-        parts = split_rows(local, np.column_stack([first, recent]).ravel())
+        first, after = np.array([first, recent]).T.ravel(), np.array([recent, after]).T.ravel()
+        blobs = pack(summaries, first, after, origins.repeat(2), _PACKED)
         fields = _summary_fields(slots)
         (stored,) = self.read_days(people, {f"{model}/": fields}).values()
-        is_new = [
-            (decompress(blob) if blob else b"") != part.tobytes()
-            for blob, part in zip(stored, parts, strict=True)
-        ]
-        blobs = (compress(part) if part else None for part in select(parts, is_new))
-        self.write_days(people, f"{model}/", fields[is_new], blobs)
+        is_new = [blob != before for blob, before in zip(blobs, stored, strict=True)]
+        self.write_days(people, f"{model}/", fields[is_new], select(blobs, is_new))
 
     def cut(self, commit: Commit, participant: str, narrowing: Narrowing) -> None:
         """Take out the day summaries, so that no excluded day shapes another's features."""
@@ -335,33 +320,47 @@ def _from_archive(people: People, sensor: str, days: Ints) -> Iterator[Rows]:
             raise ArchiveError("Samples were erased while they were being read. Try again.")
         with source.archive.reading(file.name) as stream:
             rows = read_samples(SENSORS[sensor], stream)
-        rows, _ = between(rows, np.array(some) * DAY, (np.array(some) + 1) * DAY)
+        rows = between(rows, np.array(some) * DAY, (np.array(some) + 1) * DAY)
         rows["time"] += slot * STRIDE
         yield rows
 
 
-def _unpack(sensor: type[Sensor], days: Ints, blobs: Sequence[bytes | None]) -> Rows:
-    rows, counts = join_rows([_newest_layout(sensor, blob) for blob in blobs], sensor.dtype)
-    elapsed = np.zeros(len(rows) + 1, dtype=np.int64)
-    np.cumsum(rows["time"], out=elapsed[1:])
-    elapsed[1:] += np.repeat(days * DAY - elapsed[np.cumsum(counts) - counts], counts)
-    rows["time"] = elapsed[1:]
-    return rows
+def _unpack(
+    blobs: Sequence[bytes | None], dtypes: Sequence[np.dtype[Any]], origins: Ints, within: Intervals
+) -> Rows:
+    """Return stored rows in the last of the layouts that they may have."""
+    from .packing import unpack
+
+    mark = _PACKED + len(dtypes) - 1
+    newest = [b"" if not b else b if b[0] == mark else _converted(b, dtypes) for b in blobs]
+    return unpack(newest, dtypes[-1], origins, *within)
 
 
-def _newest_layout(sensor: type[Sensor], blob: bytes | None) -> bytes | memoryview:
-    if not blob or blob == EVICTED:
+def _converted(blob: bytes, dtypes: Sequence[np.dtype[Any]]) -> bytes:
+    """Pack in the newest layout what an earlier release stored. What it lacks reads as 0.
+
+    Formats 1 and 2 have whole rows under Zstandard, after their layout's number unless that is 0.
+    Each `time` there is the milliseconds since the row before, or since the day began.
+    """
+    from .packing import pack, unpack
+
+    if blob == EVICTED:
         return b""
-    layout, frame = (0, blob) if blob[0] == _FRAME_START else (blob[0], blob[1:])
-    if layout > len(sensor.earlier_dtypes):
+    layout, zero = 0 if blob[0] == _FRAME_START else blob[0] % _PACKED, np.zeros(1, np.int64)
+    if layout >= len(dtypes):
         raise ValueError("These samples were stored by a later release of Lowtide.")
-    if layout == len(sensor.earlier_dtypes):
-        return decompress(frame)
-    stored = np.frombuffer(decompress(frame), dtype=sensor.earlier_dtypes[layout])
-    rows = np.zeros(len(stored), dtype=sensor.dtype)
+    if blob[0] >= _PACKED:
+        stored = unpack([blob], dtypes[layout], zero, zero, zero + STRIDE)
+    else:
+        frame = blob if blob[0] == _FRAME_START else blob[1:]
+        stored = np.frombuffer(
+            zstandard.ZstdDecompressor().decompressobj(read_across_frames=True).decompress(frame),
+            dtypes[layout],
+        )
+    rows = np.zeros(len(stored), dtype=dtypes[-1])
     for name in set(stored.dtype.names or ()) & set(rows.dtype.names or ()):
-        rows[name] = stored[name]
-    return bytes_of(rows)
+        rows[name] = stored[name].cumsum() if name == "time" and blob[0] < _PACKED else stored[name]
+    return pack(rows, zero, zero + len(rows), zero, _PACKED + len(dtypes) - 1)[0] or b""
 
 
 def _columns(rows: Rows) -> dict[str, list[Any]]:

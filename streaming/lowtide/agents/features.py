@@ -10,7 +10,6 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from functools import reduce
 from itertools import groupby
 from operator import itemgetter
 
@@ -19,7 +18,7 @@ import numpy as np
 from lowtide.features.catalog import Catalog
 from lowtide.features.declaration import Digest
 from lowtide.features.participants import Participants, SensorState, zone_history
-from lowtide.features.revise import NO_DAYS, Days, plan, revise
+from lowtide.features.revise import NO_DAYS, Days, plan, revise, union
 from lowtide.features.timeline import STRIDE_DAYS, Ints, Rows
 from lowtide.store import Commit
 from lowtide.store.features import FEATURES, OUTDATED, FeatureStore, Outdated, read_records
@@ -76,12 +75,12 @@ class StoredFeatures:
         planned = plan(self.people, catalog, samples, stale)
         slots = {*every_day_of, *planned.new_sources.tolist()}
         all_days = (FEATURES.days(*people[slot]) + slot * STRIDE_DAYS for slot in slots)
-        days, summarised = reduce(np.union1d, all_days, planned.days), planned.summaries
+        days, summarised = union(planned.days, *all_days), planned.summaries
         before = features.read(people, days)
         stored = Days(
             days,
             before[0],
-            SAMPLES.load(people, planned.sample_days),
+            SAMPLES.load(people, planned.sample_days, planned.within),
             SAMPLES.load_summaries(people, summarised),
         )
 

@@ -105,15 +105,20 @@ def _samples(
 ) -> dict[str, Rows]:
     """Return each sensor's samples in order of time, and store the names behind their hashes."""
     samples, arrivals = {}, _arrivals([each for each in sensors if each.is_revisable], states)
-    for columns in sensors:
+    for columns in (each for each in sensors if each.samples):
         name = columns.name
         rows = _rows(columns, arrivals, digest)
         if named := SENSORS[name].named:
             slots = columns.per_sample(columns.whose).tolist()
-            found = zip(slots, rows[named].tolist(), columns.of_samples(named), strict=True)
-            for slot, key, plain in set(found):
+            found = zip(slots, rows[named].tolist(), strict=True)
+            names: defaultdict[int, dict[int, str]] = defaultdict(dict)
+            for (slot, key), plain in dict(
+                zip(found, columns.of_samples(named), strict=True)
+            ).items():
+                names[slot][key] = plain.casefold()
+            for slot, own in names.items():
                 commit, person = people[slot]
-                NAMES.add(commit, person, name, {key: plain.casefold()})
+                NAMES.add(commit, person, name, own)
         samples[name] = in_time_order(rows)
     return samples
 
@@ -123,8 +128,10 @@ def _of_group(samples: Mapping[str, Rows], number: int) -> dict[str, Rows]:
     length, own = _UPDATED_AT_ONCE * STRIDE, {}
     for name, rows in samples.items():
         start = np.array([number * length])
-        own[name], _ = between(rows, start, start + length)
-        own[name]["time"] -= start
+        own[name] = between(rows, start, start + length)
+        if number:
+            own[name] = own[name].copy()
+            own[name]["time"] -= start
     return own
 
 
@@ -142,7 +149,9 @@ def _rows(columns: SensorColumns, arrivals: Mapping[str, Ints], digest: Digest) 
             case "arrival":
                 return columns.per_sample(arrivals[columns.name])
             case "revised_at":
-                times = [milliseconds(e.revised_at) if e.revised_at else 0 for e in events]
+                if not any(times := [event.revised_at for event in events]):
+                    return np.zeros_like(columns.times)
+                times = [milliseconds(time) if time else 0 for time in times]
                 return columns.per_sample(np.fromiter(times, np.int64, len(times)))
             case "log_id":
                 return shared([event.log_id for event in events])
