@@ -22,6 +22,7 @@ ON_KAFKA = {
     "alerts": live.alerts,
     "light": live.light,
     "text": text.text,
+    "flood": text.flood,
     "backlog": backlog.backlog,
     "idle": live.idle,
     "uploads": live.uploads,

@@ -1,11 +1,17 @@
-"""Posts through the stream and through `lowtide text score`, beside PySS3."""
+"""Posts through the stream and `lowtide text score`, beside PySS3, and a page during a flood."""
 
 import json
 import resource
 import subprocess
 import sys
+import threading
 import time
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from itertools import count as numbers
+from itertools import islice
 from pathlib import Path
+from queue import Queue
 from tempfile import TemporaryDirectory
 
 import numpy as np
@@ -16,6 +22,8 @@ from benchmarks.rig import Rig, message
 from benchmarks.rows import Row
 from lowtide.client import Post
 from lowtide.config import Study
+from lowtide.events.inputs import DAY_MS
+from lowtide.events.topics import partition_of
 from lowtide.results.reader import partition_for
 from lowtide.ss3 import Model
 from lowtide.ss3.model import STARTER_TASKS
@@ -24,6 +32,7 @@ from lowtide.store.posts import POSTS
 POSTS_EACH = 10
 AT_RISK = 10  # One person in so many writes in a task's own terms, and so raises an alert.
 PEER_POSTS, FILE_COPIES = 400, 10
+OLD_POSTS, URGENT = 50_000, "I am going to kill myself tonight."
 
 
 def writing(cohort, name: str, count: int, seed: int, participants=()) -> list[Post]:
@@ -124,3 +133,85 @@ def text(cohort, options) -> list[Row]:
             details={"posts": count * FILE_COPIES, "posts_per_cpu_second": commands, **shared},
         ),
     ]
+
+
+@contextmanager
+def pager(rig: Rig):
+    """Run the notifier, and yield a queue of the times at which its webhook is called."""
+    calls = Queue()
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            calls.put(time.monotonic())
+            self.rfile.read(int(self.headers["Content-Length"]))
+            self.send_response_only(200)
+            self.end_headers()
+
+    study_file = rig.stack.connections.study
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        before = study_file.read_text()
+        study_file.write_text(
+            f'{before}\n[notify]\nconsole_url = "https://study.example"\n'
+            f'recipients.pager = "json://127.0.0.1:{server.server_port}"\n'
+            "routes.text = []\n"
+        )
+        rig.stack.start("notify")
+        try:
+            time.sleep(5)  # It starts, and the worker takes up the study file.
+            while not calls.empty():  # Earlier parts have left alerts.
+                calls.queue.clear()
+                time.sleep(1)
+            yield calls
+        finally:
+            rig.stack.services.pop("`lowtide notify`").process.stop()
+            study_file.write_text(before)
+            server.shutdown()
+
+
+def page_delays(cohort, calls: Queue, name: str, ending: str) -> list[float]:
+    """Seconds from sending a current urgent post to its page, with one writer's old posts ahead.
+
+    All are in one partition. The first follows the last old post at once, and others follow every
+    half second for as long as old posts are being read, each from another person.
+    """
+    rig, partitions = cohort.rig, cohort.rig.stack.store.partitions
+    names = (f"{name}-{number}" for number in numbers())
+    writer, *others = islice((each for each in names if not partition_of(each, partitions)), 200)
+    cohort.enrol([writer, *others])
+    first, pool = int(1000 * time.time()) - 360 * DAY_MS, texts(1000)
+    old = [  # Newest first, as services give them, so that the history is read again too.
+        message(Post(writer, str(n), first - 60_000 * n, pool[n % len(pool)] + ending))
+        for n in range(OLD_POSTS)
+    ]
+    for topic, key, value in old:
+        rig.producer.produce(rig.names[topic], value, key)
+    rig.producer.flush()
+    delays = []
+    for person in others:
+        topic, key, value = message(Post(person, "now", int(1000 * time.time()), URGENT))
+        sent = time.monotonic()
+        rig.producer.produce(rig.names[topic], value, key)
+        rig.producer.flush()
+        delays.append(calls.get(timeout=60) - sent)
+        time.sleep(0.5)
+        if not rig.stack.store.partition(0).outbox_depth():
+            break
+    rig.stack.tracker.settle()
+    assert len(POSTS.fields(rig.stack.store.partition(0), writer)) == OLD_POSTS
+    return delays
+
+
+def flood(cohort, options) -> list[Row]:
+    with pager(cohort.rig) as calls:
+        return [
+            Row(
+                f"A current urgent post to its page, behind {OLD_POSTS:,} {kind} posts, at worst",
+                "s",
+                [max(delays := page_delays(cohort, calls, kind[-3:], ending))],
+                must=1,
+                higher_is_better=False,
+                details={"delays_s": delays},
+            )
+            for kind, ending in (("old", ""), ("old urgent", f". {URGENT}"))
+        ]

@@ -44,12 +44,12 @@ def table(settings="", **recipients):
     )
 
 
-def keep(study, alert_id, kind="text", minutes_ago=0, verdict=None):
+def keep(study, alert_id, kind="text", minutes_ago=0, verdict=None, person=PERSON):
     partition, now = study.store.partition(0), study.store.now_ms()
     decisions = (Decision(verdict, "rev", "", now),) if verdict else ()
     review = AlertReview(kind, "depression", now - minutes_ago * 60_000, decisions)
     commit = partition.begin()
-    REVIEWS.save(commit, PERSON, alert_id, review)
+    REVIEWS.save(commit, person, alert_id, review)
     commit.run()
 
 
@@ -99,6 +99,15 @@ def test_a_failing_or_hanging_recipient_delays_nobody_and_repeats_nothing(live, 
     (moved,) = (each for each in own_copy["u1"] if each["recipient"] == "moved")
     assert moved["failures"] and "302" in moved["problem"] and "old" not in own_copy
     assert b"s3cret" not in study.dump() and PERSON not in str([mail.emails, hooks.taken])
+
+
+def test_one_persons_many_alerts_hold_up_nobody_elses(live, hooks):
+    study = live(table(pager=hooks.url("pager")))
+    for number in range(20):
+        keep(study, f"a{number}", "urgent")
+    keep(study, "z", "urgent", person="other")
+    run(notifier_of(study), lambda: len(hooks.taken) >= 2)
+    assert "/alerts/z" in hooks.of("pager")[1]["message"]
 
 
 def test_the_chain_goes_on_past_a_refusal_and_a_closed_alert_ends_it(live, mail):

@@ -32,6 +32,8 @@ class _Queued(NamedTuple):
 class Dispatcher:
     """Sends urgent messages first, and no recipient waits for another.
 
+    Participants take turns, so that one person's many alerts hold up nobody else's.
+
     Call `configure`, and then `collect` and `dispatch` in turn, all from one thread. `ended` is set
     whenever a try ends.
     """
@@ -42,6 +44,8 @@ class Dispatcher:
         self.under_way: dict[Recipient, tuple[_Queued, int]] = {}
         self._unsaved: deque[tuple[_Queued, int, str | None]] = deque()
         self._ended: set[str] = set()
+        self._told_at: defaultdict[str, dict[str, int]] = defaultdict(dict)
+        """By recipient and participant: when the last try began, while any message waits."""
 
     def configure(self, settings: NotifySettings, messages: Messages) -> list[str]:
         """Take up new settings, and return the recipients whose address was replaced."""
@@ -65,8 +69,11 @@ class Dispatcher:
             while not recipient.is_busy and (queued := self._next(recipient, now)):
                 if not has_withdrawn(self._store, queued.participant):
                     self.under_way[recipient] = queued, now
+                    self._told_at[name][queued.participant] = now
                     recipient.start(queued.message)
                 del self._queues[name][queued.alert_id]
+            if not (self._queues[name] or recipient.is_busy):
+                self._told_at.pop(name, None)
 
     def collect(self) -> list[Recipient]:
         """Record the tries that have ended, and return their recipients.
@@ -112,8 +119,11 @@ class Dispatcher:
             for each in self._queues[recipient.name].values()
             if each.pending.not_before <= now and (each.is_urgent or not is_backing_off)
         )
+        told_at = self._told_at[recipient.name]
         return min(
-            ready, key=lambda each: (not each.is_urgent, each.pending.not_before), default=None
+            ready,
+            key=lambda q: (not q.is_urgent, q.pending.not_before, told_at.get(q.participant, 0)),
+            default=None,
         )
 
 

@@ -14,6 +14,7 @@ from lowtide.config import Connections, Study
 from lowtide.monitoring.status_poller import StatusPoller
 from lowtide.service import LeasedService
 from lowtide.status.problems import recipient_problem
+from lowtide.store.notifications import has_changed_alerts
 from lowtide.store.study.services import NotifierStore
 
 from .digest import Digest
@@ -25,6 +26,7 @@ from .recipients import Recipient
 logger = logging.getLogger(__name__)
 
 _DRAIN_S = 3
+_POLL_S = 0.1
 _FAILURES_TO_REPORT = 3
 
 
@@ -60,6 +62,15 @@ class Notifier(LeasedService):
                 self.wait(deadline - monotonic())
                 self._dispatcher.collect()
         super().stop()
+
+    def wait(self, seconds: float) -> None:
+        """End early too when an alert is raised or changes, which is cheaper to ask than a step."""
+        deadline = monotonic() + seconds
+        with suppress(*self._errors):
+            while self._study.notify.is_on and deadline - monotonic() > _POLL_S:
+                if self._woken.wait(_POLL_S) or has_changed_alerts(self.store):
+                    return super().wait(0)
+        return super().wait(deadline - monotonic())
 
     def _configure(self) -> None:
         settings = self._study.notify

@@ -14,6 +14,7 @@ from msgspec import Struct
 from .commit import Conflict
 from .partition import Partition
 from .reviews import REVIEWS, AlertReview
+from .study import Store
 from .table import Table
 
 Reason = Literal["raised", "reminder", "next in line", "joined", "worse", "escalated", "reopened"]
@@ -55,6 +56,14 @@ class DueAlert(NamedTuple):
     participant: str
     review: AlertReview
     deliveries: list[Delivery]
+
+
+def has_changed_alerts(store: Store) -> bool:
+    """Tell whether any alert has changed since its last look."""
+    pipeline = store.redis.pipeline(transaction=False)
+    for partition in store:
+        pipeline.zcount(partition.keys.due_alerts, 0, 0)
+    return any(pipeline.execute())
 
 
 def due_alerts(partition: Partition, now: float) -> list[DueAlert]:

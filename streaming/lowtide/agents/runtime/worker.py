@@ -45,6 +45,7 @@ _RETRY_ARCHIVE_S = 20
 _COUNT_PARTITIONS_EVERY_S = 10
 _SMALL_BATCH_BYTES = 50_000
 _PAUSE_AFTER_FAILURE_S = 1
+_TICK_PAUSE_S = 0.5
 _Waiting = tuple[Counter[str], int]
 
 
@@ -276,6 +277,9 @@ class Worker:
         has_more = True
         with self._giving_up_on_failure(owned):
             while has_more:
+                posts = owned.buffers.get(topics.POSTS)
+                if topic == topics.POSTS and posts and (posts.is_behind or posts.is_full):
+                    await asyncio.sleep(_TICK_PAUSE_S)  # A current post may be behind a flood.
                 # Only one tick queues for the turn, so a batch never waits for more than one.
                 async with self._tick_locks[topic], self._turn(topic):
                     if not owned.alive:
