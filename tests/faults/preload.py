@@ -7,6 +7,7 @@ from importlib import import_module
 from numba.core.registry import cpu_target
 
 from lowtide.config import Study
+from lowtide.urgent import StatementFinder
 
 for name in (
     "lowtide.agents.runtime.worker",
@@ -22,6 +23,7 @@ for name in (
     import_module(name)
 cpu_target.target_context.refresh()  # Numba loads most of itself at a kernel's first call.
 for detector in Study().detectors().values():
-    detector.model.top_terms(detector.model.positive)
+    detector.model.explain("")
+StatementFinder().find("")
 inspect.getmodule(compile("", "unknown", "exec"))  # Faust has it look up every module's file.
 gc.freeze()  # Or each child's first collection copies all of this.

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .compiled import compiled
+from lowtide.compiled import compiled
+
 from .grouped import Distinct, Grouped, bounds_of, sizes
 from .timeline import (
     DAY,

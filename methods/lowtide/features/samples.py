@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from .compiled import compiled
+from lowtide.compiled import compiled
+
 from .declaration import Digest, Fields, Sensor, codes
 from .timeline import STRIDE, Ints, Rows, is_sorted, members, only, run_ends, run_starts
 

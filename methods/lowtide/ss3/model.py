@@ -3,7 +3,6 @@
 import hashlib
 from collections.abc import Iterable, Sequence
 from functools import cache, cached_property
-from itertools import pairwise
 from os import PathLike
 from pathlib import Path
 from typing import Self
@@ -18,8 +17,6 @@ from lowtide.ss3.calibration import AnyCalibration
 from lowtide.ss3.contents import FEW_WORDS, Contents, Language, read, write
 from lowtide.ss3.labels import Document, find_label, implied_positive, label_name, respell
 from lowtide.ss3.lexicon import Entry, Lexicon
-from lowtide.ss3.own_words import own_words
-from lowtide.ss3.tokens import locate
 from lowtide.ss3.values import Hyperparameters, Values, term_values
 
 STARTER_TASKS = ("depression", "anorexia", "self_harm")
@@ -175,19 +172,10 @@ class Model:
         `compared` names the categories that `positive` and `negative` stand for, if not `sides`.
         """
         positive, negative = map(self.categories.index, compared or self.sides())
-        read = own_words(text) if self.contents.own_words_only else text
-        located, values = [*locate(read)], self.values
-        terms = [piece.decode() for piece, _, _ in located]
-        bigrams = [*map(values.get, map(" ".join, pairwise(terms))), None]
-        words, read_to = [], 0
-        for at, (_, start, end) in enumerate(located):
-            if start < read_to:
-                continue
-            if value := bigrams[at]:
-                read_to = end = located[at + 1][2]
-            if value := value or values.get(terms[at]):
-                words.append(Word(text[start:end], start, end, value[positive], value[negative]))
-        return words
+        starts, ends, values = self._lexicon.valued(text)
+        spans = starts.tolist(), ends.tolist()
+        written = [text[start:end] for start, end in zip(*spans, strict=True)]
+        return [*map(Word, written, *spans, *values.T[[positive, negative]].tolist())]
 
     def top_terms(self, category: str | int, n: int = 20) -> list[tuple[str, float]]:
         """The n terms that speak most for a category, with their values, largest first."""

@@ -14,19 +14,19 @@ _ENTITY = re.compile(r"&(?:amp;)*+(?:#?\w{1,31};)?| #\d{2,5};")
 _QUOTATION = re.compile(r'["“«„](?<!\w.)(?!\s(?<!«\s))[^"“”«»„\n]*+["”»“]')
 _ENDINGS = r"(?:com|org|net|edu|gov|io|(?:co|ac|nhs)\.uk)\b|[a-z]{2,4}/\w"
 
-# Each pattern comes with two much quicker tests that most posts fail, and that it cannot match
+# Patterns come with two much quicker tests that most posts fail, and that they cannot match
 # without: one character, and a short pattern.
 _NOT_OWN = [
-    (sign.lstrip("\\")[0], re.compile(sign), re.compile(pattern))
-    for sign, pattern in (
+    (sign.lstrip("\\")[0], re.compile(sign), [*map(re.compile, patterns)])
+    for sign, *patterns in (
         # A quoted line, but not a face such as >_< or Reddit's >!spoiler!<.
         (">", r"(?m)^[ \t'\\]*+>(?![._:<!]).*"),
         ("RT", r"(?s)\bRT:? @\w.*"),
         (r"\]\(", r"\]\([^()\s]*+(?:\([^()\s]*+\)[^()\s]*+)?\)"),
         ("://", r"(?i)(?:https?|ftp)://[^\s)\]>]*+"),
-        (r"\.(?<=[wW]{3}\.)", r"(?i)\bwww\.[^\s)\]>]*+"),
         (
-            rf"\.(?i:{_ENDINGS})",
+            rf"\.(?:(?<=[wW]{{3}}\.)|(?=\w)(?i:{_ENDINGS}))",
+            r"(?i)\bwww\.[^\s)\]>]*+",
             rf"(?i)(?<![\w@+-])(?<![\w@+-]\.)(?:[\w@+-]++\.)+?(?:{_ENDINGS})(?:[\w/?.][^\s)\]>]*+)?",
         ),
         ("@", r"@(?<!\w@)\w++"),
@@ -48,9 +48,10 @@ def own_words(text: str) -> str:
     """
     if ";" in text:
         text = _ENTITY.sub(_as_read, text)
-    for character, sign, pattern in _NOT_OWN:
+    for character, sign, patterns in _NOT_OWN:
         if character in text and sign.search(text):
-            text = pattern.sub(_left_out, text)
+            for pattern in patterns:
+                text = pattern.sub(_left_out, text)
     if '"' in text or "“" in text or "«" in text or "„" in text:
         text = _QUOTATION.sub(_left_out_if_long, text)
     return text

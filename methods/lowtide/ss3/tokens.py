@@ -12,9 +12,12 @@ Model files hold terms, so changing these rules needs a new model format version
 
 import re
 import unicodedata
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import lru_cache
-from itertools import accumulate, pairwise
+from itertools import pairwise
+
+import numpy as np
+from numpy.typing import NDArray
 
 BREAK = b"."
 """What `split` gives for a sentence mark. No term is spelled like it."""
@@ -25,7 +28,6 @@ _INVISIBLE = "\u00ad\u200c\u200d"  # soft hyphen and joiners, which sit inside w
 _SENTENCE_MARKS = ".!?\n\r\u2026\u2028\u2029\u3002\uff01\uff0e\uff1f\u061f\u06d4\u0964\u0965"
 _LINK = re.compile(r"(?:https?://|\bwww\.)[^\s)\]>]*[^\s)\]>.!?]", re.IGNORECASE)
 _DECIMAL_POINT = re.compile(r"\.(?<=[0-9]\.)(?=[0-9])")
-_PIECE = re.compile(rb"(w(?:[w']*w)?|\.)")
 _SENTENCE = re.compile(rb"w[^.]*\.*")
 _NOT_ASCII = re.compile(r"[^\x00-\x7f]")
 
@@ -88,13 +90,13 @@ def split(text: str) -> list[bytes]:
     >>> split("No sleep. 2.5 hours")
     [b'no', b'sleep', b'.', b'0', b'0', b'hours']
     """
-    return spaced(text).split()
+    return folded(text).replace(BREAK, b" . ").split()
 
 
-def spaced(text: str) -> bytes:
-    """What `split` gives, with one or more spaces between the pieces."""
+def folded(text: str) -> bytes:
+    """What `split` gives, with spaces or a `BREAK` between the terms."""
     text = beyond_ascii_folded(_blank(text), _fold)
-    return text.encode().translate(_ASCII_FOLDED, _ASCII_DROPPED).replace(BREAK, b" . ")
+    return text.encode().translate(_ASCII_FOLDED, _ASCII_DROPPED)
 
 
 def tokenise(text: str, ngrams: int = 1) -> list[bytes]:
@@ -112,12 +114,18 @@ def tokenise(text: str, ngrams: int = 1) -> list[bytes]:
     return terms
 
 
-def locate(text: str) -> Iterator[tuple[bytes, int, int]]:
-    """What `split` gives, each with its start and end in `text`, in characters."""
-    # Split leaves what lies between the pieces too, so the running length is each start and end.
-    parts = _PIECE.split(_term_shape(_blank(text)))
-    edges = [*accumulate(map(len, parts))]
-    return zip(split(text), edges[:-1:2], edges[1::2], strict=True)
+def locate(text: str) -> NDArray[np.intp]:
+    """A row for each piece that `split` gives, with its start and end in `text`, in characters.
+
+    >>> locate("'I don't.'").tolist()
+    [[1, 2], [3, 8], [8, 9]]
+    """
+    shape = np.frombuffer(b" %b " % _term_shape(_blank(text)), np.uint8)
+    (places,) = (shape != ord("'")).nonzero()  # An apostrophe neither starts nor ends a term.
+    kinds = shape[places]
+    is_edge = (kinds[1:] != kinds[:-1]) | (kinds[1:] == ord("."))
+    starts = places[1:][is_edge & (kinds[1:] != ord(" "))] - 1
+    return np.stack((starts, places[:-1][is_edge & (kinds[:-1] != ord(" "))]), axis=1)
 
 
 def sentence_spans(text: str) -> list[tuple[int, int]]:

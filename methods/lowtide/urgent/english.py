@@ -3,13 +3,22 @@
 import re
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cache
 from itertools import accumulate
 
 import numpy as np
 
-from lowtide.ss3.lookup import WordTable
+from lowtide.compiled import compiled
+from lowtide.ss3.lookup import END, Ints, WordTable
 from lowtide.urgent import context
-from lowtide.urgent.rules import FAREWELL, FAREWELL_SIGN_CUES, FAREWELL_SIGNS, RULES, Rule
+from lowtide.urgent.rules import (
+    FAREWELL,
+    FAREWELL_SIGN_CUES,
+    FAREWELL_SIGNS,
+    MOST_GROUPS,
+    RULES,
+    Rule,
+)
 from lowtide.urgent.spelling import Span, respelled, typed_as, words_of
 
 _CONTEXT = 90
@@ -18,57 +27,78 @@ _NEAR = 300
 """How many characters may lie between a sentence and a neighbour that changes its sense."""
 
 _WORD = re.compile(r"[^\s,]+|,")
-_BATCH = 40  # posts at a time, so that their arrays stay in the processor's cache
-_OUTER_STARS = re.compile(r"(?<![^ ,.])\*++|(?<!\*)\*++(?![^ ,.])")
-_ONLY_WORDS = bytes.maketrans(b".,", b"  ")
-_FIRST_CUES, _FURTHER_CUES = 0, 1
+_BATCH = 100  # posts at a time, so that their arrays stay in the processor's cache
+_OUTER_STARS = re.compile(r"(?<![^ ,.\n])\*++|(?<!\*)\*++(?![^ ,.\n])")
 
 
 class Cues:
-    """Holds, for each typed word, a bit for each rule that has it as a cue or a further cue."""
+    """Holds, for each typed word, a bit for each group of cues that it is in."""
 
     def __init__(self, rules: Sequence[Rule]) -> None:
-        self._rules = rules
-        typed = [(typed_as(rule.cues), typed_as(rule.further_cues)) for rule in rules]
-        words = sorted({word for both in typed for some in both for word in some})
+        self._rules = [rule for rule in rules for _ in rule.cues]
+        # A clause with fewer groups repeats its first.
+        clauses = [(*c, *c[:1] * (MOST_GROUPS - len(c))) for rule in rules for c in rule.cues]
+        typed = [[*map(typed_as, clause)] for clause in clauses]
+        words = sorted({word for clause in typed for group in clause for word in group})
         numbers = {word: number for number, word in enumerate(words, 1)}
         self._words = WordTable({word.encode(): number for word, number in numbers.items()})
-        bits = np.zeros((len(words) + 1, 2, -(-len(rules) // 64) * 64), np.bool_)
-        for at, (cues, further) in enumerate(typed):
-            bits[[numbers[word] for word in cues], _FIRST_CUES, at] = True
-            bits[[numbers[word] for word in further or cues], _FURTHER_CUES, at] = True
-        self._bits = np.packbits(bits, axis=2).view(np.uint64)
+        bits = np.zeros((len(words) + 1, MOST_GROUPS, -(-len(clauses) // 64) * 64), np.bool_)
+        for at, clause in enumerate(typed):
+            for place, group in enumerate(clause):
+                bits[[numbers[word] for word in group], place, at] = True
+        self._bits = np.packbits(bits, axis=2, bitorder="little").view("<i8")
 
     def rules(self, folded: Sequence[str]) -> list[dict[int, list[Rule]]]:
         """For each folded post, its rules by the number of the sentence, both in order.
 
         Every full stop and line end closes a sentence, which may be empty.
         """
-        posts = [_without_outer_stars(post.replace("\n", ".")).encode() + b"." for post in folded]
-        line = b"".join(posts)
-        (stops,) = (np.frombuffer(line, np.uint8) == ord(".")).nonzero()
-        numbers, starts = self._words.read(line.translate(_ONLY_WORDS))
-        (cues,) = (numbers > 0).nonzero()
-        bits = np.zeros((len(stops), *self._bits.shape[1:]), np.uint64)
-        np.bitwise_or.at(bits, stops.searchsorted(starts[cues]), self._bits[numbers[cues]])
-        both = (bits[:, _FIRST_CUES] & bits[:, _FURTHER_CUES]).view(np.uint8)
-        (places,) = np.unpackbits(both).view(np.bool_).nonzero()
-        sentences, rules = np.divmod(places, 8 * both.shape[1])
-
-        firsts = stops.searchsorted([0, *accumulate(map(len, posts))])
-        owners = firsts.searchsorted(sentences, "right") - 1
-        found: list[dict[int, list[Rule]]] = [{} for _ in posts]
-        within = sentences - firsts[owners]
-        for post, at, rule in zip(owners.tolist(), within.tolist(), rules.tolist(), strict=True):
-            found[post].setdefault(at, []).append(self._rules[rule])
+        words = self._words.read(_without_outer_stars(post).encode() for post in folded)
+        found: list[dict[int, list[Rule]]] = [{} for _ in folded]
+        for post, sentence, clause in _cued(words, self._bits).tolist():
+            rules = found[post].setdefault(sentence, [])
+            if not rules or rules[-1] is not self._rules[clause]:
+                rules.append(self._rules[clause])
         return found
+
+
+@compiled
+def _cued(words: Ints, bits: Ints) -> Ints:
+    """Return a row with the post, the sentence and the clause wherever a clause is met."""
+    _, groups, width = bits.shape
+    seen, found = np.zeros((groups, width), np.int64), np.empty((64, 3), np.int64)
+    post = sentence = count = 0
+    for word in words:
+        if word >= 0:
+            for group in range(groups):
+                for part in range(width):
+                    seen[group, part] |= bits[word, group, part]
+            continue
+        for part in range(width):
+            met = -1
+            for group in range(groups):
+                met &= seen[group, part]
+                seen[group, part] = 0
+            for bit in range(64 if met else 0):
+                if met >> bit & 1:
+                    if count == len(found):
+                        found = np.concatenate((found, found))
+                    found[count, 0], found[count, 1] = post, sentence
+                    found[count, 2], count = 64 * part + bit, count + 1
+        post, sentence = (post + 1, 0) if word == END else (post, sentence + 1)
+    return found[:count]
 
 
 def _without_outer_stars(post: str) -> str:
     return _OUTER_STARS.sub("", post) if "*" in post else post
 
 
-_CUES = Cues([*RULES, FAREWELL])
+@cache
+def _cues() -> Cues:
+    """It is made at the first use, since that loads Numba."""
+    return Cues([*RULES, FAREWELL])
+
+
 _SIGN_CUES = typed_as(frozenset(FAREWELL_SIGN_CUES.split()))
 
 
@@ -76,7 +106,7 @@ def find_all(folded: Sequence[str]) -> Iterator[Iterator[Span]]:
     """Where the rules match in each post, in reading order, with one match to a sentence."""
     for first in range(0, len(folded), _BATCH):
         posts = folded[first : first + _BATCH]
-        yield from map(_find, posts, _CUES.rules(posts))
+        yield from map(_find, posts, _cues().rules(posts))
 
 
 def _find(post: str, cued: Mapping[int, list[Rule]]) -> Iterator[Span]:

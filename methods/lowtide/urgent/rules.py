@@ -7,14 +7,16 @@ without a bound. `context` then decides whether a match is the writer's, and mea
 import re
 from dataclasses import dataclass, replace
 
+MOST_GROUPS = 3
+
 
 @dataclass(frozen=True)
 class Rule:
-    """A wording. It is tried only on a sentence that has one of its `cues`."""
+    """A wording. It is tried only on a sentence that meets one of its `cues`."""
 
-    cues: frozenset[str]
-    further_cues: frozenset[str]
-    """If there are any, the sentence must have one of these too. They only save time."""
+    cues: tuple[tuple[frozenset[str], ...], ...]
+    """Clauses. A sentence meets one if it has a word from each of its groups. They only save time,
+    and are written as "word word & word | word"."""
     pattern: re.Pattern[str]
     names_writer: bool
     """The wording names the writer, as "kill myself" does and "want to die" does not."""
@@ -23,8 +25,8 @@ class Rule:
 
 
 def _rule(cues: str, pattern: str, names_writer: bool) -> Rule:
-    first, _, further = (frozenset(part.split()) for part in cues.partition("&"))
-    return Rule(first, further, re.compile(f" (?:{pattern})(?= )"), names_writer)
+    clauses = (tuple(frozenset(g.split()) for g in each.split("&")) for each in cues.split("|"))
+    return Rule(tuple(clauses), re.compile(f" (?:{pattern})(?= )"), names_writer)
 
 
 def _own(cues: str, pattern: str) -> Rule:
@@ -42,6 +44,14 @@ def _gap(words: int) -> str:
 _WANT = (
     "(?:want|wants|wanted|wanting|wish|wishing|need|needed|deserve|long|longing|desire|urges?"
     "|would (?:much )?(?:like|love)|cant wait)"
+)
+_WANT_CUES = (
+    "want wants wanted wanting wish wishing need needed deserve long longing desire urge urges "
+    "would wait"
+)
+_THINK_CUES = (
+    "about of on consider considered considering contemplate contemplated contemplating planning "
+    "like close"
 )
 _INTEND = (
     f"(?:(?:{_WANT}|ready|plan|plans|planned|planning|decided|decision|tried|try|trying|tempted"
@@ -106,7 +116,7 @@ RULES = [
         f"|attempts? (?:on|at) {_LIFE}|(?:want|wish|need) {_LIFE} (?:to |would |was |were )(?:end"
         f"|be over|over|stop)|put an end to {_LIFE}",
     ),
-    _own("blow blowing", "blow(?:ing)? my (?:brains out|head off)"),
+    _own("blow blowing & brains head", "blow(?:ing)? my (?:brains out|head off)"),
     _own(
         "gun bullet shotgun & head mouth brain",
         f"(?:gun|bullet|shotgun) (?:to|in|through) my (?:head|mouth|brain){_ALONE}",
@@ -129,7 +139,7 @@ RULES = [
             r"|husband|wife|lease|contract|subscription|friendship|he|she|him)\b"
         ),
     ),
-    _anyones("ctb delete", f"{_WILL} (?:ctb|self delete)"),
+    _anyones("ctb | self & delete", f"{_WILL} (?:ctb|self delete)"),
     _anyones("unalive unaliving", "(?:to|about|of|might|will) unaliv(?:e|ing)" + _ALONE),
     # Suicide by name.
     _anyones(
@@ -155,7 +165,7 @@ RULES = [
         f"|only (?:option|way|answer|solution|choice|escape) {_gap(3)}is suicide",
     ),
     _own(
-        "attempt attempted",
+        "attempted | attempt & survived since after going want plan",
         f"(?:i (?:have )?attempted|(?:survived|since|after) my (?:last |first )?attempt){_ALONE}"
         f"|(?:i am going|i want|i plan) to attempt{_ALONE}",
     ),
@@ -170,7 +180,8 @@ RULES = [
         "|methods?)",
     ),
     _own(
-        "die died",
+        "wish wishing hope hoping pray praying should let help why tonight today tomorrow hand if "
+        "& die died",
         f"(?:wish|wishing|hope|hoping|pray|praying) (?:that )?i (?:could |would |will |can |had )?"
         f"died?|i should (?:die|have died)|(?:let|help) me die|why cant i die"
         "|i (?:am going to|will) die (?:tonight|by my own hand)"
@@ -178,22 +189,24 @@ RULES = [
         f"|(?:better|easier|happier) {_gap(2)}if i died",
     ),
     _anyones(
-        "dead",
+        "dead & be better wish wishing",
         f"(?:{_WANT} to|would rather|would prefer to"
         "|should) be dead(?! (?:than(?! feel like this| live like this| keep living)|by now|on|last"
         "|center|centre) )|(?:better off|be happier) dead|(?:wish|wishing) (?:that )?i (?:was|were"
         "|am) dead",
     ),
     _anyones(
-        "dying death dead",
+        f"{_THINK_CUES} & dying death | being & dead",
         f"(?:{_THINK})(?<!feeling like)(?<!feel like) death{_ALONE}|{_THINK} (?:dying|being dead"
         f"|my (?:own )?death){_ALONE}",
     ),
     _anyones(
-        "death", f"(?:want|crave|craving|welcome|(?:wish|long|pray)(?:ing)? for) death{_ALONE}"
+        "death & want crave craving welcome for",
+        f"(?:want|crave|craving|welcome|(?:wish|long|pray)(?:ing)? for) death{_ALONE}",
     ),
     _own(
-        "better happier & without dead gone not never disappeared",
+        "better happier & without & me | better happier & if when once & dead gone not never "
+        "disappeared",
         "(?:everyone|everybody|world|family|they|people|parents|kids|friends"
         f"|all) {_gap(4)}(?:better"
         f"|happier) (?:off |place )?(?:without me{_ALONE}|without me (?:here|around|in)"
@@ -207,7 +220,7 @@ RULES = [
         "|i should (?:never have|not have|have never) been born",
     ),
     _anyones(
-        "wake waking woke",
+        "wake waking woke & not never & up",
         f"(?:wish|wishing|hope|hoping|pray|praying|{_WANT} to) {_gap(6)}(?:not|never) (?:have to )?"
         f"(?:wake|woke) up(?:{_ALONE}|(?= in the morning))|not want to wake up (?:again|anymore)"
         "|sleep and (?:not|never) wake up(?= (?:$|again))"
@@ -222,28 +235,32 @@ RULES = [
         f"|(?:pills|dose|overdose) {_gap(5)}to kill me",
     ),
     _own(
-        "die",
+        "die & can could decided please god for",
         f"(?:can|could) i (?:please )?die{_ALONE}|(?:ways?|time|better|best) for me to die"
         "|decided (?:that )?i (?:am going to|will) die|(?:please|god) (?:, )?(?:let|make) me die",
     ),
     _own(
-        "death", "death is (?:all|what|the only thing) i want|all i (?:want|think about) is death"
+        "death & is & want think",
+        "death is (?:all|what|the only thing) i want|all i (?:want|think about) is death",
     ),
     _own(
         "picture picturing imagine imagining & myself",
         "(?:picture|picturing|imagine|imagining) myself (?:dead|dying|hanging from)",
     ),
     _own(
-        "suicide dying",
+        "suicide dying & is cant & all only head mind",
         "(?:suicide|dying) is (?:all|the only thing) i (?:can )?(?:want|think about)"
         "|cant get (?:suicide|dying) (?:out of|off) my (?:head|mind)",
     ),
     _own(
-        "run ran & me",
+        "run ran & me & over",
         f"(?:wish|hope) {_gap(2)}(?:bus|car|truck|train) (?:would |will )?(?:run|ran) me over",
     ),
-    _own("attempt", "wish (?:that )?my (?:last )?attempt (?:had|would have) (?:worked|succeeded)"),
-    _anyones("jumped", f"(?:almost|nearly) jumped {_HEIGHT}"),
+    _own(
+        "attempt & wish",
+        "wish (?:that )?my (?:last )?attempt (?:had|would have) (?:worked|succeeded)",
+    ),
+    _anyones("jumped & almost nearly", f"(?:almost|nearly) jumped {_HEIGHT}"),
     # No wish to live.
     _own("end over & life", f"(?:want|need) this life to (?:end|be over){_ALONE}"),
     _own(
@@ -251,17 +268,19 @@ RULES = [
         f"wish i could (?:stop (?:existing|living)|cease to exist){_ALONE}",
     ),
     _own(
-        "alive living & should worth",
+        "alive living life & should worth",
         f"i should not be alive{_ALONE}|(?:living|my life) is not worth (?:it|living){_ALONE}",
     ),
     _anyones(
-        "anymore & go carry going",
+        "anymore & go carry going & want",
         "not want to (?:go on|carry on|keep going) anymore",
     ),
     _anyones(
-        "live living alive exist existing anymore longer earth world & not want wanted wanting "
-        "deserve wish stop cease leave tired sick done hate cant reason reasons point will desire "
-        "nothing worth why much leaving",
+        f"{_WANT_CUES} & not longer stop cease & live exist living existing alive "
+        "| not longer & be & anymore longer earth world alive | leave leaving & this & world earth "
+        "| tired sick done hate cant not & living alive existing | wish & not & anymore "
+        "| reason reasons point will desire nothing worth why much care think & live living alive "
+        "| much & longer & exist",
         "(?:not|no longer) (?:want|wanted|wanting|deserve|wish) to (?:(?:live|exist|keep living"
         f"|go on living|continue living)(?: this life| in this world| another day)?{_ALONE}"
         "|(?:be|stay) alive|be (?:here|around) (?:anymore|any longer)|be (?:on|in) this (?:earth"
@@ -282,7 +301,7 @@ RULES = [
         f"|{_THINK} leaving this (?:world|earth)",
     ),
     _anyones(
-        "done give giving enough & life",
+        "done give giving enough & life & with up had",
         f"(?:done with|giv(?:e|ing) up on|had enough of) (?:this )?life{_ALONE}",
     ),
     _anyones(
@@ -297,20 +316,22 @@ RULES = [
         "|two) ))",
     ),
     _anyones(
-        "pills", f"pills {_gap(5)}(?:going|about|want) to (?:take|swallow) (?:them all|all of them)"
+        "pills & take swallow & all",
+        f"pills {_gap(5)}(?:going|about|want) to (?:take|swallow) (?:them all|all of them)",
     ),
     _anyones(
-        "pills",
+        "pills & enough saving saved bought",
         "enough pills saved|(?:enough|saving|saved|bought) pills to (?:do it|die|end it|overdose"
         "|od)",
     ),
     _anyones(
         "tracks", f"{_WILL} (?:go )?(?:lie|lay) (?:down )?on (?:the )?(?:train |railway )?tracks"
     ),
-    _own("overdose", "my (?:last |first |recent )?overdose" + _ALONE),
+    _own("overdose & my", "my (?:last |first |recent )?overdose" + _ALONE),
     _anyones("nembutal", "(?:ordered|bought|got|have|with|on) (?:the |my )?nembutal"),
     _anyones(
-        "pills bottle bleach",
+        "took taken take taking swallow swallowed swallowing downed down stockpiled stockpiling "
+        "hoarding saved saving ready hand front lined drank drink & pills bottle bleach",
         "(?:took|taken|take|taking|swallow|swallowed|swallowing|downed|down) (?:all(?: of)?(?: my"
         "| the| these| those)?|(?:a|the|an) (?:whole |entire |full )?(?:bottle|handful|bunch|box"
         r"|pack|packet) of(?: my)?|too many|[2-9]\d|1[2-9]) (?:sleeping |pain )?pills(?! (?:as "
@@ -339,7 +360,7 @@ RULES = [
     ),
     # Goodbyes.
     _own(
-        "gone dead died longer here alive around & read reads reading see sees find finds",
+        "gone dead died longer here alive around & read reads reading see sees find finds & this",
         f"(?:time|when|if) {_gap(3)}(?:reads?|reading|sees?|finds?) this (?:, )?{_gap(2)}i (?:will"
         "|am|have) (?:be |have )?(?:long )?(?:gone|dead|died|no longer"
         "|not be (?:here|alive|around))",
@@ -372,7 +393,8 @@ RULES = [
         f"|purposely) {_HURT} myself",
     ),
     _own(
-        "slit slitting slash slashed slashing cut cutting carve carved carving slice sliced",
+        "slit slitting slash slashed slashing cut cutting carve carved carving slice sliced & my "
+        "& wrist wrists arm arms thigh thighs leg legs skin vein veins throat",
         "(?:slit|slitting|slash|slashed|slashing|cutting|carve|carved|carving) (?:up |open "
         f"|into )?my {_BODY}|(?:cut|slice|sliced) (?:up |open )?my (?:wrists|thighs|arms|veins"
         f"|throat|wrist{_ALONE})|cut my {_BODY} (?:again|on purpose)",
@@ -386,7 +408,7 @@ RULES = [
         f"|relapsed (?:and )?(?:cut|cutting){_ALONE}|i cut (?:last night|today|tonight|to feel)",
     ),
     _anyones(
-        "harm harming harmed sh injure injuring",
+        "sh | self & harm harming harmed injure injuring",
         "self (?:harming|harmed|injuring)|(?:to|i|about|of|with|on|into|my|started|like|relapsed) "
         "(?:self (?:harm|injure)|sh)(?! (?:scars?|awareness|t|it|script|file) )"
         "|(?:self harm|sh) (?:urges?|relapse|again|thoughts)",
@@ -394,9 +416,10 @@ RULES = [
 ]
 
 FAREWELL = _own(
-    "goodbye farewell last final gone here around note letters date away rope gun tonight tonights "
-    "soon relapsed & goodbye farewell post message note words letter letters night be date given "
-    "gave giving rope gun doing do relapsed",
+    "goodbye farewell relapsed | my & last final & post message note words letter night be "
+    "| be & gone | be & not & here around | wrote written left & note letters "
+    "| picked set chosen chose & date | given gave giving & away & my | bought have got & rope gun "
+    "| tonight tonights & night | doing do & it & tonight soon",
     "goodbye|farewell|my (?:last|final) (?:post|message|note|words|letter|night)"
     "|i will (?:be gone|not be (?:here|around))|(?:wrote|written|left) (?:a|the|my) (?:note"
     "|letters)|(?:picked|set|chosen|chose) (?:a|the|my) date|(?:given|gave|giving) away (?:all )?my"

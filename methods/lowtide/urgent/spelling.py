@@ -10,7 +10,9 @@ import unicodedata
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
-from itertools import accumulate, product
+from itertools import product
+
+import numpy as np
 
 from lowtide.ss3.tokens import APOSTROPHES, BREAK, beyond_ascii_folded, split
 
@@ -43,6 +45,7 @@ def _fold(character: str) -> str:
 
 _ASCII_DROPPED = bytes(code for code in range(128) if not _fold(chr(code)))
 _ASCII_FOLDED = bytes(ord(_fold(chr(code)) or " ") if code < 128 else code for code in range(256))
+_MAY_CHANGE_LENGTH = re.compile(f"[{_ASCII_DROPPED.decode()}\x80-\U0010ffff]")
 
 
 def fold(text: str) -> str:
@@ -57,7 +60,10 @@ def fold(text: str) -> str:
 
 def unfolded(text: str, spans: Iterable[Span]) -> Iterator[Span]:
     """Where spans of `fold(text)` lie in `text`."""
-    ends = list(accumulate(map(len, map(_fold, text))))
+    lengths = np.ones(len(text), np.intp)
+    for found in _MAY_CHANGE_LENGTH.finditer(text):
+        lengths[found.start()] = len(_fold(found[0]))
+    ends = lengths.cumsum().tolist()
     return ((bisect_right(ends, start), bisect_left(ends, end) + 1) for start, end in spans)
 
 

@@ -11,8 +11,8 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from lowtide.compiled import compiled
 from lowtide.features.catalog import SIGNIFICANT_DIGITS, Table
-from lowtide.features.compiled import compiled
 from lowtide.features.timeline import Floats, Ints
 
 Bytes = NDArray[np.uint8]

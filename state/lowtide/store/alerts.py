@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from functools import partial
+from functools import cached_property, partial
 from math import inf
 from operator import attrgetter
 from typing import Any, TypeVar
@@ -123,8 +123,11 @@ class ParticipantAlerts:
 
     def __init__(self, commit: Commit, participant: str) -> None:
         self.commit, self.participant = commit, participant
-        self._stem = commit.marker(participant) + "/"
         self._decoded: dict[str, Alert] = {}
+
+    @cached_property
+    def _stem(self) -> str:
+        return self.commit.marker(self.participant) + "/"
 
     def of_kind(self, kind: type[Kind]) -> list[Kind]:
         """Return the alerts of one class. Unlike the other lists, it reads all of the person's."""
@@ -156,6 +159,10 @@ class ParticipantAlerts:
         """Do what `raise_alert` does."""
         is_past = isinstance(alert, UrgentAlert) and alert.past
         review = AlertReview(alert.kind, alert.task, raised_at, is_past=is_past)
+        names = _lists(alert) | _quoted(self.commit, alert, _posts(alert))
+        wanted = [(t.key(self.commit, self.participant), [alert.id]) for t in (ALERTS, REVIEWS)]
+        wanted.append((self.commit.keys.alert_index, [self._stem + name for name in names]))
+        next(self.commit.read(wanted))  # One request for all that follows.
         self._put(alert, next(iter(self._get([alert.id])), None))
         self.save_review(alert.id, review)
         publish_alert(self.commit, alert)

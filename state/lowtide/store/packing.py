@@ -23,7 +23,7 @@ from numba import types
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
-from lowtide.features.compiled import compiled
+from lowtide.compiled import compiled
 from lowtide.features.timeline import Ints, Rows
 
 Bytes = NDArray[np.uint8]

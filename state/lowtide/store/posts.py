@@ -79,10 +79,13 @@ class _Posts(Table[StoredPost]):
         ids: dict[str, list[str]] = {}
         for participant, post in posts:
             ids.setdefault(participant, []).append(post)
-        pairs = ((participant, post) for participant, some in ids.items() for post in some)
-        stored = self.read(source, ids.items())
-        markers = ((p, [source.post_marker(p, post) for post in some]) for p, some in ids.items())
-        deleted = DELETED_POSTS.read(source, markers)
+        pairs = [(participant, post) for participant, some in ids.items() for post in some]
+        wanted = [(self.key(source, person), some) for person, some in ids.items()]
+        for person, some in ids.items():
+            markers = [source.post_marker(person, post) for post in some]
+            wanted.append((DELETED_POSTS.key(source, person), markers))
+        found = list(source.read(wanted))
+        stored, deleted = found[: len(pairs)], found[len(pairs) :]
         return {
             pair: max(self.decode(raw).rank if raw else -inf, _floor(gone) - 0.5 if gone else -inf)
             for pair, raw, gone in zip(pairs, stored, deleted, strict=True)

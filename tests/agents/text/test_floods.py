@@ -45,7 +45,7 @@ def checked(monkeypatch):
     monkeypatch.setattr(
         UrgentRules,
         "statements",
-        lambda rules, some: events.extend(some) or statements(rules, some),
+        lambda rules, some: events.extend(e for e in some if e.id) or statements(rules, some),
     )
     return events
 

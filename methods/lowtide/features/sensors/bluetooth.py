@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from ..compiled import compiled
+from lowtide.compiled import compiled
+
 from ..cross_day import CrossDayModel, person_bounds, tally
 from ..declaration import Column, Digest, Feature, Fields, Sensor, then
 from ..grouped import Grouped

@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from ..compiled import compiled
+from lowtide.compiled import compiled
+
 from ..declaration import PRECEDENCE, Digest, Feature, Fields, Sensor, source_column
 from ..grouped import Grouped, run_bounds
 from ..settings import FeatureSettings

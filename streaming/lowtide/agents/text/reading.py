@@ -35,6 +35,7 @@ from lowtide.store.posts import (
     consented_posts,
     kept_posts,
 )
+from lowtide.store.reviews import REVIEWS
 from lowtide.store.sensors import current_consent
 from lowtide.store.waiting_posts import WAITING_POSTS, Received, in_steps
 
@@ -68,6 +69,11 @@ class PostReader:
     ) -> None:
         self._detectors, self._urgent, self._timezone = detectors, urgent, timezone
         self._scorer = Scorer([detector.model for detector in detectors.values()])
+        # The first use of each loads machine code and tables, for which no post must wait.
+        self._scorer.rows([""])
+        urgent.statements([Post("", "", 0, "")])
+        for detector in detectors.values():
+            detector.model.explain("")
 
     def read(self, commit: Commit, received: Sequence[Received], log_time: int) -> None:
         """Apply events in the order given. An urgent post raises its alert in this commit.
@@ -84,6 +90,7 @@ class PostReader:
         reread = {each.event.participant for each in received if each.reread_for}
         queued = WAITING_POSTS.queues(commit, [*changed])
         text_states, read = TEXT_STATE.load(commit, changed), {}
+        REVIEWS.get_each(commit, _open_episodes(text_states))  # One request for all, ahead of use.
         for participant, changes in changed.items():
             text_state = text_states[participant]
             for table in (POSTS, TEXTS) if changes.removed else ():
@@ -267,6 +274,13 @@ class PostReader:
                 commit.publish(Outgoing(topics.SCORES, key, scores.get(task)))
             if not scores:
                 TEXT_STATE.unindex(commit, person)
+
+
+def _open_episodes(text_states: Mapping[str, TextState]) -> Iterator[tuple[str, str]]:
+    for person, state in text_states.items():
+        for task, alert in state.episode_alerts.items():
+            if task in state.readings and state.readings[task].in_episode:
+                yield person, alert.id
 
 
 def _texts(

@@ -12,7 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from ...compiled import compiled
+from lowtide.compiled import compiled
+
 from ...timeline import HOUR, MINUTE, Rows
 
 CORE = 2 * HOUR

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from ...compiled import compiled
+from lowtide.compiled import compiled
+
 from ...cross_day import CrossDayModel, person_bounds, tally
 from ...declaration import Feature, length_features
 from ...grouped import Distinct, Grouped, ratio, run_bounds, sizes

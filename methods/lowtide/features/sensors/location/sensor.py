@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from ...compiled import compiled
+from lowtide.compiled import compiled
+
 from ...cross_day import FEWEST_WEEK_DAYS, CrossDayModel, trailing_weeks
 from ...declaration import Column, Digest, Feature, Fields, Sensor
 from ...grouped import Grouped, ratio

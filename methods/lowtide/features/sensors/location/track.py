@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ...compiled import compiled
+from lowtide.compiled import compiled
+
 from ...grouped import Grouped, bounds_of
 from ...settings import FeatureSettings
 from ...timeline import HOUR, MINUTE, Floats, Ints, Mask, Rows, members, only, rolled, run_starts

@@ -9,12 +9,12 @@ import msgspec
 import pandas as pd
 
 from benchmarks.workload import participant_day
+from lowtide.compiled import compiled
 from lowtide.events.inputs import type_of
 from lowtide.features import FeatureSettings, compute_features
-from lowtide.features.compiled import compiled
 
 CALLER = """
-from lowtide.features.compiled import compiled
+from lowtide.compiled import compiled
 from inner import scaled
 
 @compiled
@@ -22,7 +22,7 @@ def outer(value):
     return scaled(value) + 1
 """
 INNER = """
-from lowtide.features.compiled import compiled
+from lowtide.compiled import compiled
 
 FACTOR = {}
 
