@@ -13,7 +13,7 @@ from pandas.testing import assert_frame_equal
 
 from lowtide.events import topics
 from lowtide.events.decoding import encode
-from lowtide.events.inputs import Steps, StepsSample
+from lowtide.events.inputs import Steps, StepsSample, Withdrawal
 from lowtide.status.progress import progress_by_partition
 from tests.kafka.waiting import wait_until
 from tests.samples import LOW_POST, PLAIN_POST, at, offline, posts, random_events, scrambled
@@ -104,6 +104,23 @@ def test_a_worker_reads_everything_again_when_redis_has_lost_it(live):
     study.store.redis.delete(*study.store.redis.keys(f"{study.store.prefix}:v*"))
     study.tracker.settle()
     assert_frame_equal(study.features(), offline(SAMPLES), check_exact=True)
+
+
+def test_both_processes_know_a_withdrawal_under_the_key_of_a_study_begun_anew(live):
+    study = live(partitions=1)
+    study.start("worker")
+    study.send(SAMPLES[:1])
+    study.tracker.settle()
+    store = study.store
+    store.assume(live(partitions=1).store.registration())
+    store.redis.hset(store.keys.study, "registration", store.registration())
+    store.partition(0).revoke_lease()
+    wait_until(store.partition(0).has_owner)
+    study.send([Withdrawal("p1")])
+    study.tracker.settle()
+    study.send(SAMPLES)
+    study.tracker.settle()
+    assert store.partition(0).roster() == [person for person in PEOPLE if person != "p1"]
 
 
 def test_neither_a_post_nor_an_export_waits_out_the_feature_delay(live):

@@ -11,6 +11,7 @@ import multiprocessing
 import signal
 from collections.abc import Callable, Collection, Mapping
 from contextlib import AbstractContextManager, suppress
+from functools import cache
 from multiprocessing.connection import Connection
 from threading import Lock
 
@@ -101,31 +102,35 @@ def _serve(
     for number in (signal.SIGINT, signal.SIGTERM):  # A terminal or systemd signals both processes.
         signal.signal(number, signal.SIG_IGN)
     log_as_json()
-    store = connections.open_store()
-    pipeline, decode = (
-        build(study, store, only=topics.DEVICES),
-        msgspec.msgpack.Decoder(_Request).decode,
-    )
     collect_seldom()
+    decode = msgspec.msgpack.Decoder(_Request).decode
+
+    @cache
+    def opened() -> tuple[Store, Pipeline]:
+        """Not before the first call: bad settings are for the parent to report."""
+        return (store := connections.open_store()), build(study, store, only=topics.DEVICES)
+
+    def answer(request: _Request) -> _Reply:
+        try:
+            return _work(*opened(), request)
+        except Exception as error:
+            return [(loan, _worded(error), False) for loan, _ in request]
+
     with suppress(EOFError, ConnectionError):
         while True:
-            reply = _answer(pipeline, store, decode(pipe.recv_bytes()))
-            pipe.send_bytes(msgspec.msgpack.encode(reply))
+            pipe.send_bytes(msgspec.msgpack.encode(answer(decode(pipe.recv_bytes()))))
 
 
-def _answer(pipeline: Pipeline, store: Store, request: _Request) -> _Reply:
-    try:
-        batches = {store.partition(loan.number).borrow(loan): some for loan, some in request}
-        failures = pipeline.apply_partitions({k: some for k, some in batches.items() if some})
-        ticks = {
-            k: not some and pipeline.tick(k, topics.DEVICES).has_more for k, some in batches.items()
-        }
-    except Exception as error:
-        return [(loan, _worded(error), False) for loan, _ in request]
-    return [
-        (lease.lend(), _worded(failures[lease]) if lease in failures else None, more)
-        for lease, more in ticks.items()
-    ]
+def _work(store: Store, pipeline: Pipeline, request: _Request) -> _Reply:
+    store.reread_registration()  # A restore or a rebuild may have changed the key or partitions.
+    batches = {store.partition(loan.number).borrow(loan): some for loan, some in request}
+    failures = pipeline.apply_partitions({lease: some for lease, some in batches.items() if some})
+    reply: _Reply = []
+    for lease, some in batches.items():
+        has_more = not some and pipeline.tick(lease, topics.DEVICES).has_more
+        failure = _worded(failures[lease]) if lease in failures else None
+        reply.append((lease.lend(), failure, has_more))
+    return reply
 
 
 def _worded(error: Exception) -> tuple[int, str]:
