@@ -11,7 +11,6 @@ from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
-from numpy.typing import NDArray
 
 from lowtide.relevance.base import Classifier, Prediction, Vote
 from lowtide.relevance.cohort import TOLERANCE, Cohort, Flags, Floats, Rows
@@ -20,8 +19,7 @@ from lowtide.relevance.profiles import Profile, build_profiles, relevance_to
 Selection = dict[int, float]
 """The threshold of each selected profile, by the profile's position, best profile first."""
 
-_RANKED_ONE_IN = 10  # The top 10% earn points in a round,
-_SELECTED_ONE_IN = 20  # and the top 5% by points are selected.
+_SELECTED_ONE_IN = 20  # The top 5% by points are selected.
 _NO_FEATURE = "No feature tells the positive from the negative labelled participants."
 _NO_VOTE = (
     "In the selected features, this participant's days are missing, constant or unrelated to "
@@ -122,7 +120,7 @@ def select(profiles: Sequence[Profile], train: Rows, out: Rows, signs: Floats) -
 
     Profiles in which nobody in `train` is relevant to anybody do not count towards any percentage.
     """
-    from lowtide.relevance.kernels import rounds
+    from lowtide.relevance.kernels import points_earned, rounds
 
     signs = signs.T.copy()
     correct = np.zeros((len(profiles), *signs.shape), dtype=np.int16)
@@ -132,26 +130,12 @@ def select(profiles: Sequence[Profile], train: Rows, out: Rows, signs: Floats) -
         if rounds(profile.patterns(train, out), signs, correct[index], thresholds[index]):
             kept.append(index)
     rows = np.array(kept, dtype=np.intp)
-    best = (rows[_choose(counts)] for counts in correct[rows].transpose(2, 0, 1).copy())
+    points, totals = points_earned(correct, rows)
+    # A tie in points goes to the profile with more correct over all rounds, then to the earlier.
+    ranked = np.argsort(-(points * len(signs) ** 2 + totals).T, axis=1, kind="stable")
+    top = ranked[:, : -(-len(rows) // _SELECTED_ONE_IN)]
+    best = (rows[places[earned[places] > 0]] for places, earned in zip(top, points.T, strict=True))
     return [
         dict(zip(chosen.tolist(), thresholds[chosen, labelling].tolist(), strict=True))
         for labelling, chosen in enumerate(best)
     ]
-
-
-def _choose(correct: NDArray[np.int16]) -> Rows:
-    """Return the best profiles by `correct[profiles, rounds]`, each a count of the other people.
-
-    Profiles that tie in a round earn the same points. A tie in points goes to the one with more
-    correct over all rounds, then to the earlier one.
-    """
-    people = correct.shape[1]
-    passing = 2 * np.arange(people) >= people - 1
-    cells = correct + people * np.arange(people)
-    tally = np.bincount(cells.ravel(), minlength=people**2).reshape(people, people) * passing
-    passed = tally.sum(axis=1, keepdims=True)
-    places, better = -(-passed // _RANKED_ONE_IN), passed - tally.cumsum(axis=1)
-    points = (np.maximum(places - better, 0) * passing).take(cells).sum(axis=1)
-    best = np.lexsort((-correct.sum(axis=1), -points))[: -(-len(points) // _SELECTED_ONE_IN)]
-    chosen: Rows = best[points[best] > 0]
-    return chosen

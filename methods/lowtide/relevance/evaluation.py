@@ -231,10 +231,10 @@ def _within_folds(
 
 def _batches(limit: int) -> Iterator[int]:
     """Split `limit` shuffles, with few at first, since a useless model needs no more."""
-    run = 0
+    run, size = 0, _FIRST_BATCH
     while run < limit:
-        yield (size := min(max(run, _FIRST_BATCH), _BATCH, limit - run))
-        run += size
+        yield (size := min(size, _BATCH, limit - run))
+        run, size = run + size, 2 * size + 1  # With the true labels, they fill whole vectors.
 
 
 def _balanced(truth: Flags, scores: Floats) -> Floats:

@@ -23,6 +23,7 @@ from lowtide.relevance.cohort import (
 )
 
 _compiled = njit(cache=True, error_model="numpy", nogil=True)
+_RANKED_ONE_IN = 10  # The top 10% of profiles earn points in a round.
 _BITS = 20  # Enough for the sums of 100,000 days.
 
 
@@ -199,7 +200,14 @@ def _many_labellings(
     people, labellings = signs.shape
     everyone, signed = np.empty(labellings), np.empty(labellings)
     surplus, right = np.empty(labellings), np.empty(labellings)
+    first_irrelevant = whole.argmin()
     for out in range(people):
+        # Leaving out someone who is relevant to nobody changes nothing, whoever it is.
+        if whole[out] == 0 and out > first_irrelevant:
+            for k in range(labellings):
+                cuts[out, k] = cuts[first_irrelevant, k]
+                correct[out, k] = correct[first_irrelevant, k]
+            continue
         everyone[:], signed[:], surplus[:], right[:], scored = 0, 0, 0, 0, 0
         for i in range(people):
             weight = weights[out, i]
@@ -224,3 +232,33 @@ def _many_labellings(
         for k in range(labellings):
             # Every negative starts as correct. A score above the cut adds or removes one.
             correct[out, k] = (scored - surplus[k]) / 2 + right[k]
+
+
+@_compiled
+def points_earned(
+    correct: NDArray[np.int16], rows: Rows
+) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """Return the points and the number correct over all rounds, each `[rows, labellings]`.
+
+    `correct[profiles, rounds, labellings]` holds counts of the other people, and only the profiles
+    in `rows` compete. One that gets under half right earns nothing, and those that tie earn alike.
+    """
+    _, people, labellings = correct.shape
+    points = np.zeros((len(rows), labellings), dtype=np.int64)
+    totals = np.zeros_like(points)
+    for out in range(people):
+        tally = np.zeros((people, labellings), dtype=np.int64)
+        for row in rows:
+            for k in range(labellings):
+                tally[correct[row, out, k], k] += 1
+        worth = np.zeros_like(tally)
+        for k in range(labellings):
+            places = -(-tally[people // 2 :, k].sum() // _RANKED_ONE_IN)
+            for count in range(people - 1, people // 2 - 1, -1):
+                worth[count, k] = max(places, 0)
+                places -= tally[count, k]
+        for place, row in enumerate(rows):
+            for k in range(labellings):
+                points[place, k] += worth[correct[row, out, k], k]
+                totals[place, k] += correct[row, out, k]
+    return points, totals
