@@ -189,13 +189,18 @@ class RowReader:
 
     def parsed(self, rows: Iterable[Row]) -> Items:
         """Yield each row with its cells read, before it is combined, given an owner or checked."""
+        width, plan, defaults = self._width, self._plan, self._defaults
         for line, cells, original in rows:
-            row = Parsed(line, self._defaults.copy(), original)
-            if isinstance(original, CutOff):
+            row = Parsed(line, fields := defaults.copy(), original)
+            if type(original) is CutOff:
                 yield self._refused(row, cells, f"The row {CUT_OFF}.")
                 continue
+            padded = cells if len(cells) >= width else cells + [""] * (width - len(cells))
             try:
-                self._fill(row.fields, cells)
+                for field, index, read in plan:
+                    fields[field] = read(padded[index])
+                if len(cells) > width and "".join(cells[width:]).strip():
+                    raise BadCell(f"The row {TOO_WIDE}.")
             except BadCell as error:
                 yield self._refused(row, cells, str(error), error.code)
             except Ambiguous as error:
@@ -220,14 +225,6 @@ class RowReader:
                 if isinstance(item, Parsed):
                     refused = refused.with_legible(**item.fields)
         return refused
-
-    def _fill(self, fields: Fields, cells: list[str]) -> None:
-        if len(cells) < self._width:
-            cells = cells + [""] * (self._width - len(cells))
-        for field, index, read in self._plan:
-            fields[field] = read(cells[index])
-        if len(cells) > self._width and "".join(cells[self._width :]).strip():
-            raise BadCell(f"The row {TOO_WIDE}.")
 
 
 class TableFile:

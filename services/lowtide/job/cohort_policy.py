@@ -26,6 +26,8 @@ def run_cohort_policies(run: Run) -> int:
 
     It does nothing while posts are being scored again.
     """
+    if all(each.policy != "cohort" for each in run.study.text.values()):
+        return 0  # The models are slow to load.
     store, detectors = run.store, run.study.detectors()
     tasks = [task for task, detector in detectors.items() if detector.settings.policy == "cohort"]
     if not tasks or scored_with(store) != fingerprint(detectors):

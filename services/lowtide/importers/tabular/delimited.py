@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import csv
 import re
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
@@ -91,7 +91,7 @@ def rows(lines: Iterable[str], header: Header) -> Iterator[Row]:
     padding = f"{separator} \t\r\n\x1a"
     number = header.line + 1
     unread: list[str] = []
-    widths: Counter[int] = Counter()
+    widths: defaultdict[int, int] = defaultdict(int)
     above: list[str] = []
     while line := (unread.pop() if unread else next(source, "")):
         if '"' in line:
@@ -125,13 +125,13 @@ def ends_in_quotes(original: str, header: Header) -> bool:
     return is_open and before.rstrip(" ")[-1:] in ("", header.separator)
 
 
-def _is_cut_off(row: Row, above: list[str], widths: Counter[int], header: Header) -> bool:
+def _is_cut_off(row: Row, above: list[str], widths: defaultdict[int, int], header: Header) -> bool:
     """Judge a last row with no line ending, which many programs leave off a whole row too."""
     _, cells, original = row
     if original.lstrip().startswith("#"):
         return False
     # Some tables leave out the empty cells at the end of a row.
-    if len(cells) < header.width and 4 * widths[len(cells)] <= widths.total():
+    if len(cells) < header.width and 4 * widths[len(cells)] <= sum(widths.values()):
         return True
     if ends_in_quotes(original, header):
         return True
