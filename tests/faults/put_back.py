@@ -3,21 +3,11 @@
 from lowtide.agents.runtime import intake
 from lowtide.agents.runtime.relay import Relay
 from lowtide.store import Commit
+from lowtide.store.commit import SCRIPT
 
-_UNCHECKED_SCRIPT = """
-local at = 2
-for _ = 1, tonumber(ARGV[1]) do
-  local found = redis.call('HGET', KEYS[tonumber(ARGV[at])], ARGV[at + 1]) or ''
-  if found ~= ARGV[at + 2] then return ARGV[at + 1] end
-  at = at + 3
-end
-while at <= #ARGV do
-  local last = at + 2 + tonumber(ARGV[at])
-  redis.call(ARGV[at + 1], KEYS[tonumber(ARGV[at + 2])], unpack(ARGV, at + 3, last))
-  at = last + 1
-end
-return false
-"""
+_UNCHECKED_SCRIPT = SCRIPT.replace("redis.acl_check_cmd and", "false and").replace(
+    "if found ~= wanted and", "if false and"
+)
 
 
 def producer_kept():
@@ -39,6 +29,7 @@ def repeats_applied():
 def offset_before_outbox():
     """The commit writes the offset before the outbox, and does not check that it may write."""
 
+    assert _UNCHECKED_SCRIPT.count("if false and") == 2, "The script's checks have changed"
     in_order = Commit._in_order
 
     def outbox_last(commit):

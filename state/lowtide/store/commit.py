@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import chain, starmap
 from typing import Any, NamedTuple
 
 import msgspec
@@ -19,39 +20,34 @@ _Fields = dict[str, bytes | None]
 # Lua cannot roll back, so all that could make a write fail is checked before the first: the
 # commit's own conditions, each key's type and the user's rights. Redis refuses a script for lack of
 # memory only at its first write, so that too leaves nothing half done.
-# ARGV: the number of checks; (key, field, expected) each; then (count, command, key, ...) each.
+# The client pays for each argument, so ARGV[1] is JSON: the checks, then the writes, each as a
+# command. There a key is its position in KEYS, and what is not text is its position in ARGV.
 SCRIPT = """
-local at = 2
-for _ = 1, tonumber(ARGV[1]) do
-  local found = redis.call('HGET', KEYS[tonumber(ARGV[at])], ARGV[at + 1]) or ''
-  if found ~= ARGV[at + 2] then return ARGV[at + 1] end
-  at = at + 3
+local checks, writes = unpack(cjson.decode(ARGV[1]))
+local function filled(call)
+  call[2] = KEYS[call[2]]
+  for at = 3, #call do call[at] = ARGV[call[at]] or call[at] end
+  return call
 end
 
-local function each_write(act)
-  local first = at
-  while first <= #ARGV do
-    local last = first + 2 + tonumber(ARGV[first])
-    act(ARGV[first + 1], KEYS[tonumber(ARGV[first + 2])], first + 3, last)
-    first = last + 1
-  end
+for _, check in ipairs(checks) do
+  local command, key, field, expected = unpack(filled(check))
+  if (redis.call(command, key, field) or '') ~= expected then return field end
 end
-
 local types, allowed = {H = 'hash', S = 'set', Z = 'zset', X = 'stream'}, {}
-each_write(function(command, key, first, last)
+for _, write in ipairs(writes) do
+  local command, key = unpack(filled(write), 1, 2)
   local wanted = types[command:sub(1, 1)]
   local found = wanted and redis.call('TYPE', key).ok
   if found ~= wanted and found ~= 'none' then
     error({err = 'WRONGTYPE A key of the study holds a ' .. found .. ', not a ' .. wanted})
   end
   if redis.acl_check_cmd and not allowed[command] then
-    allowed[command] = redis.acl_check_cmd(command, key, unpack(ARGV, first, last))
+    allowed[command] = redis.acl_check_cmd(unpack(write))
       or error({err = 'NOPERM The user may not run ' .. command})
   end
-end)
-each_write(function(command, key, first, last)
-  redis.call(command, key, unpack(ARGV, first, last))
-end)
+end
+for _, write in ipairs(writes) do redis.call(unpack(write)) end
 return false
 """
 
@@ -98,13 +94,15 @@ class Commit(Reader):
 
     def read(self, wanted: Wanted) -> Iterator[bytes | None]:
         wanted = list(wanted)
+        found: list[bytes | None] = []
         self._load([each for each in wanted if each[0] not in self._deleted], self._written)
         for key, fields in wanted:
             stored = {} if key in self._deleted else self._stored[key]
             if written := self._written.get(key):
-                yield from (written[f] if f in written else stored.get(f) for f in fields)
+                found += [written[f] if f in written else stored.get(f) for f in fields]
             else:
-                yield from map(stored.get, fields)
+                found += map(stored.get, fields)
+        return iter(found)
 
     def read_all(self, key: str) -> dict[str, bytes]:
         if key not in self._wholly_read and key not in self._deleted:
@@ -197,11 +195,18 @@ class Commit(Reader):
         After a RedisError it may or may not have been applied: read the state again.
         """
         keys = {self.keys.head: 1}
-        arguments: list[Argument] = [len(self._checks)]
-        for (key, field), expected in self._checks.items():
-            arguments += (keys.setdefault(key, len(keys) + 1), field, expected)
-        for command, key, own in self._in_order():
-            arguments += (len(own), command, keys.setdefault(key, len(keys) + 1), *own)
+        arguments: list[Argument] = [b""]
+
+        def position(argument: Argument) -> int:
+            arguments.append(argument)
+            return len(arguments)
+
+        def listed(command: str, key: str, own: Sequence[Argument]) -> list[str | int]:
+            rest = [each if type(each) is str else position(each) for each in own]
+            return [command, keys.setdefault(key, len(keys) + 1), *rest]
+
+        checks = [listed("HGET", key, (f, value)) for (key, f), value in self._checks.items()]
+        arguments[0] = msgspec.json.encode([checks, [*starmap(listed, self._in_order())]])
         if failed := self._script(list(keys), arguments):
             raise Conflict(f"{failed.decode(errors='replace')} has changed")
 
@@ -215,22 +220,20 @@ class Commit(Reader):
             yield "XADD", self.keys.outbox, ("*", "messages", entry)
         yield from self._commands
         for key in sorted(self._written, key=self.keys.head.__eq__):
-            pairs: list[Argument] = []
-            gone: list[Argument] = []
-            for field, value in self._written[key].items():
-                if value is None:
-                    gone.append(field)
-                else:
-                    pairs += (field, value)
-            yield from _in_calls("HSET", key, pairs) + _in_calls("HDEL", key, gone)
+            written: dict[str, Any] = self._written[key]
+            if gone := [field for field, value in written.items() if value is None]:
+                written = {field: value for field, value in written.items() if value is not None}
+            yield from _in_calls("HSET", key, [*chain(*written.items())])
+            yield from _in_calls("HDEL", key, gone) if gone else ()
 
     def _load(self, wanted: Wanted, unless_in: Mapping[str, _Fields]) -> None:
         missing = []
         for key, fields in wanted:
             stored, written = self._stored[key], unless_in.get(key, ())
-            lacking = [field for field in fields if field not in stored and field not in written]
-            if lacking and key not in self._wholly_read:
-                missing.append((key, lacking))
+            if stored or written:
+                fields = [field for field in fields if field not in stored and field not in written]
+            if fields and key not in self._wholly_read:
+                missing.append((key, fields))
         values = super().read(missing)
         for key, fields in missing:
             self._stored[key].update(zip(fields, values, strict=False))

@@ -147,7 +147,7 @@ FEATURES, OUTDATED = _Features(), _OutdatedDays()
 def read_records(commit: Commit, participants: Iterable[str]) -> None:
     """Fetch in one round trip the records that new samples need, which the commit then keeps."""
     fields = ENROLMENT.field, SENSOR_STATE.field, OUTDATED.field
-    list(ENROLMENT.read(commit, [(person, fields) for person in participants]))
+    ENROLMENT.read(commit, [(person, fields) for person in participants])
 
 
 def has_days(source: Reader, participant: str) -> bool:

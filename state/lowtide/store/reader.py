@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from hashlib import blake2b
+from itertools import chain
 from typing import Any, Protocol, TypeVar
 
 import msgspec
@@ -56,8 +57,10 @@ class Reader:
 
         A script reads a thousand at once, since a command for each hash would keep the client busy.
         """
-        for keys, fields in _in_portions(wanted):
-            yield from self.redis.eval(_READ_FIELDS, len(keys), *keys, msgspec.json.encode(fields))
+        return chain.from_iterable(
+            self.redis.eval(_READ_FIELDS, len(keys), *keys, msgspec.json.encode(fields))
+            for keys, fields in _in_portions(wanted)
+        )
 
     def read_all(self, key: str) -> dict[str, bytes]:
         return {field.decode(): value for field, value in self.redis.hgetall(key).items()}
