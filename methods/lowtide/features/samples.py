@@ -78,20 +78,18 @@ def distinct(sensor: type[Sensor], rows: Rows) -> Ints:
 
 def merge(sensor: type[Sensor], held: Rows, new: Rows) -> tuple[Rows, Ints]:
     """Return the rows that count of two sorted sets, and the sorted times of those that do not."""
-    if sensor.replaces_within:
-        rivals, held = held, held[:0]
-    else:
-        times = only(np.ascontiguousarray(new["time"]), run_starts(new["time"]))
-        first = rank(held["time"], times)
-        tied = members(first, rank(held["time"], times + 1) - first)
-        rivals = held.take(tied)
-        if len(tied):
-            held = held.take(np.delete(np.arange(len(held)), tied))
-    merged = join_rows([bytes_of(rivals), bytes_of(new)], new.dtype) if len(rivals) else new
-    kept = distinct(sensor, merged)
-    if len(kept) == len(merged) and is_sorted(kept):
-        return _interleaved(held, merged), kept[:0]
-    return _interleaved(held, merged.take(kept)), np.sort(np.delete(merged["time"], kept))
+    times = only(new["time"].copy(), run_starts(new["time"]))
+    first = rank(held["time"], times)
+    if len(tied := members(first, rank(held["time"], times + 1) - first)):
+        new = join_rows([bytes_of(held.take(tied)), bytes_of(new)], new.dtype)
+        held = held.take(np.delete(np.arange(len(held)), tied))
+    kept, replaced = distinct(sensor, new), times[:0]
+    if len(kept) < len(new) or not is_sorted(kept):
+        new, replaced = new.take(kept), np.delete(new["time"], kept)
+    rows = _interleaved(held, new)
+    if sensor.replaces_within and (is_void := sensor.superseded(rows)).any():
+        rows, replaced = rows.compress(~is_void), np.append(replaced, rows["time"][is_void])
+    return rows, np.sort(replaced)
 
 
 def between(rows: Rows, start: Ints, end: Ints) -> Rows:

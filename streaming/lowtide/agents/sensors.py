@@ -16,7 +16,7 @@ from lowtide.events.inputs import milliseconds
 from lowtide.features.catalog import SENSORS
 from lowtide.features.declaration import Digest
 from lowtide.features.participants import SensorState
-from lowtide.features.samples import between, in_time_order, pack
+from lowtide.features.samples import between, bytes_of, in_time_order, join_rows, pack
 from lowtide.features.timeline import STRIDE, Ints, Rows, members
 from lowtide.store import Commit, Lease
 from lowtide.store.features import FEATURES, OUTDATED, FeatureStore
@@ -30,6 +30,7 @@ from .runtime.batch import Batch
 from .runtime.claims import LogRange
 from .runtime.intake import Intake
 
+_LARGEST_KEPT_BLOCK = 31 << 20
 _PEOPLE_PER_TICK = 32
 _UPDATED_AT_ONCE = 128
 """People. An update unpacks their whole days, which takes far more memory than the batch does."""
@@ -42,6 +43,9 @@ class SensorAgent(Agent):
         self._device, self._config = device, config
         versions = config.catalog.versions(config.timezone).items()
         self._versions = {name: each for name, each in versions if SENSORS[name].device == device}
+        # Once glibc has freed a block this large, it keeps smaller ones for use again. Otherwise
+        # each batch spends a sixth of its time on having the kernel clear new pages.
+        bytes(_LARGEST_KEPT_BLOCK)
 
     def apply(self, batch: Batch, intake: Intake) -> None:
         self.apply_together([(batch, intake)])
@@ -57,8 +61,10 @@ class SensorAgent(Agent):
             for first in range(0, len(people), _UPDATED_AT_ONCE)
         ]
         states = [state for group in groups for state in group.people.states]
-        columns = _by_sensor([intake for _, intake in parts], people)
-        samples = _samples(columns, people, states, self._config.digest)
+        intakes = [intake for _, intake in parts]
+        samples = _samples(_by_sensor(intakes, people), people, states, self._config.digest)
+        for intake in intakes:
+            intake.release()
         for number, group in enumerate(groups):
             group.update(positions, _of_group(samples, number), {})
 
@@ -130,7 +136,7 @@ def _of_group(samples: Mapping[str, Rows], number: int) -> dict[str, Rows]:
         start = np.array([number * length])
         own[name] = between(rows, start, start + length)
         if number:
-            own[name] = own[name].copy()
+            own[name] = join_rows([bytes_of(own[name])], rows.dtype)  # A copy.
             own[name]["time"] -= start
     return own
 

@@ -51,6 +51,11 @@ class Intake:
             self._columns = Columns.of(self.events)
         return self._columns
 
+    def release(self) -> None:
+        """Drop the events. That is far quicker in the log's order, and while they are in cache."""
+        self._columns = None
+        self.events, self.records = [], []
+
     def keep_where(
         self, is_kept: Callable[[Any, ConsumerRecord], bool], among: Iterable[int] | None = None
     ) -> int:
