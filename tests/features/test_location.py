@@ -84,11 +84,20 @@ def test_circadian_movement_is_the_variance_of_a_daily_swing():
     assert faster.location_circadian_movement.max() < 0.01
 
 
-@pytest.mark.parametrize("seed", range(5))
-def test_places_are_those_of_scikit_learns_dbscan(seed):
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(
+    ("corner", "degrees"),
+    [
+        ((70, 70), (0.012, 0.012)),
+        ((-17, 179.96), (0.001, 0.08)),  # A strip across the date line
+        ((89.994, -180), (0.006, 360)),
+    ],
+)
+def test_places_are_those_of_scikit_learns_dbscan(seed, corner, degrees):
     rng = np.random.default_rng(seed)
     stays = np.zeros(150, dtype=places.Places.dtype)
-    fixes = 70 + rng.integers(0, 120_000, (2, 150)) / 1e7
+    north, east = (corner + rng.random((150, 2)) * degrees).T
+    fixes = north, (east + 180) % 360 - 180
     stays["key"], stays["stay"] = places.squares(*fixes), rng.integers(1, 3 * MINUTE, 150)
 
     stays = stays[np.unique(stays["key"], return_index=True)[1]]

@@ -135,6 +135,16 @@ def run_lengths(first: Ints, size: int) -> Ints:
 
 
 @compiled
+def count_below(ordered: Ints, value: int) -> int:
+    """Count the smaller values, as `searchsorted` does, which Numba is slow to compile."""
+    low, high = 0, len(ordered)
+    while low < high:
+        middle = (low + high) >> 1
+        low, high = (middle + 1, high) if ordered[middle] < value else (low, middle)
+    return low
+
+
+@compiled
 def _statistics(bounds: Ints, values: Floats) -> tuple[Floats, ...]:
     cells = len(bounds) - 1
     sums, means = np.empty(cells, np.float64), np.empty(cells, np.float64)

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from lowtide.compiled import compiled
 
-from .grouped import Distinct, Grouped, bounds_of, sizes
+from .grouped import Distinct, Grouped, bounds_of, count_below, sizes
 from .timeline import (
     DAY,
     EPOCHS,
@@ -256,7 +256,10 @@ def _clipped(start: Ints, end: Ints, opens: Ints, closes: Ints) -> tuple[Ints, .
         reached[row] = latest = max(latest, max(end[row] - 1, start[row]))
     first, after, room = np.empty(len(opens), np.int64), np.empty(len(opens), np.int64), 0
     for span in range(len(opens)):
-        first[span], after[span] = _rank(reached, opens[span]), _rank(start, closes[span])
+        first[span], after[span] = (
+            count_below(reached, opens[span]),
+            count_below(start, closes[span]),
+        )
         room += after[span] - first[span]
 
     bounds, source = np.empty(len(opens) + 1, np.int64), np.empty(room, np.int64)
@@ -272,16 +275,6 @@ def _clipped(start: Ints, end: Ints, opens: Ints, closes: Ints) -> tuple[Ints, .
                 piece += 1
         bounds[span + 1] = piece
     return bounds, source[:piece], since[:piece], until[:piece]
-
-
-@compiled
-def _rank(ordered: Ints, value: int) -> int:
-    """Count the smaller values, as `searchsorted` does, which Numba is slow to compile."""
-    low, high = 0, len(ordered)
-    while low < high:
-        middle = (low + high) >> 1
-        low, high = (middle + 1, high) if ordered[middle] < value else (low, middle)
-    return low
 
 
 @compiled

@@ -3,6 +3,8 @@
 Cleaning and smoothing take many passes, and each lets a fix affect more neighbours. They work in
 overlapping windows on a fixed grid to bound that, so a day's track is the same whichever other days
 and people are computed with it.
+
+Indexes go round: the first fix follows the last, at `at + 1 - len(fixes)`, by a leg that is NaN.
 """
 
 from __future__ import annotations
@@ -188,7 +190,7 @@ def _measure(fixes: Rows) -> None:
     for at in range(len(fixes)):
         fix = fixes[at]
         fix.pace_to, earlier_over_two = np.fmin(km_h, earlier_over_two), over_two
-        fix.metres, accuracy, fix.gap, km_h = _leg(fix, fixes[(at + 1) % len(fixes)])
+        fix.metres, accuracy, fix.gap, km_h = _leg(fix, fixes[at + 1 - len(fixes)])
         over_two = _leg(fix, fixes[at + 2])[3] if at + 2 < len(fixes) else nan
         fix.km_h, fix.noise, fix.pace_from = km_h, fix.metres / accuracy, np.fmin(km_h, over_two)
 
@@ -198,7 +200,7 @@ def _split(fixes: Rows, runs: Rows) -> int:
     """Split the fixes into runs at each jump, and count the runs."""
     count = first = 0
     for at in range(len(fixes)):
-        fix, onward = fixes[at], fixes[(at + 1) % len(fixes)]
+        fix, onward = fixes[at], fixes[at + 1 - len(fixes)]
         pace = np.fmax(np.fmin(fix.pace_to, onward.pace_from), 0.0)
         # Coordinates seen only twice may be a stretch of fixes sent again with wrong times.
         is_jump = fix.km_h > min(_JUMP * pace, FASTEST_KM_H) or max(fix.visits, onward.visits) > 2
@@ -214,7 +216,7 @@ def _judge(run: Any, fixes: Rows) -> None:
     """Suspect a run that the track jumps to and back from, out of step with its pace."""
     # Before the first run comes the last fix, whose leg is NaN.
     into, first, out = fixes[run.first - 1], fixes[run.first], fixes[run.last]
-    onward, span = fixes[(run.last + 1) % len(fixes)], out.time - first.time
+    onward, span = fixes[run.last + 1 - len(fixes)], out.time - first.time
     run.has_before, run.has_after = not isnan(into.gap), not isnan(out.gap)
     travelled, weight, is_tower = 0.0, 0.0, True
     for at in range(run.first, run.last + 1):
@@ -244,16 +246,16 @@ def _judge(run: Any, fixes: Rows) -> None:
 def _mark_outliers(fixes: Rows, runs: Rows) -> None:
     """Between two runs of outliers a true run looks like one, so the least supported goes first."""
     for at in range(len(runs)):
-        run, before, after = runs[at], runs[at - 1], runs[(at + 1) % len(runs)]
+        run, before, after = runs[at], runs[at - 1], runs[at + 1 - len(runs)]
         beside = max(before.support * run.has_before, after.support * run.has_after)
         run.rank = run.support if run.is_suspect & (run.support < beside) else inf
     for at in range(len(runs)):
-        run, before, after = runs[at], runs[at - 1], runs[(at + 1) % len(runs)]
+        run, before, after = runs[at], runs[at - 1], runs[at + 1 - len(runs)]
         yields = run.has_before & (before.rank <= run.rank)
         yields |= run.has_after & (after.rank < run.rank)
         run.is_outlier = (run.rank < inf) & (not yields)
     for at in range(len(runs)):
-        run, before, after = runs[at], runs[at - 1], runs[(at + 1) % len(runs)]
+        run, before, after = runs[at], runs[at - 1], runs[at + 1 - len(runs)]
         waits = run.has_before & before.is_outlier | run.has_after & after.is_outlier
         km_h = np.minimum(fixes[run.first - 1].km_h, fixes[run.last].km_h)
         if run.is_outlier | (run.first == run.last) & (km_h > FASTEST_KM_H) & (not waits):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import cached_property
+from math import sqrt
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from lowtide.compiled import compiled
 
 from ...cross_day import CrossDayModel, person_bounds, tally
 from ...declaration import Feature, length_features
-from ...grouped import Distinct, Grouped, ratio, run_bounds, sizes
+from ...grouped import Distinct, Grouped, count_below, ratio, run_bounds, sizes
 from ...local_days import Pieces
 from ...settings import FeatureSettings
 from ...timeline import (
@@ -26,7 +27,7 @@ from ...timeline import (
     among,
     run_starts,
 )
-from .track import EARTH_RADIUS_M, UNITS_PER_DEGREE, Track, cartesian, radians
+from .track import UNITS_PER_DEGREE, Track, cartesian, radians
 
 NO_PLACE = -1
 TOP_PLACES = 3
@@ -36,8 +37,12 @@ RAPIDS = "phone_locations_doryab_"
 _AMOUNTS = ("stay", "night_stay")
 _NIGHT = EPOCHS.index("night")
 _SQUARE = UNITS_PER_DEGREE // 10_000  # 11 m
+_SQUARE_M = 11.1  # And less than a hundredth more.
 _COLUMNS = 1 << 23
 _NOWHERE = 0  # No square has this key: its column lies beyond the date line.
+
+_Squares = tuple[Ints, Floats, Ints, Ints]
+"""Sorted keys, centres, and for each square the range of those in nearby rows."""
 
 
 def squares(latitude: Floats, longitude: Floats) -> Ints:
@@ -123,13 +128,14 @@ def _cluster(bounds: Ints, summed: Rows, centres: Floats, settings: FeatureSetti
 
     Each person's squares lie within `bounds` in order of key, which is from south to north.
     """
-    radius, row = float(settings.place_radius_m), summed["key"] // _COLUMNS
+    radius = float(settings.place_radius_m)
     # Only squares in nearby rows need be measured, and a gap keeps people apart.
-    rows = int(radius / (radians(np.array(_SQUARE)) * EARTH_RADIUS_M)) + 1
-    row += Grouped(bounds, row).cell * _COLUMNS
-    first, after = row.searchsorted(row - rows), row.searchsorted(row + rows, side="right")
+    rows = int(radius / _SQUARE_M) + 1
+    key = summed["key"] + Grouped(bounds, summed).cell * (_COLUMNS << 21)
+    row = key // _COLUMNS
+    grid = key, centres, row.searchsorted(row - rows), row.searchsorted(row + rows, side="right")
     least = float(settings.shortest_stay_minutes * MINUTE)
-    return _dbscan(summed["stay"].copy(), centres, first, after, radius, least)
+    return _dbscan(grid, summed["stay"].copy(), radius, least)
 
 
 @compiled
@@ -140,18 +146,30 @@ def _squared_distance(centres: Floats, one: int, other: int) -> float:
 
 
 @compiled
-def _dbscan(
-    stay: Ints, centres: Floats, first: Ints, after: Ints, radius: float, least: float
-) -> Ints:
-    """Cluster the squares with any stay. Each one's neighbours lie from `first` up to `after`."""
+def _neighbours(grid: _Squares, one: int, radius: float, found: Ints) -> int:
+    """Put the squares within `radius` of one, itself too, in `found` in order, and count them."""
+    key, centres, first, after = grid
+    other, count = first[one], 0
+    while other < after[one]:
+        squared = _squared_distance(centres, one, other)
+        found[count], count = other, count + (squared <= radius * radius)
+        if squared > 4 * radius * radius:
+            # Those that lie close beside a distant square are distant too.
+            beside = key[other] + int((sqrt(squared) - radius) / (1.01 * _SQUARE_M))
+            other += count_below(key[other + 1 : after[one]], beside)
+        other += 1
+    return count
+
+
+@compiled
+def _dbscan(grid: _Squares, stay: Ints, radius: float, least: float) -> Ints:
     place, pending = np.empty(len(stay), np.int64), np.empty(len(stay), np.int64)
-    is_core, limit = np.empty(len(stay), np.bool_), radius * radius
+    is_core, near = np.empty(len(stay), np.bool_), np.empty(len(stay) + 1, np.int64)
     for one in range(len(stay)):
-        nearby, other = stay[one], first[one]
-        while 0 < nearby < least and other < after[one]:
-            if other != one and _squared_distance(centres, one, other) <= limit:
-                nearby += stay[other]
-            other += 1
+        nearby = stay[one]
+        if 0 < nearby < least:
+            for at in range(_neighbours(grid, one, radius, near)):
+                nearby += stay[near[at]] * (near[at] != one)
         is_core[one], place[one] = nearby >= least, NO_PLACE
     for root in range(len(stay)):
         count = 0
@@ -159,17 +177,16 @@ def _dbscan(
             place[root], pending[0], count = root, root, 1
         while count:
             count -= 1
-            one = pending[count]
-            for other in range(first[one], after[one]):
-                is_free = place[other] == NO_PLACE and is_core[other]
-                if is_free and _squared_distance(centres, one, other) <= limit:
-                    place[other], pending[count], count = root, other, count + 1
+            for at in range(_neighbours(grid, pending[count], radius, near)):
+                if is_core[near[at]] and place[near[at]] == NO_PLACE:
+                    place[near[at]], pending[count], count = root, near[at], count + 1
     for one in range(len(stay)):
         if stay[one] and not is_core[one]:
-            nearest = limit
-            for other in range(after[one] - 1, first[one] - 1, -1):
-                if is_core[other] and _squared_distance(centres, one, other) <= nearest:
-                    place[one], nearest = place[other], _squared_distance(centres, one, other)
+            nearest = np.inf
+            for at in range(_neighbours(grid, one, radius, near)):
+                squared = _squared_distance(grid[1], one, near[at])
+                if is_core[near[at]] and squared < nearest:
+                    place[one], nearest = place[near[at]], squared
     return place
 
 

@@ -162,7 +162,7 @@ def _by_moment(fixes: Rows, groups: Rows) -> int:
         group.sum_x, group.sum_y, group.sum_z = weight * fix.x, weight * fix.y, weight * fix.z
         group.sum_time = weight * fix.time
         _take_means(group)
-        group.joins_next = fix.time // _MOMENT == fixes[(at + 1) % len(fixes)].time // _MOMENT
+        group.joins_next = fix.time // _MOMENT == fixes[at + 1 - len(fixes)].time // _MOMENT
     return _join(groups[: len(fixes)])
 
 
