@@ -69,3 +69,12 @@ def test_features_with_a_rapids_name_match(reference_data):
     np.testing.assert_allclose(
         ours.loc[theirs.index, list(shared)], theirs[list(shared.values())], rtol=1e-6
     )
+
+
+@pytest.mark.parametrize("minutes", [1, 2, 7, 600])
+@pytest.mark.parametrize("spread", [0.5, 110])
+def test_median_and_mode_are_those_of_pandas(minutes, spread):
+    bpm = pd.Series(190 + np.random.default_rng(minutes).uniform(-spread, spread, minutes)).round(1)
+    found = day(readings("06:00", minutes, 60, bpm))
+    assert found.median_bpm == pytest.approx(bpm.median())
+    assert found.mode_bpm == bpm.round().mode().min()

@@ -39,7 +39,7 @@ def one_level_at_a_time(rows: Rows) -> tuple[Ints, Ints, Ints]:
     and samples of no log, the level of greater `_STRENGTH` holds, and then the later start.
     """
     rows = only(rows, rows["duration"] > 0)
-    start, level = rows["time"].copy(), rows["level"].astype(np.int64)
+    start, level = rows["time"].copy(), rows["level"].copy()
     end = start + rows["duration"]
     if (start[1:] >= end[:-1]).all():
         return start, end, level
