@@ -48,7 +48,8 @@ def number_of(table: Ints, first: int, second: int) -> int:
 def _slot(table: Ints, first: int, second: int) -> int:
     """Return the row that has a pair, or the empty one where it belongs."""
     last = len(table) - 1
-    at = (((first * _SCATTER + second) * _SCATTER) >> _HALF) & last
+    mixed = (first * _SCATTER + second) * _SCATTER
+    at = (mixed >> _HALF ^ mixed >> 48) & last  # Only the top bits depend on a word's last bytes.
     # One branch, which the processor foresees whether or not the pair is there.
     while min(table[at, 0] != 0, ((table[at, 1] ^ second) | (table[at, 0] & _LOW ^ first)) != 0):
         at = (at + 1) & last

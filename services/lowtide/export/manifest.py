@@ -22,7 +22,6 @@ from lowtide.status.progress import ProgressTracker, progress_by_partition, stop
 from lowtide.status.summary import read_status
 from lowtide.store import Store
 from lowtide.store.features import OUTDATED
-from lowtide.store.posts import TEXT_STATE
 from lowtide.wording import counted
 
 _PATIENCE_S, _LONGEST_WAIT_S = 5, 30
@@ -45,7 +44,8 @@ def read_lag(connections: Connections, store: Store) -> Lag:
     """
     stored, warnings = progress_by_partition(store), []
     is_rereading = any(each.is_rereading for each in stored.values())
-    if is_rereading or any(OUTDATED.count(each) or TEXT_STATE.late(each) for each in store):
+    waits = (OUTDATED.count(each) or each.waiting()[0][topics.POSTS] for each in store)
+    if is_rereading or any(waits):
         warnings.append(
             "Some features or scores are being worked out again, and may be out of date."
         )

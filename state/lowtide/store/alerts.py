@@ -42,7 +42,8 @@ Kind = TypeVar("Kind", bound=BaseAlert)
 Quoted = TypeVar("Quoted", PostEvidence, UrgentPost)
 
 _HIDDEN = "erased-"
-_MOST_EVENTS = 50
+_MOST_EVENTS, _MOST_CHARACTERS = 50, 50_000
+"""What fills an urgent alert. Each event that joins one has all of it written again."""
 _TEXT, _QUESTIONNAIRES = "text", "questionnaires"
 
 
@@ -107,11 +108,10 @@ def raise_alert(commit: Commit, alert: Alert, raised_at: int) -> None:
     ParticipantAlerts(commit, alert.participant).add(alert, raised_at)
 
 
-def publish_alert(commit: Commit, alert: Alert) -> None:
+def publish_alert(commit: Commit, alert: Alert, encoded: bytes | None = None) -> None:
     headers = tuple(cloud_event_headers(alert, commit.keys.prefix))
-    commit.publish(
-        Outgoing(ALERT_KINDS[alert.kind].topic, alert.participant, encode(alert), headers)
-    )
+    topic = ALERT_KINDS[alert.kind].topic
+    commit.publish(Outgoing(topic, alert.participant, encoded or encode(alert), headers))
 
 
 class ParticipantAlerts:
@@ -165,7 +165,7 @@ class ParticipantAlerts:
         next(self.commit.read(wanted))  # One request for all that follows.
         self._put(alert, next(iter(self._get([alert.id])), None))
         self.save_review(alert.id, review)
-        publish_alert(self.commit, alert)
+        publish_alert(self.commit, alert, next(self.commit.read(wanted[:1])))
 
     def revise(self, alert: Alert) -> None:
         """Replace the stored copy of an alert, less deleted posts' ids. It is not published."""
@@ -236,13 +236,22 @@ class ParticipantAlerts:
         self.commit.put(key, {field: msgspec.msgpack.encode(value) if value else None})
 
 
+def fetch_quoting(commit: Commit, posts: Iterable[tuple[str, str]]) -> None:
+    """Read in one request what `quoting` needs of the index for each (participant, post's id)."""
+    fields = [f"{commit.marker(person)}/{commit.post_marker(person, id_)}" for person, id_ in posts]
+    next(commit.read([(commit.keys.alert_index, fields)]), None)
+
+
 def _lists(alert: Alert | None) -> set[str]:
     """Return the names in the index that list an alert, except those of its posts."""
     if not isinstance(alert, UrgentAlert):
         return {_TEXT} if isinstance(alert, TextAlert) else set()
     events = alert.evidence.events
-    names = {_QUESTIONNAIRES} if len(_posts(alert)) < len(events) else set()
-    return names | {_room(milliseconds(alert.time))} if len(events) < _MOST_EVENTS else names
+    posts = [event for event in events if isinstance(event, UrgentPost)]
+    names = {_QUESTIONNAIRES} if len(posts) < len(events) else set()
+    characters = sum(len(post.context.text) for post in posts if post.context)
+    has_room = len(events) < _MOST_EVENTS and characters < _MOST_CHARACTERS
+    return names | {_room(milliseconds(alert.time))} if has_room else names
 
 
 def _quoted(source: Reader, alert: Alert, posts: Iterable[PostEvidence | UrgentPost]) -> set[str]:

@@ -55,6 +55,7 @@ class PartitionKeys:
         self.outbox = f"{stem}:outbox"  # A stream of MessagePack lists of messages.
         self.republish_keys = f"{stem}:doubted"  # Each `<topic>/<key>` to publish again.
         self.post_queues = f"{stem}:post-queues"  # By participant, which of their posts wait.
+        self.waiting_parts = f"{stem}:waiting-parts"  # Each `<number>/<participant>` of those.
         self.late_posts = f"{stem}:late-posts"  # Those whose posts wait to be read again.
         self.outdated = f"{stem}:outdated"  # Those with days that wait to be computed again.
         self.backfills = f"{stem}:backfills"  # Markers of those whose enrolment has widened.

@@ -147,7 +147,7 @@ class Partition(Reader):
         """Return each kind of work that waits: whose tick does it, what counts it, and its key."""
         keys = self.keys
         return [
-            (POSTS, "HLEN", keys.post_queues),
+            (POSTS, "SCARD", keys.waiting_parts),
             (POSTS, "SCARD", keys.late_posts),
             (PARTICIPANTS, "SCARD", keys.backfills),
             (PHONE, "SCARD", keys.outdated),

@@ -59,7 +59,8 @@ _decode_queue = msgspec.msgpack.Decoder(Queue).decode
 class _WaitingPosts(Table[list[Received]]):
     """In numbered parts, the posts, edits and deletions that wait to be read, oldest first.
 
-    Its index has the `Queue` of each person who has any.
+    Its indexes are the `Queue` of each person who has any, and the set of all parts, by whose size
+    a command that waits sees progress.
     """
 
     name = "waiting-posts"
@@ -132,7 +133,11 @@ class _WaitingPosts(Table[list[Received]]):
         return self.queues(source, [participant]).get(participant, Queue())
 
     def _save(self, commit: Commit, participant: str, queue: Queue) -> None:
-        raw = msgspec.msgpack.encode(queue) if queue.first < queue.end else None
+        old, new = ({*range(*each[:2])} for each in (self._queue(commit, participant), queue))
+        for command, numbers in (("SADD", new - old), ("SREM", old - new)):
+            parts = (f"{number}/{participant}" for number in numbers)
+            commit.write_many(command, commit.keys.waiting_parts, parts)
+        raw = msgspec.msgpack.encode(queue) if new else None
         commit.put(commit.keys.post_queues, {participant: raw})
 
 
@@ -141,7 +146,7 @@ WAITING_POSTS = _WaitingPosts()
 
 def size_of(event: PostEvent) -> int:
     """Return what an event costs to read, in characters."""
-    return _SIZE_OF_EACH + len(getattr(event, "text", ""))
+    return _SIZE_OF_EACH + (len(event.text) if isinstance(event, Post) else 0)
 
 
 def in_steps(items: Iterable[Item], event_of: Callable[[Item], PostEvent]) -> Iterator[list[Item]]:

@@ -207,7 +207,8 @@ class UrgentRules:
 
 
 def _written(post: Post) -> int:
-    return max(milliseconds(post.time), milliseconds(post.revised_at or 0))
+    time = milliseconds(post.time)
+    return max(time, milliseconds(post.revised_at)) if post.revised_at else time
 
 
 def _raise_or_join(alerts: ParticipantAlerts, risk: _Risk, arrived: int) -> None:

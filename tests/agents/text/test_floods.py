@@ -14,7 +14,7 @@ from lowtide.events.decoding import encode
 from lowtide.store import lifecycle, waiting_posts
 from lowtide.store.alerts import ALERTS
 from lowtide.store.commit import Commit
-from lowtide.store.posts import take_back
+from lowtide.store.posts import POSTS, take_back
 from tests.backups import back_up, restore
 from tests.samples import DAY, HOUR, LOW_POST, PLAIN_POST, at
 
@@ -88,8 +88,9 @@ def state(study):
 def test_a_current_post_alerts_in_the_batch_of_a_flood(folded, checked, flood):
     study = without_ticks(folded(), [*flood, Post("q", "now", NOW, SAID)])
     assert paged(study) == ["q"] and len(checked) <= 11
-    assert study.lease.partition.waiting()[0][topics.POSTS]
+    work = study.lease.partition.waiting()[0][topics.POSTS]
     study.pipeline.tick(study.lease)
+    assert 0 < study.lease.partition.waiting()[0][topics.POSTS] < work
     assert len(checked) <= 21
     assert (
         sum(
@@ -165,7 +166,7 @@ def test_an_enrolment_and_a_withdrawal_reach_the_posts_that_wait(folded):
     assert sum(alert.kind == "urgent" for alert in study.alerts()) == 30
     without_ticks(without_ticks(study, written(30)), [Withdrawal("p")])
     assert b"kill" not in (left := study.dump(outbox=False))
-    assert b"post-queues" not in left and b"alert-index" not in left
+    assert not re.search(b"post-queues|waiting-parts|alert-index", left)
 
 
 def test_a_history_is_begun_again_if_it_changes_while_it_is_read(folded):
@@ -192,19 +193,35 @@ def test_a_waiting_post_that_trips_a_bug_is_a_dead_letter(folded, monkeypatch):
     assert study.text_scores()["p", "depression"].posts == 29
 
 
-@pytest.mark.parametrize("every", [1, 13 * HOUR])
-def test_one_persons_urgent_posts_cost_in_proportion(folded, monkeypatch, every):
-    moved, decode, put = [], ALERTS.decode, Commit.put
+@pytest.fixture
+def moved(monkeypatch):
+    """The sizes of all that commits write, and of the alerts and posts that are decoded."""
+    sizes, put = [], Commit.put
 
-    def counted(commit, key, fields):
-        moved[-1] += sum(map(len, filter(None, fields.values())))
+    def counted_put(commit, key, fields):
+        sizes.extend(map(len, filter(None, fields.values())))
         put(commit, key, fields)
 
-    monkeypatch.setattr(
-        ALERTS, "decode", lambda raw: moved.append(moved.pop() + len(raw)) or decode(raw)
-    )
-    monkeypatch.setattr(Commit, "put", counted)
-    for count in (100, 400):
-        moved.append(0)
-        folded().send(written(count, every=every), batch=50)
-    assert moved[1] < 4.4 * moved[0]
+    def counted(decode):
+        return lambda raw: sizes.append(len(raw)) or decode(raw)
+
+    monkeypatch.setattr(Commit, "put", counted_put)
+    for table in (ALERTS, POSTS):
+        monkeypatch.setattr(table, "decode", counted(table.decode))
+    return sizes
+
+
+@pytest.mark.parametrize("every", [1, 13 * HOUR])
+def test_one_persons_urgent_posts_cost_in_proportion(folded, moved, every):
+    study, posts, costs = folded(), written(400, every=every), []
+    for first in range(0, len(posts), 50):
+        moved.clear()
+        study.send(posts[first : first + 50])
+        costs.append(sum(moved))
+    assert costs[-1] < 1.1 * costs[1]
+
+
+def test_long_urgent_posts_that_join_an_alert_soon_fill_it(folded):
+    study = folded().send(written(30, [SAID.ljust(5000)], first=NOW - HOUR, every=1))
+    alerts = ALERTS.all(study.lease.partition, "p").values()
+    assert [len(a.evidence.events) for a in alerts if a.kind == "urgent"] == [10] * 3

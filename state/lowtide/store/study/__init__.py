@@ -6,7 +6,7 @@ import logging
 import secrets
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, lru_cache
 from hashlib import sha256
 from typing import Any, Literal
 
@@ -426,5 +426,6 @@ def archive_identity(prefix: str, registration: bytes) -> bytes:
     return msgspec.json.encode({"format": 1, "prefix": prefix, "key_check": key_check})
 
 
+@lru_cache(maxsize=8)  # Each marker asks.
 def _key_check(key: str) -> str:
     return sha256(b"check:" + key.encode()).hexdigest()[:16]

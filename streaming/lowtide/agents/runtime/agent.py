@@ -15,7 +15,7 @@ from .intake import Intake
 class Agent:
     """The logic for one input topic. Only `apply` must be overridden.
 
-    One instance serves all partitions, from several threads, so it keeps no state of its own.
+    One instance serves all partitions, from several threads, so no result may rest on its memory.
     A partition's posts are applied beside its sensors' batches, so neither may change what the
     other reads.
     Every method may block on Redis. If one raises RedisError, the partition is claimed again.

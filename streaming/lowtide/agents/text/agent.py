@@ -67,26 +67,31 @@ class TextAgent(Agent):
         self._unfinished: dict[int, _Unfinished] = {}  # By partition.
 
     def apply(self, batch: Batch, intake: Intake) -> None:
-        queues = WAITING_POSTS.queues(batch.commit, [*intake.participants])
+        commit, people = batch.commit, [*intake.participants]
+        states = ((TEXT_STATE.key(commit, person), [TEXT_STATE.field]) for person in people)
+        next(commit.read([(commit.keys.post_queues, people), *states]), None)  # One request.
+        queues = WAITING_POSTS.queues(commit, people)
         # For each person who has a queue, whether a current post may overtake it.
         is_all_past = {person: queue.is_all_past for person, queue in queues.items()}
         now, later = list[Received](), defaultdict[str, list[Received]](list)
-        sizes, past_size = Counter[str](), 0
+        sizes, past_size, overtaking = Counter[str](), 0, set[str]()
         for each in self._received(batch, intake):
             person = each.event.participant
-            is_held = person in is_all_past and not (
-                not each.is_past and is_all_past[person] and not revision(each.event)
+            is_held = person in is_all_past and (
+                each.is_past or not is_all_past[person] or revision(each.event)
             )
             if is_held or sizes[person] >= STEP or (each.is_past and past_size >= STEP):
                 later[person].append(each)
                 is_all_past[person] = each.is_past and is_all_past.get(person, True)
             else:
                 now.append(each)
+                if person in is_all_past:
+                    overtaking.add(person)
                 sizes[person] += (size := size_of(each.event))
                 past_size += size * each.is_past
         for person, events in later.items():
-            WAITING_POSTS.append(batch.commit, person, events)
-        self._reader.read(batch.commit, now, batch.log_time)
+            WAITING_POSTS.append(commit, person, events)
+        self._reader.read(commit, now, batch.log_time, overtaking)
 
     def on_upgrade(self, commit: Commit, progress: Progress, log: LogRange) -> Progress:
         migrate_posts(commit)
@@ -149,11 +154,13 @@ class TextAgent(Agent):
                 taken.append(person)
                 step += (part := WAITING_POSTS.pop(commit, person))
                 size += sum(size_of(each.event) for each in part)
-            if taken and self._try_to_read(commit, step):
-                commit = self._read_around_faults(lease, taken)
-            if taken:
+            if not taken:
+                break
+            if self._try_to_read(commit, step):
+                self._read_around_faults(lease, taken)
+            else:
                 lease.finish(commit, {})
-            if not taken or monotonic() > deadline:
+            if monotonic() > deadline:
                 break
         return {*queues}
 
@@ -167,10 +174,11 @@ class TextAgent(Agent):
             return error
         return None
 
-    def _read_around_faults(self, lease: Lease, taken: Sequence[str]) -> Commit:
-        """Return a step's commit, in which each event that trips a bug is a dead letter."""
-        commit, sound = lease.begin(), list[Received]()
-        for each in [each for person in taken for each in WAITING_POSTS.pop(commit, person)]:
+    def _read_around_faults(self, lease: Lease, taken: Sequence[str]) -> None:
+        """Commit a step in which each event that trips a bug becomes a dead letter."""
+        commit, sound, progress = lease.begin(), list[Received](), lease.progress[topics.POSTS]
+        step = [each for person in taken for each in WAITING_POSTS.pop(commit, person)]
+        for each in step:
             if not (error := self._try_to_read(lease.begin(), [*sound, each])):
                 sound.append(each)
                 continue
@@ -187,8 +195,10 @@ class TextAgent(Agent):
                 InvalidRecord("internal_error", reason, encode(each.event), person), origin
             )
             commit.publish(Outgoing(topics.DEAD_LETTERS, person, encode(letter)))
-        self._try_to_read(commit, sound)
-        return commit
+        if error := self._try_to_read(commit, sound):
+            raise error
+        letters = progress.dead_letters + len(step) - len(sound)
+        lease.finish(commit, {topics.POSTS: replace(progress, dead_letters=letters)})
 
     def _read_histories(self, lease: Lease, queued: set[str]) -> bool:
         """Return whether there were any to read."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from functools import cache, partial
 
@@ -21,7 +21,7 @@ from lowtide.events.revisions import PostKey, newer_versions, revision, survivin
 from lowtide.ss3.model import Scorer
 from lowtide.ss3.policies import Contribution, Detector
 from lowtide.store import Commit, Lease, Outgoing
-from lowtide.store.alerts import ParticipantAlerts
+from lowtide.store.alerts import ParticipantAlerts, fetch_quoting
 from lowtide.store.erasures import Erasure, note_erasure
 from lowtide.store.job import JOB_STATE
 from lowtide.store.posts import (
@@ -37,7 +37,7 @@ from lowtide.store.posts import (
 )
 from lowtide.store.reviews import REVIEWS
 from lowtide.store.sensors import current_consent
-from lowtide.store.waiting_posts import WAITING_POSTS, Received, in_steps
+from lowtide.store.waiting_posts import Received, in_steps
 
 from .history import Fold, HistoryUpdate, Stepped, evidence_ids, steps_of
 
@@ -75,20 +75,25 @@ class PostReader:
         for detector in detectors.values():
             detector.model.explain("")
 
-    def read(self, commit: Commit, received: Sequence[Received], log_time: int) -> None:
+    def read(
+        self,
+        commit: Commit,
+        received: Sequence[Received],
+        log_time: int,
+        overtaking: Set[str] = frozenset(),
+    ) -> None:
         """Apply events in the order given. An urgent post raises its alert in this commit.
 
-        A person's readings follow too if the posts only extend their history, and no more of
-        theirs wait. Otherwise they are marked as late, for `read_history`.
+        A person's readings follow too if the posts only extend their history, and they are not
+        `overtaking` their own queue. Otherwise they are marked as late, for `read_history`.
         """
         known = POSTS.revisions(commit, ((r.event.participant, r.event.id) for r in received))
         events = list(newer_versions((each.event for each in received), known))
         alerts_of = cache(partial(ParticipantAlerts, commit))
-        self._check(alerts_of, received, events, known)
+        self._check(commit, alerts_of, received, events, known)
 
         changed = self._changes([e for e in events if type(e) is not RefusedPost], known)
         reread = {each.event.participant for each in received if each.reread_for}
-        queued = WAITING_POSTS.queues(commit, [*changed])
         text_states, read = TEXT_STATE.load(commit, changed), {}
         REVIEWS.get_each(commit, _open_episodes(text_states))  # One request for all, ahead of use.
         for participant, changes in changed.items():
@@ -99,7 +104,7 @@ class PostReader:
             NEW_POSTS.add(commit, participant, changes.posts)
             if (
                 participant not in reread
-                and participant not in queued
+                and participant not in overtaking
                 and changes.follow(text_state)
             ):
                 if self._extend(alerts_of(participant), text_state, changes, log_time):
@@ -154,6 +159,7 @@ class PostReader:
 
     def _check(
         self,
+        commit: Commit,
         alerts_of: Callable[[str], ParticipantAlerts],
         received: Sequence[Received],
         newer: Sequence[PostEvent],
@@ -173,13 +179,11 @@ class PostReader:
             and revision(each.event) == known.get((each.event.participant, each.event.id))
         )
         found = self._urgent.statements([each.event for each in checked])
-        for each, statements in zip(checked, found, strict=True):
-            event, is_refused = each.event, type(each.event) is RefusedPost
-            # A refused post may raise an alert, but takes nothing back.
-            takes_back = not is_refused and (revision(event) or each.reread_for)
-            if not (statements or takes_back):
-                continue
-            commit = (alerts := alerts_of(event.participant)).commit
+        due = [pair for pair in zip(checked, found, strict=True) if pair[1] or _takes_back(pair[0])]
+        fetch_quoting(commit, ((each.event.participant, each.event.id) for each, _ in due))
+        for each, statements in due:
+            event, takes_back = each.event, _takes_back(each)
+            alerts = alerts_of(event.participant)
             if isinstance(event, PostDeleted):
                 DELETED_POSTS.add(commit, event.participant, event.id)
             elif takes_back and (number := int(revision(event))):
@@ -274,6 +278,11 @@ class PostReader:
                 commit.publish(Outgoing(topics.SCORES, key, scores.get(task)))
             if not scores:
                 TEXT_STATE.unindex(commit, person)
+
+
+def _takes_back(each: Received) -> bool:
+    """Tell whether it may replace a stored version. A refused post only ever raises an alert."""
+    return type(each.event) is not RefusedPost and bool(revision(each.event) or each.reread_for)
 
 
 def _open_episodes(text_states: Mapping[str, TextState]) -> Iterator[tuple[str, str]]:
