@@ -59,7 +59,7 @@ from .tabular.times import instant, notation_of
 
 MESSAGE_SAMPLES = 1_000
 MAX_HELD_SAMPLES = 100_000
-_REMEMBERED_CELLS = 512
+_REMEMBERED_CELLS = 4096  # Enough for the hours of a term, which each person repeats.
 _REVISED_SAMPLES = frozenset({"steps", "sleep", "heart_rate"})
 
 Fields = dict[str, Any]
