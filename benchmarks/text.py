@@ -20,8 +20,10 @@ import pyss3
 from benchmarks.posts import WORDS, texts
 from benchmarks.rig import Rig, message
 from benchmarks.rows import Row
+from lowtide.alerts.urgent import MODEL
 from lowtide.client import Post
 from lowtide.config import Study
+from lowtide.events.alerts import alert_id
 from lowtide.events.inputs import DAY_MS
 from lowtide.events.topics import partition_of
 from lowtide.results.reader import partition_for
@@ -137,15 +139,23 @@ def text(cohort, options) -> list[Row]:
 
 @contextmanager
 def pager(rig: Rig):
-    """Run the notifier, and yield a queue of the times at which its webhook is called."""
+    """Run the notifier, and yield a function that times a new urgent post to its page."""
     calls = Queue()
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
-            calls.put(time.monotonic())
-            self.rfile.read(int(self.headers["Content-Length"]))
+            calls.put((self.rfile.read(int(self.headers["Content-Length"])), time.monotonic()))
             self.send_response_only(200)
             self.end_headers()
+
+    def page(person: str) -> float:
+        topic, key, value = message(Post(person, "now", int(1000 * time.time()), URGENT))
+        wanted, sent = alert_id(person, "self_harm", MODEL, "now", None).encode(), time.monotonic()
+        rig.producer.produce(rig.names[topic], value, key)
+        rig.producer.flush()
+        while wanted not in (call := calls.get(timeout=60))[0]:
+            pass
+        return call[1] - sent
 
     study_file = rig.stack.connections.study
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
@@ -158,18 +168,16 @@ def pager(rig: Rig):
         )
         rig.stack.start("notify")
         try:
-            time.sleep(5)  # It starts, and the worker takes up the study file.
-            while not calls.empty():  # Earlier parts have left alerts.
-                calls.queue.clear()
-                time.sleep(1)
-            yield calls
+            time.sleep(3)  # The worker takes up the study file.
+            page("first-page")  # It has started, and has told of what earlier parts have left.
+            yield page
         finally:
             rig.stack.services.pop("`lowtide notify`").process.stop()
             study_file.write_text(before)
             server.shutdown()
 
 
-def page_delays(cohort, calls: Queue, name: str, ending: str) -> list[float]:
+def page_delays(cohort, page, name: str, ending: str) -> list[float]:
     """Seconds from sending a current urgent post to its page, with one writer's old posts ahead.
 
     All are in one partition. The first follows the last old post at once, and others follow every
@@ -189,11 +197,7 @@ def page_delays(cohort, calls: Queue, name: str, ending: str) -> list[float]:
     rig.producer.flush()
     delays = []
     for person in others:
-        topic, key, value = message(Post(person, "now", int(1000 * time.time()), URGENT))
-        sent = time.monotonic()
-        rig.producer.produce(rig.names[topic], value, key)
-        rig.producer.flush()
-        delays.append(calls.get(timeout=60) - sent)
+        delays.append(page(person))
         time.sleep(0.5)
         if not rig.stack.store.partition(0).outbox_depth():
             break
@@ -203,12 +207,12 @@ def page_delays(cohort, calls: Queue, name: str, ending: str) -> list[float]:
 
 
 def flood(cohort, options) -> list[Row]:
-    with pager(cohort.rig) as calls:
+    with pager(cohort.rig) as page:
         return [
             Row(
                 f"A current urgent post to its page, behind {OLD_POSTS:,} {kind} posts, at worst",
                 "s",
-                [max(delays := page_delays(cohort, calls, kind[-3:], ending))],
+                [max(delays := page_delays(cohort, page, kind[-3:], ending))],
                 must=1,
                 higher_is_better=False,
                 details={"delays_s": delays},
