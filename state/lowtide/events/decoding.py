@@ -148,7 +148,7 @@ def check(
     latest, refusals = min(now_ms + DAY_MS, LATEST_TIME_MS), list(earlier)
     if problem := _message_problem(event, latest):
         return None, [_refusal(*problem, value, event.participant)]
-    if isinstance(event, SensorEvent):
+    if not isinstance(event, Post) and isinstance(event, SensorEvent):  # A union is slow to miss.
         refusals += _drop_untimely_samples(event, latest)
         if refusals and not event.samples:
             return None, refusals
@@ -220,7 +220,7 @@ def _too_many(samples: int) -> tuple[str, str]:
 def _message_problem(event: Event, latest: int) -> tuple[str, str] | None:
     if event.participant.isspace():
         return "invalid_message", "`participant` is blank."
-    if isinstance(event, Revisable) and not is_representable(event.revised_at or 0):
+    if isinstance(event, Revisable) and event.revised_at and not is_representable(event.revised_at):
         return "bad_time", "`revised_at` must lie between 1970 and 2100."
     if isinstance(event, PostDeleted):
         return None

@@ -21,6 +21,7 @@ from .reader import Reader
 from .table import Narrowing, Table
 
 Item = TypeVar("Item")
+RereadFor = Literal["upgrade", "backfill"] | None
 
 STEP = 100_000
 """How much, by `size_of`, is read at a time: about sixty posts of 200 words."""
@@ -35,7 +36,7 @@ class Received(Struct, array_like=True, gc=False):
     """A `PostEvent`. A refused one need not be valid, so its fields are not checked again."""
     arrived: int
     is_past: bool
-    reread_for: Literal["upgrade", "backfill"] | None
+    reread_for: RereadFor
     origin: tuple[str, int, int]
     """Its record's topic, partition and offset."""
 

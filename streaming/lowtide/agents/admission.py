@@ -88,14 +88,14 @@ class Admission:
             if not self._required or isinstance(event, Withdrawal):
                 return None
             return "The study requires an enrolment, and this id has none. Check it, or enrol them."
-        if isinstance(event, SensorEvent):
+        if isinstance(event, Post):
+            source, is_whole = POSTS, consent.allows(POSTS, milliseconds(event.time))
+        elif isinstance(event, SensorEvent):
             source, sent = type_of(event), len(event.samples)
             kept: list[Any] = [
                 s for s in event.samples if consent.allows(source, milliseconds(s.time))
             ]
             event.samples, is_whole = kept, len(kept) == sent
-        elif isinstance(event, Post):
-            source, is_whole = POSTS, consent.allows(POSTS, milliseconds(event.time))
         else:
             return None
         if is_whole:

@@ -13,6 +13,8 @@ import random
 import traceback
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import repeat
+from operator import attrgetter
 from time import monotonic
 from typing import NamedTuple
 
@@ -32,7 +34,7 @@ from lowtide.store import Commit, Lease, Outgoing, UnusableState
 from lowtide.store.migrations import migrate_posts
 from lowtide.store.posts import POSTS, TEXT_STATE, TEXTS, TextState
 from lowtide.store.progress import LOSS_REMEDY, Progress
-from lowtide.store.waiting_posts import STEP, WAITING_POSTS, Received, size_of
+from lowtide.store.waiting_posts import STEP, WAITING_POSTS, Received, RereadFor, size_of
 
 from ..runtime.agent import Agent
 from ..runtime.batch import Batch
@@ -133,15 +135,13 @@ class TextAgent(Agent):
         return (not progress.is_rereading and self._read_histories(lease, queued)) or bool(queued)
 
     def _received(self, batch: Batch, intake: Intake) -> Iterator[Received]:
-        is_past, is_upgrade = self._urgent.is_past, batch.is_upgrade
-        for event, record in zip(intake.events, intake.records, strict=True):
-            yield Received(
-                event,
-                arrived := batch.arrival(record),
-                is_past(event, arrived),
-                "upgrade" if is_upgrade else "backfill" if batch.is_reread else None,
-                (record.topic, record.partition, record.offset),
-            )
+        arrivals = [*map(batch.arrival, intake.records)]
+        are_past = map(self._urgent.is_past, intake.events, arrivals)
+        reread_for: RereadFor = (
+            "upgrade" if batch.is_upgrade else "backfill" if batch.is_reread else None
+        )
+        origins = map(attrgetter("topic", "partition", "offset"), intake.records)
+        return map(Received, intake.events, arrivals, are_past, repeat(reread_for), origins)
 
     def _read_queues(self, lease: Lease) -> set[str]:
         """Return those who had a queue. Any that holds more than past posts is served first."""
