@@ -98,11 +98,11 @@ class FileLog(ExitStack):
             return
         buffer, records = FetchBuffer(), islice(self._read(topic), first, None)
         while some := list(islice(records, _RECORDS_AT_ONCE)):
-            buffer.add(some)
+            buffer.add(some[0].topic, 0, some)
             if buffer.is_full:
-                yield buffer.take()
+                yield buffer.take().unpacked()
         if buffer.records:
-            yield buffer.take()
+            yield buffer.take().unpacked()
 
     def _relay(self, lease: Lease) -> None:
         if stopped := stoppages(progress_by_partition(self._store)):

@@ -21,16 +21,16 @@ from tests.samples import LOW_POST, posts
 from tests.studies import ConsumerRecord
 
 
-def test_many_partitions_of_empty_records_stay_within_the_total():
+def test_many_partitions_stay_within_the_total():
     fetch, buffers = (
-        [ConsumerRecord("t", 0, 0, 0, None, None)] * 1000,
+        [ConsumerRecord("t", 0, 0, 0, None, bytes(1000))] * 1000,
         [FetchBuffer() for _ in range(48)],
     )
     while wanted := with_room(dict(enumerate(buffers))):
         for number in wanted:
-            buffers[number].add(fetch)
+            buffers[number].add("t", 0, fetch)
     held = sum(len(buffer.records) for buffer in buffers)
-    assert held <= owned.MOST_MEMORY // owned.RECORD_OVERHEAD + 48 * 1000
+    assert held <= owned.MOST_MEMORY // 1000 + 48 * 1000
     for buffer in buffers:
         buffer.take()  # They are held until they are applied.
     assert with_room({**dict(enumerate(buffers)), "quiet": FetchBuffer()}) == {"quiet"}

@@ -2,17 +2,16 @@ from types import SimpleNamespace
 
 import pytest
 
+from lowtide.agents.runtime.batch import ConsumerRecord, PackedRecords
 from lowtide.agents.runtime.ownership import (
     MOST_JOINED,
     MOST_RECORDS,
-    RECORD_OVERHEAD,
     FetchBuffer,
     FetchedBatch,
     OwnedPartition,
     joined,
 )
 from lowtide.events.topics import DEVICES, FITBIT, INPUTS, PHONE, POSTS
-from tests.studies import ConsumerRecord
 
 RECORDS = [ConsumerRecord("t", 0, 0, 0, None, b"{}")]
 
@@ -26,7 +25,7 @@ def partition(number=0, end=0):
 
 def fetch(owned, topic, now, records=RECORDS):
     buffer = owned.buffers[topic]
-    buffer.add(records)
+    buffer.add(topic, 0, records)
     buffer.since = buffer.fetched_at = now
 
 
@@ -48,7 +47,7 @@ def test_busy_partitions_take_turns_over_the_delay_and_quiet_ones_share_one(coun
 @pytest.mark.parametrize(("topic", "sizes"), [(FITBIT, [2, 1, 1]), (POSTS, [1, 1, 1, 1])])
 def test_only_small_batches_of_samples_are_computed_together(topic, sizes):
     counts = (MOST_JOINED - 1, 1, 1, MOST_JOINED)
-    batches = [FetchedBatch(partition(), {topic: RECORDS * count}, 0) for count in counts]
+    batches = [FetchedBatch(partition(), {topic: PackedRecords(count=count)}) for count in counts]
     assert [len(group) for group in joined(batches)] == sizes
 
 
@@ -91,12 +90,19 @@ def test_a_batch_takes_along_what_came_while_it_waited_within_the_limit(later, j
     owned = partition()
     buffers = owned.buffers
     records = [ConsumerRecord("t", 0, offset, 0, None, b"{}") for offset in range(1 + later)]
-    buffers[POSTS].add(records[:1])
+    buffers[POSTS].add("t", 0, records[:1])
     (batch,) = owned.take_batches(0)
     if later:
-        buffers[POSTS].add(records[1:])
+        buffers[POSTS].add("t", 0, records[1:])
 
     batch = batch.with_later_records()
-    assert (batch.records, batch.size) == ({POSTS: records[: 1 + joined]}, 2 * (1 + joined))
-    assert buffers[POSTS].records == records[1 + joined :]
-    assert buffers[POSTS].memory == (2 + RECORD_OVERHEAD) * len(records)
+    assert batch.records[POSTS].unpacked() == records[: 1 + joined]
+    assert buffers[POSTS].records.unpacked() == records[1 + joined :]
+    assert buffers[POSTS].memory == batch.size + buffers[POSTS].records.size
+
+
+def test_a_few_records_with_a_flood_of_headers_fill_a_batch():
+    buffer, headers = FetchBuffer(), (("h", None), ("", b"1")) * (MOST_RECORDS // 2)
+    buffer.add("t", 3, records := [ConsumerRecord("t", 3, 7, 9, b"key", None, headers)])
+    assert buffer.is_full
+    assert buffer.take().unpacked() == records

@@ -8,7 +8,7 @@ from pandas.testing import assert_frame_equal
 
 from lowtide.agents import sensors
 from lowtide.agents.features import FeatureConfig
-from lowtide.agents.runtime.batch import Batch, ConsumerRecord
+from lowtide.agents.runtime.batch import Batch, ConsumerRecord, PackedRecords
 from lowtide.agents.runtime.intake import take_in
 from lowtide.events import topics
 from lowtide.events.decoding import encode
@@ -81,7 +81,9 @@ def test_a_partition_that_has_been_lost_holds_back_none_that_was_computed_with_i
         own.append(ConsumerRecord(topic, number, len(own), study.log_time, None, encode(event)))
     study.store.partition(0).claim()
 
-    failures = study.pipeline.apply_partitions(batches)
+    failures = study.pipeline.apply_partitions(
+        {k: {t: PackedRecords.of(t, 0, r) for t, r in own.items()} for k, own in batches.items()}
+    )
     assert {lease: type(error) for lease, error in failures.items()} == {leases[0]: Conflict}
     kept = [event for event in events if topics.partition_of(event.participant, PARTITIONS)]
     assert_frame_equal(study.features(), offline(kept), check_exact=True)

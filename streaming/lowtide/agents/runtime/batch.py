@@ -4,8 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import repeat
+from operator import attrgetter
+from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, msgpack
 
 from lowtide.events import topics
 from lowtide.events.decoding import InvalidRecord, encode
@@ -24,6 +27,45 @@ class ConsumerRecord(Struct, array_like=True, gc=False):
     key: bytes | None
     value: bytes | None
     headers: Sequence[tuple[str, bytes]] = ()
+
+
+_FIELDS = [attrgetter(field) for field in ("offset", "timestamp", "key", "value", "headers")]
+_Fetch = tuple[str, int, list[int], list[int], Any, Any, list[tuple[tuple[str, Any], ...]]]
+_decode_fetch: Any = msgpack.Decoder(_Fetch).decode
+
+
+class PackedRecords(Struct, array_like=True, frozen=True):
+    """Consecutive records of a partition, as they wait in memory and go to another process.
+
+    Each fetch is one run of bytes, since the objects around a small record would outweigh it.
+    """
+
+    fetches: tuple[bytes, ...] = ()
+    count: int = 0
+    """The records, and their headers, each of which unpacks to as much."""
+    size: int = 0
+    timestamp: int = 0
+    """The first record's."""
+
+    @classmethod
+    def of(cls, topic: str, partition: int, records: Sequence[Any]) -> PackedRecords:
+        *columns, headers = (list(map(field, records)) for field in _FIELDS)
+        packed = msgpack.encode((topic, partition, *columns, headers))
+        count = len(records) + sum(map(len, headers))
+        return cls((packed,), count, len(packed), records[0].timestamp)
+
+    def __len__(self) -> int:
+        return self.count
+
+    def __add__(self, later: PackedRecords) -> PackedRecords:
+        count, size = self.count + later.count, self.size + later.size
+        return PackedRecords(self.fetches + later.fetches, count, size, (self or later).timestamp)
+
+    def unpacked(self) -> list[ConsumerRecord]:
+        records: list[ConsumerRecord] = []
+        for topic, partition, *columns in map(_decode_fetch, self.fetches):
+            records += map(ConsumerRecord, repeat(topic), repeat(partition), *columns)
+        return records
 
 
 @dataclass

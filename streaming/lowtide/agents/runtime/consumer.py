@@ -11,7 +11,7 @@ import asyncio
 import logging
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from itertools import groupby, repeat
+from itertools import groupby
 from operator import attrgetter
 from time import monotonic
 from typing import Any, Protocol
@@ -26,7 +26,6 @@ from faust.types import TP
 from lowtide.events import topics
 from lowtide.monitoring import metrics
 
-from .batch import ConsumerRecord
 from .ownership import FetchBuffer, FetchedBatch, OwnedPartition, is_memory_full, with_room
 
 logger = logging.getLogger(__name__)
@@ -35,7 +34,6 @@ _POLL_SPACING_S = 0.01
 """A poll costs as much as a post does, so what trickles in is fetched a few records at a time."""
 _RETRY_S = _LONGEST_POLL_S = 1
 _POSITIONS_EVERY_S = 0.5
-_FIELDS = [attrgetter(field) for field in ("offset", "timestamp", "key", "value", "headers")]
 _NO_PARTITION = TP("", 0)
 _topic = attrgetter("topic")
 
@@ -203,7 +201,7 @@ class BatchingConsumer(driver.Consumer):
         # Paused partitions are among them, so that what was fetched ahead for them is discarded.
         fetched = await super()._getmany(wanted, timeout)
         for tp, records in fetched.items():
-            buffers[tp].add(_own_records(tp, records))
+            buffers[tp].add(*tp, records)
         for tp, buffer in buffers.items():
             buffer.is_behind = self._thread.ends.get(tp, 0) > buffer.position
         if not any(buffers[tp].is_behind for tp in fetched):
@@ -260,11 +258,6 @@ class BatchingConsumer(driver.Consumer):
 
     def _tp(self, topic: str, number: int) -> TP:
         return TP(self._worker.topic_names.full(topic), number)
-
-
-def _own_records(tp: TP, records: Sequence[Any]) -> list[ConsumerRecord]:
-    columns = (map(field, records) for field in _FIELDS)
-    return list(map(ConsumerRecord, repeat(tp.topic), repeat(tp.partition), *columns))
 
 
 class _Transport(driver.Transport):

@@ -104,14 +104,15 @@ def take_in(
     events, refusals, columns = decode_all(
         [record.value for record in fresh], np.minimum(timestamps, now)
     )
-    names: list[Any] = [
-        refusals[at][0].participant if event is None else event.participant
-        for at, event in enumerate(events)
-    ]
-    named = set(filter(None, names))
+
+    def name_at(at: int) -> Any:
+        return refusals[at][0].participant if events[at] is None else events[at].participant
+
+    others = columns.others if columns else range(len(events))
+    named = set(filter(None, map(name_at, others))).union(columns.participants if columns else ())
     # Producers hash keys differently, and a person must have only one writer.
     elsewhere = {name for name in named if partition_of(name, partitions) != batch.partition.number}
-    keys = {at: key_as_text(fresh[at]) for at in refusals if not names[at]}
+    keys = {at: key_as_text(fresh[at]) for at in refusals if not name_at(at)}
     withdrawn = batch.partition.withdrawn((named - elsewhere).union(filter(None, keys.values())))
     misplaced = {kind for kind in set(map(type, events)) if TOPIC_OF.get(kind) != topic}
     intake = Intake(events, fresh, repeats=len(records) - len(fresh))
@@ -121,8 +122,8 @@ def take_in(
 
     kept: list[tuple[Any, ConsumerRecord]] = []
     letters = []
-    for at, (name, event) in enumerate(zip(names, events, strict=True)):
-        if name in elsewhere:
+    for at, event in enumerate(events):
+        if (name := name_at(at)) in elsewhere:
             forward(batch, topic, name, fresh[at], partitions)
             intake.forwarded += 1
         elif (name or keys[at]) in withdrawn:
@@ -142,7 +143,7 @@ def take_in(
     # These faults lie in the bytes, so a second reading has nothing new to say of them.
     for at, faults in () if batch.is_reread else letters:
         for fault in faults:
-            batch.refuse(fresh[at], fault._replace(participant=names[at] or keys[at]))
+            batch.refuse(fresh[at], fault._replace(participant=name_at(at) or keys[at]))
     intake.events, intake.records = [event for event, _ in kept], [record for _, record in kept]
     intake.participants = {event.participant for event in intake.events}
     return intake

@@ -11,23 +11,20 @@ import asyncio
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from math import inf
-from operator import attrgetter
 from time import monotonic
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from lowtide.events import topics
 from lowtide.store import Lease
 
-from .batch import ConsumerRecord
+from .batch import PackedRecords
 
 MOST_RECORDS = 50_000
 MOST_BYTES = 8_000_000
-MOST_MEMORY = 256_000_000
+MOST_MEMORY = 160_000_000
 """For all of a worker's fetch buffers together."""
 MOST_JOINED = 2_000
 """Partitions whose batches have no more records than this in all are computed together."""
-RECORD_OVERHEAD = 400
-"""The Python objects around a record's bytes, which outweigh a small record."""
 _FETCH_EVERY_S, _FETCH_AHEAD_S = 10, 0.7
 """Samples gather at the broker. They are fetched just before their turn, and now and then earlier,
 to see whether they fill a batch. A fetch may have to wait for one that is under way."""
@@ -41,8 +38,7 @@ Key = TypeVar("Key")
 class FetchBuffer:
     """Records fetched from one topic. They gather while the batch before them is applied."""
 
-    records: list[ConsumerRecord] = field(default_factory=list)
-    size: int = 0
+    records: PackedRecords = field(default_factory=PackedRecords)
     since: float = 0
     fetched_at: float = -inf
     """These two are when the first and the latest records came, by `time.monotonic`."""
@@ -52,7 +48,7 @@ class FetchBuffer:
     """Whether the batch that was taken last is still being applied or published."""
     position: int = 0
     """The offset up to which the consumer has fetched."""
-    _handed_memory: int = 0
+    _handed_size: int = 0
 
     @property
     def is_idle(self) -> bool:
@@ -60,29 +56,24 @@ class FetchBuffer:
 
     @property
     def memory(self) -> int:
-        """Estimated bytes held, with the batch that is being applied."""
-        waiting = self.size + RECORD_OVERHEAD * len(self.records)
-        return waiting + (self._handed_memory if self.handed_over else 0)
+        """The bytes held, with the batch that is being applied."""
+        return self.records.size + (self._handed_size if self.handed_over else 0)
 
     @property
     def is_full(self) -> bool:
-        return not _fits(len(self.records), self.size)
+        return not _fits(self.records)
 
-    def add(self, records: Sequence[ConsumerRecord]) -> None:
+    def add(self, topic: str, partition: int, records: Sequence[Any]) -> None:
         self.fetched_at = monotonic()
         if not self.records:
             self.since = self.fetched_at
-        self.records += records
+        self.records += PackedRecords.of(topic, partition, records)
         self.position = records[-1].offset + 1
-        for field_of in (attrgetter("key"), attrgetter("value")):
-            self.size += sum(map(len, filter(None, map(field_of, records))))
-        for headers in filter(None, map(attrgetter("headers"), records)):
-            self.size += sum(RECORD_OVERHEAD + len(k) + len(value or b"") for k, value in headers)
 
-    def take(self) -> list[ConsumerRecord]:
+    def take(self) -> PackedRecords:
         """Remove and return the records. They count in `memory` until `handed_over` is reset."""
-        self._handed_memory = self.memory
-        records, self.records, self.size, self.handed_over = self.records, [], 0, True
+        self._handed_size = self.memory
+        records, self.records, self.handed_over = self.records, PackedRecords(), True
         return records
 
 
@@ -184,8 +175,7 @@ class OwnedPartition:
                 if (buffer := self.buffers.get(topic)) and buffer.records and not buffer.handed_over
             }
             if due:
-                size = sum(buffer.size for buffer in due.values())
-                batches.append(FetchedBatch(self, {t: b.take() for t, b in due.items()}, size))
+                batches.append(FetchedBatch(self, {t: b.take() for t, b in due.items()}))
         return batches
 
     def wait_for_turn(self, now: float, delay_s: float, partitions: int) -> None:
@@ -218,8 +208,11 @@ class FetchedBatch(NamedTuple):
     """Consecutive records of one partition, by topic."""
 
     owned: OwnedPartition
-    records: dict[str, list[ConsumerRecord]]
-    size: int
+    records: dict[str, PackedRecords]
+
+    @property
+    def size(self) -> int:
+        return sum(some.size for some in self.records.values())
 
     @property
     def topic(self) -> str:
@@ -232,13 +225,11 @@ class FetchedBatch(NamedTuple):
 
         Those records would otherwise wait behind every other partition's batch once more.
         """
-        records, size = dict(self.records), self.size
+        records = dict(self.records)
         for topic, some in self.records.items():
-            buffer = self.owned.buffers.get(topic)
-            if buffer and _fits(len(some) + len(buffer.records), size + buffer.size):
-                size += buffer.size
+            if (buffer := self.owned.buffers.get(topic)) and _fits(some + buffer.records):
                 records[topic] = some + buffer.take()
-        return self._replace(records=records, size=size)
+        return self._replace(records=records)
 
 
 def joined(batches: Iterable[FetchedBatch]) -> Iterator[list[FetchedBatch]]:
@@ -256,5 +247,5 @@ def joined(batches: Iterable[FetchedBatch]) -> Iterator[list[FetchedBatch]]:
         yield group
 
 
-def _fits(records: int, size: int) -> bool:
-    return records < MOST_RECORDS and size < MOST_BYTES
+def _fits(records: PackedRecords) -> bool:
+    return records.count < MOST_RECORDS and records.size < MOST_BYTES

@@ -26,7 +26,7 @@ from lowtide.store.participants import ENROLMENT
 from lowtide.store.progress import Progress
 
 from .agent import Agent
-from .batch import Batch, ConsumerRecord
+from .batch import Batch, ConsumerRecord, PackedRecords
 from .claims import LogRange, resume
 from .intake import Intake, key_as_text, take_in
 
@@ -136,12 +136,13 @@ class Pipeline:
             self.apply(lease, topic, records)
 
     def apply_partitions(
-        self, batches: Mapping[Lease, Mapping[str, Records]]
+        self, packed: Mapping[Lease, Mapping[str, PackedRecords]]
     ) -> dict[Lease, Exception]:
         """Call `apply_together` for each lease, and return what it raised for those that failed.
 
         Several must all be of the devices' topics, and share one computation if nothing goes wrong.
         """
+        batches = {k: {t: some.unpacked() for t, some in own.items()} for k, own in packed.items()}
         prepared, failures = {}, {}
         if len(batches) > 1 and all(starmap(_may_share, batches.items())):
             with suppress(Exception):  # Alone, each then meets its own fault.

@@ -23,12 +23,12 @@ from lowtide.monitoring.logs import describe, log_as_json
 from lowtide.store import Conflict, Lease, Store, UnusableState
 from lowtide.store.partition import Loan
 
-from .batch import ConsumerRecord
+from .batch import PackedRecords
 from .pipeline import Pipeline, Tick
 
 BuildPipeline = Callable[..., Pipeline]
 """Given a study, its store and `only` some topics, returns their agents."""
-_Records = dict[str, list[ConsumerRecord]]
+_Records = dict[str, PackedRecords]
 _Request = list[tuple[Loan, _Records]]
 """With no records, it asks for a tick."""
 _Reply = list[tuple[Loan, tuple[int, str] | None, bool]]

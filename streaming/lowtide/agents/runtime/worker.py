@@ -220,9 +220,7 @@ class Worker:
                 and monotonic() - owned.published_at < _CHECK_EVERY_S * 1.5
             )
             if not can_wait:
-                await self._publish(
-                    owned, min(some[0].timestamp for some in batch.records.values())
-                )
+                await self._publish(owned, min(some.timestamp for some in batch.records.values()))
             for topic in batch.records.keys() & owned.buffers.keys():
                 owned.buffers[topic].handed_over = False
                 if owned.buffers[topic].records or owned.participants_first:
