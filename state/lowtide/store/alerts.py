@@ -28,7 +28,7 @@ from lowtide.events.alerts import (
 )
 from lowtide.events.consent import POSTS
 from lowtide.events.decoding import encode
-from lowtide.events.inputs import DAY_MS, milliseconds
+from lowtide.events.inputs import DAY_MS, Post, PostEvent, milliseconds
 from lowtide.features.participants import Consent
 from lowtide.features.timeline import day_of
 
@@ -147,9 +147,7 @@ class ParticipantAlerts:
 
     def with_room(self, time: int) -> list[UrgentAlert]:
         """Return the urgent alerts within a day of `time` that can take an event."""
-        found = self._pick(
-            UrgentAlert, self._listed(*(_room(time + n * DAY_MS) for n in (-1, 0, 1)))
-        )
+        found = self._pick(UrgentAlert, self._listed(*_rooms_near(time)))
         return [alert for alert in found if abs(milliseconds(alert.time) - time) <= DAY_MS]
 
     def count_urgent(self, task: str, *, is_past: bool) -> int:
@@ -236,10 +234,16 @@ class ParticipantAlerts:
         self.commit.put(key, {field: msgspec.msgpack.encode(value) if value else None})
 
 
-def fetch_quoting(commit: Commit, posts: Iterable[tuple[str, str]]) -> None:
-    """Read in one request what `quoting` needs of the index for each (participant, post's id)."""
-    fields = [f"{commit.marker(person)}/{commit.post_marker(person, id_)}" for person, id_ in posts]
-    next(commit.read([(commit.keys.alert_index, fields)]), None)
+def fetch_index(commit: Commit, events: Iterable[PostEvent]) -> None:
+    """Read in one request what these events are likely to need of the index."""
+    fields = []
+    for event in events:
+        names = [commit.post_marker(event.participant, event.id)]
+        if isinstance(event, Post):
+            names += _rooms_near(milliseconds(event.time))
+            names += (_series("self_harm", is_past) for is_past in (False, True))
+        fields += map(f"{commit.marker(event.participant)}/".__add__, names)
+    next(commit.read([(commit.keys.alert_index, [*{*fields}])]), None)
 
 
 def _lists(alert: Alert | None) -> set[str]:
@@ -268,6 +272,10 @@ def _posts(alert: Alert | None) -> Sequence[PostEvidence | UrgentPost]:
 
 def _room(time: int) -> str:
     return f"room/{time // DAY_MS}"
+
+
+def _rooms_near(time: int) -> list[str]:
+    return [_room(time + days * DAY_MS) for days in (-1, 0, 1)]
 
 
 def _series(task: str, is_past: bool) -> str:

@@ -80,7 +80,7 @@ def post_evidence(model: Model | None, post: Contribution, text: str | None) -> 
     every_word = model.explain(text) if model and text else []
     strongest = nlargest(_MOST_SENTENCES, sentences(text or "", every_word), key=_weight)
     shown = [_strongest_part(sentence, every_word) for sentence in strongest]
-    words = _chosen_words(every_word, shown)
+    words = every_word if len(every_word) <= _MOST_WORDS else _chosen_words(every_word, shown)
     return PostEvidence(
         id=post.id,
         time=moment(post.time),
@@ -93,7 +93,7 @@ def post_evidence(model: Model | None, post: Contribution, text: str | None) -> 
             word
             if len(word.text) <= _MOST_WORD_CHARACTERS
             else replace(word, text=word.text[:_MOST_WORD_CHARACTERS])
-            for word in sorted(words, key=attrgetter("start"))
+            for word in words
         ],
         other_positive=post.positive - sum(map(attrgetter("positive"), words)),
         other_negative=post.negative - sum(map(attrgetter("negative"), words)),
@@ -101,7 +101,7 @@ def post_evidence(model: Model | None, post: Contribution, text: str | None) -> 
 
 
 def _chosen_words(every_word: Sequence[Word], shown: Sequence[Sentence]) -> list[Word]:
-    """Return as many words as fit: those of the shown sentences, then others, greatest first."""
+    """Return as many words as fit, in order: those of the shown sentences, then the greatest."""
     starts = [word.start for word in every_word]
     inside: list[Word] = []
     outside: list[Word] = []
@@ -114,7 +114,7 @@ def _chosen_words(every_word: Sequence[Word], shown: Sequence[Sentence]) -> list
     outside += every_word[end:]
     for words in (inside, outside):
         words.sort(key=lambda word: word.positive + word.negative, reverse=True)
-    return (inside + outside)[:_MOST_WORDS]
+    return sorted((inside + outside)[:_MOST_WORDS], key=attrgetter("start"))
 
 
 def _weight(part: Word | Sentence) -> float:

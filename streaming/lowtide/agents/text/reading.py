@@ -21,7 +21,7 @@ from lowtide.events.revisions import PostKey, newer_versions, revision, survivin
 from lowtide.ss3.model import Scorer
 from lowtide.ss3.policies import Contribution, Detector
 from lowtide.store import Commit, Lease, Outgoing
-from lowtide.store.alerts import ParticipantAlerts, fetch_quoting
+from lowtide.store.alerts import ParticipantAlerts, fetch_index
 from lowtide.store.erasures import Erasure, note_erasure
 from lowtide.store.job import JOB_STATE
 from lowtide.store.posts import (
@@ -180,7 +180,7 @@ class PostReader:
         )
         found = self._urgent.statements([each.event for each in checked])
         due = [pair for pair in zip(checked, found, strict=True) if pair[1] or _takes_back(pair[0])]
-        fetch_quoting(commit, ((each.event.participant, each.event.id) for each, _ in due))
+        fetch_index(commit, (each.event for each, _ in due))
         for each, statements in due:
             event, takes_back = each.event, _takes_back(each)
             alerts = alerts_of(event.participant)
