@@ -236,7 +236,7 @@ class ParticipantAlerts:
 
 def fetch_index(commit: Commit, events: Iterable[PostEvent]) -> None:
     """Read in one request what these events are likely to need of the index."""
-    fields = []
+    fields: list[str] = []
     for event in events:
         names = [commit.post_marker(event.participant, event.id)]
         if isinstance(event, Post):
