@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -43,14 +44,12 @@ class SensorAgent(Agent):
         self._device, self._config = device, config
         versions = config.catalog.versions(config.timezone).items()
         self._versions = {name: each for name, each in versions if SENSORS[name].device == device}
-        # Once glibc has freed a block this large, it keeps smaller ones for use again. Otherwise
-        # each batch spends a sixth of its time on having the kernel clear new pages.
-        bytes(_LARGEST_KEPT_BLOCK)
 
     def apply(self, batch: Batch, intake: Intake) -> None:
         self.apply_together([(batch, intake)])
 
     def apply_together(self, parts: Sequence[tuple[Batch, Intake]]) -> None:
+        _keep_freed_memory()
         positions = {batch.commit: batch.position for batch, _ in parts}
         by_commit: dict[Commit, set[str]] = {commit: set() for commit in positions}
         for batch, intake in parts:
@@ -90,6 +89,15 @@ class SensorAgent(Agent):
         stored.catch_up(lease.position)
         lease.finish(commit, {})
         return True
+
+
+@cache
+def _keep_freed_memory() -> None:
+    """Free one large block, after which glibc keeps smaller ones for use again.
+
+    Otherwise each batch spends a sixth of its time on having the kernel clear new pages.
+    """
+    bytes(_LARGEST_KEPT_BLOCK)
 
 
 def _by_sensor(intakes: Sequence[Intake], people: Writable) -> list[SensorColumns]:

@@ -12,8 +12,9 @@ import signal
 from collections.abc import Callable, Collection, Mapping
 from contextlib import AbstractContextManager, suppress
 from functools import cache
-from multiprocessing.connection import Connection
+from socket import socket, socketpair
 from threading import Lock
+from typing import Any
 
 import msgspec
 
@@ -45,8 +46,8 @@ class SampleProcess(AbstractContextManager["SampleProcess"]):
     """
 
     def __init__(self, connections: Connections, study: Study, build: BuildPipeline) -> None:
-        self._pipe, theirs = multiprocessing.Pipe()
-        arguments = theirs, self._pipe, connections, study, build
+        ours, theirs = socketpair()
+        self._channel, arguments = _Channel(ours, _Reply), (theirs, ours, connections, study, build)
         self._process = multiprocessing.Process(target=_serve, args=arguments)
         self._process.start()
         theirs.close()
@@ -74,15 +75,32 @@ class SampleProcess(AbstractContextManager["SampleProcess"]):
         request = [(lease.lend(), records) for lease, records in batches.items()]
         try:
             with self._calling:
-                self._pipe.send_bytes(msgspec.msgpack.encode(request))
-                reply = msgspec.msgpack.decode(self._pipe.recv_bytes(), type=_Reply)
-        except (EOFError, OSError) as error:  # `check` is about to say why.
+                self._channel.send(request)
+                reply: _Reply = self._channel.receive()
+        except (msgspec.DecodeError, OSError) as error:  # `check` is about to say why.
             return dict.fromkeys(batches, error)
         outcomes: dict[Lease, Exception | bool] = {}
         for lease, (loan, failure, has_more) in zip(batches, reply, strict=True):
             lease.take_back(loan)
             outcomes[lease] = _ERRORS[failure[0]](failure[1]) if failure else has_more
         return outcomes
+
+
+class _Channel:
+    """Sends and receives MessagePack. `multiprocessing.Pipe` would copy a batch more often."""
+
+    def __init__(self, end: socket, received: Any) -> None:
+        self._end, self._reader = end, end.makefile("rb")
+        self._decode = msgspec.msgpack.Decoder(received).decode
+
+    def send(self, value: object) -> None:
+        packed = msgspec.msgpack.encode(value)
+        self._end.sendall(len(packed).to_bytes(8))
+        self._end.sendall(packed)
+
+    def receive(self) -> Any:
+        """Raises msgspec.DecodeError if the other process has ended."""
+        return self._decode(self._reader.read(int.from_bytes(self._reader.read(8))))
 
 
 def collect_seldom() -> None:
@@ -92,18 +110,18 @@ def collect_seldom() -> None:
 
 
 def _serve(
-    pipe: Connection,
-    parents_end: Connection,
+    own_end: socket,
+    parents_end: socket,
     connections: Connections,
     study: Study,
     build: BuildPipeline,
 ) -> None:
-    parents_end.close()  # Or the pipe would outlive the parent.
+    parents_end.close()  # Or the channel would outlive the parent.
     for number in (signal.SIGINT, signal.SIGTERM):  # A terminal or systemd signals both processes.
         signal.signal(number, signal.SIG_IGN)
     log_as_json()
     collect_seldom()
-    decode = msgspec.msgpack.Decoder(_Request).decode
+    channel = _Channel(own_end, _Request)
 
     @cache
     def opened() -> tuple[Store, Pipeline]:
@@ -116,9 +134,9 @@ def _serve(
         except Exception as error:
             return [(loan, _worded(error), False) for loan, _ in request]
 
-    with suppress(EOFError, ConnectionError):
+    with suppress(msgspec.DecodeError, ConnectionError):
         while True:
-            pipe.send_bytes(msgspec.msgpack.encode(answer(decode(pipe.recv_bytes()))))
+            channel.send(answer(channel.receive()))
 
 
 def _work(store: Store, pipeline: Pipeline, request: _Request) -> _Reply:

@@ -128,6 +128,7 @@ class Worker:
             "auto_offset_reset": "none",  # Any other would skip lost records in silence.
             "isolation_level": "read_committed",
             "max_poll_records": 10_000,
+            "fetch_max_bytes": 4_000_000,  # It is copied several times on its way to a buffer.
             "consumer_timeout_ms": 5_000,  # How often its fetcher wakes with nothing to do.
         }
 
