@@ -33,7 +33,7 @@ def test_a_day_has_one_pass_unless_redis_grows_and_a_filling_disk_is_named(study
     service = archiver.Archiver(study.connections, study.study)
     service.step()
     first = ArchiverStore(study.store).read()
-    study.send([walk(20)])
+    study.send([walk(14), walk(30)])  # Only the first lies a week behind their newest day.
     study.tracker.settle()
     service.step()
     assert (files(), bool(first.purged_at), first.problems) == (1, True, ())

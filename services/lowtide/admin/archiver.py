@@ -107,8 +107,10 @@ class Archiver(Service):
 
     def _evict_if_grown(self) -> None:
         """A study's past, sent in bulk or read again after an upgrade, need not fit in Redis."""
-        if (used := self._memory()) - self._least_memory > _MOST_GROWTH_BYTES:
-            DailyPass(self._connections, self.store, self._study, self._waiting).archive()
+        least = self._least_memory
+        if (used := self._memory()) - least > max(_MOST_GROWTH_BYTES, least // 2):
+            between = DailyPass(self._connections, self.store, self._study, self._waiting)
+            between.archive(is_between_days=True)
             used = self._least_memory = self._memory()
         self._least_memory = min(self._least_memory, used)
 
@@ -203,7 +205,7 @@ class DailyPass:
             raise OSError(" ".join(problems))
         return deleted
 
-    def archive(self) -> int:
+    def archive(self, *, is_between_days: bool = False) -> int:
         """Bring everyone's files up to date, and return the pass's number."""
         self._store.reread_registration()
         number = self._state.begin_pass()
@@ -211,7 +213,8 @@ class DailyPass:
         with Cluster(self._connections) as cluster:
             if problem := partition_problem(cluster, self._store):
                 raise OSError(problem)
-        current = Pass(number, self._now // DAY_MS, self._erase_before, self._study.timezone)
+        today, zone = self._now // DAY_MS, self._study.timezone
+        current = Pass(number, today, self._erase_before, zone, is_between_days)
         self._problems += archive_study(self._store, current, self._beat)[:1]
         return number
 

@@ -98,7 +98,7 @@ class FileLog(ExitStack):
             return
         buffer, records = FetchBuffer(), islice(self._read(topic), first, None)
         while some := list(islice(records, _RECORDS_AT_ONCE)):
-            buffer.add(some[0].topic, 0, some)
+            buffer.add(some)
             if buffer.is_full:
                 yield buffer.take().unpacked()
         if buffer.records:

@@ -43,6 +43,9 @@ class Pass:
     """What an enrolment excluded before this time, in Unix milliseconds, is erased. Kafka is about
     to lose what came before it, so a file that may hold any of that is written however new."""
     timezone: str
+    is_between_days: bool = False
+    """Whether it only makes room for a study's past. Each person's newest day then counts as today,
+    since their next samples are about to need the days around it."""
 
 
 def archive_study(store: Store, current: Pass, beat: Callable[[], None]) -> list[str]:
@@ -96,9 +99,12 @@ def _archive_samples(commit: Commit, participant: str, current: Pass) -> None:
             stored[sensor, first_of_file(day := int(digits))][day] = blob
     emptied = files.keys() - {POSTS_FILE, *(field_of(*each) for each in stored)}
     ARCHIVED.put(commit, participant, dict.fromkeys(emptied))
+    today = current.today
+    if current.is_between_days:
+        today = min(today, max((max(blobs) for blobs in stored.values()), default=today))
     for (sensor, first), blobs in stored.items():
         file = files.get(field := field_of(sensor, first))
-        is_old = first + DAYS_PER_FILE + RECENT_DAYS <= current.today
+        is_old = first + DAYS_PER_FILE + RECENT_DAYS <= today
         if not (file or is_old or first * DAY < current.erase_before + DAY):
             continue
         in_redis = {day: crc32(blob) for day, blob in blobs.items() if blob != EVICTED}

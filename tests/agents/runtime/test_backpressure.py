@@ -28,7 +28,7 @@ def test_many_partitions_stay_within_the_total():
     )
     while wanted := with_room(dict(enumerate(buffers))):
         for number in wanted:
-            buffers[number].add("t", 0, fetch)
+            buffers[number].add(fetch)
     held = sum(len(buffer.records) for buffer in buffers)
     assert held <= owned.MOST_MEMORY // 1000 + 48 * 1000
     for buffer in buffers:

@@ -25,7 +25,7 @@ def partition(number=0, end=0):
 
 def fetch(owned, topic, now, records=RECORDS):
     buffer = owned.buffers[topic]
-    buffer.add(topic, 0, records)
+    buffer.add(records)
     buffer.since = buffer.fetched_at = now
 
 
@@ -90,10 +90,10 @@ def test_a_batch_takes_along_what_came_while_it_waited_within_the_limit(later, j
     owned = partition()
     buffers = owned.buffers
     records = [ConsumerRecord("t", 0, offset, 0, None, b"{}") for offset in range(1 + later)]
-    buffers[POSTS].add("t", 0, records[:1])
+    buffers[POSTS].add(records[:1])
     (batch,) = owned.take_batches(0)
     if later:
-        buffers[POSTS].add("t", 0, records[1:])
+        buffers[POSTS].add(records[1:])
 
     batch = batch.with_later_records()
     assert batch.records[POSTS].unpacked() == records[: 1 + joined]
@@ -103,6 +103,6 @@ def test_a_batch_takes_along_what_came_while_it_waited_within_the_limit(later, j
 
 def test_a_few_records_with_a_flood_of_headers_fill_a_batch():
     buffer, headers = FetchBuffer(), (("h", None), ("", b"1")) * (MOST_RECORDS // 2)
-    buffer.add("t", 3, records := [ConsumerRecord("t", 3, 7, 9, b"key", None, headers)])
+    buffer.add(records := [ConsumerRecord("t", 3, 7, 9, b"key", None, headers)])
     assert buffer.is_full
     assert buffer.take().unpacked() == records

@@ -82,7 +82,7 @@ def test_a_partition_that_has_been_lost_holds_back_none_that_was_computed_with_i
     study.store.partition(0).claim()
 
     failures = study.pipeline.apply_partitions(
-        {k: {t: PackedRecords.of(t, 0, r) for t, r in own.items()} for k, own in batches.items()}
+        {k: {t: PackedRecords.of(r) for t, r in own.items()} for k, own in batches.items()}
     )
     assert {lease: type(error) for lease, error in failures.items()} == {leases[0]: Conflict}
     kept = [event for event in events if topics.partition_of(event.participant, PARTITIONS)]

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import repeat
-from operator import attrgetter
-from typing import Any
+from functools import reduce
+from operator import iadd
 
 from msgspec import Struct, msgpack
 
@@ -26,12 +25,10 @@ class ConsumerRecord(Struct, array_like=True, gc=False):
     timestamp: int
     key: bytes | None
     value: bytes | None
-    headers: Sequence[tuple[str, bytes]] = ()
+    headers: tuple[tuple[str, bytes | None], ...] = ()
 
 
-_FIELDS = [attrgetter(field) for field in ("offset", "timestamp", "key", "value", "headers")]
-_Fetch = tuple[str, int, list[int], list[int], Any, Any, list[tuple[tuple[str, Any], ...]]]
-_decode_fetch: Any = msgpack.Decoder(_Fetch).decode
+_decode_fetch = msgpack.Decoder(list[ConsumerRecord]).decode
 
 
 class PackedRecords(Struct, array_like=True, frozen=True):
@@ -48,10 +45,9 @@ class PackedRecords(Struct, array_like=True, frozen=True):
     """The first record's."""
 
     @classmethod
-    def of(cls, topic: str, partition: int, records: Sequence[Any]) -> PackedRecords:
-        *columns, headers = (list(map(field, records)) for field in _FIELDS)
-        packed = msgpack.encode((topic, partition, *columns, headers))
-        count = len(records) + sum(map(len, headers))
+    def of(cls, records: Sequence[ConsumerRecord]) -> PackedRecords:
+        packed = msgpack.encode(records)
+        count = len(records) + sum([len(record.headers) for record in records])
         return cls((packed,), count, len(packed), records[0].timestamp)
 
     def __len__(self) -> int:
@@ -62,10 +58,7 @@ class PackedRecords(Struct, array_like=True, frozen=True):
         return PackedRecords(self.fetches + later.fetches, count, size, (self or later).timestamp)
 
     def unpacked(self) -> list[ConsumerRecord]:
-        records: list[ConsumerRecord] = []
-        for topic, partition, *columns in map(_decode_fetch, self.fetches):
-            records += map(ConsumerRecord, repeat(topic), repeat(partition), *columns)
-        return records
+        return reduce(iadd, map(_decode_fetch, self.fetches), [])
 
 
 @dataclass

@@ -26,6 +26,7 @@ from faust.types import TP
 from lowtide.events import topics
 from lowtide.monitoring import metrics
 
+from .batch import ConsumerRecord
 from .ownership import FetchBuffer, FetchedBatch, OwnedPartition, is_memory_full, with_room
 
 logger = logging.getLogger(__name__)
@@ -72,13 +73,16 @@ class BatchingApp(faust.App):
 
 
 class _PartitionRecords(fetcher.PartitionRecords):  # type: ignore[misc]
-    """Yields the records as they were unpacked, with no Python object made around each."""
+    """Unpacks a fetch into Lowtide's own records."""
 
     def __iter__(self) -> Any:
         return self._records_iterator
 
-    def _consumer_record(self, tp: TP, record: Any) -> Any:
-        return record
+    def _consumer_record(self, tp: TP, record: Any) -> ConsumerRecord:
+        headers = tuple(record.headers) if record.headers else ()
+        return ConsumerRecord(
+            tp[0], tp[1], record.offset, record.timestamp, record.key, record.value, headers
+        )
 
 
 class _Thread(driver.AIOKafkaConsumerThread):
@@ -201,7 +205,7 @@ class BatchingConsumer(driver.Consumer):
         # Paused partitions are among them, so that what was fetched ahead for them is discarded.
         fetched = await super()._getmany(wanted, timeout)
         for tp, records in fetched.items():
-            buffers[tp].add(*tp, records)
+            buffers[tp].add(records)
         for tp, buffer in buffers.items():
             buffer.is_behind = self._thread.ends.get(tp, 0) > buffer.position
         if not any(buffers[tp].is_behind for tp in fetched):

@@ -12,12 +12,12 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from math import inf
 from time import monotonic
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 from lowtide.events import topics
 from lowtide.store import Lease
 
-from .batch import PackedRecords
+from .batch import ConsumerRecord, PackedRecords
 
 MOST_RECORDS = 50_000
 MOST_BYTES = 8_000_000
@@ -63,11 +63,11 @@ class FetchBuffer:
     def is_full(self) -> bool:
         return not _fits(self.records)
 
-    def add(self, topic: str, partition: int, records: Sequence[Any]) -> None:
+    def add(self, records: Sequence[ConsumerRecord]) -> None:
         self.fetched_at = monotonic()
         if not self.records:
             self.since = self.fetched_at
-        self.records += PackedRecords.of(topic, partition, records)
+        self.records += PackedRecords.of(records)
         self.position = records[-1].offset + 1
 
     def take(self) -> PackedRecords:
