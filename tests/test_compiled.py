@@ -76,5 +76,6 @@ def test_each_loop_is_compiled_for_one_signature():
     loops = [each for each in gc.get_objects() if type(each) is compiled]
     loops = [each for each in loops if each.__module__.startswith("lowtide.features")]
     used = {each.__name__: each.dispatcher for each in loops if "dispatcher" in vars(each)}
-    del used["rank"]  # It reads a column in place, and one of a single row counts as contiguous.
+    used.pop("rank", None)  # It reads a column in place, and one of a single row is contiguous.
+    assert len(used) > 10
     assert {name for name, each in used.items() if len(each.signatures) > 1} == set()

@@ -148,7 +148,7 @@ def test_a_study_survives_the_death_of_every_process(apache_kafka, tmp_path, to_
         assert "Too late." not in admin.words(f"/alerts/{alert.id}")
         decide(store, alert, Decision("escalated", "admin", "Rang them.", store.now_ms()), 0)
 
-        children = second.children()
+        children = [each for each in second.children() if each.ppid() == second.process.pid]
         assert len(children) == 8
         for child in children:
             child.kill()

@@ -57,8 +57,8 @@ def test_samples_gather_until_their_turn_and_posts_do_not():
     for topic in (*DEVICES, POSTS):
         fetch(owned, topic, 101.2)
     assert taken(owned, 101.2) == [[POSTS]]
-    assert (owned.paused_topics(109.2), owned.paused_topics(109.4)) == (list(DEVICES), [])
-    assert [*map(owned.next_event, (102, 110, 119.5))] == pytest.approx([109.3, 119.3, 120])
+    assert (owned.paused_topics(119.2), owned.paused_topics(119.4)) == (list(DEVICES), [])
+    assert [*map(owned.next_event, (102, 119.5))] == pytest.approx([119.3, 120])
     assert (taken(owned, 119.9), taken(owned, 120)) == ([], [[PHONE, FITBIT]])
 
 

@@ -25,9 +25,9 @@ MOST_MEMORY = 160_000_000
 """For all of a worker's fetch buffers together."""
 MOST_JOINED = 2_000
 """Partitions whose batches have no more records than this in all are computed together."""
-_FETCH_EVERY_S, _FETCH_AHEAD_S = 10, 0.7
-"""Samples gather at the broker. They are fetched just before their turn, and now and then earlier,
-to see whether they fill a batch. A fetch may have to wait for one that is under way."""
+_FETCH_EVERY_S, _FETCH_AHEAD_S = 30, 0.7
+"""Samples gather at the broker. They are fetched just before each turn, and at least this often to
+see whether they fill a batch. A fetch may have to wait for one that is under way."""
 _LONGEST_FETCH_S = 2
 """How long a batch that is due waits for what the broker already has. A transaction may hide it."""
 
@@ -149,17 +149,18 @@ class OwnedPartition:
         """Return the topics not to fetch now, since their samples only gather."""
         if now >= self.due_at:
             return []
-        since = self._last_fetch_time(now)
+        since = max(self._fetch_times(now))
         return [t for t, b in self._devices().items() if b.fetched_at >= since and not b.is_behind]
 
     def next_event(self, now: float) -> float:
         """Return when its samples are next to be fetched or applied."""
         if now >= (due_at := self.due_at):
             return inf
-        return min(due_at, self._last_fetch_time(now) + _FETCH_EVERY_S)
+        return min(due_at, min(self._fetch_times(now)) + _FETCH_EVERY_S)
 
-    def _last_fetch_time(self, now: float) -> float:
-        return now - (now - self.due_at + _FETCH_AHEAD_S) % _FETCH_EVERY_S
+    def _fetch_times(self, now: float) -> list[float]:
+        """Return, for each turn, the last time at which a fetch was due."""
+        return [now - (now - at + _FETCH_AHEAD_S) % _FETCH_EVERY_S for at in self.turns[:2]]
 
     def take_batches(self, now: float, needs_room: bool = False) -> list[FetchedBatch]:
         """Empty the buffers that are due. The devices' topics make one batch."""

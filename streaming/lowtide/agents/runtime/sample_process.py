@@ -47,11 +47,11 @@ class SampleProcess(AbstractContextManager["SampleProcess"]):
 
     def __init__(self, connections: Connections, study: Study, build: BuildPipeline) -> None:
         ours, theirs = socketpair()
-        self._channel, arguments = _Channel(ours, _Reply), (theirs, ours, connections, study, build)
+        arguments = theirs, ours, connections, study, build
         self._process = multiprocessing.Process(target=_serve, args=arguments)
         self._process.start()
         theirs.close()
-        self._calling = Lock()
+        self._channel, self._calling = _Channel(ours, _Reply), Lock()
 
     def check(self) -> None:
         """Raise OSError if the child has ended."""
