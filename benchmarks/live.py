@@ -154,7 +154,7 @@ def idle(cohort, options):
     while not stack.store.job_ran_at():
         stack.check()
         time.sleep(1)
-    time.sleep(10)
+    rig.come_to_rest()
     processes = {name: psutil.Process(each.process.pid) for name, each in stack.services.items()}
 
     def clocks():

@@ -84,6 +84,13 @@ class Rig:
         redis = self.stack.store.redis.info("cpu")
         return redis["used_cpu_user"] + redis["used_cpu_sys"]
 
+    def come_to_rest(self):
+        """Wait until the set-up has had its effects: the archiver's pass, and freed memory."""
+        before = -1
+        while (now := cpu_of(self._archiver)) - before > 0.2:
+            before = now
+            time.sleep(11)
+
     @contextmanager
     def delayed(self, seconds):
         """Run with another `feature_delay_s`."""

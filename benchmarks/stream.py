@@ -41,6 +41,7 @@ class Outcome:
 
 def stream(rig, rate, singles, probes, posts=()):
     """Send `singles` at `rate` a second, with `posts` spread evenly over the same time."""
+    rig.come_to_rest()
     seconds, before = len(singles) / rate, sum(rig.stack.tracker.ends().values())
     senders = [Sender(rig, singles, rate)]
     if posts:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import ctypes
 import logging
 import signal
 from collections import Counter
@@ -43,6 +44,7 @@ _BEAT_EVERY_S = 5
 _CHECK_AWAITED_EVERY_S = 0.5
 _RETRY_ARCHIVE_S = 20
 _COUNT_PARTITIONS_EVERY_S = 10
+_TRIM_EVERY_S = 10
 _SMALL_BATCH_BYTES = 50_000
 _PAUSE_AFTER_FAILURE_S = 1
 _TICK_PAUSE_S = 0.5
@@ -98,6 +100,7 @@ class Worker:
             self._watch_waiters(),
             self._watch_study(),
             self._watch_partitions(),
+            _return_free_memory(),
             stop.wait(),
         )
         tasks = [asyncio.ensure_future(duty) for duty in duties]
@@ -417,6 +420,14 @@ class Worker:
         owned = OwnedPartition(lease, buffers, ends)
         _pause_topics_with_problems(owned)
         return owned
+
+
+async def _return_free_memory() -> None:
+    """glibc would otherwise keep all that the largest backlog took. Other allocators do not."""
+    trim = getattr(ctypes.CDLL(None), "malloc_trim", int)
+    while True:
+        await asyncio.sleep(_TRIM_EVERY_S)
+        trim(0)
 
 
 def _check(leases: Sequence[Lease]) -> list[_Waiting | Exception]:
