@@ -21,6 +21,8 @@ class compiled(Generic[Arguments, Result]):
     written, so that no result depends on what else is in a batch.
     """
 
+    _options = _OPTIONS
+
     def __init__(self, function: Callable[Arguments, Result]) -> None:
         self._function: Any = function
         update_wrapper(self, function)
@@ -36,9 +38,9 @@ class compiled(Generic[Arguments, Result]):
         # Numba names a cache after its function, and looks for changes only in that one's file.
         self._function.__qualname__ += "_" + blake2b(self._text().encode()).hexdigest()[:8]
         try:
-            return njit(self._function, cache=True, **_OPTIONS)
+            return njit(self._function, cache=True, **self._options)
         except RuntimeError:  # Neither the package's folder nor the user's cache can be written.
-            return njit(self._function, **_OPTIONS)
+            return njit(self._function, **self._options)
 
     @cached_property
     def _numba_type_(self) -> Any:
@@ -58,4 +60,10 @@ class compiled(Generic[Arguments, Result]):
             for each in named
             if isinstance(each, compiled | int | float)
         ]
-        return repr((code.co_code, code.co_consts, code.co_names, used, _OPTIONS))
+        return repr((code.co_code, code.co_consts, code.co_names, used, self._options))
+
+
+class compiled_for_threads(compiled[Arguments, Result]):
+    """The same, for a long loop that lets other threads run meanwhile."""
+
+    _options = _OPTIONS | {"nogil": True}

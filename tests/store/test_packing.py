@@ -72,3 +72,9 @@ def test_a_damaged_day_is_refused_or_stays_within_its_rows():
         changed[rng.integers(5, len(blob))] = rng.integers(256)
         with suppress(ValueError):
             assert len(unpack([bytes(changed)], DTYPE, *one(0, 0, 2**60))) <= 60
+
+
+def test_a_day_whose_times_fall_is_refused():
+    (blob,) = pack(any_rows(np.random.default_rng(2), 60)[::-1], *one(0, 60, 0), 64)
+    with pytest.raises(ValueError, match="damaged"):
+        unpack([blob], DTYPE, *one(0, 0, 2**60))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import secrets
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -14,6 +15,7 @@ from lowtide.compiled import compiled
 from .timeline import Floats, Ints, Mask, run_starts
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)  # Knuth's multiplicative hashing
+_SALT = secrets.randbits(63)  # Or a sender could choose keys that all collide. No result shows it.
 
 
 def ratio(numerator: NDArray[Any], denominator: NDArray[Any]) -> Floats:
@@ -97,7 +99,7 @@ class Grouped:
     def distinct(self) -> Distinct:
         """Find the distinct values of each cell, which must be whole numbers."""
         bounds, keys = (np.ascontiguousarray(each, np.int64) for each in (self.bounds, self.values))
-        return Distinct(*_distinct(bounds, keys))
+        return Distinct(*_distinct(bounds, keys, _SALT))
 
     def order(self) -> Ints:
         """Return the order that sorts each cell's values."""
@@ -172,7 +174,7 @@ def _variances(bounds: Ints, values: Floats, means: Floats) -> Floats:
 
 
 @compiled
-def _distinct(bounds: Ints, keys: Ints) -> tuple[Ints, Ints, Ints]:
+def _distinct(bounds: Ints, keys: Ints, salt: int) -> tuple[Ints, Ints, Ints]:
     """Put each cell's keys in a hash table of their numbers, which is at most half full."""
     found_bounds, table = np.empty(len(bounds), np.int64), np.empty(4 * len(keys) + 2, np.int64)
     first, number = np.empty(len(keys), np.int64), np.empty(len(keys), np.int64)
@@ -184,7 +186,7 @@ def _distinct(bounds: Ints, keys: Ints) -> tuple[Ints, Ints, Ints]:
         for slot in range(1 << bits):
             table[slot] = -1
         for row in range(bounds[cell], bounds[cell + 1]):
-            slot = np.int64(np.uint64(keys[row]) * _GOLDEN >> np.uint64(64 - bits))  # type: ignore[assignment]
+            slot = np.int64(np.uint64(keys[row] ^ salt) * _GOLDEN >> np.uint64(64 - bits))  # type: ignore[assignment]
             while table[slot] >= 0 and keys[first[table[slot]]] != keys[row]:
                 slot = (slot + 1) & ((1 << bits) - 1)
             if table[slot] < 0:

@@ -1,14 +1,11 @@
-"""The loops that run once per fold, profile and labelling, compiled with Numba.
-
-Numba is slow to import, so import this module where it is used. Machine code is cached on disk.
-"""
+"""The loops that run once per fold, profile and labelling."""
 
 from __future__ import annotations
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
+from lowtide.compiled import compiled_for_threads
 from lowtide.relevance.cohort import (
     GRID,
     HIGH,
@@ -22,12 +19,11 @@ from lowtide.relevance.cohort import (
     Rows,
 )
 
-_compiled = njit(cache=True, error_model="numpy", nogil=True)
 _RANKED_ONE_IN = 10  # The top 10% of profiles earn points in a round.
 _BITS = 20  # Enough for the sums of 100,000 days.
 
 
-@_compiled
+@compiled_for_threads
 def patterns_without(
     levels: Levels, pull: Floats, weight: Floats, train: Rows, out: Rows
 ) -> Floats:
@@ -65,7 +61,7 @@ def patterns_without(
     return patterns
 
 
-@_compiled
+@compiled_for_threads
 def donated(levels: Levels, donors: Levels) -> tuple[Floats, Floats]:
     """Return the imputation's sum(r (x - 2)) and sum(|r|). All four arrays are `[days, people]`."""
     r = _correlations(levels, donors)
@@ -77,7 +73,7 @@ def donated(levels: Levels, donors: Levels) -> tuple[Floats, Floats]:
     return pull, present @ r
 
 
-@_compiled
+@compiled_for_threads
 def _correlations(levels: Levels, donors: Levels) -> Floats:
     """Return Pearson's r over the days that both have, `[donors, people]`, from exact sums."""
     days, people = levels.shape
@@ -106,13 +102,13 @@ def _correlations(levels: Levels, donors: Levels) -> Floats:
     return r
 
 
-@_compiled
+@compiled_for_threads
 def _fields(sums: int) -> tuple[float, float, float]:
     mask = (1 << _BITS) - 1
     return float(sums & mask), float(sums >> _BITS & mask), float(sums >> 2 * _BITS)
 
 
-@_compiled
+@compiled_for_threads
 def rounds(patterns: Floats, signs: Floats, correct: NDArray[np.int16], thresholds: Floats) -> bool:
     """Run Algorithm 2's rounds on one profile, and tell whether anybody is relevant to anybody.
 
@@ -155,7 +151,7 @@ def rounds(patterns: Floats, signs: Floats, correct: NDArray[np.int16], threshol
     return True
 
 
-@_compiled
+@compiled_for_threads
 def _one_labelling(
     weights: Floats,
     whole: Floats,
@@ -187,7 +183,7 @@ def _one_labelling(
                 correct[out] += weights[i, out] <= cuts[out] + TOLERANCE
 
 
-@_compiled
+@compiled_for_threads
 def _many_labellings(
     weights: Floats,
     whole: Floats,
@@ -234,7 +230,7 @@ def _many_labellings(
             correct[out, k] = (scored - surplus[k]) / 2 + right[k]
 
 
-@_compiled
+@compiled_for_threads
 def points_earned(
     correct: NDArray[np.int16], rows: Rows
 ) -> tuple[NDArray[np.int64], NDArray[np.int64]]:

@@ -257,6 +257,11 @@ def _unpack(
         low, high = start[day] - origin, end[day] - origin
         for row in range(count):
             first, after = first + (firsts[row] < low), after + (firsts[row] < high)
+        falls = 0
+        for row in range(count - 1):
+            falls += firsts[row + 1] < firsts[row]
+        if falls:  # The features' loops size their arrays by the first and last time.
+            raise ValueError(_DAMAGED)
         if after <= first:
             continue
         # Each word spills into the next column, so the one at the row's start is written last.

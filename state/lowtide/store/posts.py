@@ -13,9 +13,10 @@ from msgspec.structs import replace
 
 from lowtide.events import topics
 from lowtide.events.consent import POSTS as SOURCE
-from lowtide.events.inputs import DAY_MS, TASKS, Post, milliseconds
+from lowtide.events.inputs import DAY_MS, TASKS, Post, PostEvent, milliseconds
+from lowtide.events.legible import RefusedPost
 from lowtide.events.outputs import TextScore, score_key
-from lowtide.events.revisions import revision
+from lowtide.events.revisions import newer_versions, revision, surviving_posts
 from lowtide.features.participants import Consent
 from lowtide.ss3.policies import Reading
 
@@ -121,6 +122,12 @@ class _Posts(Table[StoredPost]):
 
     def cut(self, commit: Commit, participant: str, narrowing: Narrowing) -> None:
         """Those without a text cannot be scored again, so they wait for a wider consent."""
+        # The texts that an upgrade has queued must be kept too, as Kafka is about to forget them.
+        waiting = chain.from_iterable(WAITING_POSTS.all(commit, participant).values())
+        posts = surviving_posts(each.event for each in waiting if each.reread_for == "upgrade")
+        known = self.revisions(commit, ((participant, post.id) for post in posts))
+        excluded = (p for p in posts if not narrowing.consent.allows(SOURCE, milliseconds(p.time)))
+        NEW_POSTS.add(commit, participant, surviving_posts(newer_versions(excluded, known)))
         held = SET_ASIDE.held(commit, participant, self)
         absent = held.keys() - self.all(commit, participant).keys()
         commit.put(self.key(commit, participant), {id_: held[id_] for id_ in absent})
@@ -366,6 +373,14 @@ def kept_posts(source: Reader, participant: str) -> dict[str, Post]:
         return posts
     marker = partial(source.post_marker, participant)
     return {i: post for i, post in posts.items() if revision(post) >= floors.get(marker(i), -inf)}
+
+
+def note_taken_back(commit: Commit, event: PostEvent) -> None:
+    """Note the erasure that a deletion or an edit is. Any other event is none."""
+    if (number := revision(event)) and type(event) is not RefusedPost:
+        person, post = event.participant, commit.post_marker(event.participant, event.id)
+        revised_at = 0 if number == inf else int(number)
+        note_erasure(commit, Erasure("post", commit.marker(person), post, None, revised_at))
 
 
 def take_back(commit: Commit, participant: str, floors: Mapping[str, float]) -> dict[str, float]:

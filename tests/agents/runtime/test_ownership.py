@@ -11,7 +11,7 @@ from lowtide.agents.runtime.ownership import (
     OwnedPartition,
     joined,
 )
-from lowtide.events.topics import DEVICES, FITBIT, INPUTS, PHONE, POSTS
+from lowtide.events.topics import DEVICES, FITBIT, INPUTS, PARTICIPANTS, PHONE, POSTS
 
 RECORDS = [ConsumerRecord("t", 0, 0, 0, None, b"{}")]
 
@@ -51,14 +51,21 @@ def test_only_small_batches_of_samples_are_computed_together(topic, sizes):
     assert [len(group) for group in joined(batches)] == sizes
 
 
+def test_no_queued_post_is_read_while_a_withdrawal_may_be_waiting():
+    current, claimed, stopped = partition(), partition(), partition()
+    claimed.participants_first = True
+    stopped.stop(PARTICIPANTS)
+    assert [each.may_tick(POSTS) for each in (current, claimed, stopped)] == [True, False, False]
+
+
 def test_samples_gather_until_their_turn_and_posts_do_not():
     owned = partition()
     owned.wait_for_turn(100, 30, 3)
     for topic in (*DEVICES, POSTS):
         fetch(owned, topic, 101.2)
     assert taken(owned, 101.2) == [[POSTS]]
-    assert (owned.paused_topics(119.2), owned.paused_topics(119.4)) == (list(DEVICES), [])
-    assert [*map(owned.next_event, (102, 119.5))] == pytest.approx([119.3, 120])
+    assert (owned.paused_topics(119.9), owned.paused_topics(120)) == (list(DEVICES), [])
+    assert [*map(owned.next_event, (102, 119.5))] == pytest.approx([120, 120])
     assert (taken(owned, 119.9), taken(owned, 120)) == ([], [[PHONE, FITBIT]])
 
 

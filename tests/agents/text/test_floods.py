@@ -14,7 +14,8 @@ from lowtide.events.decoding import encode
 from lowtide.store import lifecycle, waiting_posts
 from lowtide.store.alerts import ALERTS
 from lowtide.store.commit import Commit
-from lowtide.store.posts import POSTS, take_back
+from lowtide.store.erasures import unrecorded
+from lowtide.store.posts import NEW_POSTS, POSTS, take_back
 from tests.backups import back_up, restore
 from tests.samples import DAY, HOUR, LOW_POST, PLAIN_POST, at
 
@@ -104,6 +105,50 @@ def test_a_current_post_alerts_in_the_batch_of_a_flood(folded, checked, flood):
 def test_a_current_post_overtakes_its_writers_own_past_ones(folded):
     study = without_ticks(folded(), written(100))
     assert paged(without_ticks(study, [Post("p", "now", NOW, SAID)])) == ["p"]
+
+
+def test_a_current_post_overtakes_its_writers_past_ones_in_their_batch(folded):
+    assert paged(without_ticks(folded(), [*written(100), Post("p", "now", NOW, SAID)])) == ["p"]
+
+
+def test_a_deletion_that_waits_is_noted_at_once(folded):
+    study = without_ticks(folded(), [*(old := written(30)), PostDeleted("p", old[0].id)])
+    partition = study.lease.partition
+    assert [each.post for each in unrecorded(partition)] == [partition.post_marker("p", old[0].id)]
+
+
+def test_a_hidden_post_that_is_deleted_while_it_comes_back_stays_deleted(folded):
+    old = written(30, [LOW_POST], first=at("2025-03-01T12:00"), every=DAY)
+    study = folded().send(old).send([Enrolment("p", 1, date(2025, 3, 1), date(2025, 3, 20))])
+    without_ticks(study, [Enrolment("p", 2, date(2025, 3, 1))])
+    assert study.pipeline.tick(study.lease, [topics.POSTS]).has_more
+    without_ticks(study, [PostDeleted("p", old[-1].id)])
+    while study.pipeline.tick(study.lease, [topics.POSTS]).has_more:
+        pass
+    assert study.text_scores()["p", "depression"].posts == 29
+
+
+def test_what_an_upgrade_has_queued_comes_back_after_a_narrowing_and_a_purge(folded):
+    old = written(30, [LOW_POST], first=at("2025-03-01T12:00"), every=DAY)
+    study = folded().send(old)
+    commit, progress = study.lease.begin(), study.lease.progress[topics.POSTS]
+    NEW_POSTS.put(commit, "p", dict.fromkeys(post.id for post in old))  # As a release left it.
+    study.lease.finish(commit, {topics.POSTS: replace(progress, keeps_input=False)})
+    study.restart(study.study).pipeline.apply(study.lease, topics.POSTS, study.log[topics.POSTS])
+    without_ticks(study, [Enrolment("p", 1, date(2025, 3, 1), date(2025, 3, 20))])
+    study.catch_up().archive().send([Enrolment("p", 2, date(2025, 3, 1))])
+    assert study.text_scores()["p", "depression"].posts == 30
+
+
+def test_a_bug_that_every_waiting_post_trips_stops_the_queue_after_one_step(folded, monkeypatch):
+    study, statements = without_ticks(folded(), written(50)), UrgentRules.statements
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            UrgentRules, "statements", lambda rules, some: statements(rules, None if some else [])
+        )
+        assert len(study.catch_up().dead_letters()) == 10
+    assert "more than 5 messages" in study.lease.progress[topics.POSTS].problem
+    assert study.restart(study.study).catch_up().text_scores()["p", "depression"].posts == 40
 
 
 def test_current_posts_that_wait_are_read_before_past_ones(folded):

@@ -12,6 +12,7 @@ import logging
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from itertools import groupby
+from math import inf
 from operator import attrgetter
 from time import monotonic
 from typing import Any, Protocol
@@ -88,12 +89,14 @@ class _PartitionRecords(fetcher.PartitionRecords):  # type: ignore[misc]
 class _Thread(driver.AIOKafkaConsumerThread):
     paused: frozenset[TP] = frozenset()
     """The partitions that the next poll must not ask the broker for."""
-    ends: Mapping[TP, int] = {}
-    """Where the others ended at the last poll. A moment later, a prefetch may have moved that."""
+    ends: Mapping[TP, float] = {}
+    """Where the others ended at the last poll. A moment later, a prefetch may have moved that.
+    It is infinite for one that the broker has not answered for since it was paused."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self._ended = asyncio.Event()
+        self._answered_before: dict[TP, int | None] = {}
 
     def end_poll(self) -> None:
         """Make the present or next poll return at once. Any thread may call it."""
@@ -115,13 +118,19 @@ class _Thread(driver.AIOKafkaConsumerThread):
         paused, wanted = consumer.paused(), self.paused & consumer.assignment()
         consumer.pause(*(aiokafka.TopicPartition(*tp) for tp in wanted - paused))
         consumer.resume(*(paused - wanted))
+        self._answered_before |= {tp: consumer.last_poll_timestamp(tp) for tp in paused - wanted}
         fetch = super()._fetch_records(consumer, active_partitions, timeout, max_records)
         poll, ended = asyncio.create_task(fetch), asyncio.create_task(self._ended.wait())
         await asyncio.wait([poll, ended], return_when=asyncio.FIRST_COMPLETED)
         self._ended.clear()
         ended.cancel()
         fetched = {} if poll.cancel() else poll.result()  # A poll that waits has taken no records.
-        self.ends = {tp: consumer.highwater(tp) or 0 for tp in consumer.assignment() - wanted}
+        self.ends = {
+            tp: inf
+            if self._answered_before.get(tp, -1) == consumer.last_poll_timestamp(tp)
+            else consumer.highwater(tp) or 0
+            for tp in consumer.assignment() - wanted
+        }
         return fetched
 
 
@@ -193,11 +202,7 @@ class BatchingConsumer(driver.Consumer):
             for topic, buffer in owned.buffers.items()
         }
         now = monotonic()
-        self._thread.paused = frozenset(
-            self._tp(topic, number)
-            for number, owned in owned_partitions.items()
-            for topic in owned.paused_topics(now)
-        )
+        self._thread.paused = self._paused(now)
         events = [owned.next_event(now) for owned in owned_partitions.values()]
         timeout = min([now + _LONGEST_POLL_S, *events]) - now
         metrics.BACKLOG_BYTES.set(sum(buffer.memory for buffer in buffers.values()))
@@ -208,11 +213,21 @@ class BatchingConsumer(driver.Consumer):
             buffers[tp].add(records)
         for tp, buffer in buffers.items():
             buffer.is_behind = self._thread.ends.get(tp, 0) > buffer.position
+        # A turn that came during the poll must wait for a fetch of its own.
+        for tp in buffers.keys() & (self._thread.paused - self._paused(monotonic())):
+            buffers[tp].is_behind = True
         if not any(buffers[tp].is_behind for tp in fetched):
             self._next_poll = now + _POLL_SPACING_S
         if now >= self._positions_due:
             self._positions_due = now + _POSITIONS_EVERY_S
             await self._update_positions(buffers)
+
+    def _paused(self, now: float) -> frozenset[TP]:
+        return frozenset(
+            self._tp(topic, number)
+            for number, owned in self._worker.owned_partitions.items()
+            for topic in owned.paused_topics(now)
+        )
 
     async def _update_positions(self, buffers: Mapping[TP, FetchBuffer]) -> None:
         """Transactions leave offsets that no record is fetched for, which would look like lag."""

@@ -114,7 +114,9 @@ def take_in(
     elsewhere = {name for name in named if partition_of(name, partitions) != batch.partition.number}
     keys = {at: key_as_text(fresh[at]) for at in refusals if not name_at(at)}
     withdrawn = batch.partition.withdrawn((named - elsewhere).union(filter(None, keys.values())))
-    misplaced = {kind for kind in set(map(type, events)) if TOPIC_OF.get(kind) != topic}
+    firsts = [each.events[0] for each in columns.sensors] if columns else []
+    kinds = {*map(type, firsts), *(type(events[at]) for at in others)}
+    misplaced = {kind for kind in kinds if TOPIC_OF.get(kind) != topic}
     intake = Intake(events, fresh, repeats=len(records) - len(fresh))
     if not (refusals or elsewhere or withdrawn or misplaced):
         intake.participants, intake._columns = named, columns

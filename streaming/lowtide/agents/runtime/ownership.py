@@ -25,9 +25,9 @@ MOST_MEMORY = 160_000_000
 """For all of a worker's fetch buffers together."""
 MOST_JOINED = 2_000
 """Partitions whose batches have no more records than this in all are computed together."""
-_FETCH_EVERY_S, _FETCH_AHEAD_S = 30, 0.7
-"""Samples gather at the broker. They are fetched just before each turn, and at least this often to
-see whether they fill a batch. A fetch may have to wait for one that is under way."""
+_FETCH_EVERY_S = 30
+"""Samples gather at the broker. They are fetched at each turn, and at least this often to see
+whether they fill a batch."""
 _LONGEST_FETCH_S = 2
 """How long a batch that is due waits for what the broker already has. A transaction may hide it."""
 
@@ -43,7 +43,7 @@ class FetchBuffer:
     fetched_at: float = -inf
     """These two are when the first and the latest records came, by `time.monotonic`."""
     is_behind: bool = False
-    """Whether the broker already had more records at the last fetch."""
+    """Whether the broker had more records at the last fetch, or has not answered since a pause."""
     handed_over: bool = False
     """Whether the batch that was taken last is still being applied or published."""
     position: int = 0
@@ -137,6 +137,11 @@ class OwnedPartition:
         held = sum(len(buffer.records) for buffer in self._devices().values())
         return self.turns.shared if held <= self.turns.few else self.turns.own
 
+    def may_tick(self, topic: str) -> bool:
+        """Work that was put off waits for the participants topic, as the batches do."""
+        is_informed = topics.PARTICIPANTS in self.buffers and not self.participants_first
+        return self.alive and (is_informed or topic == topics.PARTICIPANTS)
+
     def skippable(self) -> dict[str, int]:
         """Return the position of each idle topic that the consumer has read past with no record."""
         return {
@@ -160,7 +165,7 @@ class OwnedPartition:
 
     def _fetch_times(self, now: float) -> list[float]:
         """Return, for each turn, the last time at which a fetch was due."""
-        return [now - (now - at + _FETCH_AHEAD_S) % _FETCH_EVERY_S for at in self.turns[:2]]
+        return [now - (now - at) % _FETCH_EVERY_S for at in self.turns[:2]]
 
     def take_batches(self, now: float, needs_room: bool = False) -> list[FetchedBatch]:
         """Empty the buffers that are due. The devices' topics make one batch."""

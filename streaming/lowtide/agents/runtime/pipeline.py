@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import logging
-import traceback
 from bisect import bisect_left
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
@@ -15,29 +13,25 @@ from typing import NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
-from redis import RedisError
 
 from lowtide.archive import ArchiveError
 from lowtide.events import topics
 from lowtide.events.decoding import InvalidRecord, decode
-from lowtide.events.inputs import DAY_MS, Withdrawal
-from lowtide.store import Commit, Lease, Store, UnusableState, lifecycle
+from lowtide.events.inputs import Withdrawal
+from lowtide.store import Commit, Lease, Store, lifecycle
 from lowtide.store.participants import ENROLMENT
 from lowtide.store.progress import Progress
 
 from .agent import Agent
 from .batch import Batch, ConsumerRecord, PackedRecords
 from .claims import LogRange, resume
+from .faults import NOT_THE_RECORDS, REMEDY, log_fault, with_fault
 from .intake import Intake, key_as_text, take_in
-
-logger = logging.getLogger(__name__)
 
 Records = Sequence[ConsumerRecord]
 
 _CLOCK_SKEW = 3_600_000  # Kafka's own default for how far ahead a producer's timestamp may be.
 _ARCHIVE_REMEDY = "Work goes on by itself once that is mended. See docs/recovery.md."
-MOST_FAULTS_A_DAY = 5
-"""How many records of a topic's partition may become `internal_error` in a day of the log."""
 
 
 class _Stopped(Exception):
@@ -207,8 +201,8 @@ class Pipeline:
         """Commit the batches, or commit nothing and return the fault that they tripped."""
         try:
             prepared = self._prepare({lease: batches}, now)
-        except (RedisError, UnusableState, MemoryError):
-            raise  # No fault of the records, which must wait rather than be refused.
+        except NOT_THE_RECORDS:
+            raise
         except Exception as error:
             return error
         lease.finish(*prepared[lease])
@@ -255,31 +249,20 @@ class Pipeline:
             self._apply(lease, topic, records[: len(records) // 2], now)
             self._apply(lease, topic, records[len(records) // 2 :], now)
             return
-        (record,), fault = records, type(error).__name__
-        # The error's own words may quote the record, so only its place in the code is logged.
-        where = "".join(traceback.format_tb(error.__traceback__))
-        logger.error(
-            "%s at %s[%d] offset %d\n%s", fault, topic, record.partition, record.offset, where
-        )
+        (record,) = records
+        reason = log_fault(error, topic, record.partition, record.offset)
         batch = _begin(lease, {topic: records}, now)[topic]
-        today, (day, count) = batch.log_time // DAY_MS, lease.progress[topic].faults
-        faults = (day, count + 1) if today <= day else (today, 1)
-        remedy = "The worker's log says where. Mend the cause and restart the workers"
         if isinstance(decode(record.value, record.timestamp)[0], Withdrawal):
             raise _Stopped(
-                f"Lowtide failed on a withdrawal ({fault}), which is never skipped. {remedy}."
+                f"Lowtide failed on a withdrawal ({type(error).__name__}), which is never "
+                f"skipped. {REMEDY}."
             )
-        if faults[1] > MOST_FAULTS_A_DAY:
-            raise _Stopped(
-                f"Lowtide failed on more than {MOST_FAULTS_A_DAY} messages ({fault}). {remedy}, or "
-                f"run `lowtide accept-loss` to let {MOST_FAULTS_A_DAY} more become dead letters."
-            )
-        reason = f"Lowtide failed on this message ({fault}). The worker's log says where."
+        if (counted := with_fault(lease.progress[topic], batch.log_time, error)).problem:
+            raise _Stopped(counted.problem)
         refusal = InvalidRecord("internal_error", reason, record.value or b"", key_as_text(record))
         batch.refuse(record, refusal)
         batch.commit.exempt_from_maxmemory()  # A withdrawal may be behind it.
-        progress = _advanced(lease.progress[topic], records, batch, Intake(refused=1))
-        lease.finish(batch.commit, {topic: replace(progress, faults=faults)})
+        lease.finish(batch.commit, {topic: _advanced(counted, records, batch, Intake(refused=1))})
 
 
 def _may_share(lease: Lease, batches: Mapping[str, Records]) -> bool:
@@ -292,7 +275,7 @@ def _amend(lease: Lease, topic: str, **changes: object) -> None:
 
 def _log_time(records: Records, now: int) -> int:
     """Return the newest of the records' timestamps that are not in the future, or else `now`."""
-    times = np.fromiter(map(attrgetter("timestamp"), records), np.int64, len(records))
+    times = np.fromiter([record.timestamp for record in records], np.int64, len(records))
     return int(times.max(initial=0, where=times <= now + _CLOCK_SKEW)) or now
 
 

@@ -67,6 +67,7 @@ class SampleProcess(AbstractContextManager["SampleProcess"]):
         return {lease: each for lease, each in outcomes if isinstance(each, Exception)}
 
     def tick(self, lease: Lease, wanted: Collection[str]) -> Tick:
+        """Tick the devices' topics, which are all that can be `wanted` here."""
         if isinstance(outcome := self._call({lease: {}})[lease], Exception):
             raise outcome
         return Tick(is_rewound=False, has_more=outcome)

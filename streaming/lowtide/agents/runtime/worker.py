@@ -206,6 +206,8 @@ class Worker:
             _pause_topics_with_problems(owned)
             # The next batch of these topics waits for this, which bounds the outbox. Others do not.
             self._start(self._publish_and_release(batch))
+            if len(batch.records.get(topics.POSTS, ())) > 1:  # Some may have been queued.
+                self._start_ticks(owned, topic)
 
     def _agents_of(self, topic: str) -> Pipeline | SampleProcess:
         return self._samples if topic in topics.DEVICES else self._pipeline
@@ -269,11 +271,15 @@ class Worker:
             self._give_up(owned)  # The next claim reads the stopped topic again.
         work, entries = found
         work[topics.PARTICIPANTS] += len(owned.skippable())
-        for topic in {topic for topic, count in work.items() if count} - owned.ticking:
-            owned.ticking.add(topic)
-            self._start(self._tick_until_done(owned, topic))
+        for topic in +work:
+            self._start_ticks(owned, topic)
         if entries:
             await self._publish(owned)
+
+    def _start_ticks(self, owned: OwnedPartition, topic: str) -> None:
+        if topic not in owned.ticking:
+            owned.ticking.add(topic)
+            self._start(self._tick_until_done(owned, topic))
 
     async def _tick_until_done(self, owned: OwnedPartition, topic: str) -> None:
         has_more = True
@@ -284,13 +290,14 @@ class Worker:
                     await asyncio.sleep(_TICK_PAUSE_S)  # A current post may be behind a flood.
                 # Only one tick queues for the turn, so a batch never waits for more than one.
                 async with self._tick_locks[topic], self._turn(topic):
-                    if not owned.alive:
-                        return
+                    if not owned.may_tick(topic):
+                        break
                     positions = owned.skippable() if topic == topics.PARTICIPANTS else {}
                     tick = partial(self._tick, owned.lease, topic, positions)
                     is_rewound, has_more = await asyncio.to_thread(tick)
                     if is_rewound:
                         self._give_up(owned)  # The next claim seeks to the rewound offsets.
+                    _pause_topics_with_problems(owned)
                 await self._publish(owned)
         owned.ticking.discard(topic)
 

@@ -8,18 +8,16 @@ overtakes past ones, with which it shares no urgent alert. The readings then wai
 
 from __future__ import annotations
 
-import logging
 import random
-import traceback
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import nullcontext, suppress
 from itertools import repeat
 from operator import attrgetter
 from time import monotonic
 from typing import NamedTuple
 
 from msgspec.structs import replace
-from redis import RedisError
 
 from lowtide.alerts.urgent import UrgentRules
 from lowtide.archive import ArchiveError
@@ -30,19 +28,18 @@ from lowtide.events.inputs import Task
 from lowtide.events.outputs import DeadLetter, Origin
 from lowtide.events.revisions import revision
 from lowtide.ss3.policies import Detector
-from lowtide.store import Commit, Lease, Outgoing, UnusableState
+from lowtide.store import Commit, Lease, Outgoing
 from lowtide.store.migrations import migrate_posts
-from lowtide.store.posts import POSTS, TEXT_STATE, TEXTS, TextState
+from lowtide.store.posts import POSTS, TEXT_STATE, TEXTS, TextState, note_taken_back
 from lowtide.store.progress import LOSS_REMEDY, Progress
 from lowtide.store.waiting_posts import STEP, WAITING_POSTS, Received, RereadFor, size_of
 
 from ..runtime.agent import Agent
 from ..runtime.batch import Batch
 from ..runtime.claims import LogRange
+from ..runtime.faults import MOST_FAULTS_A_DAY, NOT_THE_RECORDS, log_fault, with_fault
 from ..runtime.intake import Intake
 from .reading import PostReader
-
-logger = logging.getLogger(__name__)
 
 _TICK_S = 0.025
 """For the queues, and again for the histories. A tick ends with the first step that passes it."""
@@ -76,23 +73,25 @@ class TextAgent(Agent):
         # For each person who has a queue, whether a current post may overtake it.
         is_all_past = {person: queue.is_all_past for person, queue in queues.items()}
         now, later = list[Received](), defaultdict[str, list[Received]](list)
-        sizes, past_size, overtaking = Counter[str](), 0, set[str]()
+        sizes, overtaking = Counter[str | None](), set[str]()
         for each in self._received(batch, intake):
             person = each.event.participant
             is_held = person in is_all_past and (
                 each.is_past or not is_all_past[person] or revision(each.event)
             )
-            if is_held or sizes[person] >= STEP or (each.is_past and past_size >= STEP):
+            allowance = None if each.is_past else person  # All past posts share one.
+            if is_held or sizes[allowance] >= STEP:
                 later[person].append(each)
                 is_all_past[person] = each.is_past and is_all_past.get(person, True)
             else:
                 now.append(each)
                 if person in is_all_past:
                     overtaking.add(person)
-                sizes[person] += (size := size_of(each.event))
-                past_size += size * each.is_past
+                sizes[allowance] += size_of(each.event)
         for person, events in later.items():
             WAITING_POSTS.append(commit, person, events)
+            for each in events:  # A restore must not undo these, even if they are never read.
+                note_taken_back(commit, each.event)
         self._reader.read(commit, now, batch.log_time, overtaking)
 
     def on_upgrade(self, commit: Commit, progress: Progress, log: LogRange) -> Progress:
@@ -131,8 +130,13 @@ class TextAgent(Agent):
         progress = lease.progress[topics.POSTS]
         if progress.models != self.settings_id or not progress.keeps_input:
             return False
+        if _has_too_many_faults(lease):
+            return False
         queued = self._read_queues(lease)
-        return (not progress.is_rereading and self._read_histories(lease, queued)) or bool(queued)
+        with suppress(ArchiveError) if queued else nullcontext():  # The queues must go on at once.
+            if not progress.is_rereading and self._read_histories(lease, queued):
+                return True
+        return bool(queued)
 
     def _received(self, batch: Batch, intake: Intake) -> Iterator[Received]:
         arrivals = [*map(batch.arrival, intake.records)]
@@ -148,7 +152,7 @@ class TextAgent(Agent):
         queues, deadline = WAITING_POSTS.everyones(lease.partition), monotonic() + _TICK_S
         people = sorted(queues, key=lambda person: (queues[person].is_all_past, random.random()))
         turns = (p for p in people for _ in range(queues[p].end - queues[p].first))
-        while queues:
+        while queues and not _has_too_many_faults(lease):
             commit, taken, step, size = lease.begin(), list[str](), list[Received](), 0
             while size < STEP / 2 and (person := next(turns, None)):
                 taken.append(person)
@@ -168,7 +172,7 @@ class TextAgent(Agent):
         """Return the fault that the events trip, if any. The commit must not be run then."""
         try:
             self._reader.read(commit, events, max((each.arrived for each in events), default=0))
-        except (RedisError, UnusableState, MemoryError):
+        except NOT_THE_RECORDS:
             raise
         except Exception as error:
             return error
@@ -182,15 +186,10 @@ class TextAgent(Agent):
             if not (error := self._try_to_read(lease.begin(), [*sound, each])):
                 sound.append(each)
                 continue
-            fault, (topic, partition, offset) = type(error).__name__, each.origin
-            # The error's own words may quote the post, so only its place in the code is logged.
-            where = "".join(traceback.format_tb(error.__traceback__))
-            logger.error("%s at %s[%d] offset %d\n%s", fault, topic, partition, offset, where)
-            reason = f"Lowtide failed on this message ({fault}). The worker's log says where."
-            person, origin = (
-                each.event.participant,
-                Origin(topic=topic, partition=partition, offset=offset),
-            )
+            reason, (topic, partition, offset) = log_fault(error, *each.origin), each.origin
+            person = each.event.participant
+            origin = Origin(topic=topic, partition=partition, offset=offset)
+            progress = with_fault(progress, each.arrived, error)
             letter = DeadLetter.of(
                 InvalidRecord("internal_error", reason, encode(each.event), person), origin
             )
@@ -222,3 +221,8 @@ class TextAgent(Agent):
         if failure:
             raise failure
         return bool(people)
+
+
+def _has_too_many_faults(lease: Lease) -> bool:
+    progress = lease.progress[topics.POSTS]
+    return bool(progress.problem) and progress.faults[1] > MOST_FAULTS_A_DAY

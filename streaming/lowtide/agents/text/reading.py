@@ -22,7 +22,6 @@ from lowtide.ss3.model import Scorer
 from lowtide.ss3.policies import Contribution, Detector
 from lowtide.store import Commit, Lease, Outgoing
 from lowtide.store.alerts import ParticipantAlerts, fetch_index
-from lowtide.store.erasures import Erasure, note_erasure
 from lowtide.store.job import JOB_STATE
 from lowtide.store.posts import (
     DELETED_POSTS,
@@ -34,6 +33,7 @@ from lowtide.store.posts import (
     TextState,
     consented_posts,
     kept_posts,
+    note_taken_back,
 )
 from lowtide.store.reviews import REVIEWS
 from lowtide.store.sensors import current_consent
@@ -186,11 +186,8 @@ class PostReader:
             alerts = alerts_of(event.participant)
             if isinstance(event, PostDeleted):
                 DELETED_POSTS.add(commit, event.participant, event.id)
-            elif takes_back and (number := int(revision(event))):
-                post = commit.post_marker(event.participant, event.id)
-                note_erasure(
-                    commit, Erasure("post", commit.marker(event.participant), post, None, number)
-                )
+            else:
+                note_taken_back(commit, event)
             if takes_back:
                 self._revise_evidence(alerts, event)
             self._urgent.check_post(alerts, event, statements, each.arrived)
@@ -217,10 +214,13 @@ class PostReader:
         consent = current_consent(lease.partition, participant, self._timezone)
         posts = consented_posts(lease.partition, participant, consent)
         stored = {*POSTS.fields(lease.partition, participant)}
-        texts |= {post.id: post.text for post in posts}
-        for some in in_steps(posts, lambda post: post):
+        for part in in_steps(posts, lambda post: post):
             yield
             alerts = ParticipantAlerts(commit := lease.begin(), participant)
+            # A batch may have deleted one of them since they were loaded.
+            known = POSTS.revisions(commit, ((participant, post.id) for post in part))
+            some = [p for p in part if revision(p) >= known.get((participant, p.id), 0)]
+            texts |= {post.id: post.text for post in some}
             back = [post for post in some if post.id not in stored]
             for post, statements in zip(back, self._urgent.statements(back), strict=True):
                 self._revise_evidence(alerts, post)
