@@ -16,7 +16,8 @@ from lowtide.events.inputs import milliseconds
 from lowtide.results.reader import ResultReader, partition_for
 
 RATE, LIGHT_RATE, POST_RATE = 5000, 50, 100
-PEER_SECONDS = IDLE_SECONDS = 60  # Counting and idling cost the same in every minute.
+PEER_SECONDS = 60  # Counting costs the same in every minute.
+IDLE_SECONDS = 130  # The console takes one census in that time.
 CROWD = 10  # So many times the people.
 _MARKS = [b"", *(b"%d" % n for n in range(1, CROWD))]
 UPLOAD_EVERY_S, SAMPLES_A_DAY = 1800, 4579

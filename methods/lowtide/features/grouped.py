@@ -131,9 +131,7 @@ def run_bounds(values: NDArray[Any]) -> Ints:
 
 def run_lengths(first: Ints, size: int) -> Ints:
     """Return the lengths of the runs that start at `first` and together hold `size` rows."""
-    after = np.empty_like(first)
-    after[:-1], after[-1:] = first[1:], size
-    return after - first
+    return sizes(np.concatenate((first, [size])))
 
 
 @compiled

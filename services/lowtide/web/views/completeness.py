@@ -26,7 +26,7 @@ logger = logging.getLogger(__name__)
 
 LARGE = 2000
 """From this many participants, a census is too slow to take for each page."""
-_EVERY_S, _LOOK_EVERY_S, _OLDEST_S = 60, 5, 180
+_EVERY_S, _LOOK_EVERY_S, _OLDEST_S = 120, 10, 180
 
 
 @dataclass(frozen=True)
@@ -135,7 +135,7 @@ def _coverage(census: Census, person: Participant, source: str, dates: list[date
 
 
 class RecentCensus:
-    """Inside a `with` block, a thread takes a large study's census every minute."""
+    """Inside a `with` block, a thread takes a large study's census every two minutes."""
 
     def __init__(self, view: Callable[[], StudyView], large: int = LARGE) -> None:
         self._view, self._large = view, large

@@ -161,13 +161,13 @@ class BatchingConsumer(driver.Consumer):
         worker = self._worker
         try:
             await self._claim({tp.partition for tp in active_partitions or ()})
-            await self._fetch()
+            fetched_at = await self._fetch()
             partitions = dict(worker.owned_partitions)
             needs_room = is_memory_full(b for p in partitions.values() for b in p.buffers.values())
             batches = []
             for number, owned in partitions.items():
                 await self._check_participants_first(number, owned)
-                batches += owned.take_batches(monotonic(), needs_room)
+                batches += owned.take_batches(fetched_at, needs_room)
             by_topic = groupby(sorted(batches, key=_topic), _topic)
             return dict(self._event(list(some)) for _, some in by_topic)
         except (OffsetOutOfRangeError, NoOffsetForPartitionError):
@@ -193,7 +193,11 @@ class BatchingConsumer(driver.Consumer):
             if worker.rebalances == rebalances:
                 worker.owned_partitions[number] = owned
 
-    async def _fetch(self) -> None:
+    async def _fetch(self) -> float:
+        """Return the time up to which every turn has had a fetch, or is marked as behind.
+
+        A batch taken for a later turn would leave samples at the broker for a whole delay more.
+        """
         await asyncio.sleep(max(self._next_poll - monotonic(), 0))
         owned_partitions = dict(self._worker.owned_partitions)
         buffers = {
@@ -213,14 +217,15 @@ class BatchingConsumer(driver.Consumer):
             buffers[tp].add(records)
         for tp, buffer in buffers.items():
             buffer.is_behind = self._thread.ends.get(tp, 0) > buffer.position
-        # A turn that came during the poll must wait for a fetch of its own.
-        for tp in buffers.keys() & (self._thread.paused - self._paused(monotonic())):
+        fetched_at = monotonic()
+        for tp in buffers.keys() & (self._thread.paused - self._paused(fetched_at)):
             buffers[tp].is_behind = True
         if not any(buffers[tp].is_behind for tp in fetched):
             self._next_poll = now + _POLL_SPACING_S
         if now >= self._positions_due:
             self._positions_due = now + _POSITIONS_EVERY_S
             await self._update_positions(buffers)
+        return fetched_at
 
     def _paused(self, now: float) -> frozenset[TP]:
         return frozenset(
