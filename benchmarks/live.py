@@ -188,7 +188,7 @@ def _copy(store, person, copies):
         for name in copies:
             home = partition_for(store, name)
             calls.sadd(home.keys.roster, name)
-            for key in ("records", "samples", "features"):
+            for key in ("records", "samples", "features", "archived"):
                 places = source.keys.person(key, person), home.keys.person(key, name)
                 calls.copy(*places, replace=True)
         calls.execute()
