@@ -58,7 +58,8 @@ def rows(people: int, days: int) -> list[Row]:
         ms["pass"] += 1000 * study.cpu_seconds(study.archive, days + 14) / people / days
         for path in study.store.archive.folder.rglob("*.*"):
             sizes[path.suffix] += path.stat().st_size / people / days / 1000
-    size, details = f"{people:,} people and {days} days", {"kilobytes": sizes, "milliseconds": ms}
+    size = f"{people:,} people and {days} days"
+    details = {"kilobytes": dict(sizes), "milliseconds": dict(ms)}
     shares = {name: [100 * ms["pass"] / ms[name]] for name in ("hourly", "daily")}
     return [
         Row(f"The archive per participant-day, {size}", "kB", [sizes.total()], 30, None, False),
