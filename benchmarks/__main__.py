@@ -166,7 +166,7 @@ def plot_delays(details, path):
     for point in zip(delays, cores, strict=True):
         axes.annotate(f"{point[1]:.2f}", point, (4, 5), textcoords="offset points")
     axes.set(xlabel="feature_delay_s", ylabel="Cores for 5,000 messages a second", xticks=delays)
-    axes.set_ylim(0, 1.15 * max(*cores, peer))
+    axes.set(xlim=(0, 1.1 * max(delays)), ylim=(0, 1.15 * max(*cores, peer)))
     axes.legend(frameon=False)
     chart.savefig(path, dpi=110)
 

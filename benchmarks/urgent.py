@@ -63,6 +63,7 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("--built-on", action="store_true")
     options = parser.parse_args()
+    FINDER.find("")  # The first call loads machine code.
     posts = half(options.data / "reddit/posts.jsonl.gz", options.built_on)
     for label in ("self_harm", "depression", "anorexia", "other", "control"):
         measure(f"reddit {label}", [post["text"] for post in posts if post["label"] == label])
