@@ -119,16 +119,13 @@ def report(
     """Write one page on the study: enrolment, completeness, alerts and what came of them."""
     from lowtide.admin.accounts import COMMAND_LINE
     from lowtide.admin.audit import everyone
-    from lowtide.kafka.admin import Cluster
-    from lowtide.status.summary import read_status
+    from lowtide.export.manifest import read_lag
     from lowtide.store.study.audit import AuditLog
     from lowtide.web.report import write_report
 
     connections, study = configure(study_file)
     store = connections.open_store()
-    with Cluster(connections) as cluster:
-        status = read_status(cluster, store)
-    if status.problems or any(topic.waiting for topic in status.topics.values()):
+    if read_lag(connections, store).warnings:
         warn("Warning: the report may be out of date. See `lowtide status`.")
     with (
         working("Drawing the report"),

@@ -144,8 +144,10 @@ def withdraw(
     if not await_record(store, participant):
         warn("`lowtide archive` has yet to record this where a restore would find it.")
     print(f"{name} is withdrawn.")
-    _, study = configure(study_file)  # Only now, so that no fault in the file stops a withdrawal.
-    print("\n".join(erasure_schedule(study, store.now_ms())))
+    try:  # No fault in the study file may stop a withdrawal, or make it look as if it had failed.
+        print("\n".join(erasure_schedule(configure(study_file)[1], store.now_ms())))
+    except (ValueError, OSError) as error:
+        warn(f"The dates of erasure cannot be given. {error}")
 
 
 def _confirm(store: Store, participant: str) -> None:

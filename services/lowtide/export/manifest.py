@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -32,13 +33,13 @@ class Lag:
     """How far the workers are behind."""
 
     waiting: dict[str, int] | None = None
-    """The records that they have yet to apply, by topic. None if that is not known."""
+    """By topic, the records that Kafka had at the start and they have yet to apply, if known."""
     warnings: list[str] = field(default_factory=list)
     """The reasons why an export that begins now may be incomplete."""
 
 
 def read_lag(connections: Connections, store: Store) -> Lag:
-    """Let the workers apply the samples that they hold back, and return how far they are behind.
+    """Let the workers apply what Kafka holds now, and return how much of that they have not.
 
     If Kafka cannot be reached, it says so and reports only what Redis shows.
     """
@@ -51,7 +52,7 @@ def read_lag(connections: Connections, store: Store) -> Lag:
         )
     try:
         with Cluster(connections) as cluster:
-            _wait_for_samples(cluster, store)
+            left = _wait_for_input(cluster, store)
             status = read_status(cluster, store)
     except (OSError, ValueError, KafkaError):
         unknown = (
@@ -60,14 +61,14 @@ def read_lag(connections: Connections, store: Store) -> Lag:
         )
         problems = *stoppages(stored), *archive_problems(stored.values())
         return Lag(None, [*warnings, unknown, *problems])
-    if waiting := sum(counts.waiting for counts in status.topics.values()):
-        behind = counted(waiting, "record")
-        warnings.append(f"This export is {behind} behind what Kafka holds.")
-    by_topic = {topic: counts.waiting for topic, counts in status.topics.items()}
+    by_topic = {topic: min(counts.waiting, left[topic]) for topic, counts in status.topics.items()}
+    if waiting := sum(by_topic.values()):
+        warnings.append(f"This export is {counted(waiting, 'record')} behind what Kafka holds.")
     return Lag(by_topic, [*warnings, *status.problems])
 
 
-def _wait_for_samples(cluster: Cluster, store: Store) -> None:
+def _wait_for_input(cluster: Cluster, store: Store) -> Counter[str]:
+    """Return, by topic, how many offsets are left. What arrives meanwhile does not count."""
     deadline = time.monotonic() + _LONGEST_WAIT_S
 
     def check() -> None:
@@ -75,9 +76,14 @@ def _wait_for_samples(cluster: Cluster, store: Store) -> None:
             raise TimeoutError
 
     tracker = ProgressTracker(cluster, store, check, _PATIENCE_S)
+    ends, left = tracker.ends(), Counter[str]()
     if any(partition.has_owner() for partition in store):
         with suppress(OSError):  # The lag's warnings then say what is missing.
-            tracker.wait_for(tracker.ends(topics.DEVICES))
+            tracker.wait_for(ends)
+    applied = {place: each.offset for place, each in progress_by_partition(store).items()}
+    for (topic, number), end in ends.items():
+        left[topic] += max(end - applied.get((topic, number), 0), 0)
+    return left
 
 
 def describe_study(store: Store, study: Study, results: ResultReader, lag: Lag) -> dict[str, Any]:

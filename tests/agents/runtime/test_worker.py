@@ -135,3 +135,31 @@ def test_neither_a_post_nor_an_export_waits_out_the_feature_delay(live):
     assert "behind" not in study.run("export").stderr
     features = pd.read_csv(study.folder / "lowtide-export" / "features.csv")
     assert features.query("epoch == 'day'")["steps_total"].tolist() == [70 + 80]
+
+
+def test_a_report_and_a_shorter_delay_end_the_gathering_of_samples(live):
+    study = live("feature_delay_s = 300", partitions=1)
+    study.start("worker")
+
+    def send(hour):
+        study.send([Steps("ana", [StepsSample(at(f"2026-03-02T0{hour}:00"), 10 * hour)])])
+
+    def total():
+        return study.features().steps_total["ana", "2026-03-02", "day"]
+
+    send(7)
+    wait_until(lambda: study.store.partition(0).roster())
+    send(8)
+    assert study.run("report").returncode == 0
+    assert total() == 70 + 80
+
+    time.sleep(1)  # The worker notices the report's last request.
+    send(6)
+    send(9)
+    file = study.connections.study
+    file.write_text(file.read_text().replace("300", "0"))
+    wait_until(lambda: total() == 60 + 70 + 80 + 90)
+
+    file.write_text("feature_delay_s = -1")
+    withdrawal = study.run("withdraw", "ana")
+    assert (withdrawal.returncode, withdrawal.stdout) == (0, "ana is withdrawn.\n")

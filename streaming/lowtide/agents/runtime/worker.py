@@ -332,9 +332,12 @@ class Worker:
                 with suppress(RedisError):  # The check of the leases reports it.
                     before, seen = seen, await asyncio.to_thread(self._store.awaited_at)
                     if seen != before:
-                        for owned in self.owned_partitions.values():
-                            owned.turns = NO_DELAY
-                        self._app.end_poll()
+                        self._end_delays()
+
+    def _end_delays(self) -> None:
+        for owned in self.owned_partitions.values():
+            owned.turns = NO_DELAY
+        self._app.end_poll()
 
     async def _watch_partitions(self) -> None:
         """Stop work when the partition count changes, which the group is slow to notice."""
@@ -374,6 +377,7 @@ class Worker:
                 continue
             earlier, self._pipeline = self._pipeline, pipeline
             self._delay_s = study.feature_delay_s
+            self._end_delays()  # The turns that are set follow the earlier delay.
             if pipeline.settings_ids != earlier.settings_ids:
                 logger.info("The text models have changed")
                 self.give_up_all()
