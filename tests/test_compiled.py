@@ -1,6 +1,5 @@
 """Compiled loops are loaded late, once each, and never from an outdated cache."""
 
-import gc
 import os
 import subprocess
 import sys
@@ -73,8 +72,8 @@ def test_each_loop_is_compiled_for_one_signature():
         }
         frames = {name: frame.assign(participant="p") for name, frame in frames.items()}
         compute_features(frames, settings=FeatureSettings(place_radius_m=50.5 if size else 100))
-    loops = [each for each in gc.get_objects() if type(each) is compiled]
-    loops = [each for each in loops if each.__module__.startswith("lowtide.features")]
+    modules = [each for name, each in sys.modules.items() if name.startswith("lowtide.features")]
+    loops = [each for module in modules for each in vars(module).values() if type(each) is compiled]
     used = {each.__name__: each.dispatcher for each in loops if "dispatcher" in vars(each)}
     used.pop("rank", None)  # It reads a column in place, and one of a single row is contiguous.
     assert len(used) > 10

@@ -43,6 +43,11 @@ def roll(
             each["segment.ms"] == str(_SHORT_MS) for each in cluster.configs(wanted).values()
         )
 
+    def shorten() -> bool:
+        """It is repeated, since the archiver may correct the setting before it is seen."""
+        cluster.set_configs({topic: {"segment.ms": str(_SHORT_MS)} for topic in wanted})
+        return is_short()
+
     options = {"transactional_id": f"{connections.prefix}.purge", "client_id": "lowtide-admin"}
     with (
         naming_denials("run the purge's transaction"),
@@ -56,8 +61,7 @@ def roll(
                 "not exceed the number of brokers."
             ) from None
         try:
-            cluster.set_configs({topic: {"segment.ms": str(_SHORT_MS)} for topic in wanted})
-            _wait_until(is_short, beat)
+            _wait_until(shorten, beat)
             time.sleep(1.5 * _SHORT_MS / 1000)
             before = ends()  # Whatever is appended next begins a new file, if none has just begun.
             producer.begin_transaction()

@@ -15,7 +15,7 @@ from lowtide.store import lifecycle, waiting_posts
 from lowtide.store.alerts import ALERTS
 from lowtide.store.commit import Commit
 from lowtide.store.erasures import unrecorded
-from lowtide.store.posts import NEW_POSTS, POSTS, take_back
+from lowtide.store.posts import POSTS, kept_posts, take_back
 from tests.backups import back_up, restore
 from tests.samples import DAY, HOUR, LOW_POST, PLAIN_POST, at
 
@@ -129,15 +129,14 @@ def test_a_hidden_post_that_is_deleted_while_it_comes_back_stays_deleted(folded)
 
 
 def test_what_an_upgrade_has_queued_comes_back_after_a_narrowing_and_a_purge(folded):
-    old = written(30, [LOW_POST], first=at("2025-03-01T12:00"), every=DAY)
-    study = folded().send(old)
-    commit, progress = study.lease.begin(), study.lease.progress[topics.POSTS]
-    NEW_POSTS.put(commit, "p", dict.fromkeys(post.id for post in old))  # As a release left it.
-    study.lease.finish(commit, {topics.POSTS: replace(progress, keeps_input=False)})
+    old = written(300, [LOW_POST], first=at("2025-03-01T12:00"), every=DAY // 10)
+    study = folded().send(old).as_earlier_release()
     study.restart(study.study).pipeline.apply(study.lease, topics.POSTS, study.log[topics.POSTS])
+    assert waiting_posts.WAITING_POSTS.queues(study.lease.partition, ["p"])
     without_ticks(study, [Enrolment("p", 1, date(2025, 3, 1), date(2025, 3, 20))])
     study.catch_up().archive().send([Enrolment("p", 2, date(2025, 3, 1))])
-    assert study.text_scores()["p", "depression"].posts == 30
+    assert study.text_scores()["p", "depression"].posts == 300
+    assert len(kept_posts(study.lease.partition, "p")) == 300
 
 
 def test_a_bug_that_every_waiting_post_trips_stops_the_queue_after_one_step(folded, monkeypatch):
