@@ -3,9 +3,10 @@
 docs/testing.md lists what is left out here, and must go on doing so.
 """
 
+import ast
 import json
 import re
-from ast import literal_eval
+import threading
 from collections import Counter
 from contextlib import suppress
 
@@ -44,6 +45,14 @@ _READERS = {
     b"stream": lambda redis, key: dict(enumerate(entry for _, entry in redis.xrange(key))),
     b"string": lambda redis, key: {b"": redis.get(key)},
 }
+
+_parsing = threading.Lock()
+
+
+def literal_eval(text):
+    """Python 3.11's parser can raise SystemError if two threads use it at once."""
+    with _parsing:
+        return ast.literal_eval(text)
 
 
 def outcome(redis, names, logs, archive=None, held=None):
