@@ -43,13 +43,6 @@ def read_lag(connections: Connections, store: Store) -> Lag:
 
     If Kafka cannot be reached, it says so and reports only what Redis shows.
     """
-    stored, warnings = progress_by_partition(store), []
-    is_rereading = any(each.is_rereading for each in stored.values())
-    waits = (OUTDATED.count(each) or each.waiting()[0][topics.POSTS] for each in store)
-    if is_rereading or any(waits):
-        warnings.append(
-            "Some features or scores are being worked out again, and may be out of date."
-        )
     try:
         with Cluster(connections) as cluster:
             left = _wait_for_input(cluster, store)
@@ -59,12 +52,23 @@ def read_lag(connections: Connections, store: Store) -> Lag:
             "Lowtide cannot tell whether this export is behind. To tell, it needs to reach Kafka "
             "and to have Describe on the study's topics."
         )
+        stored = progress_by_partition(store)
         problems = *stoppages(stored), *archive_problems(stored.values())
-        return Lag(None, [*warnings, unknown, *problems])
+        return Lag(None, [*_put_off(store), unknown, *problems])
+    warnings = _put_off(store)  # Only now, since the input that was awaited can add to it.
     by_topic = {topic: min(counts.waiting, left[topic]) for topic, counts in status.topics.items()}
     if waiting := sum(by_topic.values()):
         warnings.append(f"This export is {counted(waiting, 'record')} behind what Kafka holds.")
     return Lag(by_topic, [*warnings, *status.problems])
+
+
+def _put_off(store: Store) -> list[str]:
+    """Return a warning if the workers have taken in input whose results are still to come."""
+    is_rereading = any(each.is_rereading for each in progress_by_partition(store).values())
+    waits = (OUTDATED.count(each) or each.waiting()[0][topics.POSTS] for each in store)
+    if is_rereading or any(waits):
+        return ["Some features or scores are being worked out again, and may be out of date."]
+    return []
 
 
 def _wait_for_input(cluster: Cluster, store: Store) -> Counter[str]:
