@@ -7,13 +7,14 @@ import pytest
 from lowtide.config import load_study
 from lowtide.config.study import LabelSettings
 from lowtide.events import topics
-from lowtide.events.inputs import Label, LabelRemoved, Post, Withdrawal
+from lowtide.events.inputs import Label, LabelRemoved, Post, Withdrawal, moment
 from lowtide.events.outputs import score_key
 from lowtide.importers.base import ImportOptions, RefusedRow
 from lowtide.importers.registry import open_sources
+from lowtide.results.validation import latest_label
 from lowtide.ss3 import Model
 from lowtide.store.job import JOB_STATE, BehaviorResult, JobState
-from lowtide.store.participants import LABELS, StoredLabel, label_that_counts
+from lowtide.store.participants import LABELS, StoredLabel
 from lowtide.store.posts import TEXT_STATE
 
 NOON = 1_780_228_800_000  # 2026-05-31
@@ -121,7 +122,7 @@ def test_mistyped_labels_are_refused_and_the_rest_count(folded):
 
 def test_a_stored_label_from_the_future_does_not_count():
     answers = [StoredLabel(NOON, True, None, None), StoredLabel(IN_2062, False, None, None)]
-    assert label_that_counts(answers, NOON - 3_600_000) == answers[0]
+    assert latest_label(answers, lambda time: moment(time).date(), NOON - 3_600_000) == answers[0]
 
 
 @pytest.mark.parametrize("batch", [1, 100])

@@ -130,7 +130,7 @@ def test_an_answer_is_dated_corrected_and_removed(console):
     assert post(answer="PHQ-2", score=2, date="2026-02-01", corrects=first) == 303
     assert post("/remove", label=first) == 409
     page = console.reviewer.words("/participant", id="mended")
-    assert f"(PHQ-9: 12) {today}, the one that counts" in page
+    assert f"(PHQ-9: 12) {today}" in page
     assert "(PHQ-2: 2) 2026-02-01" in page
     assert "Label: self-harm" in console.reviewer.words("/participants", order="self_harm")
     assert post("/remove", label=answers()[-1].digest("depression")) == 303

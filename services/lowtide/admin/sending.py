@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import cache, cached_property, partial
 from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from kafka.errors import KafkaError
 from msgspec.structs import replace
@@ -23,6 +23,7 @@ from lowtide.events.daily_features import fault_in_study
 from lowtide.events.decoding import decode
 from lowtide.events.inputs import (
     DailyFeatures,
+    Enrolment,
     Event,
     Label,
     LabelRemoved,
@@ -40,7 +41,7 @@ from lowtide.features.participants import Report, Stay
 from lowtide.importers import RefusedRow, Source
 from lowtide.importers.study.roster import KIND as ROSTER
 from lowtide.kafka.admin import Cluster
-from lowtide.kafka.reader import RecordReader
+from lowtide.kafka.reader import read_from
 from lowtide.kafka.withdrawals import Withdrawals
 from lowtide.kafka.writer import Writer, event_record, refusal_records
 from lowtide.local.quirks import open_writer
@@ -57,7 +58,9 @@ from lowtide.store import Store
 from lowtide.store.sensors import SENSOR_STATE
 from lowtide.wording import counted, printable
 
+from .audit import everyone
 from .dead_letters import read_letters
+from .similar_ids import lookalikes
 
 Offsets = Mapping[TopicPartition, int]
 Reader = Callable[[Source], Iterable[Event | RefusedRow]]
@@ -207,6 +210,25 @@ def send_sources(
         yield source, send_items(writer, source.name, read(source), has_withdrawn)
 
 
+def refuse_lookalikes(connections: Connections, sources: Sequence[Source]) -> None:
+    """Raise ValueError if a roster has a new id that looks like another. Redis may be down."""
+    rows = (row for source in sources if source.kind == ROSTER for row in source.read())
+    if not (listed := {row.participant for row in rows if isinstance(row, Enrolment)}):
+        return
+    known: set[str] = set()
+    with suppress(*_OUT_OF_REACH):
+        store = connections.open_store(timeout_s=2)
+        store.reread_registration()
+        known = {*everyone(store)}
+    if alike := sorted(lookalikes(listed - known, known).items()):
+        pairs = ", ".join(f"{new!r} and {others[0]!r}" for new, others in alike[:_EXAMPLES_SHOWN])
+        raise ValueError(
+            f"Nothing was sent. The roster has {counted(len(alike), 'new id')} that only letter "
+            f"case, spacing or Unicode form tells from another, such as {pairs}. Correct it, or "
+            "give --similar-ids if these are different people."
+        )
+
+
 class _Nowhere:
     """A `Writer` that drops everything."""
 
@@ -338,7 +360,9 @@ class FileSender:
         self._wait_for({at: end for at, end in ends.items() if at[0] in used and end > starts[at]})
         wait_until_published(self._store, self._patience(), _STALL_S)
         letters: dict[str, DeadLetter] = {}  # By id, since a worker may publish one twice.
-        for record in self._records(topics.DEAD_LETTERS, letters_from):
+        for record in read_from(
+            self._connections, self._cluster, topics.DEAD_LETTERS, letters_from
+        ):
             letter = decode_dead_letter(record.value)
             letters[letter.id] = replace(letter, original="")  # The input may be a megabyte.
         for letter in letters.values():
@@ -382,7 +406,7 @@ class FileSender:
             self._do_without_redis()
         reports: defaultdict[str, list[Report | Stay]] = defaultdict(list)
         try:
-            for record in self._records(topics.PARTICIPANTS, applied):
+            for record in read_from(self._connections, self._cluster, topics.PARTICIPANTS, applied):
                 event, _ = decode(record.value, record.timestamp)
                 if isinstance(event, Timezone):
                     reports[event.participant].append(zone_report(event))
@@ -396,14 +420,3 @@ class FileSender:
 
     def _lack_zones(self, cause: str) -> None:
         self._warn(f"Warning: {cause}, so local times follow only the other zones.")
-
-    def _records(self, topic: str, offsets: Offsets) -> Iterator[Any]:
-        extents = self._cluster.extents([topic])
-        starts = {
-            at: offset if first <= (offset := offsets.get(at, 0)) <= end else first
-            for at, (first, end) in extents.items()
-        }
-        if any(starts[at] < end for at, (_, end) in extents.items()):
-            with RecordReader(self._connections, [topic]) as reader:
-                reader.seek({number: start for (_, number), start in starts.items()})
-                yield from reader.read(follow=False)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from difflib import get_close_matches
-
 from lowtide.config import Study
 from lowtide.features.timeline import date_of
 from lowtide.results.reader import partition_for
@@ -40,13 +38,3 @@ def erasure_schedule(study: Study, now: int) -> list[str]:
 def purge_time(study: Study, now: int) -> str:
     """Say when the daily purge erases what is taken back `now`."""
     return f"00:00 UTC on {date_of(study.purge_day(now))}"
-
-
-def similar_ids(store: Store, typed: str) -> list[str]:
-    """Return up to three known ids that `typed` may be a slip for, likeliest first."""
-    by_folded: dict[str, list[str]] = {}
-    for partition in store:
-        for person in partition.roster():
-            by_folded.setdefault(person.casefold(), []).append(person)
-    close = get_close_matches(typed.strip().casefold(), by_folded, cutoff=0.5)
-    return [person for folded in close for person in by_folded[folded]][:3]

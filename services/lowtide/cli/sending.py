@@ -54,15 +54,21 @@ def send(
     check: Annotated[
         bool, typer.Option("--check", help="Send nothing, and show how the files are understood.")
     ] = False,
+    similar_ids: Annotated[
+        bool,
+        typer.Option("--similar-ids", help="Let a roster enrol ids such as ANA beside ana."),
+    ] = False,
     study_file: StudyFile = None,
 ) -> None:
     """Send files to the running study. Sending one twice is harmless."""
     connections, study = configure(study_file, timezone)
     sources = open_files(files, with_names(study, columns, first_codes), participant, devices)
 
-    from lowtide.admin.sending import FileSender, check_sources
+    from lowtide.admin.sending import FileSender, check_sources, refuse_lookalikes
     from lowtide.kafka.admin import Cluster
 
+    if not similar_ids:
+        refuse_lookalikes(connections, sources)
     if check:
         pretend = partial(check_sources, connections, study, sources)
         faults = show_sending(sources, study, pretend, is_check=True)
@@ -226,7 +232,8 @@ def withdraw(
 
 def _confirm(store: Store, participant: str) -> None:
     """Show what would be erased, and exit with status 1 unless the user agrees."""
-    from lowtide.admin.withdrawal_summary import similar_ids, withdrawal_summary
+    from lowtide.admin.similar_ids import similar_ids
+    from lowtide.admin.withdrawal_summary import withdrawal_summary
 
     name = printable(participant)
     if held := withdrawal_summary(store, participant):

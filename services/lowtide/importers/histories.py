@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -11,6 +13,8 @@ from lowtide.config import Study
 from lowtide.events import inputs
 from lowtide.events.inputs import Task, milliseconds
 from lowtide.events.revisions import surviving_posts
+from lowtide.features.participants import date_in
+from lowtide.results.validation import one_to_a_date
 from lowtide.ss3 import Model
 from lowtide.ss3.histories import Post, in_reading_order
 from lowtide.ss3.labels import label_key, label_name
@@ -65,7 +69,10 @@ def load_verdicts(
         task = tasks[0]
     if task is None or task not in tasks:
         raise ValueError(f"{path} has labels for {', '.join(tasks) or 'no task'}. Set --task.")
-    latest = labels.latest(rows, task, study.labels)
+    given, local_date = defaultdict(list), partial(date_in, ((0, study.timezone),))
+    for person, each in labels.of_task(rows, task, study.labels):
+        given[person].append(each)
+    latest = {p: [*one_to_a_date(own, local_date).values()][-1] for p, own in given.items()}
     return task, {person: study.labels.verdict(person, each) for person, each in latest.items()}
 
 

@@ -28,7 +28,7 @@ from lowtide.relevance.base import Classifier
 from lowtide.relevance.cohort import Cases, eligible
 from lowtide.results.validation import as_answers
 from lowtide.store import Partition
-from lowtide.store.participants import LABELS, label_that_counts
+from lowtide.store.participants import LABELS
 from lowtide.store.sensors import SENSOR_STATE
 from lowtide.wording import counted
 
@@ -113,7 +113,7 @@ def _answers(rosters: Mapping[Partition, Sequence[str]], study: Study) -> dict[T
                 verdicts = [
                     (label, positive)
                     for label in records[person].answers.get(task, [])
-                    if label_that_counts([label], now)
+                    if not label.is_future(now)
                     and (positive := study.labels.is_positive(label)) is not None
                 ]
                 if verdicts:

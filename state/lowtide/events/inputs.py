@@ -338,7 +338,10 @@ class Label(_Versioned, tag="label"):
     ) = None
     corrects: Annotated[
         Time | None,
-        Meta(description="The time of the answer that this replaces, if it has another time."),
+        Meta(
+            description="The time of the answer that this replaces. If that is its own time, the "
+            "replaced answer is ignored when it is sent again."
+        ),
     ] = None
 
 

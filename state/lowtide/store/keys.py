@@ -32,6 +32,7 @@ class StudyKeys:
         self.notifier = f"{stem}:notifier"  # Its lease, problems and notices.
         self.poller = f"{stem}:poller"  # Its lease, problems and the study's own cursors.
         self.linking_lock = f"{stem}:linking"  # Keeps an account from being linked to two people.
+        self.editing_lock = f"{stem}:editing:"  # Held while a form changes a person or an account.
         self.consent_link = f"{stem}:consent-link:"  # These two expire, and are not in backups.
         self.consent_token = f"{stem}:consent-token:"
         self.resolutions = f"{stem}:resolutions"  # The offsets of resolved dead letters.

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from datetime import date
 from hashlib import sha256
@@ -11,9 +11,11 @@ from typing import Any, Literal
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from lowtide.events import topics
 from lowtide.events.consent import consent_of
+from lowtide.events.inputs import Enrolment, milliseconds
 from lowtide.features.participants import Consent
 from lowtide.features.timeline import STRIDE, Zones
 
@@ -57,6 +59,14 @@ class StoredEnrolment(Struct, frozen=True):
     """As they were sent. `events.consent.consented` says what they stand for."""
     earlier: tuple[EarlierConsent, ...] = ()
     """Those whose data can still be brought back, oldest first."""
+
+    def after(self, event: Enrolment) -> StoredEnrolment:
+        """Return it as an event leaves it. One with an earlier time changes nothing."""
+        if (time := milliseconds(event.time)) < self.time:
+            return self
+        sources = None if event.sources is None else tuple(event.sources)
+        dates = {"time": time, "start": event.start, "end": event.end}
+        return replace(self, **dates, group=event.group, sources=sources)
 
     def covers(self, day: date) -> bool:
         """Tell whether a local date lies within their dates."""
@@ -153,10 +163,9 @@ class StoredLabel(Struct, frozen=True, gc=False):
         content = (task, self.time, self.positive, self.instrument, self.score, self.items)
         return sha256(msgspec.json.encode(content)).hexdigest()[:16]
 
-
-def label_that_counts(answers: Sequence[StoredLabel], now_ms: int) -> StoredLabel | None:
-    """Return the latest of a task's labels. An earlier release stored some from the future."""
-    return next((each for each in reversed(answers) if each.time <= now_ms + _LABEL_GRACE_MS), None)
+    def is_future(self, now_ms: int) -> bool:
+        """Tell whether it cannot count yet. An earlier release stored such labels."""
+        return self.time > now_ms + _LABEL_GRACE_MS
 
 
 class Labels(Struct):

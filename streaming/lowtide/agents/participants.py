@@ -7,8 +7,6 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
 from math import inf
 
-from msgspec.structs import replace
-
 from lowtide.alerts.urgent import UrgentRules
 from lowtide.alerts.worsening import WorseningRules
 from lowtide.config import Study
@@ -101,10 +99,7 @@ class ParticipantsAgent(Agent):
         for event in events:
             labels = stored[event.participant]
             before = self._worsening.series(labels.answers)
-            if isinstance(event, Label):
-                _add(labels, event, self._study.labels)
-            else:
-                _remove(labels, event)
+            apply_label(labels, event, self._study.labels)
             if not batch.is_upgrade:
                 alerts, after = alerts_of(event.participant), self._worsening.series(labels.answers)
                 self._worsening.check(alerts, event, before, after, arrivals[id(event)])
@@ -127,15 +122,11 @@ def apply_enrolments_and_zones(
     old_enrolments, reports = dict(enrolments), defaultdict(list)
     changed_at = {event.participant: arrivals[id(event)] for event in events}
     for event in events:
-        person, time = event.participant, milliseconds(event.time)
+        person = event.participant
         if isinstance(event, Timezone):
             reports[person].append(zone_report(event))
-        elif isinstance(event, Enrolment) and time >= enrolments[person].time:
-            sources = None if event.sources is None else tuple(event.sources)
-            dates = {"time": time, "start": event.start, "end": event.end}
-            enrolments[person] = replace(
-                enrolments[person], **dates, group=event.group, sources=sources
-            )
+        elif isinstance(event, Enrolment):
+            enrolments[person] = enrolments[person].after(event)
             ENROLMENT.save(commit, {person: enrolments[person]})
 
     for person, state in states.items():
@@ -192,6 +183,14 @@ def refuse_unreadable_labels(
     intake.refuse_where(batch, fault)
 
 
+def apply_label(labels: Labels, event: Label | LabelRemoved, settings: LabelSettings) -> None:
+    """Change a person's labels as an accepted event says."""
+    if isinstance(event, Label):
+        _add(labels, event, settings)
+    else:
+        _remove(labels, event)
+
+
 def _add(labels: Labels, event: Label, settings: LabelSettings) -> None:
     answer = StoredLabel(
         milliseconds(event.time),
@@ -201,11 +200,15 @@ def _add(labels: Labels, event: Label, settings: LabelSettings) -> None:
         tuple(event.items) if event.items else None,
     )
     if answer.digest(event.task) not in labels.removed:
-        others = [old for old in labels.answers.get(event.task, []) if not _corrects(answer, old)]
+        earlier = labels.answers.get(event.task, [])
+        others = [old for old in earlier if not overwrites(answer, old)]
+        if event.corrects is not None and milliseconds(event.corrects) == answer.time:
+            # No removal can follow, since it would take the new answer.
+            labels.removed += [old.digest(event.task) for old in {*earlier} - {*others, answer}]
         labels.answers[event.task] = sorted([*others, answer], key=precedence)
 
 
-def _corrects(new: StoredLabel, old: StoredLabel) -> bool:
+def overwrites(new: StoredLabel, old: StoredLabel) -> bool:
     """A label for the same time corrects the first, unless they are two questionnaires."""
     return new.time == old.time and len({_name(new), _name(old)} - {""}) < 2
 

@@ -17,6 +17,7 @@ from kafka.errors import (
 )
 from lowtide.config import Connections
 
+from .admin import Cluster, Offsets
 from .connect import connect, missing_topic, naming_denials
 
 _POLL_MS = 200
@@ -202,6 +203,21 @@ class RecordReader:
                     self._handled.clear()
             except (CommitFailedError, RebalanceInProgressError):
                 return
+
+
+def read_from(
+    connections: Connections, cluster: Cluster, topic: str, offsets: Offsets
+) -> Iterator[Any]:
+    """Yield a topic's records from these offsets, or from its start, up to its present end."""
+    extents = cluster.extents([topic])
+    starts = {
+        at: offset if first <= (offset := offsets.get(at, 0)) <= end else first
+        for at, (first, end) in extents.items()
+    }
+    if any(starts[at] < end for at, (_, end) in extents.items()):
+        with RecordReader(connections, [topic]) as reader:
+            reader.seek({number: start for (_, number), start in starts.items()})
+            yield from reader.read(follow=False)
 
 
 @contextmanager

@@ -4,19 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import date
+from functools import partial
 
 import msgspec
 
 from lowtide.config import Study
 from lowtide.config.instruments import precedence
 from lowtide.events import topics
-from lowtide.events.inputs import Task
+from lowtide.events.inputs import DAY_MS, Task
 from lowtide.events.outputs import stable_id
+from lowtide.features.participants import date_in, zone_history
 from lowtide.relevance.answers import Answer
 from lowtide.relevance.comparison import LAST_ANSWER
 from lowtide.relevance.evaluation import Evaluation
 from lowtide.store import Partition, Store
-from lowtide.store.participants import LABELS, StoredLabel, label_that_counts
+from lowtide.store.participants import LABELS, StoredLabel
+from lowtide.store.sensors import SENSOR_STATE
 
 
 class TestedOn(msgspec.Struct, frozen=True):
@@ -76,17 +79,35 @@ def read_comparisons(store: Store, study: Study) -> dict[Task, Comparison]:
     }
 
 
-def as_answers(
-    labels: Iterable[tuple[StoredLabel, bool]], local_date: Callable[[int], date]
-) -> list[Answer]:
-    """Return one person's labels of a task and their verdicts, one to a date and oldest first.
+def one_to_a_date(
+    labels: Iterable[StoredLabel], local_date: Callable[[int], date | None]
+) -> dict[date | None, StoredLabel]:
+    """Return the label of each date among one person's labels of a task, oldest first.
 
     A date's answer is that of its longest questionnaire, and then its latest. An export keeps no
     time of day, and must give the same. A label of time 0 has no date.
     """
-    ordered = sorted(labels, key=lambda each: (*precedence(each[0])[1:], each[0].time))
-    by_date = {local_date(each.time) if each.time else None: said for each, said in ordered}
-    return sorted(map(Answer._make, by_date.items()), key=lambda each: each.date or date.min)
+    ordered = sorted(labels, key=lambda each: (*precedence(each)[1:], each.time))
+    by_date = {local_date(each.time) if each.time else None: each for each in ordered}
+    return dict(sorted(by_date.items(), key=lambda pair: pair[0] or date.min))
+
+
+def latest_label(
+    labels: Iterable[StoredLabel], local_date: Callable[[int], date], now_ms: int
+) -> StoredLabel | None:
+    """Return the label of the latest date that has come, of labels that are oldest first."""
+    come = [each for each in labels if not each.is_future(now_ms)]
+    # Dating is dear, and a page does this for everyone.
+    last = [each for each in come if each.time > come[-1].time - 2 * DAY_MS]
+    return [*one_to_a_date(last, local_date).values()][-1] if last[1:] else next(iter(last), None)
+
+
+def as_answers(
+    labels: Iterable[tuple[StoredLabel, bool]], local_date: Callable[[int], date]
+) -> list[Answer]:
+    """Return the verdicts of `one_to_a_date`."""
+    said = dict(labels)
+    return [Answer(day, said[each]) for day, each in one_to_a_date(said, local_date).items()]
 
 
 def latest_labels(
@@ -96,9 +117,11 @@ def latest_labels(
     labels: dict[Task, dict[str, bool]] = {}
     tasks = study.labels.all_tasks
     for partition, roster in rosters.items():
-        for person, record in LABELS.load(partition, roster).items():
-            for task in tasks:
-                answer = label_that_counts(record.answers.get(task, []), now_ms)
+        records = {p: each for p, each in LABELS.load(partition, roster).items() if each.answers}
+        for person, state in SENSOR_STATE.load(partition, records).items():
+            local_date = partial(date_in, zone_history(study.timezone, state))
+            for task in records[person].answers.keys() & tasks:
+                answer = latest_label(records[person].answers[task], local_date, now_ms)
                 if answer and (positive := study.labels.is_positive(answer)) is not None:
                     labels.setdefault(task, {})[person] = positive
     return labels

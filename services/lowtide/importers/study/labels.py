@@ -9,7 +9,7 @@ from dataclasses import replace
 from functools import cache, partial
 
 from lowtide.config.columns import naming_advice
-from lowtide.config.instruments import INSTRUMENTS, precedence
+from lowtide.config.instruments import INSTRUMENTS
 from lowtide.config.study import LabelSettings
 from lowtide.events.inputs import TASK_PATTERN, Label, milliseconds
 from lowtide.store.participants import StoredLabel
@@ -218,8 +218,3 @@ def of_task(
         elif unknown := settings.unknown_task(label.task):
             raise ValueError(f"The label of {label.participant!r} cannot be used. {unknown}")
     return answers
-
-
-def latest(found: Iterable[Label], task: str, settings: LabelSettings) -> dict[str, StoredLabel]:
-    """Return each person's latest label among `of_task`."""
-    return dict(sorted(of_task(found, task, settings), key=lambda pair: precedence(pair[1])))

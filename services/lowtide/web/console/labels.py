@@ -3,78 +3,145 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from datetime import date, datetime
-from typing import Annotated
+from functools import partial
+from typing import Annotated, Literal, NamedTuple
 
 from fastapi import Form, HTTPException, Response
 from msgspec.structs import replace
 
+from lowtide.agents.participants import apply_label, overwrites
 from lowtide.alerts.urgent import UrgentRules
 from lowtide.config.instruments import plain_name
 from lowtide.config.study import LabelSettings
 from lowtide.events.alerts import UrgentAlert, UrgentQuestionnaire
+from lowtide.events.decoding import decode, encode
 from lowtide.events.inputs import EARLIEST_TIME_MS, Label, LabelRemoved, milliseconds, moment
 from lowtide.events.legible import RefusedLabel, legible
 from lowtide.results.reader import partition_for
+from lowtide.results.validation import one_to_a_date
 from lowtide.store.alerts import ParticipantAlerts
 from lowtide.store.participants import LABELS, Labels, StoredLabel
 from lowtide.wording import task_name
 
 from ..views.study import StudyView
-from .requests import FORM, Administrator, Text, UserRequest, redirect, require_known, send
+from .editing import Edit, Version
+from .requests import (
+    BLANK_AS_NONE,
+    FORM,
+    Administrator,
+    Text,
+    UserRequest,
+    participant_address,
+    redirect,
+    require_known,
+    send,
+)
 from .routing import page_router
 
-_ITEMS = re.compile(r"((\d{1,2}|-)([\s,;]+|$)){0,200}", re.ASCII)
+_ITEMS = re.compile(r"((\d{1,4}|-)([\s,;]+|$)){0,200}", re.ASCII)
+_VERDICTS = {True: "positive", False: "negative", None: "not usable"}
+_NO_ANSWER = StoredLabel(0, None, None, None)
 
+Verdict = Literal["positive", "negative", "total"]
 
 router = page_router()
+
+
+class AnswerRow(NamedTuple):
+    """A label as the participant's page shows it."""
+
+    label: StoredLabel
+    day: date | None
+    instead: StoredLabel | None
+    """The label that counts on its date, if that is another."""
+    typed_items: str
+    version: Version
+
+
+def answer_rows(view: StudyView, participant: str, labels: list[StoredLabel]) -> list[AnswerRow]:
+    """Return a task's labels, newest first."""
+    counting, rows = _by_date(view, participant, labels), []
+    for label in reversed(labels):
+        day = _date_of(view, participant, label.time)
+        instead = None if counting.get(day) == label else counting.get(day)
+        rows.append(AnswerRow(label, day, instead, _items(label), _version(label, day)))
+    return rows
 
 
 @router.post("/participant/label", dependencies=FORM, status_code=303)
 def add_label(
     user_request: Administrator,
+    edit: Edit,
     participant: Text,
     task: Text,
     answer: Annotated[str, Form(description="`positive`, `negative` or an instrument's name.")],
     score: Annotated[float | None, Form(ge=0, allow_inf_nan=False)] = None,
-    day: Annotated[date | None, Form(alias="date", description="Today, if absent.")] = None,
+    day: Annotated[
+        date | None, BLANK_AS_NONE, Form(alias="date", description="Today, if absent.")
+    ] = None,
     items: Annotated[str, Form(description="The answers in order, with - if skipped.")] = "",
     corrects: Annotated[str, Form(description="The digest of the label that it replaces.")] = "",
+    verdict: Annotated[
+        Verdict | None, Form(description="What a questionnaire says. `total` goes by its cut-off.")
+    ] = None,
 ) -> Response:
-    """Send a label. It outranks the others of its date, and replaces one on the same instrument."""
-    view, stored = user_request.view, _stored(user_request, participant)
-    wrong = [_find(stored, task, corrects)] if corrects else []
-    day = day or view.today()
+    """Send a label, which replaces any on the same instrument and date.
+
+    If a correction would delete another answer, the status is 409, and the page names it and asks.
+    """
+    view, stored = user_request.view, _current(edit, participant)
+    before, date_of = stored.answers.get(task, []), partial(_date_of, view, participant)
+    old = _find(edit, participant, before, task, corrects) if corrects else None
+    day = day or (date_of(old.time) if old and edit.shown else view.today())
+
+    def dated() -> int:
+        if old and day == date_of(old.time):
+            return old.time
+        if old and old.time:
+            return _time_on(view, participant, day or view.today(), old.time)
+        return _time_of(view, participant, stored, answer, day or view.today())
+
     try:
-        new = _typed(view.study.labels, task, answer, score, items.strip())
-        new = replace(new, time=_time_of(view, participant, stored, answer, day))
+        new = _typed(view.study.labels, task, old or _NO_ANSWER, answer, score, items, verdict)
+        new = replace(new, time=dated())
+        # A correction that stays where it is leaves the others of its date alone.
+        rivals = [each for each in before if (date_of(each.time), _name(each)) == (day, _name(new))]
+        others = [] if old in rivals else rivals
+        wrong = [old, *others] if old else others
+        if new == old or (not old and [replace(each, time=new.time) for each in others] == [new]):
+            return redirect("/participant", id=participant, label="unchanged")
+        kept = [each for each in before if each not in wrong[:1]]
+        new = _set_apart(new, kept, lambda each: each.digest(task) in stored.removed)
+        label = _event(view, participant, task, new, wrong[0].time if wrong else None)
     except ValueError as error:
         time = view.store.now_ms()
         with suppress(ValueError):
-            time = _time_of(view, participant, stored, answer, day)
+            time = dated()
         fields = {"task": task, "time": time, "instrument": answer, "score": score, "items": items}
         for refused in legible({"participant": participant, **fields}):
             if isinstance(refused, RefusedLabel) and (done := _raise_alert(user_request, refused)):
                 raise HTTPException(422, f"The label was not saved. {error} {done}") from None
         raise HTTPException(422, f"Nothing was saved. {error}") from None
-    for other in stored.answers.get(task, []):
-        if view.local(other.time).date() == day:
-            new = replace(new, time=max(new.time, other.time + 1))
-            if plain_name(other.instrument or "") == plain_name(new.instrument or ""):
-                wrong.append(other)
-    while new.digest(task) in stored.removed:  # Otherwise it would be taken for a repeat.
-        new = replace(new, time=new.time + 1)
-    answers = list(new.items) if new.items else None
-    label = Label(participant, task, new.time, new.positive, new.instrument, new.score, answers)
-    label = replace(label, corrects=wrong[0].time if wrong else None)
-    removals = [LabelRemoved(participant, task, old.time, old.instrument) for old in {*wrong}]
-    values = ", in place of ".join(_describe(view, each) for each in dict.fromkeys([new, *wrong]))
+
+    describe = partial(_describe, view, participant)
+    # A program is asked only about an answer whose deletion its request does not imply.
+    is_asked = edit.shown is not None or (old and others)
+    if is_asked and (losses := [*_losses(view, participant, before, wrong, old, new)]):
+        losses, back = [f"You entered: {describe(new)}.", *losses], participant_address(participant)
+        if question := edit.question("Save this answer?", losses, "Save the answer", back):
+            return question
+    removals = [
+        LabelRemoved(participant, task, each.time, each.instrument)
+        for each in wrong
+        if (each.time, _name(each)) != (new.time, _name(new))
+    ]
     return _send(
         user_request,
         "corrected a label" if corrects else "labelled a participant",
-        values,
+        ", in place of ".join(map(describe, [new, *wrong])),
         [label, *removals],
         lambda now: new in now and {*wrong}.isdisjoint(now),
     )
@@ -83,38 +150,146 @@ def add_label(
 @router.post("/participant/label/remove", dependencies=FORM, status_code=303)
 def remove_label(
     user_request: Administrator,
+    edit: Edit,
     participant: Text,
     task: Text,
     label: Annotated[str, Form(description="The label's digest, from the participant's page.")],
 ) -> Response:
-    old = _find(_stored(user_request, participant), task, label)
-    value = _describe(user_request.view, old)
+    view, before = user_request.view, _current(edit, participant).answers.get(task, [])
+    old = _find(edit, participant, before, task, label)
+    losses = [] if edit.shown is None else [*_losses(view, participant, before, [old], None, None)]
+    back = participant_address(participant)
+    if question := edit.question("Remove this answer?", losses, "Remove the answer", back):
+        return question
+    value = _describe(view, participant, old)
     removal = LabelRemoved(participant, task, old.time, old.instrument)
     return _send(user_request, "removed a label", value, [removal], lambda now: old not in now)
 
 
 def _typed(
-    settings: LabelSettings, task: str, answer: str, score: float | None, typed_items: str
+    settings: LabelSettings,
+    task: str,
+    old: StoredLabel,
+    answer: str,
+    score: float | None,
+    typed_items: str,
+    verdict: Verdict | None,
 ) -> StoredLabel:
-    """Return the label, as yet undated, or raise ValueError with what to correct."""
+    """Return `old` with the fields that were touched, or raise ValueError with what to correct."""
     if unknown := settings.unknown_task(task):
         raise ValueError(unknown)
-    if answer in ("positive", "negative"):
-        if score is not None or typed_items:
-            raise ValueError("Choose the score's questionnaire.")
-        return StoredLabel(0, answer == "positive", None, None)
-    if not _ITEMS.fullmatch(typed_items):
+    if not _ITEMS.fullmatch(typed_items.strip()):
         raise ValueError("Write the items as numbers with spaces between, and - for a skipped one.")
     items = tuple(None if x == "-" else int(x) for x in re.findall(r"\d+|-", typed_items)) or None
-    if (known := settings.instrument(answer)) and known.task != task:
-        raise ValueError(f"{answer} measures {task_name(known.task)}.")
-    if impossible := settings.impossibility(answer, score, items):
+    has_values, had_values = score is not None or bool(items), old.score is not None or old.items
+    instrument: str | None
+    if answer in ("positive", "negative"):
+        if has_values and not had_values:
+            raise ValueError("Choose the score's questionnaire.")
+        instrument = old.instrument if has_values or not had_values else None
+        positive: bool | None = answer == "positive"
+    else:
+        instrument = (
+            old.instrument if plain_name(answer) == _name(old) and old.instrument else answer
+        )
+        positive = old.positive if old.instrument else None
+        if verdict:
+            positive = None if verdict == "total" else verdict == "positive"
+    if (instrument, score, items) == (
+        old.instrument,
+        old.score,
+        old.items,
+    ) and positive is not None:
+        return replace(old, positive=positive)
+
+    known = settings.instrument(instrument)
+    if known and known.task != task and instrument != old.instrument:
+        raise ValueError(f"{instrument} measures {task_name(known.task)}.")
+    # The total of a scale that the study does not know may be no sum, such as a mean.
+    is_sum = known or old.score == settings.total(old.instrument, None, old.items)
+    if score is None or (score == old.score and items != old.items and is_sum):
+        total = settings.total(instrument, None, items)
+        score = score if total is None else total
+    if impossible := settings.impossibility(instrument, score, items):
         raise ValueError(impossible)
-    if (total := settings.total(answer, score, items)) is None and None in (items or ()):
+    if positive is None and score is None and items:
         raise ValueError("An item was skipped, so give the score too.")
-    if total is None or settings.cutoff(answer) is None:
+    if positive is None and (score is None or settings.cutoff(instrument or "") is None):
         raise ValueError("Choose a questionnaire and give its score.")
-    return StoredLabel(0, None, answer, total, items)
+    return replace(old, positive=positive, instrument=instrument, score=score, items=items)
+
+
+def _set_apart(
+    new: StoredLabel, kept: list[StoredLabel], was_removed: Callable[[StoredLabel], bool]
+) -> StoredLabel:
+    """Move a label on by milliseconds, until it overwrites none and is not taken for a repeat."""
+    while was_removed(new) or any(overwrites(new, each) for each in kept):
+        if not new.time:
+            raise ValueError(
+                "Give it a date, since such an answer with none has been stored before."
+            )
+        new = replace(new, time=new.time + 1)
+    return new
+
+
+def _event(
+    view: StudyView, participant: str, task: str, new: StoredLabel, corrects: int | None
+) -> Label:
+    """Return a label's event. Raises ValueError if it would be refused, and its removals not."""
+    items, now = list(new.items) if new.items else None, view.store.now_ms()
+    values = new.positive, new.instrument, new.score, items
+    label = Label(participant, task, new.time, *values, corrects)
+    if refusals := decode(encode(label), now)[1]:
+        raise ValueError(refusals[0].reason)
+    if fault := view.study.labels.fault(label, now):
+        raise ValueError(fault[1])
+    return label
+
+
+def _losses(
+    view: StudyView,
+    participant: str,
+    before: list[StoredLabel],
+    wrong: list[StoredLabel],
+    old: StoredLabel | None,
+    new: StoredLabel | None,
+) -> Iterator[str]:
+    """Yield what is deleted and which verdicts change, if `new` takes the place of `wrong`.
+
+    Among those, `old` is the one that it corrects.
+    """
+    settings = view.study.labels
+    for each in wrong:
+        if each != old:
+            yield (
+                f"This answer is deleted: {_describe(view, participant, each)}. Sending its file "
+                "again does not bring it back."
+            )
+    changes: dict[str, tuple[StoredLabel, StoredLabel]] = {}
+    if old and new:
+        changes["This answer"] = old, new
+        if (old.items and not new.items) or (old.score is not None and new.score is None):
+            yield f"Some of its values are deleted. It was {_describe(view, participant, old)}."
+        by_total = [settings.is_positive(replace(each, positive=None)) for each in (old, new)]
+        is_given = new.positive is not None and new.positive == old.positive
+        if is_given and by_total[1] not in (None, by_total[0], new.positive):
+            yield (
+                f"It stays {_VERDICTS[new.positive]}, as it was given, though its total is now "
+                f"{_VERDICTS[by_total[1]]} by the cut-off. To change that, correct its verdict."
+            )
+    after = [*(each for each in before if each not in wrong), *([new] if new else [])]
+    was, now = (_by_date(view, participant, each) for each in (before, after))
+    changes |= {
+        f"Their label of {day or 'no date'}": (was[day], now[day]) for day in was if day in now
+    }
+    if was and now and (old or not new):  # A further answer may well differ from the last.
+        changes["Their latest label"] = [*was.values()][-1], [*now.values()][-1]
+    for pair, name in {pair: name for name, pair in reversed(changes.items())}.items():
+        first, second = map(settings.is_positive, pair)
+        if first != second:
+            yield f"{name} changes from {_VERDICTS[first]} to {_VERDICTS[second]}."
+    if not after:
+        yield "It is their only label of this kind, so the models no longer learn from them."
 
 
 def _raise_alert(user_request: UserRequest, refused: RefusedLabel) -> str | None:
@@ -145,7 +320,7 @@ def _raise_alert(user_request: UserRequest, refused: RefusedLabel) -> str | None
         "entered urgent answers that make no label",
         [refused],
         lambda: is_in(_alerts(view, participant)),
-        _describe(view, typed),
+        _describe(view, participant, typed),
     )
     if outcome == "waiting":
         return (
@@ -175,47 +350,98 @@ def _time_of(view: StudyView, participant: str, stored: Labels, instrument: str,
 
     Answers that correct those of an urgent alert keep their time, so that they count as one.
     """
-    time = _time_on(view, day)
+    time = _time_on(view, participant, day)
     alerted = {
         milliseconds(e.time) for e in _urgent_answers(_alerts(view, participant), instrument)
     }
     alerted -= {label.time for labels in stored.answers.values() for label in labels}
-    return max((each for each in alerted if view.local(each).date() == day), default=time)
+    return max((each for each in alerted if _date_of(view, participant, each) == day), default=time)
 
 
-def _time_on(view: StudyView, day: date) -> int:
-    """Return now for today, and for an earlier date its noon, as a file's date means."""
+def _date_of(view: StudyView, participant: str, time: int) -> date | None:
+    """Return the date of a label's time. One of time 0 has none."""
+    return view.local(time).date() if time else None
+
+
+def _time_on(view: StudyView, participant: str, day: date, moved: int = 0) -> int:
+    """Return now for today, and for an earlier date its noon, as a file's date means.
+
+    An answer that is `moved` from another time keeps its time of day.
+    """
     now = view.store.now_ms()
     if day > (today := view.local(now).date()):
         raise ValueError(f"{day} is in the future.")
     if day < moment(EARLIEST_TIME_MS).date():
         raise ValueError(f"{day} is before the year 2000.")
+    if moved:
+        return milliseconds(datetime.combine(day, view.local(moved).timetz()))
     noon = datetime(day.year, day.month, day.day, 12, tzinfo=view.zone)
     return now if day == today else milliseconds(noon)
 
 
-def _stored(user_request: UserRequest, participant: str) -> Labels:
-    require_known(user_request, participant)
-    store = user_request.view.store
-    return LABELS.of(partition_for(store, participant), participant)
+def _by_date(
+    view: StudyView, participant: str, labels: list[StoredLabel]
+) -> dict[date | None, StoredLabel]:
+    usable = (each for each in labels if view.study.labels.is_positive(each) is not None)
+    return one_to_a_date(usable, partial(_date_of, view, participant))
 
 
-def _find(stored: Labels, task: str, digest: str) -> StoredLabel:
-    for answer in stored.answers.get(task, []):
-        if answer.digest(task) == digest:
-            return answer
+def _stored(view: StudyView, participant: str) -> Labels:
+    return LABELS.of(partition_for(view.store, participant), participant)
+
+
+def _current(edit: Edit, participant: str) -> Labels:
+    """Return a person's labels as they will be once what waits in Kafka is applied."""
+    require_known(edit.user_request, participant)
+    view, waiting = edit.user_request.view, edit.waiting(participant)
+    labels, settings, now = _stored(view, participant), view.study.labels, view.store.now_ms()
+    for event in (each for each in waiting if each.participant == participant):
+        if isinstance(event, LabelRemoved) or (
+            isinstance(event, Label) and not settings.fault(event, now)
+        ):
+            apply_label(labels, event, settings)
+    return labels
+
+
+def _find(
+    edit: Edit, participant: str, labels: list[StoredLabel], task: str, digest: str
+) -> StoredLabel:
+    """Return the label that a form is about, or refuse the form with what has become of it."""
+    if found := next((each for each in labels if each.digest(task) == digest), None):
+        return found
+    now: dict[str, str] = {}
+    for each in labels:
+        now |= _version(each, _date_of(edit.user_request.view, participant, each.time))
+    gone = "removed, or has another date or questionnaire"
+    edit.require_current({name: now.get(name, gone) for name in edit.shown or ()})
     raise HTTPException(409, "Nothing was changed: that label has been corrected or removed since.")
 
 
-def _describe(view: StudyView, label: StoredLabel) -> str:
-    parts = [label.instrument] if label.instrument else []
-    if label.score is not None:
-        parts.append(f"{label.score:g}")
+def _name(label: StoredLabel) -> str:
+    return plain_name(label.instrument or "")
+
+
+def _items(label: StoredLabel) -> str:
+    return " ".join("-" if each is None else str(each) for each in label.items or ())
+
+
+def _values(label: StoredLabel) -> str:
+    parts = [] if label.score is None else [f"{label.score:g}"]
     if label.items:
-        parts.append(f"(items {' '.join('-' if x is None else str(x) for x in label.items)})")
+        parts.append(f"(items {_items(label)})")
     if label.positive is not None:
-        parts.append("positive" if label.positive else "negative")
-    return f"{' '.join(parts)}, dated {view.local(label.time).date()}"
+        parts.append(_VERDICTS[label.positive])
+    return " ".join(parts)
+
+
+def _version(label: StoredLabel, day: date | None) -> Version:
+    return {f"The {label.instrument or 'label'} of {day or 'no date'}": _values(label)}
+
+
+def _describe(view: StudyView, participant: str, label: StoredLabel) -> str:
+    day = _date_of(view, participant, label.time)
+    said = f"{label.instrument or ''} {_values(label)}".strip()
+    return f"{said}, {f'dated {day}' if day else 'with no date'}"
 
 
 def _send(
@@ -229,7 +455,7 @@ def _send(
     participant, task = events[0].participant, events[0].task
 
     def is_shown() -> bool:
-        return is_applied(_stored(user_request, participant).answers.get(task, []))
+        return is_applied(_stored(user_request.view, participant).answers.get(task, []))
 
     if send(user_request, action, events, is_shown, f"{task_name(task)}: {values}") == "waiting":
         return redirect("/participant", id=participant, label="waiting")

@@ -14,7 +14,15 @@ from lowtide.connectors.linking import NO_KEY, link, unlink
 from lowtide.connectors.registry import open_connector
 from lowtide.store.study.consent_links import ConsentLinks
 
-from ..views.links import CONSENT_LINK_DAYS, GOOGLE_HEALTH, SERVICES, enrolment_of, refusal
+from ..views.links import (
+    CONSENT_LINK_DAYS,
+    GOOGLE_HEALTH,
+    SERVICES,
+    enrolment_of,
+    link_version,
+    refusal,
+)
+from .editing import Edit
 from .requests import FORM, Administrator, ConsoleContext, Text, redirect, require_known
 from .routing import page_router
 
@@ -24,13 +32,14 @@ router = page_router()
 @router.post("/participant/link", dependencies=FORM, status_code=303)
 def link_handle(
     user_request: Administrator,
+    edit: Edit,
     participant: Text,
     service: Annotated[Literal["mastodon", "bluesky"], Form()],
     handle: Annotated[str, Form(max_length=500)],
     confirmed: Annotated[bool, Form(description="They own the account, and consent.")] = False,
 ) -> Response:
     """Look a handle up, and poll its account from here on."""
-    require_known(user_request, participant)
+    _require_current(edit, participant, service)
     console = user_request.console
     connector = connector_for(console, participant, service)
     if not confirmed:
@@ -52,16 +61,16 @@ def link_handle(
 @router.post("/participant/consent-link", dependencies=FORM)
 def make_consent_link(
     user_request: Administrator,
+    edit: Edit,
     participant: Text,
-    replaces: Annotated[str, Form(description="The digest of their unused link, if any.")] = "",
+    replaces: Annotated[str, Form(description="With no version: their unused link's digest.")] = "",
 ) -> Response:
     """Make the link with which the participant shares Google Health, and show it once."""
-    require_known(user_request, participant)
+    _require_current(edit, participant, GOOGLE_HEALTH)
     console = user_request.console
     connector_for(console, participant, GOOGLE_HEALTH)
     address, links = public_address(console), ConsentLinks(console.store)
-    # Otherwise reloading this page would end the link that has just been handed over.
-    if (unused := links.of(participant)) and unused.digest != replaces:
+    if edit.shown is None and (unused := links.of(participant)) and unused.digest != replaces:
         raise HTTPException(
             409, "They already have a consent link, which still works. Their page can replace it."
         )
@@ -79,8 +88,8 @@ def make_consent_link(
 
 
 @router.post("/participant/consent-link/cancel", dependencies=FORM, status_code=303)
-def cancel_consent_link(user_request: Administrator, participant: Text) -> Response:
-    require_known(user_request, participant)
+def cancel_consent_link(user_request: Administrator, edit: Edit, participant: Text) -> Response:
+    _require_current(edit, participant, GOOGLE_HEALTH)
     with user_request.attempt("cancelled a Google Health consent link", participant):
         ConsentLinks(user_request.view.store).cancel(participant)
     return redirect("/participant", id=participant, link="cancelled")
@@ -89,17 +98,23 @@ def cancel_consent_link(user_request: Administrator, participant: Text) -> Respo
 @router.post("/participant/unlink", dependencies=FORM, status_code=303)
 def unlink_account(
     user_request: Administrator,
+    edit: Edit,
     participant: Text,
     service: Annotated[Literal["google_health", "mastodon", "bluesky"], Form()],
 ) -> Response:
     """Stop polling an account, whatever the study file and the enrolment say."""
-    require_known(user_request, participant)
+    _require_current(edit, participant, service)
     store = user_request.view.store
     with user_request.attempt(f"unlinked {SERVICES[service].title}", participant):
         if service == GOOGLE_HEALTH:
             ConsentLinks(store).cancel(participant)
         unlink(store, participant, service)
     return redirect("/participant", id=participant, link="unlinked")
+
+
+def _require_current(edit: Edit, participant: str, service: str) -> None:
+    require_known(edit.user_request, participant)
+    edit.require_current(link_version(edit.user_request.view, participant, service))
 
 
 def connector_for(console: ConsoleContext, participant: str, service: str) -> Any:

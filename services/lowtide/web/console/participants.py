@@ -5,8 +5,9 @@ An id may hold any character, so it goes in the query or the form and never in t
 
 from __future__ import annotations
 
+import re
 from datetime import date
-from functools import partial
+from functools import partial, reduce
 from pathlib import Path
 from shutil import make_archive
 from tempfile import TemporaryDirectory
@@ -16,20 +17,24 @@ from fastapi import Form, HTTPException, Query, Response
 from fastapi.responses import FileResponse
 from starlette.background import BackgroundTask
 
-from lowtide.admin.audit import WITHDREW
+from lowtide.admin.audit import WITHDREW, everyone
+from lowtide.admin.similar_ids import lookalikes, plain_id
 from lowtide.admin.withdrawal_summary import erasure_schedule, withdrawal_summary
-from lowtide.events.consent import SOURCES
+from lowtide.events.consent import SOURCES, consented
 from lowtide.events.decoding import decode, encode
 from lowtide.events.inputs import Enrolment, Withdrawal
 from lowtide.export.files import export_study
 from lowtide.results.reader import has_withdrawn, is_known
+from lowtide.store import Store
 from lowtide.store.participants import StoredEnrolment
 
 from ..views.completeness import overdue_of
 from ..views.exclusions import exclusions
-from ..views.links import enrolment_of, person_links
+from ..views.links import enrolment_of, link_version, person_links
 from ..views.person import person
 from ..views.ranking import ranking
+from .editing import Edit, Version
+from .labels import answer_rows
 from .requests import (
     BLANK_AS_NONE,
     FORM,
@@ -39,6 +44,7 @@ from .requests import (
     PageNumber,
     Reviewer,
     Text,
+    participant_address,
     redirect,
     require_known,
     send,
@@ -79,8 +85,8 @@ def participant_page(
     participant: Annotated[str, Query(alias="id")],
     feature: str = "",
     until: LastDay = None,
-    label: Literal["", "applied", "removed", "waiting"] = "",
-    enrolment: Outcome = "",
+    label: Literal["", "applied", "removed", "waiting", "unchanged"] = "",
+    enrolment: Outcome | Literal["unchanged"] = "",
     link: Literal["", "linked", "unlinked", "cancelled"] = "",
 ) -> Response:
     require_known(user_request, participant)
@@ -92,6 +98,9 @@ def participant_page(
         links=person_links(user_request.view, participant),
         overdue=overdue_of(user_request.view, participant, user_request.console.census),
         link=link,
+        link_version=partial(link_version, user_request.view, participant),
+        answer_rows=partial(answer_rows, user_request.view, participant),
+        version_of=_version,
         label=label,
         enrolment=enrolment,
     )
@@ -136,54 +145,112 @@ def export(user_request: Administrator, participant: Text = "") -> Response:
 @router.post("/participant/enrol", dependencies=FORM, status_code=303)
 def enrol(
     user_request: Administrator,
+    edit: Edit,
     participant: Text,
     start: Annotated[date, Form()],
     end: Annotated[date | None, BLANK_AS_NONE, Form()] = None,
     group: Text = "",
     sources: Annotated[list[str] | None, Form(description="Each that they consent to.")] = None,
     is_new: Annotated[bool, Form(description="Refuse to replace an enrolment.")] = False,
-    is_confirmed: Annotated[bool, Form(description="Send it even if it excludes data.")] = False,
 ) -> Response:
     """Send an enrolment, which replaces any earlier one whole.
 
-    If it would exclude stored data, the status is 409, and the page says how much and asks.
+    If it would exclude stored data, has no source, or is for a new id that looks like another, the
+    status is 409, and the page says so and asks.
     """
-    store, participant = user_request.view.store, user_request.participant_typed(participant)
-
-    def stored() -> StoredEnrolment:
-        return enrolment_of(store, participant)
-
-    if has_withdrawn(store, participant):
-        raise HTTPException(422, "Nothing was saved: that id has withdrawn. Use a new one.")
-    if is_new and stored().start:
+    view, participant = user_request.view, user_request.participant_typed(participant)
+    store, waiting = view.store, [e for e in edit.waiting(participant) if isinstance(e, Enrolment)]
+    own = (event for event in waiting if event.participant == participant)
+    old = reduce(StoredEnrolment.after, own, enrolment_of(store, participant))
+    if is_new and old.start:
         raise HTTPException(409, "Nothing was saved: that id is enrolled. Change it on their page.")
+    edit.require_current(_version(old))
     # It must count even if a sender's clock was ahead.
-    time = max(store.now_ms(), stored().time + 1)
+    time = max(store.now_ms(), old.time + 1)
     chosen = None if set(sources or ()) == set(SOURCES) else sources or []
     enrolment = Enrolment(participant, time, start, end, group.strip() or None, chosen)
     if refusals := decode(encode(enrolment), time)[1]:
         raise HTTPException(422, f"Nothing was saved. {refusals[0].reason}")
-    if not is_confirmed and (excluded := exclusions(user_request.view, enrolment)):
-        user_request.record("viewed what an enrolment would exclude", participant)
-        return user_request.page(
-            "narrowing.html",
-            409,
-            enrolment=enrolment,
-            described=_describe(enrolment),
-            excluded=excluded,
-            is_new=is_new,
-        )
-    action = "changed an enrolment" if stored().start else "enrolled a participant"
+    # The form cannot show how these two are spelt, and a browser drops a field's line breaks.
+    if old.start and consented(chosen) == consented(old.sources):
+        enrolment.sources = None if old.sources is None else [*old.sources]
+    if group.strip() == re.sub("[\r\n]", "", old.group or "").strip():
+        enrolment.group = old.group
+    new = old.after(enrolment)
+    if _version(new) == _version(old):
+        return redirect("/participant", id=participant, enrolment="unchanged")
+
+    losses = [] if old.start else _lookalikes(store, participant, waiting)
+    if not consented(chosen) and consented(old.sources):
+        losses.append("They consent to no source, so all their samples and posts will be refused.")
+    if excluded := exclusions(view, enrolment):
+        losses += [
+            "This stored data is excluded, with the scores and evidence that rest on it.",
+            *(f"{name.replace('_', ' ').capitalize()}: {lost}" for name, lost in excluded.items()),
+            "It leaves the console and exports at once. If you widen the enrolment before "
+            f"{view.purge_time()}, it comes back. After that it is erased for good.",
+        ]
+    known = is_known(store, participant)
+    if question := edit.question(
+        f"{'Exclude data of' if excluded else 'Enrol'} {participant}?",
+        losses and [f"You entered: {_describe(new)}.", *losses],
+        "Save and exclude this data" if excluded else "Save the enrolment",
+        participant_address(participant) if known else "/participants",
+    ):
+        if excluded:
+            user_request.record("viewed what an enrolment would exclude", participant)
+        return question
+
+    def is_applied() -> bool:
+        return enrolment_of(store, participant).time >= time
+
+    action = "changed an enrolment" if old.start else "enrolled a participant"
     # Nothing may be stored under an id that is not on the roster, and this may yet fail.
-    details = _describe(enrolment) if is_known(store, participant) else ""
-    if send(user_request, action, [enrolment], lambda: stored().time >= time, details) == "waiting":
+    details = _describe(new) if known else ""
+    if send(user_request, action, [enrolment], is_applied, details) == "waiting":
         return redirect("/participants", enrolment="waiting")
     return redirect("/participant", id=participant, enrolment="applied")
 
 
-def _describe(enrolment: Enrolment) -> str:
-    sources = "every source" if enrolment.sources is None else ", ".join(enrolment.sources)
+def _lookalikes(store: Store, participant: str, waiting: list[Enrolment]) -> list[str]:
+    """Return a sentence for each id that differs from this one only in how it is written."""
+    known = [*everyone(store), *(each.participant for each in waiting)]
+    alike = dict.fromkeys(lookalikes([participant], known).get(participant, []), "is in the study")
+    # Only hashes are left of those who have withdrawn, so the likely spellings are tried.
+    plain = plain_id(participant)
+    spellings = {plain, plain.upper(), plain.title(), participant.lower(), participant.upper()}
+    alike |= {each: "has withdrawn" for each in sorted(spellings) if has_withdrawn(store, each)}
+    return [
+        f"“{other}” {state}, and differs from “{participant}” only in letter case, spacing or "
+        "Unicode form. They would be two people, with separate data and consent."
+        for other, state in alike.items()
+    ]
+
+
+def _version(enrolment: StoredEnrolment) -> Version:
+    if not enrolment.start:
+        return {}
+    return {
+        "The first day": str(enrolment.start),
+        "The last day": str(enrolment.end or ""),
+        "The group": enrolment.group or "",
+        "Consent": _consent(enrolment),
+    }
+
+
+def _consent(enrolment: StoredEnrolment) -> str:
+    given = consented(enrolment.sources)
+    ticked, others = (
+        ", ".join(each for each in SOURCES if (each in given) == is_given).replace("_", " ")
+        for is_given in (True, False)
+    )
+    if 2 * len(given) <= len(SOURCES):
+        return ticked or "no source"
+    return f"all sources but {others}" if others else "all sources"
+
+
+def _describe(enrolment: StoredEnrolment) -> str:
     return (
         f"From {enrolment.start} with {f'end {enrolment.end}' if enrolment.end else 'no end'}, "
-        f"group {enrolment.group or 'none'}, consent to {sources.replace('_', ' ') or 'nothing'}"
+        f"group {enrolment.group or 'none'}, consent to {_consent(enrolment)}"
     )

@@ -173,6 +173,10 @@ def redirect(path: str, **query: str) -> Response:
     return RedirectResponse(f"{path}?{urlencode(query)}" if query else path, 303)
 
 
+def participant_address(participant: str) -> str:
+    return f"/participant?{urlencode({'id': participant})}"
+
+
 def csrf_token(token: str) -> str:
     """Return the token that a form must send back. It is signed with the session's cookie."""
     return _signer(token).dumps("form")

@@ -16,6 +16,7 @@ from lowtide.monitoring.logs import describe
 from lowtide.store import UnusableState
 
 from ..pages import render
+from .editing import ending_turns
 from .submissions import Handler, answer_once
 
 logger = logging.getLogger(__name__)
@@ -40,7 +41,7 @@ class _PageRoute(APIRoute):
         return problem_page(status, message, note)
 
     def get_route_handler(self) -> Handler:
-        handle = partial(self._answer, super().get_route_handler())
+        handle = partial(self._answer, partial(ending_turns, super().get_route_handler()))
         if "POST" in (self.methods or ()):
             # Wrapped again, because looking for an earlier answer can fail too.
             handle = partial(self._answer, partial(answer_once, handle=handle))

@@ -13,6 +13,7 @@ from lowtide.results.reader import partition_for
 from lowtide.status.links import LinkStatus, ServiceStatus, all_links, links_of, service_statuses
 from lowtide.status.problems import poller_problems
 from lowtide.store import Store
+from lowtide.store.links import LINKS
 from lowtide.store.participants import ENROLMENT, StoredEnrolment
 from lowtide.store.study.consent_links import ConsentLink, ConsentLinks
 from lowtide.store.study.services import PollerStore
@@ -112,6 +113,19 @@ def person_links(view: StudyView, participant: str) -> PersonLinks | None:
         if name in names and name not in STUDY_SERVICES
     ]
     return PersonLinks(_polling(view), accounts, ConsentLinks(view.store).of(participant))
+
+
+def link_version(view: StudyView, participant: str, service: str) -> dict[str, str]:
+    """Return the version of a person's link to a service, for the forms that change it."""
+    version = {}
+    if link := LINKS.of(partition_for(view.store, participant), participant).get(service):
+        account, since = link.account, f"{view.local(link.account.linked_at):%F %T %Z}"
+        name = account.handle or f"number {account.marker[:8]}"
+        version[f"The {SERVICES[service].title} account"] = f"{name} (linked {since})"
+    if service == GOOGLE_HEALTH and (unused := ConsentLinks(view.store).of(participant)):
+        until = f"{view.local(unused.expires_at):%F %R %Z}"
+        version["The consent link"] = f"number {unused.digest[:8]} (good until {until})"
+    return version
 
 
 def study_links(view: StudyView, page: int) -> StudyLinks | None:

@@ -3,25 +3,21 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import partial
 
-from lowtide.events.inputs import moment
+from lowtide.features.participants import date_in, zone_history
 from lowtide.results.reader import partition_for
 from lowtide.results.text_scores import scored_with
+from lowtide.results.validation import latest_label
 from lowtide.ss3.policies import Reading
 from lowtide.status.completeness import has_finished
 from lowtide.store.job import JOB_STATE, BehaviorResult
-from lowtide.store.participants import (
-    ENROLMENT,
-    LABELS,
-    Status,
-    StoredEnrolment,
-    StoredLabel,
-    label_that_counts,
-)
+from lowtide.store.participants import ENROLMENT, LABELS, Status, StoredEnrolment, StoredLabel
 from lowtide.store.posts import TEXT_STATE
 from lowtide.store.reviews import REVIEWS
+from lowtide.store.sensors import SENSOR_STATE
 
-from .study import Page, StudyView, page_of, person_zone
+from .study import Page, StudyView, page_of
 
 
 @dataclass(frozen=True)
@@ -33,7 +29,7 @@ class ParticipantRow:
     outcomes: dict[str, BehaviorResult]
     labels: dict[str, list[StoredLabel]]
     counting: dict[str, StoredLabel | None]
-    """The label that counts."""
+    """The label of their latest date."""
     open_alerts: int
     enrolment: StoredEnrolment
     status: Status
@@ -71,16 +67,17 @@ def participant_row(view: StudyView, participant: str, study_has_finished: bool)
     partition, one = partition_for(view.store, participant), [participant]
     labels, now = LABELS.load(partition, one)[participant].answers, view.store.now_ms()
     enrolment = ENROLMENT.load(partition, one)[participant]
-    today = moment(now).astimezone(person_zone(view, participant)).date()
+    zones = zone_history(view.study.timezone, SENSOR_STATE.of(partition, participant))
+    local_date = partial(date_in, zones)
     return ParticipantRow(
         participant,
         TEXT_STATE.load(partition, one)[participant].readings,
         JOB_STATE.load(partition, one)[participant].outcomes,
         labels,
-        {task: label_that_counts(answers, now) for task, answers in labels.items()},
+        {task: latest_label(answers, local_date, now) for task, answers in labels.items()},
         sum(review.status == "open" for review in REVIEWS.all(partition, participant).values()),
         enrolment,
-        enrolment.status(today, study_has_finished=study_has_finished),
+        enrolment.status(local_date(now), study_has_finished=study_has_finished),
     )
 
 
