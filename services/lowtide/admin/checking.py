@@ -33,6 +33,7 @@ from lowtide.events.inputs import (
     milliseconds,
     type_of,
 )
+from lowtide.events.label_dates import label_date
 from lowtide.features.catalog import SENSORS, Catalog
 from lowtide.features.offline import DIGEST, compute_rows
 from lowtide.features.participants import Participants, SensorState
@@ -151,11 +152,12 @@ class Inspection(ExitStack):
         seen = of_kind.setdefault(event.participant, _Seen(len(of_kind) < _SHOWN))
         if isinstance(event, SensorEvent):
             seen.add([milliseconds(sample.time) for sample in event.samples])
-        elif isinstance(event, Post | Label) and (time := milliseconds(event.time)):
-            seen.add([time])
-        elif isinstance(event, DailyFeatures):
+        elif isinstance(event, Post):
+            seen.add([milliseconds(event.time)])
+        elif isinstance(event, Label | DailyFeatures) and (day := self._date_of(event)):
             zone = self._sources[0].zones.zone(event.participant, self._study.timezone)
-            seen.add([whole_day(event.date, zone)[0]])
+            seen.add([whole_day(day, zone)[0]])
+        if isinstance(event, DailyFeatures):
             self._imported |= dict.fromkeys(event.features)
         if isinstance(event, Label | Enrolment | DailyFeatures) and len(seen.examples) < _SHOWN:
             seen.examples.append(self._described(event))
@@ -168,14 +170,19 @@ class Inspection(ExitStack):
             return f"{event.date} ({event.epoch}): {', '.join(shown)}"
         if isinstance(event, Enrolment):
             return f"from {event.start}" + (f" to {event.end}" if event.end else "")
-        time, labels = milliseconds(event.time), self._study.labels
+        labels = self._study.labels
         answer = event.instrument, event.score, event.items
         if (total := labels.total(*answer)) is not None:
             value = labels.impossibility(*answer) or f"{event.instrument} of {total:g}"
         else:
             value = {True: "positive", False: "negative", None: "no total"}[event.positive]
-        when = self._date(event.participant, time) if time else "no date"
-        return f"{when}: {event.task}, {value}"
+        return f"{self._date_of(event) or 'no date'}: {event.task}, {value}"
+
+    def _date_of(self, event: Label | DailyFeatures) -> date | None:
+        if isinstance(event, DailyFeatures):
+            return event.date
+        zone = self._study.timezone
+        return label_date(zone, self._sources[0].zones.state(event.participant, zone), event)
 
     def _examples(self, person: str, kind: str) -> list[str]:
         seen = self._seen[kind][person]

@@ -50,14 +50,14 @@ def participant_row(person: Person, now: int, *, study_has_finished: bool) -> tu
 
 
 def label_rows(person: Person, study: Study) -> list[LabelRow]:
-    """Return every answer, by task and then oldest first. One of time 0 has no date."""
+    """Return every answer, by task and then oldest first."""
     answers = LABELS.of(person.partition, person.id).answers
     name_of = cache(study.labels.instrument_name)
     return [
         LabelRow(
             person.id,
             task,
-            person.local_date(label.time) if label.time else None,
+            person.label_date(label),
             label.instrument and name_of(label.instrument),
             int(label.score) if label.score is not None and label.score % 1 == 0 else label.score,
             study.labels.is_positive(label),

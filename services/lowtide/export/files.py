@@ -18,7 +18,7 @@ from lowtide.admin.dead_letters import read_dead_letters
 from lowtide.admin.lag import Lag, read_lag
 from lowtide.config import Connections, Study
 from lowtide.events import topics
-from lowtide.events.alerts import Alert, BehaviorAlert, ChangeAlert, decode_alert
+from lowtide.events.alerts import Alert, BehaviorAlert, ChangeAlert, answer_date, decode_alert
 from lowtide.events.consent import DAILY_FEATURES, POSTS
 from lowtide.events.decoding import decode, encode, whole_characters
 from lowtide.events.inputs import DailyFeatures, Post, milliseconds, type_of
@@ -162,7 +162,8 @@ def _write_alerts(
             return True
         if isinstance(alert, BehaviorAlert | ChangeAlert):  # Its time is the midnight after.
             return selection.covers(alert.evidence.last_date)
-        return selection.covers(by_id[alert.participant].local_date(milliseconds(alert.time)))
+        local = by_id[alert.participant].local_date(milliseconds(alert.time))
+        return selection.covers(answer_date(alert) or local)
 
     def chosen() -> Iterator[bytes]:
         for line in results.alerts():

@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import date
+from functools import partial
 
 from lowtide.config import Study
+from lowtide.events.label_dates import label_date
 from lowtide.features.participants import date_in, zone_at, zone_history
 from lowtide.results.reader import ResultReader
 from lowtide.store import Partition, Store
@@ -38,7 +40,9 @@ class Person:
     def __init__(self, participant: str, partition: Partition, study: Study) -> None:
         self.id, self.partition = participant, partition
         self.enrolment: StoredEnrolment = ENROLMENT.of(partition, participant)
-        self.zones = zone_history(study.timezone, SENSOR_STATE.of(partition, participant))
+        state = SENSOR_STATE.of(partition, participant)
+        self.zones = zone_history(study.timezone, state)
+        self.label_date = partial(label_date, study.timezone, state)
 
     def zone(self, time: int) -> str:
         return zone_at(self.zones, time)

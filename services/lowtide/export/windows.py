@@ -98,7 +98,7 @@ class Windows:
             return
         # They have a dated answer, so they have a first day unless they have just withdrawn.
         start = person.enrolment.start or (
-            first_days(person.partition, {person.id: person.local_date}).get(person.id)
+            first_days(person.partition, {person.id: person.label_date}).get(person.id)
         )
         days, values = self._days(person)
         posts = _Posts(person, self._tasks, self._detectors) if self._has_posts else None

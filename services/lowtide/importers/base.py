@@ -31,8 +31,7 @@ class ImportOptions:
     With `devices`, a device's rows go to whoever had it that day, and are refused if nobody did.
     A wearable's local times follow their wearer's own `zones`, and `timezone` where none is known.
     The `study` holds the field map of a REDCap export, its names for columns, and its own
-    wordings and codes of answers. `never_later` is for labels that are read without people's zones,
-    as `Notation` describes.
+    wordings and codes of answers.
     """
 
     timezone: str = "UTC"
@@ -41,7 +40,6 @@ class ImportOptions:
     devices: DeviceMap | None = None
     zones: ParticipantZones = field(default_factory=ParticipantZones, compare=False, repr=False)
     study: Study | None = field(default=None, compare=False, repr=False)
-    never_later: bool = False
 
     def __post_init__(self) -> None:
         if self.timezone != "UTC" and self.timezone not in available_timezones():

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date, timedelta
+from functools import partial
 from pathlib import Path
-from zoneinfo import ZoneInfo
 
 import numpy as np
 import pandas as pd
@@ -14,7 +14,8 @@ import pandas as pd
 from lowtide.change.detector import HISTORY_DAYS
 from lowtide.change.scores import MEASURES
 from lowtide.config import Study
-from lowtide.events.inputs import moment
+from lowtide.events.label_dates import label_date
+from lowtide.features.participants import SensorState
 from lowtide.features.timeline import date_of
 from lowtide.features.valid_days import ValidDays, only_valid_rows
 from lowtide.relevance import Cohort, tables
@@ -153,11 +154,8 @@ def _answers(path: Path, task: str, study: Study, weekly: bool) -> Answers:
     by_person: dict[str, list[tuple[StoredLabel, bool]]] = {}
     for person, each in whole or labels:
         by_person.setdefault(person, []).append((each, settings.verdict(person, each)))
-    zone = ZoneInfo(study.timezone)
-    return {
-        person: as_answers(own, lambda time: moment(time).astimezone(zone).date())
-        for person, own in by_person.items()
-    }
+    dated = partial(label_date, study.timezone, SensorState())
+    return {person: as_answers(own, dated) for person, own in by_person.items()}
 
 
 def load_measures(paths: Sequence[Path], valid_days: ValidDays) -> list[Cohort]:

@@ -96,8 +96,7 @@ def read_label_table(
     Raises `UnreadableFile`, naming the line, for a row that cannot be used.
     """
     found = []
-    # On a later date, an answer would have its own day among those before it.
-    options = ImportOptions(timezone, never_later=True)
+    options = ImportOptions(timezone)
     recognise = partial(_labels, options=options, weekly=weekly)
     for source in recognise_all(paths, recognise, _why_not_labels):
         for item in source.read():

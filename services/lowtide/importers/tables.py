@@ -20,6 +20,7 @@ from zoneinfo import ZoneInfo
 
 from lowtide.config.columns import naming_advice
 from lowtide.events.inputs import Timezone
+from lowtide.events.label_dates import LabelTime
 
 from .base import Events, ImportOptions, RefusedRow, Source
 from .batches import Fields, Items, Parsed, batched, each_row
@@ -55,7 +56,7 @@ from .tabular.delimited import (
     titles,
 )
 from .tabular.people import NO_PERSON, PEOPLE, check_one_person, may_name_people
-from .tabular.times import day, instant, notation_of
+from .tabular.times import instant, label_time, notation_of
 from .tabular.unread import unread_columns
 
 _REMEMBERED_CELLS = 4096  # Enough for the hours of a term, which each person repeats.
@@ -171,6 +172,8 @@ class RowReader:
         items = self.parsed(rows)
         if self._table.convert:
             items = each_row(items, self._table.convert)
+        if self._table.event_type == "label":
+            items = map(_with_label_time, items)
         if self._table.combine:
             items = self._table.combine(items)
         if self._devices:
@@ -213,7 +216,7 @@ class RowReader:
             row.fields.setdefault("time", None)
             for item in self._table.convert(row) if self._table.convert else [row]:
                 if isinstance(item, Parsed):
-                    refused = refused.with_legible(**item.fields)
+                    refused = refused.with_legible(**spread_time(item.fields))
                 else:
                     refused = refused.with_copies(item.refusal.legible)
         return refused
@@ -314,7 +317,7 @@ class TableFile:
     def _find_notation(self) -> Notation:
         """Let the values that have one reading settle those that have two."""
         table, head = self.table, self._file.head
-        times = [c for c in table.columns if c.field == "time" or c.read is day]
+        times = [c for c in table.columns if c.field == "time" or c.read is label_time]
         numbers = [column for column in table.columns if column.read in (number, degrees)]
         counts = [c for c in table.columns if c.read in (whole, count) and not c.optional]
         of_times = notation_of(
@@ -329,7 +332,6 @@ class TableFile:
         padded = has_padded_counts(self._cells(head, counts))
         return replace(
             of_times,
-            never_later=self.options.never_later,
             decimal_comma=has_decimal_comma(self._cells(head, numbers)),
             padded_counts=bool(padded) if table.has_thousands else padded,
         )
@@ -381,6 +383,18 @@ def nearest_table(
                 )
     hints = (table.hint(file, header) for table in tables if table.hint for header in headers)
     return next(filter(None, hints), hint)
+
+
+def spread_time(fields: Fields) -> Fields:
+    """Return a label's fields, with those of a `LabelTime` in its place."""
+    time = fields["time"]
+    return fields | time._asdict() if isinstance(time, LabelTime) else fields
+
+
+def _with_label_time(item: Parsed | RefusedRow) -> Parsed | RefusedRow:
+    if isinstance(item, Parsed):
+        item.fields = spread_time(item.fields)
+    return item
 
 
 def _owned(item: Parsed | RefusedRow, devices: DeviceMap, zone: tzinfo) -> Parsed | RefusedRow:

@@ -56,9 +56,13 @@ class ParticipantZones:
 
     def history(self, participant: str, default: str) -> list[Report]:
         """Return the person's zones in order of time. They begin with `default` at time 0."""
+        return list(zone_history(default, self.state(participant, default)))
+
+    def state(self, participant: str, default: str) -> SensorState:
+        """Return the person's reports of their zone, as the study will store them."""
         known = self._known(participant)
         known.add_zones([*map(zone_report, self.inferred(participant, default))])
-        return list(zone_history(default, known))
+        return known
 
     def zone(self, participant: str, default: str) -> tzinfo:
         """Return the person's wall clock, which is in `default` until their first report."""

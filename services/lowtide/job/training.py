@@ -15,7 +15,7 @@ import numpy as np
 from lowtide.config import Study
 from lowtide.config.study import ReferenceSettings
 from lowtide.events.inputs import Task
-from lowtide.features.participants import date_in, zone_history
+from lowtide.events.label_dates import label_date
 from lowtide.relevance import Cohort
 from lowtide.relevance.answers import (
     Answer,
@@ -102,13 +102,13 @@ def gather(run: Run, rosters: Mapping[Partition, Sequence[str]]) -> list[Trainin
 
 
 def _answers(rosters: Mapping[Partition, Sequence[str]], study: Study) -> dict[Task, Answers]:
-    """Return everyone's labels by task, dated in the zone that the person was in."""
+    """Return everyone's labels by task."""
     found: dict[Task, dict[str, list[Answer]]] = {}
     now, tasks = time.time_ns() // 1_000_000, study.labels.all_tasks
     for partition, roster in rosters.items():
         records = {p: each for p, each in LABELS.load(partition, roster).items() if each.answers}
         for person, state in SENSOR_STATE.load(partition, records).items():
-            local_date = partial(date_in, zone_history(study.timezone, state))
+            date_of = partial(label_date, study.timezone, state)
             for task in tasks:
                 verdicts = [
                     (label, positive)
@@ -117,7 +117,7 @@ def _answers(rosters: Mapping[Partition, Sequence[str]], study: Study) -> dict[T
                     and (positive := study.labels.is_positive(label)) is not None
                 ]
                 if verdicts:
-                    found.setdefault(task, {})[person] = as_answers(verdicts, local_date)
+                    found.setdefault(task, {})[person] = as_answers(verdicts, date_of)
     return dict(found)
 
 

@@ -10,7 +10,7 @@ from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined, pa
 from jinja2.runtime import Context
 
 from lowtide.change import glossary
-from lowtide.events.alerts import ALERT_KINDS
+from lowtide.events.alerts import ALERT_KINDS, Answers, DatedTotal, answer_date
 from lowtide.events.consent import SOURCES, consented
 from lowtide.results.before_worsening import DAYS_BEFORE
 from lowtide.ss3.explanation import stretches
@@ -34,6 +34,14 @@ from .views.links import SERVICES, STATES, state_of
 @pass_context
 def _when(context: Context, time: int | datetime) -> str:
     return f"{context['view'].local(time):%Y-%m-%d %H:%M %Z}"
+
+
+@pass_context
+def _answered(context: Context, answer: Answers | DatedTotal) -> str:
+    local = context["view"].local(answer.time)
+    if not (answer.date and answer.has_time):
+        return str(answer.date or "Undated")
+    return f"{answer.date}{' in their zone, at' * (local.date() != answer.date)} {local:%H:%M %Z}"
 
 
 def _figure(value: float | None) -> str:
@@ -73,6 +81,8 @@ _templates.globals |= {
 }
 _templates.filters |= {
     "when": _when,
+    "answered": _answered,
+    "answer_date": answer_date,
     "long_date": long_date,
     "link_state": state_of,
     "figure": _figure,

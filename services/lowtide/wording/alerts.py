@@ -21,6 +21,7 @@ from lowtide.events.alerts import (
     UrgentPost,
     Validation,
     WorseningAlert,
+    answer_date,
 )
 from lowtide.wording import counted, printable
 
@@ -47,7 +48,8 @@ _EXCERPT_CHARACTERS = 88
 
 def describe_alert(alert: Alert) -> str:
     """Return an alert and its evidence as lines for a terminal."""
-    heading = f"{alert.time:%Y-%m-%d %H:%M} UTC  {alert.participant}  {alert.task}  ({alert.kind})"
+    when = answer_date(alert) or f"{alert.time:%Y-%m-%d %H:%M} UTC"
+    heading = f"{when}  {alert.participant}  {alert.task}  ({alert.kind})"
     return "\n".join(map(printable, [heading, *(f"  {line}" for line in details(alert)), ""]))
 
 
@@ -240,6 +242,11 @@ def _daily_life_lines(alert: BehaviorAlert | ChangeAlert) -> Iterator[str]:
         yield f"In detail: {alert.validation.summary}"
 
 
+def _past(alert: UrgentAlert | WorseningAlert) -> str:
+    day = answer_date(alert) or alert.time.date()
+    return f"This is past: it dates from {day}, and paged nobody."
+
+
 @headline.register
 def _urgent_headline(alert: UrgentAlert) -> str:
     events = alert.evidence.events
@@ -252,7 +259,7 @@ def _urgent_headline(alert: UrgentAlert) -> str:
         forms and f"Answers call for a look in {counted(forms, 'questionnaire')}.",
         corrected
         and f"Corrections have left nothing urgent in {counted(corrected, 'questionnaire')}.",
-        alert.past and f"This is past: it dates from {alert.time:%Y-%m-%d}, and paged nobody.",
+        alert.past and _past(alert),
     ]
     return " ".join(sentence for sentence in found if isinstance(sentence, str))
 
@@ -276,7 +283,7 @@ def _worsening_headline(alert: WorseningAlert) -> str:
     rise = f"from a recent {found.baseline:g} to {found.answer.score:g}"
     if found.undone:
         return f"Their {found.instrument} total's rise {rise} is undone. {found.undone}"
-    past = f" This is past: it dates from {alert.time:%Y-%m-%d}, and paged nobody." * alert.past
+    past = f" {_past(alert)}" * alert.past
     return f"Their {found.instrument} total rose {rise}.{past}"
 
 
@@ -284,5 +291,5 @@ def _worsening_headline(alert: WorseningAlert) -> str:
 def _worsening_lines(alert: WorseningAlert) -> Iterator[str]:
     yield headline(alert)
     for each in (*alert.evidence.recent, alert.evidence.answer):
-        yield f"- {each.time:%Y-%m-%d %H:%M} UTC: {each.score:g}"
+        yield f"- {each.date or each.time.date()}: {each.score:g}"
     yield trust(alert)

@@ -29,6 +29,13 @@ PostChange = Annotated[
 ]
 
 
+AnswerDate = Annotated[
+    date | None, Meta(description="The participant's date of the answer. Null if it is undated.")
+]
+HasTime = Annotated[bool, Meta(description="False if only `date` was given, and no time of day.")]
+Offset = Annotated[int | None, Meta(description="The offset that its time was written with.")]
+
+
 class PostEvidence(Struct, kw_only=True):
     """A post that helped to raise an alert."""
 
@@ -184,6 +191,9 @@ class Answers(Struct, kw_only=True):
     time: datetime
     score: float | None
     items: list[int | None] | None
+    date: AnswerDate = None
+    has_time: HasTime = True
+    utc_offset_s: Offset = None
 
 
 class UrgentQuestionnaire(Answers, tag_field="type", tag="questionnaire", kw_only=True):
@@ -224,6 +234,9 @@ class DatedTotal(Struct, frozen=True):
 
     time: datetime
     score: float
+    date: AnswerDate = None
+    has_time: HasTime = True
+    utc_offset_s: Offset = None
 
 
 class WorseningEvidence(Struct, kw_only=True):
@@ -246,6 +259,14 @@ class WorseningAlert(BaseAlert, tag="worsening", kw_only=True):
     threshold: Annotated[float, Meta(description="The least rise that alerts, in points.")]
     past: Annotated[bool, Meta(description="The answer was weeks old by then: page nobody.")]
     evidence: WorseningEvidence
+
+
+def answer_date(alert: BaseAlert) -> date | None:
+    """Return the date of the answer that raised an alert, if a dated one did."""
+    if isinstance(alert, WorseningAlert):
+        return alert.evidence.answer.date
+    first = alert.evidence.events[0] if isinstance(alert, UrgentAlert) else None
+    return first.date if isinstance(first, UrgentQuestionnaire) else None
 
 
 @dataclass(frozen=True)

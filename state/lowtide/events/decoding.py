@@ -22,6 +22,7 @@ from .inputs import (
     DailyFeatures,
     Enrolment,
     Event,
+    Label,
     LabelRemoved,
     Location,
     ParticipantEvent,
@@ -36,6 +37,7 @@ from .inputs import (
     milliseconds,
     moment,
 )
+from .label_dates import is_on_date, utc_offset_s
 from .legible import Legible, legible_in
 
 _MAX_REASON_CHARACTERS = 300
@@ -245,6 +247,8 @@ def _participant_event_problem(event: ParticipantEvent, latest: int) -> tuple[st
         return None
     if not is_representable(event.time):
         return "bad_time", "`time` must lie between 1970 and 2100."
+    if isinstance(event, Label):
+        event.utc_offset_s = utc_offset_s(event.time) or event.utc_offset_s
     event.time = milliseconds(event.time)
     if _looks_like_seconds(event.time):
         return _IN_SECONDS
@@ -254,6 +258,8 @@ def _participant_event_problem(event: ParticipantEvent, latest: int) -> tuple[st
         return None
     if isinstance(event, Timezone):
         return _timezone_problem(event)
+    if not is_on_date(event.time, event.date):
+        return "bad_time", "`time` must lie within a day of `date`."
     if event.positive is None and (
         event.instrument is None or (event.score is None and event.items is None)
     ):

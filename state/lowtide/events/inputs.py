@@ -317,7 +317,7 @@ class Timezone(_Versioned, tag="timezone"):
 class Label(_Versioned, tag="label"):
     """Ground truth: `positive`, or an `instrument` with its `score`, its `items` or both.
 
-    The latest `time` counts.
+    The latest counts.
     """
 
     task: Task
@@ -339,6 +339,14 @@ class Label(_Versioned, tag="label"):
     corrects: Annotated[
         Time | None,
         Meta(description="The time of the answer that this replaces, if it has another time."),
+    ] = None
+    utc_offset_s: Annotated[
+        Annotated[int, Meta(gt=-86_400, lt=86_400)] | None,
+        Meta(description="The offset that `time` was written with, if it is sent as a number."),
+    ] = None
+    date: Annotated[
+        date | None,
+        Meta(description="The date, if no time of day is known. Keep `time` within a day."),
     ] = None
 
 

@@ -18,6 +18,7 @@ import msgspec
 from msgspec.structs import replace
 
 from .inputs import (
+    DAY_MS,
     EARLIEST_TIME_MS,
     LATEST_TIME_MS,
     MAX_ANSWER,
@@ -29,6 +30,7 @@ from .inputs import (
     Time,
     milliseconds,
 )
+from .label_dates import is_on_date, utc_offset_s
 
 MAX_ANSWER_CHARACTERS = 300
 _OVERLAP = 1_000
@@ -85,6 +87,8 @@ def legible(fields: Mapping[str, Any]) -> tuple[Legible, ...]:
         task = _name(fields.get("task")) or ""
         words = tuple(map(_words, _listed(fields.get("words"))[: len(answers)] or answers))
         label = RefusedLabel(participant, task, written, None, instrument, score, items)
+        label.date = _date(fields.get("date")) or _date(fields.get("time"))
+        label.utc_offset_s = _offset(fields.get("utc_offset_s")) or _offset(fields.get("time"))
         return (replace(label, words=words) if any(words) else label,)
     return ()
 
@@ -118,7 +122,8 @@ def dated(event: Legible, arrived: int, zone: tzinfo) -> Legible:
         return found if EARLIEST_TIME_MS <= found <= LATEST_TIME_MS else None
 
     if isinstance(event, RefusedLabel):
-        return replace(event, time=known(event.time) or 0)
+        when = known(event.time) or 0
+        return replace(event, time=when, date=event.date if is_on_date(when, event.date) else None)
     revised_at = event.revised_at and min(known(event.revised_at) or arrived, arrived)
     return replace(event, time=min(known(event.time) or arrived, arrived), revised_at=revised_at)
 
@@ -179,9 +184,22 @@ def _time(value: object) -> Time:
         times = (number * unit for unit in _MILLISECONDS_PER_UNIT)
         return next((round(t) for t in times if EARLIEST_TIME_MS <= t <= LATEST_TIME_MS), _UNKNOWN)
     if isinstance(value, str):
-        with suppress(ValueError):  # Noon, as a date in a file means.
-            return datetime.combine(date.fromisoformat(value.strip()), time(12))
+        if day := _date(value):
+            return datetime.combine(day, time(12))  # As for a date in a file.
         with suppress(ValueError):
             found = datetime.fromisoformat(value.strip())
             return (milliseconds(found) or _UNKNOWN) if found.tzinfo else found
     return _UNKNOWN
+
+
+def _date(value: object) -> date | None:
+    with suppress(ValueError):
+        return date.fromisoformat(str(value).strip()) if isinstance(value, str | date) else None
+    return None
+
+
+def _offset(value: object) -> int | None:
+    if isinstance(value, str):
+        with suppress(ValueError):
+            return utc_offset_s(datetime.fromisoformat(value.strip()))
+    return value if type(value) is int and abs(value) * 1000 < DAY_MS else None

@@ -5,10 +5,16 @@ A partition's owner calls these once for each topic, at its first claim after th
 
 from __future__ import annotations
 
+from datetime import date
 from itertools import compress
+from zoneinfo import ZoneInfo
 
 import numpy as np
+from msgspec.structs import replace
 
+from lowtide.events.alerts import UrgentQuestionnaire
+from lowtide.events.inputs import milliseconds, moment
+from lowtide.events.label_dates import LabelTime
 from lowtide.features.catalog import SENSORS
 from lowtide.features.participants import SensorState
 from lowtide.features.timeline import WHOLE_DAY
@@ -17,8 +23,11 @@ from .alerts import ALERTS, ParticipantAlerts
 from .commit import Commit
 from .erasures import note_days
 from .features import FeatureStore
+from .participants import AUDIT_DETAILS, Labels
 from .posts import DELETED_POSTS
 from .sensors import SAMPLES, SENSOR_STATE
+
+_AUDITED_WITHIN_MS = 2_000
 
 
 def migrate_erasures(commit: Commit) -> None:
@@ -30,6 +39,31 @@ def migrate_alerts(commit: Commit) -> None:
     """Index each participant's alerts."""
     for participant in commit.roster():
         ALERTS.index(commit, participant)
+
+
+def migrate_labels(alerts: ParticipantAlerts, labels: Labels, timezone: str) -> list[LabelTime]:
+    """Give their `date` to those of a person's `labels` that had only a date and got only a time.
+
+    That was noon in the study's zone, or a few milliseconds later. For today's date the console
+    took the present time, which is that of an audit entry. Returns when each label was answered,
+    and each urgent questionnaire, which may be no label.
+    """
+    audited = [int(us) // 1000 for us in AUDIT_DETAILS.fields(alerts.commit, alerts.participant)]
+
+    def given(time: int) -> date | None:
+        local = moment(time).astimezone(ZoneInfo(timezone))
+        is_noon = (local.hour, local.minute, local.second) == (12, 0, 0)
+        is_typed = any(0 <= each - time < _AUDITED_WITHIN_MS for each in audited)
+        return local.date() if time and (is_noon or is_typed) else None
+
+    events = (each for alert in alerts.on_questionnaires() for each in alert.evidence.events)
+    forms = (each for each in events if isinstance(each, UrgentQuestionnaire))
+    times = (milliseconds(each.time) for form in forms for each in (form, *form.earlier))
+    found = [LabelTime(time, given(time)) for time in times]
+    for answers in labels.answers.values():
+        answers[:] = (replace(each, date=each.date or given(each.time)) for each in answers)
+        found += (LabelTime(each.time, each.date, each.utc_offset_s) for each in answers)
+    return found
 
 
 def migrate_samples(commit: Commit, device: str, *, is_log_whole: bool) -> None:

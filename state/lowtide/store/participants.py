@@ -14,6 +14,8 @@ from msgspec import Struct
 
 from lowtide.events import topics
 from lowtide.events.consent import consent_of
+from lowtide.events.inputs import Label, milliseconds
+from lowtide.events.label_dates import is_future
 from lowtide.features.participants import Consent
 from lowtide.features.timeline import STRIDE, Zones
 
@@ -21,8 +23,6 @@ from .commit import Commit, Conflict
 from .partition import Partition
 from .reader import Reader
 from .table import Record, Summary, TextTable
-
-_LABEL_GRACE_MS = 86_400_000  # A file dates today's label noon, which may be still to come.
 
 Status = Literal["not started", "active", "finished"]
 
@@ -140,30 +140,38 @@ class _Enrolments(Record[StoredEnrolment]):
 
 
 class StoredLabel(Struct, frozen=True, gc=False):
-    """One label, as it was sent."""
+    """One label, as it was sent. `label_date` gives its date."""
 
     time: int
     positive: bool | None
     instrument: str | None
     score: float | None
     items: tuple[int | None, ...] | None = None
+    utc_offset_s: int | None = None
+    date: date | None = None
+
+    @classmethod
+    def of(cls, label: Label, score: float | None) -> StoredLabel:
+        time, items = milliseconds(label.time), tuple(label.items) if label.items else None
+        answer = label.positive, label.instrument, score, items
+        return cls(time, *answer, label.utc_offset_s, label.date)
 
     def digest(self, task: str) -> str:
-        """Identify this very label, for `Labels.removed`."""
+        """Identify this very label, for `Labels.removed`, however its time was written."""
         content = (task, self.time, self.positive, self.instrument, self.score, self.items)
         return sha256(msgspec.json.encode(content)).hexdigest()[:16]
 
 
 def label_that_counts(answers: Sequence[StoredLabel], now_ms: int) -> StoredLabel | None:
     """Return the latest of a task's labels. An earlier release stored some from the future."""
-    return next((each for each in reversed(answers) if each.time <= now_ms + _LABEL_GRACE_MS), None)
+    return next((each for each in reversed(answers) if not is_future(each, now_ms)), None)
 
 
 class Labels(Struct):
     """All labels that a participant has been given."""
 
     answers: dict[str, list[StoredLabel]] = {}
-    """By task, oldest first."""
+    """By task, in order of date."""
     removed: list[str] = []
     """The digest of each label that was removed, so that its file cannot bring it back."""
 

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from datetime import date
 from functools import cache, partial
+from itertools import chain
 from math import inf
 
 from msgspec.structs import replace
 
+from lowtide.alerts.answer_dates import AnswerDates
 from lowtide.alerts.urgent import UrgentRules
 from lowtide.alerts.worsening import WorseningRules
 from lowtide.config import Study
@@ -24,6 +27,7 @@ from lowtide.events.inputs import (
     milliseconds,
     zone_report,
 )
+from lowtide.events.label_dates import DateOf, label_date
 from lowtide.events.legible import RefusedLabel
 from lowtide.features.catalog import SENSORS
 from lowtide.features.participants import Consent, zone_history
@@ -32,7 +36,7 @@ from lowtide.store import Commit, lifecycle
 from lowtide.store.alerts import ParticipantAlerts
 from lowtide.store.erasures import Erasure, note_erasure
 from lowtide.store.features import FEATURES, OUTDATED
-from lowtide.store.migrations import migrate_alerts, migrate_erasures
+from lowtide.store.migrations import migrate_alerts, migrate_erasures, migrate_labels
 from lowtide.store.participants import ENROLMENT, LABELS, Labels, StoredLabel
 from lowtide.store.progress import Progress
 from lowtide.store.sensors import SENSOR_STATE
@@ -57,6 +61,15 @@ class ParticipantsAgent(Agent):
 
     def on_upgrade(self, commit: Commit, progress: Progress, log: LogRange) -> Progress:
         migrate_alerts(commit)
+        for person, labels in LABELS.everyones(commit):
+            alerts, timezone = ParticipantAlerts(commit, person), self._study.timezone
+            dated = migrate_labels(alerts, labels, timezone)
+            date_of = partial(label_date, timezone, SENSOR_STATE.of(commit, person))
+            for answers in labels.answers.values():
+                _sort(answers, date_of)
+            if labels.answers:
+                LABELS.save(commit, {person: labels})
+            AnswerDates(date_of, dated).revise(alerts)
         if progress.applied:
             migrate_erasures(commit)
         return progress
@@ -64,24 +77,25 @@ class ParticipantsAgent(Agent):
     def apply(self, batch: Batch, intake: Intake) -> None:
         batch.commit.exempt_from_maxmemory()  # Neither a withdrawal nor what precedes it may wait.
         leaving = {event.participant for event in intake.events if isinstance(event, Withdrawal)}
+        taken = zip(intake.events, intake.records, strict=True)
+        arrivals = {id(event): batch.arrival(record) for event, record in taken}
+        staying = [event for event in intake.events if event.participant not in leaving]
+        apply_enrolments_and_zones(batch, staying, arrivals, self._config, self._study)
         alerts_of = cache(partial(ParticipantAlerts, batch.commit))
-        for event, record in zip(intake.events, intake.records, strict=True):
-            if batch.is_upgrade or event.participant in leaving:
-                continue
-            alerts, arrived = alerts_of(event.participant), batch.arrival(record)
+        states = SENSOR_STATE.load(batch.commit, {event.participant for event in staying})
+        dates_of = {p: partial(label_date, self._study.timezone, own) for p, own in states.items()}
+        for event in () if batch.is_upgrade else staying:
+            alerts, arrived = alerts_of(event.participant), arrivals[id(event)]
             if isinstance(event, RefusedLabel):
-                self._urgent.check_label(alerts, self._study.labels.with_words_read(event), arrived)
-            elif isinstance(event, Label):
-                self._urgent.check_label(alerts, event, arrived)
+                event = self._study.labels.with_words_read(event)
+            if isinstance(event, Label):
+                self._urgent.check_label(alerts, event, arrived, dates_of[event.participant](event))
             elif isinstance(event, LabelRemoved):
                 self._urgent.check_removal(alerts, event, arrived)
         intake.keep_where(lambda event, _: not isinstance(event, RefusedLabel))
-        taken = zip(intake.events, intake.records, strict=True)
-        arrivals = {id(event): batch.arrival(record) for event, record in taken}
         refuse_unreadable_labels(batch, intake, arrivals, self._study.labels, leaving)
         staying = [event for event in intake.events if event.participant not in leaving]
-        apply_enrolments_and_zones(batch, staying, arrivals, self._config, self._study)
-        self._apply_labels(batch, staying, arrivals, alerts_of)
+        self._apply_labels(batch, staying, arrivals, alerts_of, dates_of)
         for participant in sorted(leaving):
             lifecycle.withdraw(batch.commit, participant)
 
@@ -91,24 +105,33 @@ class ParticipantsAgent(Agent):
         accepted: Sequence[ParticipantEvent],
         arrivals: Arrivals,
         alerts_of: Callable[[str], ParticipantAlerts],
+        dates_of: Mapping[str, DateOf],
     ) -> None:
-        """Store what a batch says about labels, and pass over its other events.
+        """Store what a batch says about labels and their dates, and pass over its other events.
 
         Each is checked for a worsening by itself, so that the alerts do not depend on the batches.
         """
-        events = [event for event in accepted if isinstance(event, Label | LabelRemoved)]
+        events = [each for each in accepted if isinstance(each, Label | LabelRemoved | Timezone)]
         stored = LABELS.load(batch.commit, {event.participant for event in events})
         for event in events:
-            labels = stored[event.participant]
-            before = self._worsening.series(labels.answers)
-            if isinstance(event, Label):
-                _add(labels, event, self._study.labels)
-            else:
-                _remove(labels, event)
-            if not batch.is_upgrade:
-                alerts, after = alerts_of(event.participant), self._worsening.series(labels.answers)
-                self._worsening.check(alerts, event, before, after, arrivals[id(event)])
-        LABELS.save(batch.commit, stored)
+            person = event.participant
+            labels, date_of = stored[person], dates_of[person]
+            # A zone can change the order of any task's answers.
+            for task in [*labels.answers] if isinstance(event, Timezone) else [event.task]:
+                before = self._worsening.series(labels.answers)
+                if isinstance(event, Label):
+                    _add(labels, event, self._study.labels)
+                elif isinstance(event, LabelRemoved):
+                    _remove(labels, event)
+                _sort(labels.answers.get(task, []), date_of)
+                if not batch.is_upgrade:
+                    cause = Label(person, task, 0) if isinstance(event, Timezone) else event
+                    after, dates = self._worsening.series(labels.answers), _dates(labels, date_of)
+                    arrived = arrivals[id(event)]
+                    self._worsening.check(alerts_of(person), cause, before, after, arrived, dates)
+        for person, labels in stored.items():
+            _dates(labels, dates_of[person]).revise(alerts_of(person))
+        LABELS.save(batch.commit, {p: own for p, own in stored.items() if own != Labels()})
 
 
 def apply_enrolments_and_zones(
@@ -193,16 +216,18 @@ def refuse_unreadable_labels(
 
 
 def _add(labels: Labels, event: Label, settings: LabelSettings) -> None:
-    answer = StoredLabel(
-        milliseconds(event.time),
-        event.positive,
-        event.instrument,
-        settings.total(event.instrument, event.score, event.items),
-        tuple(event.items) if event.items else None,
-    )
+    answer = StoredLabel.of(event, settings.total(event.instrument, event.score, event.items))
     if answer.digest(event.task) not in labels.removed:
         others = [old for old in labels.answers.get(event.task, []) if not _corrects(answer, old)]
-        labels.answers[event.task] = sorted([*others, answer], key=precedence)
+        labels.answers[event.task] = [*others, answer]
+
+
+def _sort(answers: list[StoredLabel], date_of: DateOf) -> None:
+    answers.sort(key=lambda each: (date_of(each) or date.min, precedence(each)))
+
+
+def _dates(labels: Labels, date_of: DateOf) -> AnswerDates:
+    return AnswerDates(date_of, chain.from_iterable(labels.answers.values()))
 
 
 def _corrects(new: StoredLabel, old: StoredLabel) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from datetime import date
 from functools import cached_property
 from math import inf
 from typing import NamedTuple
@@ -112,8 +113,10 @@ class UrgentRules:
         if risk and is_news and not _add_to_any(alerts, holders, risk, "edited", arrived):
             _raise_or_join(alerts, risk, arrived)
 
-    def check_label(self, alerts: ParticipantAlerts, label: Label, arrived: int) -> None:
-        """Act on a questionnaire, even one whose other answers make it unusable as a label.
+    def check_label(
+        self, alerts: ParticipantAlerts, label: Label, arrived: int, day: date | None = None
+    ) -> None:
+        """Act on a questionnaire of `day`, even one whose other answers make it no label.
 
         Alerts that show an earlier version get the new one. A correction alerts again only if it
         adds risk.
@@ -140,6 +143,9 @@ class UrgentRules:
             instrument=name,
             score=answers.score,
             items=answers.items,
+            date=day,
+            has_time=not label.date,
+            utc_offset_s=label.utc_offset_s,
             reasons=[reason for _, reason in found.values()],
             earlier=_versions(old) if old else [],
         )
@@ -324,13 +330,16 @@ def _is_version(label: Label, old: UrgentQuestionnaire, score: float | None) -> 
 
 def _is_repeat(new: Answers, old: UrgentQuestionnaire) -> bool:
     """A file that is read again brings back a version that was corrected under another time."""
-    *earlier, current = _versions(old)
+    *earlier, current = (
+        Answers(time=each.time, score=each.score, items=each.items) for each in _versions(old)
+    )
     is_same_total = (new.time, new.score, new.items) == (old.time, old.score, None)
     return new == current or is_same_total or (new in earlier and new.time != old.time)
 
 
 def _versions(old: UrgentQuestionnaire) -> list[Answers]:
-    first, *later = [*old.earlier, Answers(time=old.time, score=old.score, items=old.items)]
+    current = Answers(**{name: getattr(old, name) for name in Answers.__struct_fields__})
+    first, *later = [*old.earlier, current]
     return [first, *later[1 - _MOST_VERSIONS :]]
 
 

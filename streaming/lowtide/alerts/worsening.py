@@ -17,6 +17,8 @@ from lowtide.results.scales import Scale, Scales
 from lowtide.store.alerts import ParticipantAlerts
 from lowtide.store.reviews import Change, Update
 
+from .answer_dates import AnswerDates
+
 MODEL = "reliable_change"
 
 
@@ -41,6 +43,7 @@ class WorseningRules:
         before: dict[Scale, list[Total]],
         after: dict[Scale, list[Total]],
         arrived: int,
+        dates: AnswerDates,
     ) -> None:
         """Act on the difference that one event has made to a person's `series`.
 
@@ -49,7 +52,7 @@ class WorseningRules:
         """
         for scale in sorted(before.keys() | after.keys()):
             if (old := before.get(scale, [])) != (new := after.get(scale, [])):
-                self._check_scale(alerts, event, scale, old, new, arrived)
+                self._check_scale(alerts, event, scale, old, new, arrived, dates)
 
     def _check_scale(
         self,
@@ -59,6 +62,7 @@ class WorseningRules:
         before: list[Total],
         after: list[Total],
         arrived: int,
+        dates: AnswerDates,
     ) -> None:
         own = replaced = milliseconds(event.time)
         if isinstance(event, Label) and event.corrects is not None:
@@ -84,7 +88,8 @@ class WorseningRules:
             if (alert := latest.get(time)) and not (is_news and _is_closed_undone(alerts, alert)):
                 _revise(alerts, alert, scale, now, Update(arrived, change, scale.name, False))
             elif now and is_news and self._is_on:
-                alerts.add(self._alert(alerts, event.task, scale, now, arrived), arrived)
+                raised = self._alert(alerts, event.task, scale, now, arrived)
+                alerts.add(dates.of_worsening(raised), arrived)
 
     def _is_past(self, time: int, arrived: int) -> bool:
         return arrived - time > self._past_after_ms

@@ -17,6 +17,7 @@ from msgspec.structs import replace
 
 from lowtide.change.detector import ChangeSettings
 from lowtide.events.inputs import DAY_MS, TASK_PATTERN, TASKS, Label, Task, milliseconds, moment
+from lowtide.events.label_dates import is_future
 from lowtide.events.legible import RefusedLabel
 from lowtide.features import FeatureSettings
 from lowtide.features.sensors.app import load_categories
@@ -209,8 +210,9 @@ class LabelSettings(_Table, frozen=True):
         answer = label.instrument, label.score, label.items
         if reason := self.unknown_task(label.task):
             return "unknown_task", reason
-        if (dated := milliseconds(label.time)) > arrived + DAY_MS:
-            return "bad_time", f"The label is dated {moment(dated).date()}, which is in the future."
+        if is_future(label, arrived):
+            dated = label.date or moment(milliseconds(label.time)).date()
+            return "bad_time", f"The label is dated {dated}, which is in the future."
         if label.positive is not None:
             return None
         if reason := self.impossibility(*answer):
@@ -235,7 +237,7 @@ class LabelSettings(_Table, frozen=True):
     def verdict(self, participant: str, answer: StoredLabel) -> bool:
         """Return what a file's label says, or raise ValueError with why it says nothing."""
         name, score = answer.instrument, self.total(answer.instrument, answer.score, answer.items)
-        if answer.time > time.time() * 1000 + DAY_MS:
+        if is_future(answer, time.time_ns() // 1_000_000):
             reason = "It is dated in the future."
         elif answer.positive is not None:
             return answer.positive

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
+from heapq import merge
 from math import ceil
+from operator import attrgetter
 from typing import NamedTuple, Protocol
 
 from lowtide.change.worsening import Total
@@ -44,14 +46,12 @@ class Scales:
         An answer that is filed under two tasks counts once.
         """
         found: dict[Scale, dict[int, float]] = {}
-        for task in sorted(answers):
-            for each in answers[task]:
-                score = each.score
-                if score is not None and (scale := self._scale_of(each.instrument, score)):
-                    found.setdefault(scale, {})[each.time] = score
-        for totals in found.values():
-            totals.pop(0, None)
-        return {scale: sorted(totals.items()) for scale, totals in found.items()}
+        # Each task's are in order of date, which need not be that of their times.
+        for each in merge(*(answers[task] for task in sorted(answers)), key=attrgetter("time")):
+            score = each.score if each.time else None
+            if score is not None and (scale := self._scale_of(each.instrument, score)):
+                found.setdefault(scale, {})[each.time] = score
+        return {scale: [*totals.items()] for scale, totals in found.items()}
 
     def _find(self, instrument: str | None, score: float) -> Scale | None:
         names = (*self._labels.cutoffs, *self._labels.all_instruments)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import date
 
 import msgspec
@@ -11,6 +11,7 @@ from lowtide.config import Study
 from lowtide.config.instruments import precedence
 from lowtide.events import topics
 from lowtide.events.inputs import Task
+from lowtide.events.label_dates import DateOf
 from lowtide.events.outputs import stable_id
 from lowtide.relevance.answers import Answer
 from lowtide.relevance.comparison import LAST_ANSWER
@@ -76,16 +77,14 @@ def read_comparisons(store: Store, study: Study) -> dict[Task, Comparison]:
     }
 
 
-def as_answers(
-    labels: Iterable[tuple[StoredLabel, bool]], local_date: Callable[[int], date]
-) -> list[Answer]:
+def as_answers(labels: Iterable[tuple[StoredLabel, bool]], date_of: DateOf) -> list[Answer]:
     """Return one person's labels of a task and their verdicts, one to a date and oldest first.
 
     A date's answer is that of its longest questionnaire, and then its latest. An export keeps no
-    time of day, and must give the same. A label of time 0 has no date.
+    time of day, and must give the same.
     """
     ordered = sorted(labels, key=lambda each: (*precedence(each[0])[1:], each[0].time))
-    by_date = {local_date(each.time) if each.time else None: said for each, said in ordered}
+    by_date = {date_of(each): said for each, said in ordered}
     return sorted(map(Answer._make, by_date.items()), key=lambda each: each.date or date.min)
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from copy import copy
 from dataclasses import dataclass, field
 from datetime import date, datetime, time, timedelta
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from itertools import groupby
 from statistics import median_high
 from typing import Literal, NamedTuple
@@ -19,6 +19,7 @@ from msgspec import Struct
 from lowtide.config import Study
 from lowtide.events.consent import DAILY_FEATURES, POSTS, SOURCES, consented
 from lowtide.events.inputs import milliseconds, moment
+from lowtide.events.label_dates import DateOf, label_date
 from lowtide.features.catalog import SENSORS, Catalog, Table
 from lowtide.features.participants import Report, SensorState, Stay, zone_at, zone_history
 from lowtide.features.timeline import DAY, WHOLE_DAY, Floats, date_of, day_of
@@ -68,6 +69,7 @@ class Participant:
     """Those to which they have consented."""
     latest: dict[str, int]
     """Each source's newest sample, which may hold no data: a Fitbit in a drawer sends zeros."""
+    label_date: DateOf
     newest: dict[str, int] = field(default_factory=dict)
     """Each source's newest data on an enrolled day."""
     states: dict[str, State] = field(default_factory=dict)
@@ -319,8 +321,8 @@ def _read(partition: Partition, timezone: str, now: int) -> Iterator[Participant
     sources_of, none = cache(consented), StoredEnrolment()
     for name, record in SENSOR_STATE.everyones_as(partition, _Latest):
         enrolment = enrolments.get(name, none)
-        zones = zone_history(timezone, SensorState(record.zones, stays=record.stays))
-        zone = ZoneInfo(zone_at(zones, now))
+        state = SensorState(record.zones, stays=record.stays)
+        zone = ZoneInfo(zone_at(zone_history(timezone, state), now))
         sources, last_post = sources_of(enrolment.sources), last_posts.get(name)
         latest = record.latest | ({POSTS: last_post[0]} if last_post else {})
         if name in imported:
@@ -334,4 +336,5 @@ def _read(partition: Partition, timezone: str, now: int) -> Iterator[Participant
             datetime.fromtimestamp(now // 1000, zone).date(),
             sources,
             {source: newest for source, newest in latest.items() if source in sources},
+            partial(label_date, timezone, state),
         )

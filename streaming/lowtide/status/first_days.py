@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from datetime import date
 from itertools import chain
 
 import numpy as np
 
+from lowtide.events.label_dates import DateOf, LabelTime
 from lowtide.features.catalog import SENSORS, Table
 from lowtide.features.timeline import WHOLE_DAY, Mask, date_of
 from lowtide.store import Partition
@@ -22,17 +23,14 @@ _SENSED = [f"{sensor}_coverage_share" for sensor in SENSORS if sensor not in LOG
 _WEEK, _MONTH = 7, 30
 
 
-def first_days(
-    partition: Partition, local_dates: Mapping[str, Callable[[int], date]]
-) -> dict[str, date]:
+def first_days(partition: Partition, dates_of: Mapping[str, DateOf]) -> dict[str, date]:
     """Return each person's first day with data from a sensor other than calls and messages.
 
     Failing that it is their first day with any feature or post, and then that of their first
-    dated answer. Stray days do not count, and someone with no day is left out. `local_dates`
-    gives, by person, their date at a time in Unix milliseconds.
+    dated answer. Stray days do not count, and someone with no day is left out.
     """
     features, found = FeatureStore(partition, _SENSED), {}
-    stored = dict(zip(local_dates, features.stored_days([*local_dates]), strict=True))
+    stored = dict(zip(dates_of, features.stored_days([*dates_of]), strict=True))
     # A week of data within a month is no stray, so most people's later days need not be read.
     weeks = {
         person: days[:_WEEK].tolist()
@@ -46,12 +44,13 @@ def first_days(
     for person, labels in LABELS.load(partition, stored.keys() - found.keys()).items():
         days, table = features.read_person(person)
         sensed = np.union1d(days[_is_sensed(table)], IMPORTED.days(partition, person))
-        dates, local_date = [*map(date_of, sensed.tolist())], local_dates[person]
+        dates, local_date = [*map(date_of, sensed.tolist())], dates_of[person]
         if not dates:
             posts = chain.from_iterable(POSTS.scan(partition, person))
-            dates = [*map(date_of, days.tolist()), *(local_date(post.time) for post in posts)]
+            posted = (local_date(LabelTime(post.time)) for post in posts)
+            dates = [*map(date_of, days.tolist()), *filter(None, posted)]
         answers = chain.from_iterable(labels.answers.values())
-        if dates := without_strays(dates) or [local_date(a.time) for a in answers if a.time]:
+        if dates := without_strays(dates) or [*filter(None, map(local_date, answers))]:
             found[person] = min(dates)
     return found
 

@@ -10,7 +10,7 @@ from typing import Protocol
 from msgspec import Struct
 
 from lowtide.config.study import LabelSettings
-from lowtide.events.inputs import DAY_MS
+from lowtide.events.label_dates import DateOf, is_future
 from lowtide.store import Partition
 from lowtide.store.participants import LABELS, StoredEnrolment
 
@@ -39,7 +39,8 @@ class _Person(Protocol):
     @property
     def status(self) -> str: ...
 
-    def date_at(self, unix_ms: int) -> date: ...
+    @property
+    def label_date(self) -> DateOf: ...
 
 
 def find_overdue(people: Iterable[_Person], settings: LabelSettings, now: int) -> list[Overdue]:
@@ -59,19 +60,23 @@ def find_overdue(people: Iterable[_Person], settings: LabelSettings, now: int) -
 def _overdue(people: list[_Person], settings: LabelSettings, now: int) -> Iterator[Overdue]:
     partition, name_of = people[0].partition, cache(settings.instrument_name)
     due_days = {name_of(name): days for name, days in settings.due_days.items()}
-    # A file dates today's answer noon, which may be still to come. Later ones are mistakes.
-    latest, answered = now + DAY_MS, {}
-    for id_, labels in LABELS.load(partition, (each.id for each in people)).items():
-        answers = (each for of_task in labels.answers.values() for each in of_task)
-        dated = sorted((a.time, a.instrument or "") for a in answers if 0 < a.time <= latest)
-        answered[id_] = {name_of(instrument): time for time, instrument in dated}
-    unenrolled = (person for person in people if not person.enrolment.start)
+    stored, answered = LABELS.load(partition, (each.id for each in people)), {}
+    for person in people:
+        latest = {
+            (task, name_of(each.instrument or "")): each
+            for task, answers in stored[person.id].answers.items()
+            for each in answers
+            if not is_future(each, now)
+        }
+        dated = ((day, name) for (_, name), a in latest.items() if (day := person.label_date(a)))
+        answered[person.id] = {name: day for day, name in sorted(dated)}
+    unanswered = (person for person in people if due_days.keys() - answered[person.id].keys())
     firsts = first_days(
-        partition, {p.id: p.date_at for p in unenrolled if due_days.keys() - answered[p.id].keys()}
+        partition, {each.id: each.label_date for each in unanswered if not each.enrolment.start}
     )
     for person in people:
         for name, days in due_days.items():
-            last = person.date_at(time) if (time := answered[person.id].get(name)) else None
+            last = answered[person.id].get(name)
             since = last or person.enrolment.start or firsts.get(person.id)
             if since and (days_overdue := (person.today - since).days - days) >= 0:
                 yield Overdue(person.id, name, last, days_overdue)

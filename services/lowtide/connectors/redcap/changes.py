@@ -80,7 +80,8 @@ class Changes:
             _, written, task, instrument = item.split(":", 3)
             old = msgspec.json.decode(self._before.get(item, b"[]"), type=_SentLabel)
             answers = found[item]
-            new = replace(old, digest=digest(answers) if answers else "")
+            said = [replace(each, date=None, utc_offset_s=None) for each in answers]
+            new = replace(old, digest=digest(said) if answers else "")
             if new == old or instrument not in mapped:
                 continue
             # An undated label stays at 0, or its urgent alert would count as long past.

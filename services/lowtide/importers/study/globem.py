@@ -9,7 +9,7 @@ from ..files import InputFile
 from ..tables import Column, Table
 from ..tabular.cells import number, yes_or_no
 from ..tabular.delimited import possible_headers
-from ..tabular.times import day
+from ..tabular.times import label_time
 
 _COLUMN = re.compile(r"f_[a-z]+:(\w+):(\w+)", re.IGNORECASE)
 _EPOCHS = {name: name for name in ("night", "morning", "afternoon", "evening")} | {"allday": "day"}
@@ -41,7 +41,7 @@ END_TERM = Table(
     "label",
     Column("participant", ("pid",)),
     (
-        Column("time", ("date",), day),
+        Column("time", ("date",), label_time),
         Column("positive", ("dep",), yes_or_no),
         Column("score", ("BDI2",), number, optional=True),
         Column("task", ("task",), optional=True, default="depression"),

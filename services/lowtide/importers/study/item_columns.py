@@ -15,9 +15,9 @@ from lowtide.events.inputs import MAX_ANSWER
 
 from ..base import RefusedRow
 from ..batches import Fields, Items, Parsed
-from ..tables import Column
+from ..tables import Column, spread_time
 from ..tabular.cells import NO_VALUE, BadCell, Notation, degrees, number, plain, quoted
-from ..tabular.times import day
+from ..tabular.times import label_time
 
 _MOST_ITEMS = 200
 _ITEM_WORD = re.compile(r"(question|item|(?<!ph)q)0?$")
@@ -49,7 +49,7 @@ class Questionnaire(NamedTuple):
     def columns(self) -> list[Column]:
         items = [Column(name, (name,), optional=True) for name in self.items.values()]
         total = [Column(self.total, (self.total,), number, optional=True)] if self.total else []
-        date = [Column(self.date, (self.date,), day, optional=True)] if self.date else []
+        date = [Column(self.date, (self.date,), label_time, optional=True)] if self.date else []
         return items + total + date
 
 
@@ -243,4 +243,4 @@ def _label(
         refused = row.refused("`task` is empty, and the row answers no built-in questionnaire.")
     else:
         return Parsed(row.line, fields, row.original)
-    return refused.with_legible(**fields)
+    return refused.with_legible(**spread_time(fields))

@@ -11,7 +11,7 @@ from functools import cache, partial
 from lowtide.config.columns import naming_advice
 from lowtide.config.instruments import INSTRUMENTS, precedence
 from lowtide.config.study import LabelSettings
-from lowtide.events.inputs import TASK_PATTERN, Label, milliseconds
+from lowtide.events.inputs import TASK_PATTERN, Label
 from lowtide.store.participants import StoredLabel
 
 from ..base import ImportOptions, Source
@@ -20,7 +20,7 @@ from ..tables import Column, Layout, Table, TableFile
 from ..tabular.cells import NO_VALUE, Ambiguous, BadCell, Notation, number, plain, quoted, yes_or_no
 from ..tabular.delimited import CutOff, Header, Row, find_column, possible_headers, titles
 from ..tabular.people import PEOPLE, is_personal, may_name_people
-from ..tabular.times import day
+from ..tabular.times import label_time
 from .codes import check_codes
 from .globem import is_globem
 from .item_checks import check_items
@@ -84,7 +84,7 @@ def seems_answers(file: InputFile, options: ImportOptions) -> bool:
 def _labels(*required: str) -> Table:
     columns = (
         Column("task", ("task",), _task),
-        Column("time", DATES, day, optional=True, default=0),
+        Column("time", DATES, label_time, optional=True, default=0),
         Column("positive", ("positive",), yes_or_no, optional=True),
         Column("instrument", ("instrument",), optional=True),
         Column("score", ("score", "total", "total_score"), number, optional=True),
@@ -211,10 +211,7 @@ def of_task(
     answers = []
     for label in found:
         if label.task == task:
-            items = tuple(label.items) if label.items else None
-            time = milliseconds(label.time)
-            answer = StoredLabel(time, label.positive, label.instrument, label.score, items)
-            answers.append((label.participant, answer))
+            answers.append((label.participant, StoredLabel.of(label, label.score)))
         elif unknown := settings.unknown_task(label.task):
             raise ValueError(f"The label of {label.participant!r} cannot be used. {unknown}")
     return answers

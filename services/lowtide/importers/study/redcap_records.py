@@ -16,6 +16,7 @@ from lowtide.config.wordings import UNKNOWN_ANSWER
 from lowtide.events.consent import as_answered
 from lowtide.events.decoding import InvalidRecord, decode, encode
 from lowtide.events.inputs import EARLIEST_TIME_MS, LATEST_TIME_MS, Enrolment, Label
+from lowtide.events.label_dates import LabelTime
 from lowtide.events.legible import legible
 
 from ..tabular.cells import (
@@ -28,7 +29,7 @@ from ..tabular.cells import (
     quoted,
     yes_or_no,
 )
-from ..tabular.times import day, instant, study_date
+from ..tabular.times import instant, label_time, study_date
 from .item_columns import read_answer, shift_of, unread_answers
 
 Row = Mapping[str, str]
@@ -36,6 +37,7 @@ Row = Mapping[str, str]
 
 TIMESTAMP = "_timestamp"
 _UNFINISHED = "notcompleted"
+_UNDATED = LabelTime(0)
 
 
 def is_blank(cell: str) -> bool:
@@ -98,9 +100,10 @@ class RedcapReader:
             has_items = is_answered and all(name in row for name in form.items)
             score = None if has_items else self._total(form, row, faults)
             if is_answered or score is not None:
-                time = self._time(form, row, faults)
+                time, day, offset = self._time(form, row, faults)
                 items = [None if isinstance(c, str) else c for c in read] if is_answered else None
                 label = Label(participant, task, time, None, form.instrument, score, items)
+                label.date, label.utc_offset_s = day, offset
                 if unread:
                     reason = f"In REDCap's {form.instrument}, {unread_answers(unread, wordings)}."
                     refused = refusal(participant, reason, UNKNOWN_ANSWER)
@@ -151,23 +154,27 @@ class RedcapReader:
         is_untouched = form.items or all(is_blank(row[name]) for name in form.dates)
         return None if total < 0 or (total == 0 and is_untouched) else total
 
-    def _time(self, form: QuestionnaireFields, row: Row, faults: list[str]) -> int:
+    def _time(self, form: QuestionnaireFields, row: Row, faults: list[str]) -> LabelTime:
         for name in form.dates:
             if is_blank(cell := row[name]):
                 continue
             is_stamp = name.endswith(TIMESTAMP) and ":" in cell
             try:
-                time = instant(cell, self._stamped) if is_stamp else day(cell, self._typed)
+                found = (
+                    LabelTime(instant(cell, self._stamped))
+                    if is_stamp
+                    else label_time(cell, self._typed)
+                )
             except BadCell:
-                time = 0
+                found = _UNDATED
             except Ambiguous:
                 if self._stops_at_doubt:
                     raise
-                time = 0
-            if EARLIEST_TIME_MS <= time < LATEST_TIME_MS:
-                return time
+                found = _UNDATED
+            if EARLIEST_TIME_MS <= found.time < LATEST_TIME_MS:
+                return found
             faults.append(f"`{name}` is {quoted(cell)}, which is not a usable date")
-        return 0
+        return _UNDATED
 
     def _enrolment(
         self, roster: RosterFields, participant: str, rows: Sequence[Row], now: int

@@ -67,8 +67,6 @@ class Notation:
     """What a time counts if it is a bare number."""
     padded_counts: bool | None = False
     """Whether whole numbers are written with three decimals, so that 10.000 is ten."""
-    never_later: bool = False
-    """Whether a time with an offset must fall on no later date in `zone` than the written one."""
 
 
 _DECIMAL_POINT = Notation(UTC, decimal_comma=False)

@@ -13,6 +13,7 @@ from dateutil import parser
 
 from lowtide.events.decoding import RESET_CLOCK_BELOW_MS
 from lowtide.events.inputs import EARLIEST_TIME_MS, LATEST_TIME_MS, milliseconds
+from lowtide.events.label_dates import LabelTime, utc_offset_s
 
 from .cells import Ambiguous, BadCell, BadTime, Notation, TimeUnit, number, quoted
 
@@ -44,14 +45,17 @@ def instant(cell: str, notation: Notation) -> int:
 
 def day(cell: str, notation: Notation) -> int:
     """Read like `instant`, but take a bare date as local noon, which is safely inside that day."""
+    return label_time(cell, notation).time
+
+
+def label_time(cell: str, notation: Notation) -> LabelTime:
+    """Read the time that `day` gives, with the bare date or the offset that was written."""
     value = _read(cell, notation)
     if isinstance(value, int):
-        return value
+        return LabelTime(value)
     if value.tzinfo is None and value.time() == time.min:  # Spreadsheets add 00:00 to a date.
-        value = value.replace(hour=12)
-    if notation.never_later and value.utcoffset():
-        return min(_in_zone(each, notation) for each in (value, value.replace(tzinfo=None)))
-    return _in_zone(value, notation)
+        return LabelTime(_in_zone(value.replace(hour=12), notation), value.date())
+    return LabelTime(_in_zone(value, notation), utc_offset_s=utc_offset_s(value))
 
 
 def calendar_date(cell: str, notation: Notation) -> date:

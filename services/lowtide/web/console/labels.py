@@ -16,6 +16,7 @@ from lowtide.config.instruments import plain_name
 from lowtide.config.study import LabelSettings
 from lowtide.events.alerts import UrgentAlert, UrgentQuestionnaire
 from lowtide.events.inputs import EARLIEST_TIME_MS, Label, LabelRemoved, milliseconds, moment
+from lowtide.events.label_dates import LabelTime
 from lowtide.events.legible import RefusedLabel, legible
 from lowtide.results.reader import partition_for
 from lowtide.store.alerts import ParticipantAlerts
@@ -46,21 +47,22 @@ def add_label(
     """Send a label. It outranks the others of its date, and replaces one on the same instrument."""
     view, stored = user_request.view, _stored(user_request, participant)
     wrong = [_find(stored, task, corrects)] if corrects else []
-    day = day or view.today()
+    day = day or view.today_of(participant)
     try:
         new = _typed(view.study.labels, task, answer, score, items.strip())
-        new = replace(new, time=_time_of(view, participant, stored, answer, day))
+        new = replace(new, time=_time_of(view, participant, stored, answer, day), date=day)
     except ValueError as error:
-        time = view.store.now_ms()
+        when = LabelTime(view.store.now_ms())
         with suppress(ValueError):
-            time = _time_of(view, participant, stored, answer, day)
-        fields = {"task": task, "time": time, "instrument": answer, "score": score, "items": items}
+            when = LabelTime(_time_of(view, participant, stored, answer, day), day)
+        fields = {"task": task, "instrument": answer, "score": score, "items": items}
+        fields |= when._asdict()
         for refused in legible({"participant": participant, **fields}):
             if isinstance(refused, RefusedLabel) and (done := _raise_alert(user_request, refused)):
                 raise HTTPException(422, f"The label was not saved. {error} {done}") from None
         raise HTTPException(422, f"Nothing was saved. {error}") from None
     for other in stored.answers.get(task, []):
-        if view.local(other.time).date() == day:
+        if view.label_dates(participant)(other) == day:
             new = replace(new, time=max(new.time, other.time + 1))
             if plain_name(other.instrument or "") == plain_name(new.instrument or ""):
                 wrong.append(other)
@@ -68,9 +70,10 @@ def add_label(
         new = replace(new, time=new.time + 1)
     answers = list(new.items) if new.items else None
     label = Label(participant, task, new.time, new.positive, new.instrument, new.score, answers)
-    label = replace(label, corrects=wrong[0].time if wrong else None)
+    label = replace(label, corrects=wrong[0].time if wrong else None, date=day)
     removals = [LabelRemoved(participant, task, old.time, old.instrument) for old in {*wrong}]
-    values = ", in place of ".join(_describe(view, each) for each in dict.fromkeys([new, *wrong]))
+    described = (_describe(view, participant, each) for each in dict.fromkeys([new, *wrong]))
+    values = ", in place of ".join(described)
     return _send(
         user_request,
         "corrected a label" if corrects else "labelled a participant",
@@ -88,7 +91,7 @@ def remove_label(
     label: Annotated[str, Form(description="The label's digest, from the participant's page.")],
 ) -> Response:
     old = _find(_stored(user_request, participant), task, label)
-    value = _describe(user_request.view, old)
+    value = _describe(user_request.view, participant, old)
     removal = LabelRemoved(participant, task, old.time, old.instrument)
     return _send(user_request, "removed a label", value, [removal], lambda now: old not in now)
 
@@ -139,13 +142,14 @@ def _raise_alert(user_request: UserRequest, refused: RefusedLabel) -> str | None
         refused.instrument,
         refused.score,
         (*(refused.items or ()),),
+        date=refused.date,
     )
     outcome = send(
         user_request,
         "entered urgent answers that make no label",
         [refused],
         lambda: is_in(_alerts(view, participant)),
-        _describe(view, typed),
+        _describe(view, participant, typed),
     )
     if outcome == "waiting":
         return (
@@ -175,23 +179,22 @@ def _time_of(view: StudyView, participant: str, stored: Labels, instrument: str,
 
     Answers that correct those of an urgent alert keep their time, so that they count as one.
     """
-    time = _time_on(view, day)
-    alerted = {
-        milliseconds(e.time) for e in _urgent_answers(_alerts(view, participant), instrument)
-    }
+    time = _time_on(view, participant, day)
+    urgent = _urgent_answers(_alerts(view, participant), instrument)
+    alerted = {milliseconds(each.time) for each in urgent if each.date == day}
     alerted -= {label.time for labels in stored.answers.values() for label in labels}
-    return max((each for each in alerted if view.local(each).date() == day), default=time)
+    return max(alerted, default=time)
 
 
-def _time_on(view: StudyView, day: date) -> int:
-    """Return now for today, and for an earlier date its noon, as a file's date means."""
+def _time_on(view: StudyView, participant: str, day: date) -> int:
+    """Return the time that stands in for a date: now for the study's today, or else its noon."""
     now = view.store.now_ms()
-    if day > (today := view.local(now).date()):
+    if day > view.latest_date(participant):
         raise ValueError(f"{day} is in the future.")
     if day < moment(EARLIEST_TIME_MS).date():
         raise ValueError(f"{day} is before the year 2000.")
     noon = datetime(day.year, day.month, day.day, 12, tzinfo=view.zone)
-    return now if day == today else milliseconds(noon)
+    return now if day == view.local(now).date() else milliseconds(noon)
 
 
 def _stored(user_request: UserRequest, participant: str) -> Labels:
@@ -207,7 +210,7 @@ def _find(stored: Labels, task: str, digest: str) -> StoredLabel:
     raise HTTPException(409, "Nothing was changed: that label has been corrected or removed since.")
 
 
-def _describe(view: StudyView, label: StoredLabel) -> str:
+def _describe(view: StudyView, participant: str, label: StoredLabel) -> str:
     parts = [label.instrument] if label.instrument else []
     if label.score is not None:
         parts.append(f"{label.score:g}")
@@ -215,7 +218,8 @@ def _describe(view: StudyView, label: StoredLabel) -> str:
         parts.append(f"(items {' '.join('-' if x is None else str(x) for x in label.items)})")
     if label.positive is not None:
         parts.append("positive" if label.positive else "negative")
-    return f"{' '.join(parts)}, dated {view.local(label.time).date()}"
+    day = view.label_dates(participant)(label)
+    return f"{' '.join(parts)}, {f'dated {day}' if day else 'with no date'}"
 
 
 def _send(

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from datetime import date
+from datetime import UTC, date, datetime
 from typing import Any
 
 import numpy as np
 
+from lowtide.events.alerts import answer_date
 from lowtide.features.declaration import Feature
 from lowtide.features.timeline import date_of, day_of
 from lowtide.relevance.cohort import is_coverage
@@ -80,7 +81,7 @@ def person(view: StudyView, participant: str, feature: str, until: date | None) 
     histories = [each for each in histories if any(day_of(t.date()) in window for t in each.times)]
     answers = [answer for answer in answers if day_of(answer.time.date()) in window]
     marks = [
-        (alert.kind, alert.time.astimezone(zone))
+        (alert.kind, _noon(day) if (day := answer_date(alert)) else alert.time.astimezone(zone))
         for alert, review in alerts
         if alert.kind == "urgent" or not review.is_corrected
     ]
@@ -133,15 +134,21 @@ def _first_choice(days_with_values: dict[str, int]) -> int:
 
 def _answers(view: StudyView, row: ParticipantRow) -> list[Answer]:
     """Return the labels that have a date, up to today."""
-    settings, today = view.study.labels, view.today()
+    settings, today = view.study.labels, view.latest_date(row.participant)
+    label_date = view.label_dates(row.participant)
     return [
         Answer(
             settings.instrument_name(each.instrument or "") or task_name(task),
-            view.local(each.time),
+            _noon(day),
             each.score,
             settings.is_positive(each),
         )
         for task, labels in row.labels.items()
         for each in labels
-        if each.time and view.local(each.time).date() <= today
+        if (day := label_date(each)) and day <= today
     ]
+
+
+def _noon(day: date) -> datetime:
+    """Return the middle of a date on the chart, which follows the wall clock."""
+    return datetime(day.year, day.month, day.day, 12, tzinfo=UTC)

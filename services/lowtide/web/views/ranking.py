@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from lowtide.events.inputs import moment
 from lowtide.results.reader import partition_for
 from lowtide.results.text_scores import scored_with
 from lowtide.ss3.policies import Reading
@@ -21,7 +20,7 @@ from lowtide.store.participants import (
 from lowtide.store.posts import TEXT_STATE
 from lowtide.store.reviews import REVIEWS
 
-from .study import Page, StudyView, page_of, person_zone
+from .study import Page, StudyView, page_of
 
 
 @dataclass(frozen=True)
@@ -71,7 +70,7 @@ def participant_row(view: StudyView, participant: str, study_has_finished: bool)
     partition, one = partition_for(view.store, participant), [participant]
     labels, now = LABELS.load(partition, one)[participant].answers, view.store.now_ms()
     enrolment = ENROLMENT.load(partition, one)[participant]
-    today = moment(now).astimezone(person_zone(view, participant)).date()
+    today = view.today_of(participant)
     return ParticipantRow(
         participant,
         TEXT_STATE.load(partition, one)[participant].readings,

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import date, datetime, timedelta
+from functools import partial
 from typing import Generic, TypeVar
 from zoneinfo import ZoneInfo
 
@@ -14,6 +15,7 @@ from lowtide.admin.withdrawal_summary import purge_time
 from lowtide.config import Study
 from lowtide.events.alerts import Validation
 from lowtide.events.inputs import Task, moment
+from lowtide.events.label_dates import DateOf, label_date
 from lowtide.features.catalog import Catalog
 from lowtide.features.participants import zone_at, zone_history
 from lowtide.results.before_worsening import WorseningHistory
@@ -72,6 +74,18 @@ class StudyView:
 
     def today(self) -> date:
         return self.local(self.store.now_ms()).date()
+
+    def today_of(self, participant: str) -> date:
+        return moment(self.store.now_ms()).astimezone(person_zone(self, participant)).date()
+
+    def latest_date(self, participant: str) -> date:
+        """Return the last date that a label may be given: today, for them or for the study."""
+        return max(self.today(), self.today_of(participant))
+
+    def label_dates(self, participant: str) -> DateOf:
+        """Return what gives the date of each of their labels."""
+        state = SENSOR_STATE.of(partition_for(self.store, participant), participant)
+        return partial(label_date, self.study.timezone, state)
 
 
 @dataclass(frozen=True)

@@ -155,7 +155,7 @@ def _questionnaires(view: StudyView, census: Census) -> dict[str, QuestionnaireT
 def _answer_totals(
     found: Sequence[tuple[Participant, StoredLabel]], cutoff: float | None
 ) -> QuestionnaireTotals:
-    dates = [person.date_at(each.time) for person, each in found if each.time]
+    dates = [day for person, each in found if (day := person.label_date(each))]
     scored = [(each.score, each.positive) for _, each in found if each.score is not None]
     scores = sorted(score for score, _ in scored)
     judged = [] if cutoff is None else [(score >= cutoff, sent) for score, sent in scored]
