@@ -21,6 +21,7 @@ from lowtide.events.inputs import Enrolment, Label, Withdrawal
 from lowtide.results.validation import latest_labels
 from lowtide.status.links import links_of
 from lowtide.store.participants import ENROLMENT, LABELS, StoredLabel
+from lowtide.store.study.audit import AuditLog
 from lowtide.store.study.consent_links import ConsentLinks
 from lowtide.web.app import create_app
 from tests.connectors.stand_ins.bluesky import BlueskyStandIn
@@ -29,7 +30,7 @@ from tests.connectors.stand_ins.mastodon import MastodonStandIn
 from tests.samples import DAY, LOW_POST, at, posts
 from tests.studies import live_studies
 from tests.web.phones import serving
-from tests.web.staff import logged, quick_account, signed_in, visible
+from tests.web.staff import quick_account, signed_in, visible
 from tests.web.tabs import forms_of, open_form, question_in
 
 pytestmark = pytest.mark.xdist_group("editing")
@@ -227,7 +228,7 @@ def test_a_form_that_is_unchanged_sent_twice_or_stale_changes_nothing_more(site,
         assert form.anew().send().status_code < 500
         assert stored(site, person) == before
 
-    entries, last, fields = len(logged(site.store)), form, typed
+    last, fields, since = form, typed, site.store.now_ms() * 1000
     first, second = at_once(*[lambda: form.send(**typed)] * 2)
     if question := question_in(admin, first):
         assert stored(site, person) == before
@@ -235,14 +236,17 @@ def test_a_form_that_is_unchanged_sent_twice_or_stale_changes_nothing_more(site,
         first, second = at_once(question.send, question.send)
     assert first.status_code == second.status_code < 400, visible(first.text)
     assert (after := stored(site, person)) != before
-    changes = [each for each in logged(site.store)[entries:] if "viewed" not in each]
-    assert len(changes) == len({*changes})
+    log = (each for page in AuditLog(site.store).pages() for each in page if each.time_us > since)
+    changes = [(each.action, each.alert) for each in log if "viewed" not in each.action]
+    assert len(changes) == len({*changes}) > 0
 
     assert last.send(**fields).status_code == first.status_code
     assert last.anew().send(**fields).status_code < 500
     assert stored(site, person) == after
 
-    assert form.anew().send(**typed | other).status_code in (404, 409)
+    # A stale form that asks for what is already so may pass.
+    refusals = (404, 409) if other else (303, 404, 409)
+    assert form.anew().send(**typed | other).status_code in refusals
     assert stored(site, person) == after
 
 

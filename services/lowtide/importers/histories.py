@@ -12,8 +12,9 @@ import msgspec
 from lowtide.config import Study
 from lowtide.events import inputs
 from lowtide.events.inputs import Task, milliseconds
+from lowtide.events.label_dates import label_date
 from lowtide.events.revisions import surviving_posts
-from lowtide.features.participants import date_in
+from lowtide.features.participants import SensorState
 from lowtide.results.validation import one_to_a_date
 from lowtide.ss3 import Model
 from lowtide.ss3.histories import Post, in_reading_order
@@ -69,10 +70,10 @@ def load_verdicts(
         task = tasks[0]
     if task is None or task not in tasks:
         raise ValueError(f"{path} has labels for {', '.join(tasks) or 'no task'}. Set --task.")
-    given, local_date = defaultdict(list), partial(date_in, ((0, study.timezone),))
+    given, date_of = defaultdict(list), partial(label_date, study.timezone, SensorState())
     for person, each in labels.of_task(rows, task, study.labels):
         given[person].append(each)
-    latest = {p: [*one_to_a_date(own, local_date).values()][-1] for p, own in given.items()}
+    latest = {p: [*one_to_a_date(own, date_of).values()][-1] for p, own in given.items()}
     return task, {person: study.labels.verdict(person, each) for person, each in latest.items()}
 
 

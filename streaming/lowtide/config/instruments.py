@@ -106,7 +106,11 @@ def look_up(table: Mapping[str, Value], name: str | None) -> Value | None:
     return {plain_name(key): value for key, value in table.items()}.get(plain_name(name or ""))
 
 
-def precedence(answer: StoredLabel) -> tuple[int, int, str]:
-    """Order labels so that the last counts: by time, and then by the questionnaire's length."""
-    known = look_up(INSTRUMENTS, answer.instrument)
-    return answer.time, known.items if known else 0, plain_name(answer.instrument or "")
+def precedence(answer: StoredLabel) -> tuple[bool, int, str, int]:
+    """Order one date's labels so that the last counts.
+
+    That is one with no questionnaire, such as a diagnosis, or else the longest questionnaire. Time
+    comes last, since an export keeps no time of day, and must give the same.
+    """
+    known, name = look_up(INSTRUMENTS, answer.instrument), plain_name(answer.instrument or "")
+    return not name, known.items if known else 0, name, answer.time

@@ -19,6 +19,7 @@ from lowtide.config.study import LabelSettings
 from lowtide.events.alerts import UrgentAlert, UrgentQuestionnaire
 from lowtide.events.decoding import decode, encode
 from lowtide.events.inputs import EARLIEST_TIME_MS, Label, LabelRemoved, milliseconds, moment
+from lowtide.events.label_dates import DateOf, LabelTime
 from lowtide.events.legible import RefusedLabel, legible
 from lowtide.results.reader import partition_for
 from lowtide.results.validation import one_to_a_date
@@ -26,7 +27,7 @@ from lowtide.store.alerts import ParticipantAlerts
 from lowtide.store.participants import LABELS, Labels, StoredLabel
 from lowtide.wording import task_name
 
-from ..views.study import StudyView
+from ..views.study import StudyView, person_zone
 from .editing import Edit, Version
 from .requests import (
     BLANK_AS_NONE,
@@ -63,11 +64,12 @@ class AnswerRow(NamedTuple):
 
 def answer_rows(view: StudyView, participant: str, labels: list[StoredLabel]) -> list[AnswerRow]:
     """Return a task's labels, newest first."""
-    counting, rows = _by_date(view, participant, labels), []
+    date_of = view.label_dates(participant)
+    counting, rows = _by_date(view.study.labels, date_of, labels), []
     for label in reversed(labels):
-        day = _date_of(view, participant, label.time)
+        day = date_of(label)
         instead = None if counting.get(day) == label else counting.get(day)
-        rows.append(AnswerRow(label, day, instead, _items(label), _version(label, day)))
+        rows.append(AnswerRow(label, day, instead, _items(label), _version(date_of, label)))
     return rows
 
 
@@ -93,43 +95,44 @@ def add_label(
     If a correction would delete another answer, the status is 409, and the page names it and asks.
     """
     view, stored = user_request.view, _current(edit, participant)
-    before, date_of = stored.answers.get(task, []), partial(_date_of, view, participant)
-    old = _find(edit, participant, before, task, corrects) if corrects else None
-    day = day or (date_of(old.time) if old and edit.shown else view.today())
+    before, date_of = stored.answers.get(task, []), view.label_dates(participant)
+    old = _find(edit, date_of, before, task, corrects) if corrects else None
+    day = day or (date_of(old) if old and edit.shown else view.today_of(participant))
 
-    def dated() -> int:
-        if old and day == date_of(old.time):
-            return old.time
-        if old and old.time:
-            return _time_on(view, participant, day or view.today(), old.time)
-        return _time_of(view, participant, stored, answer, day or view.today())
+    def dated() -> LabelTime:
+        if old and day == date_of(old):
+            return LabelTime(old.time, old.date, old.utc_offset_s)
+        typed = day or view.today_of(participant)
+        time = _time_of(view, participant, stored, answer, typed)
+        return (old and _moved(view, participant, old, typed)) or LabelTime(time, typed)
 
     try:
         new = _typed(view.study.labels, task, old or _NO_ANSWER, answer, score, items, verdict)
-        new = replace(new, time=dated())
+        new = replace(new, **dated()._asdict())
         # A correction that stays where it is leaves the others of its date alone.
-        rivals = [each for each in before if (date_of(each.time), _name(each)) == (day, _name(new))]
+        rivals = [each for each in before if (date_of(each), _name(each)) == (day, _name(new))]
         others = [] if old in rivals else rivals
         wrong = [old, *others] if old else others
-        if new == old or (not old and [replace(each, time=new.time) for each in others] == [new]):
+        if new == old or (not old and [*map(_values, others)] == [_values(new)]):
             return redirect("/participant", id=participant, label="unchanged")
         kept = [each for each in before if each not in wrong[:1]]
         new = _set_apart(new, kept, lambda each: each.digest(task) in stored.removed)
         label = _event(view, participant, task, new, wrong[0].time if wrong else None)
     except ValueError as error:
-        time = view.store.now_ms()
+        when = LabelTime(view.store.now_ms())
         with suppress(ValueError):
-            time = dated()
-        fields = {"task": task, "time": time, "instrument": answer, "score": score, "items": items}
+            when = dated()
+        fields = {"task": task, "instrument": answer, "score": score, "items": items}
+        fields |= when._asdict()
         for refused in legible({"participant": participant, **fields}):
             if isinstance(refused, RefusedLabel) and (done := _raise_alert(user_request, refused)):
                 raise HTTPException(422, f"The label was not saved. {error} {done}") from None
         raise HTTPException(422, f"Nothing was saved. {error}") from None
 
-    describe = partial(_describe, view, participant)
+    describe = partial(_describe, date_of)
     # A program is asked only about an answer whose deletion its request does not imply.
     is_asked = edit.shown is not None or (old and others)
-    if is_asked and (losses := [*_losses(view, participant, before, wrong, old, new)]):
+    if is_asked and (losses := [*_losses(view.study.labels, date_of, before, wrong, old, new)]):
         losses, back = [f"You entered: {describe(new)}.", *losses], participant_address(participant)
         if question := edit.question("Save this answer?", losses, "Save the answer", back):
             return question
@@ -156,12 +159,13 @@ def remove_label(
     label: Annotated[str, Form(description="The label's digest, from the participant's page.")],
 ) -> Response:
     view, before = user_request.view, _current(edit, participant).answers.get(task, [])
-    old = _find(edit, participant, before, task, label)
-    losses = [] if edit.shown is None else [*_losses(view, participant, before, [old], None, None)]
+    date_of = view.label_dates(participant)
+    old = _find(edit, date_of, before, task, label)
+    losses = [*_losses(view.study.labels, date_of, before, [old], None, None)] if edit.shown else []
     back = participant_address(participant)
     if question := edit.question("Remove this answer?", losses, "Remove the answer", back):
         return question
-    value = _describe(view, participant, old)
+    value = _describe(date_of, old)
     removal = LabelRemoved(participant, task, old.time, old.instrument)
     return _send(user_request, "removed a label", value, [removal], lambda now: old not in now)
 
@@ -238,7 +242,7 @@ def _event(
     """Return a label's event. Raises ValueError if it would be refused, and its removals not."""
     items, now = list(new.items) if new.items else None, view.store.now_ms()
     values = new.positive, new.instrument, new.score, items
-    label = Label(participant, task, new.time, *values, corrects)
+    label = Label(participant, task, new.time, *values, corrects, new.utc_offset_s, new.date)
     if refusals := decode(encode(label), now)[1]:
         raise ValueError(refusals[0].reason)
     if fault := view.study.labels.fault(label, now):
@@ -247,8 +251,8 @@ def _event(
 
 
 def _losses(
-    view: StudyView,
-    participant: str,
+    settings: LabelSettings,
+    date_of: DateOf,
     before: list[StoredLabel],
     wrong: list[StoredLabel],
     old: StoredLabel | None,
@@ -258,18 +262,17 @@ def _losses(
 
     Among those, `old` is the one that it corrects.
     """
-    settings = view.study.labels
     for each in wrong:
         if each != old:
             yield (
-                f"This answer is deleted: {_describe(view, participant, each)}. Sending its file "
+                f"This answer is deleted: {_describe(date_of, each)}. Sending its file "
                 "again does not bring it back."
             )
     changes: dict[str, tuple[StoredLabel, StoredLabel]] = {}
     if old and new:
         changes["This answer"] = old, new
         if (old.items and not new.items) or (old.score is not None and new.score is None):
-            yield f"Some of its values are deleted. It was {_describe(view, participant, old)}."
+            yield f"Some of its values are deleted. It was {_describe(date_of, old)}."
         by_total = [settings.is_positive(replace(each, positive=None)) for each in (old, new)]
         is_given = new.positive is not None and new.positive == old.positive
         if is_given and by_total[1] not in (None, by_total[0], new.positive):
@@ -278,7 +281,7 @@ def _losses(
                 f"{_VERDICTS[by_total[1]]} by the cut-off. To change that, correct its verdict."
             )
     after = [*(each for each in before if each not in wrong), *([new] if new else [])]
-    was, now = (_by_date(view, participant, each) for each in (before, after))
+    was, now = (_by_date(settings, date_of, each) for each in (before, after))
     changes |= {
         f"Their label of {day or 'no date'}": (was[day], now[day]) for day in was if day in now
     }
@@ -314,13 +317,14 @@ def _raise_alert(user_request: UserRequest, refused: RefusedLabel) -> str | None
         refused.instrument,
         refused.score,
         (*(refused.items or ()),),
+        date=refused.date,
     )
     outcome = send(
         user_request,
         "entered urgent answers that make no label",
         [refused],
         lambda: is_in(_alerts(view, participant)),
-        _describe(view, participant, typed),
+        _describe(view.label_dates(participant), typed),
     )
     if outcome == "waiting":
         return (
@@ -351,39 +355,38 @@ def _time_of(view: StudyView, participant: str, stored: Labels, instrument: str,
     Answers that correct those of an urgent alert keep their time, so that they count as one.
     """
     time = _time_on(view, participant, day)
-    alerted = {
-        milliseconds(e.time) for e in _urgent_answers(_alerts(view, participant), instrument)
-    }
+    urgent = _urgent_answers(_alerts(view, participant), instrument)
+    alerted = {milliseconds(each.time) for each in urgent if each.date == day}
     alerted -= {label.time for labels in stored.answers.values() for label in labels}
-    return max((each for each in alerted if _date_of(view, participant, each) == day), default=time)
+    return max(alerted, default=time)
 
 
-def _date_of(view: StudyView, participant: str, time: int) -> date | None:
-    """Return the date of a label's time. One of time 0 has none."""
-    return view.local(time).date() if time else None
-
-
-def _time_on(view: StudyView, participant: str, day: date, moved: int = 0) -> int:
-    """Return now for today, and for an earlier date its noon, as a file's date means.
-
-    An answer that is `moved` from another time keeps its time of day.
-    """
+def _time_on(view: StudyView, participant: str, day: date) -> int:
+    """Return the time that stands in for a date: now for the study's today, or else its noon."""
     now = view.store.now_ms()
-    if day > (today := view.local(now).date()):
+    if day > view.latest_date(participant):
         raise ValueError(f"{day} is in the future.")
     if day < moment(EARLIEST_TIME_MS).date():
         raise ValueError(f"{day} is before the year 2000.")
-    if moved:
-        return milliseconds(datetime.combine(day, view.local(moved).timetz()))
     noon = datetime(day.year, day.month, day.day, 12, tzinfo=view.zone)
-    return now if day == today else milliseconds(noon)
+    return now if day == view.local(now).date() else milliseconds(noon)
+
+
+def _moved(view: StudyView, participant: str, old: StoredLabel, day: date) -> LabelTime | None:
+    """Return an answer's time of day on another date, or None if it has none."""
+    date_of = view.label_dates(participant)
+    if old.date or not (earlier := date_of(old)):
+        return None
+    local = moment(old.time).astimezone(person_zone(view, participant))
+    moved = LabelTime(milliseconds(local + (day - earlier)), None, old.utc_offset_s)
+    # They may have been in another zone then.
+    return moved if date_of(moved) == day else moved._replace(date=day)
 
 
 def _by_date(
-    view: StudyView, participant: str, labels: list[StoredLabel]
+    settings: LabelSettings, date_of: DateOf, labels: list[StoredLabel]
 ) -> dict[date | None, StoredLabel]:
-    usable = (each for each in labels if view.study.labels.is_positive(each) is not None)
-    return one_to_a_date(usable, partial(_date_of, view, participant))
+    return one_to_a_date((x for x in labels if settings.is_positive(x) is not None), date_of)
 
 
 def _stored(view: StudyView, participant: str) -> Labels:
@@ -396,22 +399,18 @@ def _current(edit: Edit, participant: str) -> Labels:
     view, waiting = edit.user_request.view, edit.waiting(participant)
     labels, settings, now = _stored(view, participant), view.study.labels, view.store.now_ms()
     for event in (each for each in waiting if each.participant == participant):
-        if isinstance(event, LabelRemoved) or (
-            isinstance(event, Label) and not settings.fault(event, now)
-        ):
+        if not (isinstance(event, Label) and settings.fault(event, now)):
             apply_label(labels, event, settings)
     return labels
 
 
 def _find(
-    edit: Edit, participant: str, labels: list[StoredLabel], task: str, digest: str
+    edit: Edit, date_of: DateOf, labels: list[StoredLabel], task: str, digest: str
 ) -> StoredLabel:
     """Return the label that a form is about, or refuse the form with what has become of it."""
     if found := next((each for each in labels if each.digest(task) == digest), None):
         return found
-    now: dict[str, str] = {}
-    for each in labels:
-        now |= _version(each, _date_of(edit.user_request.view, participant, each.time))
+    now = {name: said for each in labels for name, said in _version(date_of, each).items()}
     gone = "removed, or has another date or questionnaire"
     edit.require_current({name: now.get(name, gone) for name in edit.shown or ()})
     raise HTTPException(409, "Nothing was changed: that label has been corrected or removed since.")
@@ -426,7 +425,7 @@ def _items(label: StoredLabel) -> str:
 
 
 def _values(label: StoredLabel) -> str:
-    parts = [] if label.score is None else [f"{label.score:g}"]
+    parts = [] if label.score is None else [f"{label.score:.10g}"]
     if label.items:
         parts.append(f"(items {_items(label)})")
     if label.positive is not None:
@@ -434,13 +433,12 @@ def _values(label: StoredLabel) -> str:
     return " ".join(parts)
 
 
-def _version(label: StoredLabel, day: date | None) -> Version:
-    return {f"The {label.instrument or 'label'} of {day or 'no date'}": _values(label)}
+def _version(date_of: DateOf, label: StoredLabel) -> Version:
+    return {f"The {label.instrument or 'label'} of {date_of(label) or 'no date'}": _values(label)}
 
 
-def _describe(view: StudyView, participant: str, label: StoredLabel) -> str:
-    day = _date_of(view, participant, label.time)
-    said = f"{label.instrument or ''} {_values(label)}".strip()
+def _describe(date_of: DateOf, label: StoredLabel) -> str:
+    said, day = f"{label.instrument or ''} {_values(label)}".strip(), date_of(label)
     return f"{said}, {f'dated {day}' if day else 'with no date'}"
 
 
