@@ -9,8 +9,10 @@ from datetime import date
 from pathlib import Path
 from types import SimpleNamespace
 from typing import NamedTuple
+from unittest.mock import Mock
 
 import pytest
+from playwright.sync_api import expect
 
 from lowtide import web
 from lowtide.config import Study
@@ -24,13 +26,15 @@ from lowtide.store.participants import ENROLMENT, LABELS, StoredLabel
 from lowtide.store.study.audit import AuditLog
 from lowtide.store.study.consent_links import ConsentLinks
 from lowtide.web.app import create_app
+from lowtide.web.console import editing
 from tests.connectors.stand_ins.bluesky import BlueskyStandIn
 from tests.connectors.stand_ins.google_health import GoogleHealthStandIn
 from tests.connectors.stand_ins.mastodon import MastodonStandIn
 from tests.samples import DAY, LOW_POST, at, posts
 from tests.studies import live_studies
+from tests.web.browser import new_page, sign_in
 from tests.web.phones import serving
-from tests.web.staff import quick_account, signed_in, visible
+from tests.web.staff import PASSWORD, quick_account, signed_in, visible
 from tests.web.tabs import forms_of, open_form, question_in
 
 pytestmark = pytest.mark.xdist_group("editing")
@@ -266,6 +270,19 @@ def test_an_older_tab_does_not_restore_a_consent_that_a_roster_has_removed(site)
     assert ENROLMENT.of(site.partition, "tab").sources == ("steps",)
 
 
+def test_going_back_from_a_refusal_shows_what_is_stored_now(site):
+    site.send(enrolment("back"))
+    with new_page() as page:
+        sign_in(page, str(site.admin.http.base_url.join(PERSON.format(id="back"))), "ada", PASSWORD)
+        page.get_by_text("Change their dates").click()
+        page.get_by_label("Group, if any").fill("B")
+        site.send(enrolment("back", ["phone", "fitbit", "daily_features"], time=MORNING + 1))
+        page.get_by_role("button", name="Save the enrolment").click()
+        expect(page.get_by_role("main")).to_contain_text("is now all sources but posts")
+        page.go_back()
+        assert not page.get_by_label("Posts", exact=True).is_checked()
+
+
 def test_a_form_is_stale_while_the_earlier_change_waits_in_kafka(site):
     site.send(enrolment("waits"), phq9("waits"), enrolment("goes"))
     enrol, correct, add = (
@@ -284,6 +301,17 @@ def test_a_form_is_stale_while_the_earlier_change_waits_in_kafka(site):
         asks(site, new.send(participant="DUE", start=START), "“due”")
         assert "has withdrawn" in leaver.send(group="B").text
     assert ENROLMENT.of(site.partition, "waits").sources == ("steps",)
+
+
+def test_without_the_right_to_read_them_a_form_waits_for_earlier_changes(site, monkeypatch):
+    monkeypatch.setattr(editing, "read_from", Mock(side_effect=PermissionError))
+    monkeypatch.setattr(editing, "_PATIENCE_S", 0.2)
+    request = Mock(**{"console.connections": site.study.connections, "view.store": site.store})
+    edit = editing._Edit(request, [], None, "")
+    assert edit.waiting("unread") == []
+    with site.stopped_worker(), pytest.raises(ConnectionError, match="may be waiting"):
+        site.study.send([enrolment("unread")])
+        edit.waiting("unread")
 
 
 def test_of_forms_that_are_sent_at_the_same_moment_one_is_saved(site):
