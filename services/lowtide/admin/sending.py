@@ -65,6 +65,7 @@ HasWithdrawn = Callable[[str | None], bool]
 
 _EXAMPLES_SHOWN = 5
 _STALL_S = 20
+_LONGEST_START_S = 90
 _LONGEST_WAIT_S = 300
 # ValueError is for a Redis that holds no study yet, and OSError for a denial, a lost broker or a
 # wait that was given up.
@@ -350,6 +351,10 @@ class FileSender:
         return True
 
     def _wait_for(self, ends: Offsets) -> None:
+        """Wait for the workers, and first for one that has been started and has no partition."""
+        started = self._store.process_heartbeats().get("worker", 0)
+        while self._last_heartbeat() < started > self._store.now_ms() - _LONGEST_START_S * 1000:
+            time.sleep(0.1)
         ProgressTracker(self._cluster, self._store, self._patience(), _STALL_S).wait_for(ends)
 
     def _patience(self) -> Callable[[], None]:
@@ -357,11 +362,14 @@ class FileSender:
         deadline = time.monotonic() + _LONGEST_WAIT_S
 
         def check() -> None:
-            silent_ms = self._store.now_ms() - max(self._store.heartbeats().values(), default=0)
+            silent_ms = self._store.now_ms() - self._last_heartbeat()
             if silent_ms >= HEARTBEAT_LIMIT_S * 1000 or time.monotonic() > deadline:
                 raise TimeoutError
 
         return check
+
+    def _last_heartbeat(self) -> int:
+        return max(self._store.heartbeats().values(), default=0)
 
     def _zones(self, participant: str) -> list[Report | Stay]:
         """Return the person's reports of their zone, with those still in Kafka last."""

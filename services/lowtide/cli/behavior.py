@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from contextlib import redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -16,7 +15,7 @@ import typer
 from lowtide.wording import counted, printable
 from lowtide.wording.progress import progress_bar, working
 
-from .options import Json, StudyFile, configure, print_json
+from .options import Json, StudyFile, configure, print_json, printing_to_stderr
 
 if TYPE_CHECKING:
     from lowtide.config import Study
@@ -169,7 +168,7 @@ def evaluate(
     connections, chosen = configure(study)
     beside = str(connections.study.resolve().parent) if connections.study else None
     # What a study's own model prints must not get into the JSON.
-    with redirect_stdout(sys.stderr):
+    with printing_to_stderr():
         names = model or [*MODELS, *chosen.behavior.models]
         kinds = {name: model_named(name, chosen.behavior.folder or beside) for name in names}
         files = _load(features, labels, task, chosen, weekly=repeated)

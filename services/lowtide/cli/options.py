@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import json
+import os
 import re
 import signal
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
 from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -109,6 +112,24 @@ def open_store() -> Store:
     from lowtide.config import Connections
 
     return Connections().open_store()
+
+
+@contextmanager
+def printing_to_stderr() -> Iterator[None]:
+    """Send to standard error whatever the block prints, from Python, compiled code or a child."""
+    import ctypes
+
+    sys.stdout.flush()
+    original = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        sys.stdout.flush()
+        ctypes.CDLL(None).fflush(None)  # C's own buffer would otherwise be written at the exit.
+        os.dup2(original, 1)
+        os.close(original)
 
 
 def print_json(value: object) -> None:

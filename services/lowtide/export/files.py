@@ -30,7 +30,7 @@ from lowtide.results.reader import Layout, ResultReader, feature_tables, partiti
 from lowtide.ss3.policies import Detector
 from lowtide.status.completeness import has_finished
 from lowtide.store import Store, lifecycle
-from lowtide.store.imported import with_imported
+from lowtide.store.imported import IMPORTED, sent_by_anyone, with_imported
 from lowtide.store.posts import DELETED_POSTS
 from lowtide.store.reviews import REVIEWS
 from lowtide.store.sensors import current_consent
@@ -103,7 +103,10 @@ def write_results(
     """Write the files that every export has, fill in its manifest, and return whom it holds."""
     people, folder = chosen_people(store, study, selection), draft.path
     results, catalog = ResultReader(store, [each.id for each in people]), Catalog(study.features)
-    now, catalog = store.now_ms(), with_imported(catalog, store)
+    # The name of a feature that only others have may say something about them.
+    own = (IMPORTED.sent(each.partition, each.id) for each in people)
+    imported = {*chain.from_iterable(own)} if draft.is_own_copy else sent_by_anyone(store)
+    now, catalog = store.now_ms(), with_imported(catalog, imported)
     write = write_parquet if file_format == "parquet" else write_csv
     tables = feature_tables(results, catalog, layout, selection.start, selection.end)
     write(folder / f"features.{file_format}", tables)
@@ -116,7 +119,7 @@ def write_results(
     labels = {each: label_rows(each, study) for each in people}
     items = _write_labels(folder, chain(*labels.values()), selection)
     detectors, gaps = _detectors(study, results)
-    windows = Windows(store, study, catalog, detectors)
+    windows = Windows(store, study, catalog, detectors, imported)
     columns = list(windows.columns(layout))
     rows = (row for each in people for row in windows.rows(each, labels[each], selection))
     _write(folder / "windows.csv", rows, [each.name for each in columns])

@@ -40,6 +40,7 @@ class Draft:
     names: dict[str, str] = field(default_factory=dict)
     """Once it is in place: each file's usual name, to the one that it got."""
     warnings: list[str] = field(default_factory=list)
+    is_own_copy: bool = False
 
 
 @contextmanager
@@ -56,7 +57,7 @@ def new_export(
     with _locked(folder):
         _clear(folder)  # An export that was killed could not do so itself.
         try:
-            draft = Draft(work / "new")
+            draft = Draft(work / "new", is_own_copy=is_own_copy)
             draft.path.mkdir(parents=True)
             yield draft
             _replace(folder, draft, {path.resolve() for path in inputs}, is_own_copy)

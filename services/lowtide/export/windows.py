@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from datetime import date, timedelta
 from operator import itemgetter
 from statistics import fmean
@@ -48,11 +48,17 @@ class _Sent(Struct):
 class Windows:
     """The table's rows, and its columns of posts and features.
 
-    Those columns follow from what the whole study has sent, so that no filter changes them.
+    Those columns follow from what the whole study has sent, so that no filter changes them. An
+    `imported` feature has one for each epoch in which it was sent.
     """
 
     def __init__(
-        self, store: Store, study: Study, catalog: Catalog, detectors: Mapping[str, Detector]
+        self,
+        store: Store,
+        study: Study,
+        catalog: Catalog,
+        detectors: Mapping[str, Detector],
+        imported: Collection[tuple[str, str]],
     ) -> None:
         self._study, self._catalog, self._detectors = study, catalog, detectors
         sent = [
@@ -63,10 +69,18 @@ class Windows:
         ]
         self._has_posts = any(each.last_post for each in sent)
         self._tasks = sorted({task for each in sent if each.last_post for task in each.models})
-        is_kept = np.ones(len(catalog.names), dtype=bool)
-        for sensor in SENSORS.keys() - {sensor for each in sent for sensor in each.latest}:
-            is_kept[catalog.blocks[sensor]] = False
-        self._kept = np.flatnonzero(is_kept)
+        epochs = [*catalog.epochs]
+        is_kept = np.zeros((len(epochs), len(catalog.names)), dtype=bool)
+        for sensor in SENSORS.keys() & {sensor for each in sent for sensor in each.latest}:
+            is_kept[WHOLE_DAY:, catalog.blocks[sensor]] = True
+        is_imported = np.zeros_like(is_kept)
+        for name, epoch in imported:
+            if epoch in epochs:
+                is_imported[epochs.index(epoch), catalog.names.index(name)] = True
+        # Each column's epoch and feature, with the whole day's first.
+        at, self._features = np.roll(is_kept | is_imported, -WHOLE_DAY, axis=0).nonzero()
+        self._epochs = (at + WHOLE_DAY) % len(epochs)
+        self._marks_day = (self._epochs == WHOLE_DAY) | is_imported[self._epochs, self._features]
 
     def columns(self, layout: Layout) -> Iterator[Column]:
         """Yield the columns that follow those of `COLUMNS`."""
@@ -81,13 +95,12 @@ class Windows:
                 "the answer's date, are left out. Empty if that leaves none, or if the person was "
                 "not being read.",
             )
-        names = column_names(self._catalog, layout)
-        for number, epoch in enumerate([*self._catalog.epochs][WHOLE_DAY:]):
-            suffix, part = (f"__{epoch}", f" in the epoch {epoch}") if number else ("", "")
+        names, epochs = column_names(self._catalog, layout), [*self._catalog.epochs]
+        for number, at in zip(self._epochs.tolist(), self._features.tolist(), strict=True):
+            epoch, feature = epochs[number], self._catalog.features[at]
+            suffix, part = ("", "") if epoch == "day" else (f"__{epoch}", f" in the epoch {epoch}")
             mean = f"The mean{part}, over the window's days that have a value, of:"
-            for at in self._kept.tolist():
-                feature = self._catalog.features[at]
-                yield Column(names[at] + suffix, feature.unit, f"{mean} {feature.definition}")
+            yield Column(names[at] + suffix, feature.unit, f"{mean} {feature.definition}")
 
     def rows(
         self, person: Person, labels: Sequence[LabelRow], selection: Selection
@@ -109,22 +122,22 @@ class Windows:
             for length in self._study.export.lengths:
                 first = day - timedelta(length)
                 inside = values[(day_of(first) <= days) & (days < day_of(day))]
-                with_data = int((~np.isnan(inside[:, 0])).any(axis=1).sum())
+                with_data = int((~np.isnan(inside[:, self._marks_day])).any(axis=1).sum())
                 text = posts.between(first, day) if posts else ()
                 yield (*answer, length, with_data, *text, *_means(inside))
 
     def _days(self, person: Person) -> tuple[Ints, Floats]:
-        """Return their days, and the valid values of the whole day and of any epoch after it."""
+        """Return their days, and the valid values of each column."""
         names = self._catalog.names
         features = FeatureStore(person.partition, names, self._catalog.epochs)
         days, table = features.read_person(person.id)
-        table = only_valid(table, names, self._study.valid_days)[:, WHOLE_DAY:, self._kept]
+        table = only_valid(table, names, self._study.valid_days)[:, self._epochs, self._features]
         # The values as features.csv spells them, so that its reader gets the same means.
         return days, spelled(table, "nan").astype(float)
 
 
 def _means(days: Floats) -> Iterator[float | None]:
-    totals, counts = np.nansum(days, axis=0).ravel(), (~np.isnan(days)).sum(axis=0).ravel()
+    totals, counts = np.nansum(days, axis=0), (~np.isnan(days)).sum(axis=0)
     pairs = zip(totals.tolist(), counts.tolist(), strict=True)
     return (total / count if count else None for total, count in pairs)
 

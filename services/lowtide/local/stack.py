@@ -57,6 +57,7 @@ class LocalStack:
             self.cluster = self._running.enter_context(Cluster(self.connections))
             self.store = self.connections.open_store()
             self._prepare_study()
+            self.store.beat_as("worker")
             self.start("worker")
             self.tracker = ProgressTracker(self.cluster, self.store, self.check)
             self._running = self._running.pop_all()

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import time
 from contextlib import closing
 from datetime import UTC, date, datetime
+from threading import Event
 
 from lowtide.admin.sending import send_items
 from lowtide.client import Post, Producer
@@ -50,10 +50,11 @@ def fill(connections: Connections, study: Study) -> None:
         tracker.settle()
 
 
-def keep_posting(connections: Connections) -> None:
-    """Send a post every few seconds, so that alerts arrive, until everyone has had their turn."""
+def keep_posting(connections: Connections, stopping: Event) -> None:
+    """Send a post every few seconds, so that alerts arrive, until `stopping` or the last post."""
     with Producer(connections.kafka, prefix=connections.prefix) as producer:
         for number, (participant, text) in enumerate(later_posts()):
-            time.sleep(_POST_EVERY_S)
+            if stopping.wait(_POST_EVERY_S):
+                return
             producer.send(Post(participant, f"later-{number}", datetime.now(UTC), text))
             producer.flush()

@@ -193,21 +193,26 @@ def _stay_up(stack: LocalStack, places: Iterable[Path], kept: str, *, posting: b
     print("In this folder, try `lowtide send FILE` and `lowtide alerts --follow`.")
     print(f"\nThe console and the gateway are at {stack.environment['LOWTIDE_CONSOLE_URL']}")
     print(sign_in, flush=True)
+    stopping = threading.Event()
     if posting:
         # On a thread, so that a post that waits for Kafka does not hold up Kafka's restart.
-        threading.Thread(target=_post, args=[stack.connections], daemon=True).start()
+        threading.Thread(target=_post, args=[stack.connections, stopping], daemon=True).start()
     supervisor = Supervisor(stack.services, _say)
-    while True:
-        stack.check_servers()
-        supervisor.poll()
-        time.sleep(0.25)
-
-
-def _post(connections: Connections) -> None:
     try:
-        keep_posting(connections)
+        while True:
+            stack.check_servers()
+            supervisor.poll()
+            time.sleep(0.25)
+    finally:
+        stopping.set()
+
+
+def _post(connections: Connections, stopping: threading.Event) -> None:
+    try:
+        keep_posting(connections, stopping)
     except (OSError, KafkaError) as error:
-        _say(f"The simulated people have stopped posting. {error}")
+        if not stopping.is_set():
+            _say(f"The simulated people have stopped posting. {error}")
 
 
 def _say(sentence: str) -> None:

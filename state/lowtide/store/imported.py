@@ -37,7 +37,7 @@ class _Contents(Struct):
     """What a participant's days hold, less the hidden ones. A stored format."""
 
     counts: dict[str, int] = {}
-    """How many values each name has."""
+    """How many values each name has. For any epoch but the whole day it is `<name>/<epoch>`."""
     last_day: int | None = None
 
 
@@ -66,6 +66,10 @@ class _Imported(Table[_Contents]):
         """Return the local days that have any value, in order."""
         days = filter(str.isdecimal, self.fields(source, participant))
         return np.array(sorted(map(int, days)), dtype=np.int64)
+
+    def sent(self, source: Reader, participant: str) -> set[tuple[str, str]]:
+        """Return each name and epoch of which they have a value that is not hidden."""
+        return {*map(_name_and_epoch, self._contents(source, participant).counts)}
 
     def last_days(self, source: Reader, people: Sequence[str]) -> dict[str, int]:
         """Return the last such day of each of these people who has one."""
@@ -171,18 +175,22 @@ class _Imported(Table[_Contents]):
 IMPORTED = _Imported()
 
 
-def imported_names(partitions: Iterable[Reader]) -> set[str]:
-    """Return the names of which anyone in these partitions has a value that is not hidden."""
+def sent_by_anyone(partitions: Iterable[Reader]) -> set[tuple[str, str]]:
+    """Return each name and epoch of which anyone there has a value that is not hidden."""
     found = (each.redis.zrange(each.keys.imported_names, 0, -1) for each in partitions)
-    return {name.decode() for names in found for name in names}
+    return {_name_and_epoch(name.decode()) for names in found for name in names}
 
 
-def with_imported(catalog: Catalog, partitions: Iterable[Reader]) -> Catalog:
-    """Return a catalog for readers: Lowtide's features, then a block of the imported ones.
+def imported_names(partitions: Iterable[Reader]) -> set[str]:
+    return {name for name, _ in sent_by_anyone(partitions)}
+
+
+def with_imported(catalog: Catalog, sent: Iterable[tuple[str, str]]) -> Catalog:
+    """Return a catalog for readers: Lowtide's features, then a block of those that were `sent`.
 
     A `FeatureStore` on its `names` gives the values of both in `read_person` and `read_window`.
     """
-    if not (names := sorted(imported_names(partitions).difference(catalog.names))):
+    if not (names := sorted({name for name, _ in sent}.difference(catalog.names))):
         return catalog
     whole = copy(catalog)
     whole.names = (*catalog.names, *names)
@@ -204,8 +212,17 @@ def _count_people(commit: Commit, names: Iterable[str], change: int) -> None:
 
 
 def _names_in(blobs: Iterable[bytes | None]) -> Counter[str]:
-    epochs = (each for blob in blobs if blob for each in _epochs(blob).values())
-    return Counter(name for listing, _ in epochs for name in listing.split())
+    epochs = (each for blob in blobs if blob for each in _epochs(blob).items())
+    return Counter(
+        name if epoch == "day" else f"{name}/{epoch}"
+        for epoch, (listing, _) in epochs
+        for name in listing.split()
+    )
+
+
+def _name_and_epoch(counted: str) -> tuple[str, str]:
+    name, _, epoch = counted.partition("/")
+    return name, epoch or "day"
 
 
 def _epochs(blob: bytes) -> dict[str, tuple[str, bytes]]:

@@ -166,9 +166,12 @@ class Store:
         write_despite_maxmemory(self.redis, keys.process_heartbeats, ("HSETNX", "since", now))
 
     def beat_as(
-        self, process: Literal["job", "serve", "archiver"], *, is_failing: bool = False
+        self, process: Literal["job", "serve", "archiver", "worker"], *, is_failing: bool = False
     ) -> None:
-        """Record the heartbeat of a process that holds no lease, and whether its work fails."""
+        """Record the heartbeat of a process that holds no lease, and whether its work fails.
+
+        A worker has one such heartbeat, when it is started.
+        """
         key, now = self.keys.process_heartbeats, self.now_ms()
         beat = "HSET", process, now, f"{process}:failing", int(is_failing)
         write_despite_maxmemory(self.redis, key, beat, ("HSETNX", "since", now))
