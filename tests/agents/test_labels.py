@@ -78,9 +78,8 @@ def test_item_columns_are_read_however_they_are_named(read, name, difficulty):
     header = f"participant,date,instrument,{columns(name, 9 + bool(difficulty))}"
     items = [0, 1, 2, 3, 0, 1, 2, 3, 1]
     found = read(header, f"p,2026-05-31,PHQ-9,{str(items)[1:-1]}{difficulty}")
-    assert found == [
-        Label("p", "depression", NOON, None, "PHQ-9", None, items, date=date(2026, 5, 31))
-    ]
+    day = date(2026, 5, 31)
+    assert found == [Label("p", "depression", NOON, None, "PHQ-9", None, items, date=day)]
 
 
 def test_a_spreadsheets_row_of_sums_is_nobodys_answer(read):

@@ -85,7 +85,8 @@ def test_answers_are_sent_once_and_only_named_fields_are_asked_for(project):
     project.answer("007", ONES, "2026-06-01", full_name="A Name")
     project.answer("untouched", [None] * 9)
     poller = Poller(project)
-    assert poller.poll() == [Label("007", "depression", NOON, None, "PHQ-9", None, ONES)]
+    day = date(2026, 6, 1)
+    assert poller.poll() == [Label("007", "depression", NOON, None, "PHQ-9", None, ONES, date=day)]
     assert poller.poll() == []
     asked = [listed(form, "fields") for form in project.requests if form["content"] == "record"]
     assert all(asked)

@@ -25,7 +25,7 @@ from tests.samples import DAY, HOUR, at
 
 WEST, EAST = "Etc/GMT+12", "Pacific/Kiritimati"
 ITEMS = ",".join(f"phq9_{number}" for number in range(1, 10))
-WELL, URGENT = "0,0,0,0,0,0,0,0,0", "2,2,2,2,2,2,2,2,1"
+WELL, URGENT = "0,0,0,0,0,0,0,0,0", "0,3,2,2,2,2,2,3,1"
 
 
 def answers(folder, zone, *rows):
@@ -118,11 +118,11 @@ def test_an_offset_keeps_the_own_day_out_until_a_zone_says_otherwise(folded, tmp
 
 
 def test_urgent_answers_that_make_no_label_keep_their_date(folded):
-    study = folded().send([Timezone("p", 0, EAST)])
+    study = folded(timezone=WEST).send([Timezone("p", 0, WEST)])
     fields = {"type": "label", "participant": "p", "task": "depression", "time": "2026-03-10"}
     message = json.dumps(fields | {"instrument": "PHQ-9", "items": [1] * 9}).encode()
     study.send_raw(topics.PARTICIPANTS, [message])
-    study.send([Timezone("p", 0, WEST)])
+    study.send([Timezone("p", 0, EAST)])
     assert "it dates from 2026-03-10" in headline(alerts(study)["urgent"])
 
 

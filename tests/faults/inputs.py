@@ -26,7 +26,7 @@ from lowtide.client import (
 )
 from lowtide.events import topics
 from lowtide.events.decoding import encode
-from lowtide.events.inputs import Withdrawal
+from lowtide.events.inputs import Withdrawal, moment
 from tests.samples import (
     ALL_SENSORS,
     DAY,
@@ -296,7 +296,9 @@ def _refused_statement(person):
 def _questionnaire(person, day, item_9):
     """A PHQ-9 that only item 9 can make urgent. Another for the same day corrects it."""
     items = [1] * 8 + [item_9]
-    return Label(person, "depression", _MARCH + day * DAY, instrument="PHQ-9", items=items)
+    time = _MARCH + day * DAY
+    dated = {"date": moment(time).date()} if day % 2 else {"utc_offset_s": -8 * 3600}
+    return Label(person, "depression", time, instrument="PHQ-9", items=items, **dated)
 
 
 def _anxiety(person, totals):

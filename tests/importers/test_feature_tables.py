@@ -3,7 +3,8 @@ from datetime import date
 import pandas as pd
 import pytest
 
-from lowtide.events.inputs import moment
+from lowtide.events.label_dates import label_date
+from lowtide.features.participants import SensorState
 from lowtide.importers.feature_tables import read_feature_table, read_label_table
 
 HEADER = "participant,date,epoch,a,b\n"
@@ -89,4 +90,4 @@ def test_globem(reference_data):
 def test_an_answer_is_never_dated_later_than_it_is_written_or_than_in_the_zone(tmp_path, time):
     (tmp_path / "phq.csv").write_text(f"participant,date,instrument,score\np,{time},PHQ-9,12\n")
     (label,) = read_label_table([tmp_path / "phq.csv"])
-    assert (label.task, moment(label.time).date()) == ("depression", date(2026, 3, 9))
+    assert (label.task, label_date("UTC", SensorState(), label)) == ("depression", date(2026, 3, 9))

@@ -1,6 +1,6 @@
 import gzip
 from collections import Counter
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 
 import pytest
 from hypothesis import given
@@ -188,8 +188,8 @@ def test_labels(read):
         "f,anorexia,,-1\n"
     )
     assert events == [
-        Label("NA", "self_harm", utc(2026, 3, 4, 17), True),
-        Label("b", "self_harm", utc(2026, 5, 31, 16), False),
+        Label("NA", "self_harm", utc(2026, 3, 4, 17), True, date=date(2026, 3, 4)),
+        Label("b", "self_harm", utc(2026, 5, 31, 16), False, date=date(2026, 5, 31)),
         Label("c", "depression", 0, None, "PHQ-9", 12),
     ]
     assert list(refused) == [5, 6, 7]

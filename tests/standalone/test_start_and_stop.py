@@ -19,8 +19,12 @@ import itertools
 from lowtide.cli import main
 from lowtide.standalone import demo, up
 
-up.fill = lambda *_: None
-demo._POST_EVERY_S, demo.later_posts = 0.01, lambda: itertools.repeat(("sim-1", "Hello"))
+def posts():
+    yield "sim-1", "Hello"
+    print("Posting", flush=True)
+    yield from itertools.repeat(("sim-1", "Hello"))
+
+up.fill, demo._POST_EVERY_S, demo.later_posts = lambda *_: None, 0.01, posts
 main()
 """
 
@@ -45,7 +49,7 @@ def test_the_demo_says_nothing_when_it_is_ended(tmp_path):
         text=True,
     ) as up:
         try:
-            read_until(up, "Sign in")
+            read_until(up, "Posting")
         finally:
             up.terminate()
         assert up.stdout.read() == ""

@@ -7,8 +7,8 @@ import shlex
 import sys
 import threading
 import time
-from collections.abc import Iterable
-from contextlib import ExitStack, suppress
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
 
@@ -193,26 +193,34 @@ def _stay_up(stack: LocalStack, places: Iterable[Path], kept: str, *, posting: b
     print("In this folder, try `lowtide send FILE` and `lowtide alerts --follow`.")
     print(f"\nThe console and the gateway are at {stack.environment['LOWTIDE_CONSOLE_URL']}")
     print(sign_in, flush=True)
-    stopping = threading.Event()
-    if posting:
-        # On a thread, so that a post that waits for Kafka does not hold up Kafka's restart.
-        threading.Thread(target=_post, args=[stack.connections, stopping], daemon=True).start()
     supervisor = Supervisor(stack.services, _say)
-    try:
+    with _posting(stack.connections) if posting else nullcontext():
         while True:
             stack.check_servers()
             supervisor.poll()
             time.sleep(0.25)
+
+
+@contextmanager
+def _posting(connections: Connections) -> Iterator[None]:
+    """Have the simulated people post during the block, and stop them while Kafka is still up."""
+
+    def post() -> None:
+        try:
+            keep_posting(connections, stopping)
+        except (OSError, KafkaError) as error:
+            if not stopping.is_set():
+                _say(f"The simulated people have stopped posting. {error}")
+
+    # On a thread, so that a post that waits for Kafka does not hold up Kafka's restart.
+    stopping, thread = threading.Event(), threading.Thread(target=post, daemon=True)
+    try:
+        thread.start()
+        yield
     finally:
         stopping.set()
-
-
-def _post(connections: Connections, stopping: threading.Event) -> None:
-    try:
-        keep_posting(connections, stopping)
-    except (OSError, KafkaError) as error:
-        if not stopping.is_set():
-            _say(f"The simulated people have stopped posting. {error}")
+        with suppress(RuntimeError):  # A signal may come before it has started.
+            thread.join(timeout=5)
 
 
 def _say(sentence: str) -> None:
