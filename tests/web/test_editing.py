@@ -20,6 +20,7 @@ from lowtide.connectors.connector import Account
 from lowtide.connectors.linking import link
 from lowtide.events import topics
 from lowtide.events.inputs import Enrolment, Label, Withdrawal
+from lowtide.importers.histories import load_verdicts
 from lowtide.results.validation import latest_labels
 from lowtide.status.links import links_of
 from lowtide.store.participants import ENROLMENT, LABELS, StoredLabel
@@ -419,6 +420,12 @@ def test_a_later_phq2_of_the_same_date_is_not_the_label(site):
         assert "the one that counts" not in page and "latest date counts" not in page
     labels = latest_labels({site.partition: ["typed", "filed"]}, Study(), site.store.now_ms())
     assert labels == {"depression": {"typed": True, "filed": True}}
+
+
+def test_nor_is_it_in_a_file_that_text_models_are_tested_on(tmp_path):
+    rows = "p,depression,2026-03-02T09:30Z,PHQ-9,12\np,depression,2026-03-02T10:30Z,PHQ-2,0\n"
+    (tmp_path / "truth.csv").write_text(f"participant,task,time,instrument,score\n{rows}")
+    assert load_verdicts(tmp_path / "truth.csv", None, Study(), print)[1] == {"p": True}
 
 
 def test_an_older_tab_leaves_a_newer_link_alone(site):

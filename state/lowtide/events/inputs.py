@@ -338,10 +338,7 @@ class Label(_Versioned, tag="label"):
     ) = None
     corrects: Annotated[
         Time | None,
-        Meta(
-            description="The time of the answer that this replaces. If that is its own time, the "
-            "replaced answer is ignored when it is sent again."
-        ),
+        Meta(description="The time of the answer that this replaces, if it has another time."),
     ] = None
     utc_offset_s: Annotated[
         Annotated[int, Meta(gt=-86_400, lt=86_400)] | None,
@@ -351,6 +348,9 @@ class Label(_Versioned, tag="label"):
         date | None,
         Meta(description="The date, if no time of day is known. Keep `time` within a day."),
     ] = None
+    removes_replaced: Annotated[
+        bool, Meta(description="Treat the label that this replaces at its own time as removed.")
+    ] = False
 
 
 class LabelRemoved(_Versioned, tag="label_removed"):

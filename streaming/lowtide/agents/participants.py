@@ -220,8 +220,7 @@ def _add(labels: Labels, event: Label, settings: LabelSettings) -> None:
     if answer.digest(event.task) not in labels.removed:
         earlier = labels.answers.get(event.task, [])
         others = [old for old in earlier if not overwrites(answer, old)]
-        if event.corrects is not None and milliseconds(event.corrects) == answer.time:
-            # No removal can follow, since it would take the new answer.
+        if event.removes_replaced:  # A removal at this time would take the new answer.
             replaced = (old.digest(event.task) for old in earlier if old not in others)
             labels.removed += [each for each in replaced if each != answer.digest(event.task)]
         labels.answers[event.task] = [*others, answer]

@@ -243,6 +243,7 @@ def _event(
     items, now = list(new.items) if new.items else None, view.store.now_ms()
     values = new.positive, new.instrument, new.score, items
     label = Label(participant, task, new.time, *values, corrects, new.utc_offset_s, new.date)
+    label.removes_replaced = corrects == new.time
     if refusals := decode(encode(label), now)[1]:
         raise ValueError(refusals[0].reason)
     if fault := view.study.labels.fault(label, now):
