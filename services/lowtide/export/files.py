@@ -30,7 +30,7 @@ from lowtide.results.reader import Layout, ResultReader, feature_tables, partiti
 from lowtide.ss3.policies import Detector
 from lowtide.status.completeness import has_finished
 from lowtide.store import Store, lifecycle
-from lowtide.store.imported import IMPORTED, sent_by_anyone, with_imported
+from lowtide.store.imported import IMPORTED, sent_by_anyone, with_names
 from lowtide.store.posts import DELETED_POSTS
 from lowtide.store.reviews import REVIEWS
 from lowtide.store.sensors import current_consent
@@ -106,7 +106,7 @@ def write_results(
     # The name of a feature that only others have may say something about them.
     own = (IMPORTED.sent(each.partition, each.id) for each in people)
     imported = {*chain.from_iterable(own)} if draft.is_own_copy else sent_by_anyone(store)
-    now, catalog = store.now_ms(), with_imported(catalog, imported)
+    now, catalog = store.now_ms(), with_names(catalog, {name for name, _ in imported})
     write = write_parquet if file_format == "parquet" else write_csv
     tables = feature_tables(results, catalog, layout, selection.start, selection.end)
     write(folder / f"features.{file_format}", tables)

@@ -185,12 +185,17 @@ def imported_names(partitions: Iterable[Reader]) -> set[str]:
     return {name for name, _ in sent_by_anyone(partitions)}
 
 
-def with_imported(catalog: Catalog, sent: Iterable[tuple[str, str]]) -> Catalog:
-    """Return a catalog for readers: Lowtide's features, then a block of those that were `sent`.
+def with_imported(catalog: Catalog, partitions: Iterable[Reader]) -> Catalog:
+    """Return a catalog for readers: Lowtide's features, then a block of the imported ones.
 
     A `FeatureStore` on its `names` gives the values of both in `read_person` and `read_window`.
     """
-    if not (names := sorted({name for name, _ in sent}.difference(catalog.names))):
+    return with_names(catalog, imported_names(partitions))
+
+
+def with_names(catalog: Catalog, imported: set[str]) -> Catalog:
+    """Do as `with_imported` does, for only these imported features."""
+    if not (names := sorted(imported.difference(catalog.names))):
         return catalog
     whole = copy(catalog)
     whole.names = (*catalog.names, *names)

@@ -13,7 +13,7 @@ from lowtide.features.participants import zone_history
 from lowtide.features.timeline import date_of
 from lowtide.results.reader import partition_for
 from lowtide.store.features import FeatureStore
-from lowtide.store.imported import IMPORTED, with_imported
+from lowtide.store.imported import with_imported
 from lowtide.store.posts import POSTS
 from lowtide.store.sensors import SENSOR_STATE
 from lowtide.wording import counted
@@ -30,7 +30,7 @@ def exclusions(view: StudyView, enrolment: Enrolment) -> dict[str, str]:
     names = None if sources is None else tuple(sources)
     allowed = consent.consent_of(enrolment.start, enrolment.end, names, zones)
 
-    found, catalog = {}, with_imported(view.catalog, IMPORTED.sent(partition, person))
+    found, catalog = {}, with_imported(view.catalog, [partition])
     days, table = FeatureStore(partition, catalog.names, catalog.epochs).read_person(person)
     is_covered = allowed.covers(days)
     for name, block in catalog.blocks.items():

@@ -15,7 +15,7 @@ from lowtide.relevance.cohort import is_coverage
 from lowtide.results.reader import partition_for
 from lowtide.status.completeness import has_finished
 from lowtide.store.features import FeatureStore
-from lowtide.store.imported import IMPORTED, with_imported
+from lowtide.store.imported import with_imported
 from lowtide.store.inbox import StoredAlert, alerts_of
 from lowtide.wording import task_name
 
@@ -48,7 +48,7 @@ class PersonView:
 def person(view: StudyView, participant: str, feature: str, until: date | None) -> PersonView:
     """Show the days up to `until`, or else up to the newest of `feature` or of any data."""
     partition, zone = partition_for(view.store, participant), person_zone(view, participant)
-    catalog = with_imported(view.catalog, IMPORTED.sent(partition, participant))
+    catalog = with_imported(view.catalog, [partition])
     row = participant_row(view, participant, has_finished(view.store, view.study))
     names = catalog.names
     alerts = alerts_of(partition, participant)
