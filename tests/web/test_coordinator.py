@@ -37,6 +37,7 @@ def test_a_corrected_answer_reaches_the_analysis_files_after_a_restart(apache_ka
         page.get_by_text("Correct or remove").click()
         page.get_by_role("spinbutton", name="Corrected total").fill("14")
         page.get_by_role("button", name="Save the correction").click()
+        page.get_by_role("button", name="Save the answer").click()
         expect(page.get_by_role("main")).to_contain_text("PHQ-9: 14")
         up.process.send_signal(signal.SIGTERM)
         up.process.wait(90)

@@ -13,17 +13,15 @@ from lowtide.alerts.answer_dates import AnswerDates
 from lowtide.alerts.urgent import UrgentRules
 from lowtide.alerts.worsening import WorseningRules
 from lowtide.config import Study
-from lowtide.config.instruments import plain_name, precedence
+from lowtide.config.instruments import precedence
 from lowtide.config.study import LabelSettings
 from lowtide.events.inputs import (
     Enrolment,
-    Event,
     Label,
     LabelRemoved,
     ParticipantEvent,
     Timezone,
     Withdrawal,
-    milliseconds,
     zone_report,
 )
 from lowtide.events.label_dates import DateOf, label_date
@@ -31,6 +29,7 @@ from lowtide.events.legible import RefusedLabel
 from lowtide.features.catalog import SENSORS
 from lowtide.features.participants import Consent, zone_history
 from lowtide.features.timeline import DAY, STRIDE_DAYS
+from lowtide.results.labels import apply_label
 from lowtide.store import Commit, lifecycle
 from lowtide.store.alerts import ParticipantAlerts
 from lowtide.store.erasures import Erasure, note_erasure
@@ -207,46 +206,9 @@ def refuse_unreadable_labels(
     intake.refuse_where(batch, fault)
 
 
-def apply_label(labels: Labels, event: Event, settings: LabelSettings) -> None:
-    """Add or remove a label as an accepted event says. Any other event changes nothing."""
-    if isinstance(event, Label):
-        _add(labels, event, settings)
-    elif isinstance(event, LabelRemoved):
-        _remove(labels, event)
-
-
-def _add(labels: Labels, event: Label, settings: LabelSettings) -> None:
-    answer = StoredLabel.of(event, settings.total(event.instrument, event.score, event.items))
-    if answer.digest(event.task) not in labels.removed:
-        earlier = labels.answers.get(event.task, [])
-        others = [old for old in earlier if not overwrites(answer, old)]
-        if event.removes_replaced:  # A removal at this time would take the new answer.
-            replaced = (old.digest(event.task) for old in earlier if old not in others)
-            labels.removed += [each for each in replaced if each != answer.digest(event.task)]
-        labels.answers[event.task] = [*others, answer]
-
-
 def _sort(answers: list[StoredLabel], date_of: DateOf) -> None:
     answers.sort(key=lambda each: (date_of(each) or date.min, precedence(each)))
 
 
 def _dates(labels: Labels, date_of: DateOf) -> AnswerDates:
     return AnswerDates(date_of, chain.from_iterable(labels.answers.values()))
-
-
-def overwrites(new: StoredLabel, old: StoredLabel) -> bool:
-    """A label for the same time corrects the first, unless they are two questionnaires."""
-    return new.time == old.time and len({_name(new), _name(old)} - {""}) < 2
-
-
-def _remove(labels: Labels, event: LabelRemoved) -> None:
-    answers = labels.answers.pop(event.task, [])
-    for answer in answers:
-        if (answer.time, _name(answer)) == (milliseconds(event.time), _name(event)):
-            labels.removed.append(answer.digest(event.task))
-        else:
-            labels.answers.setdefault(event.task, []).append(answer)
-
-
-def _name(label: StoredLabel | LabelRemoved) -> str:
-    return plain_name(label.instrument or "")

@@ -12,7 +12,6 @@ from typing import Annotated, Literal, NamedTuple
 from fastapi import Form, HTTPException, Response
 from msgspec.structs import replace
 
-from lowtide.agents.participants import apply_label, overwrites
 from lowtide.alerts.urgent import UrgentRules
 from lowtide.config.instruments import plain_name
 from lowtide.config.study import LabelSettings
@@ -21,6 +20,7 @@ from lowtide.events.decoding import decode, encode
 from lowtide.events.inputs import EARLIEST_TIME_MS, Label, LabelRemoved, milliseconds, moment
 from lowtide.events.label_dates import DateOf, LabelTime
 from lowtide.events.legible import RefusedLabel, legible
+from lowtide.results.labels import apply_label, name_of, overwrites
 from lowtide.results.reader import partition_for
 from lowtide.results.validation import one_to_a_date
 from lowtide.store.alerts import ParticipantAlerts
@@ -110,7 +110,7 @@ def add_label(
         new = _typed(view.study.labels, task, old or _NO_ANSWER, answer, score, items, verdict)
         new = replace(new, **dated()._asdict())
         # A correction that stays where it is leaves the others of its date alone.
-        rivals = [each for each in before if (date_of(each), _name(each)) == (day, _name(new))]
+        rivals = [each for each in before if (date_of(each), name_of(each)) == (day, name_of(new))]
         others = [] if old in rivals else rivals
         wrong = [old, *others] if old else others
         if new == old or (not old and [*map(_values, others)] == [_values(new)]):
@@ -139,7 +139,7 @@ def add_label(
     removals = [
         LabelRemoved(participant, task, each.time, each.instrument)
         for each in wrong
-        if (each.time, _name(each)) != (new.time, _name(new))
+        if (each.time, name_of(each)) != (new.time, name_of(new))
     ]
     return _send(
         user_request,
@@ -194,7 +194,7 @@ def _typed(
         positive: bool | None = answer == "positive"
     else:
         instrument = (
-            old.instrument if plain_name(answer) == _name(old) and old.instrument else answer
+            old.instrument if plain_name(answer) == name_of(old) and old.instrument else answer
         )
         positive = old.positive if old.instrument else None
         if verdict:
@@ -415,10 +415,6 @@ def _find(
     gone = "removed, or has another date or questionnaire"
     edit.require_current({name: now.get(name, gone) for name in edit.shown or ()})
     raise HTTPException(409, "Nothing was changed: that label has been corrected or removed since.")
-
-
-def _name(label: StoredLabel) -> str:
-    return plain_name(label.instrument or "")
 
 
 def _items(label: StoredLabel) -> str:
