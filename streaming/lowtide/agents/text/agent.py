@@ -12,8 +12,6 @@ import random
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import nullcontext, suppress
-from itertools import repeat
-from operator import attrgetter
 from time import monotonic
 from typing import NamedTuple
 
@@ -30,6 +28,7 @@ from lowtide.events.revisions import revision
 from lowtide.ss3.policies import Detector
 from lowtide.store import Commit, Lease, Outgoing
 from lowtide.store.migrations import migrate_posts
+from lowtide.store.post_ids import pseudonymous
 from lowtide.store.posts import POSTS, TEXT_STATE, TEXTS, TextState, note_taken_back
 from lowtide.store.progress import LOSS_REMEDY, Progress
 from lowtide.store.waiting_posts import STEP, WAITING_POSTS, Received, RereadFor, size_of
@@ -152,13 +151,14 @@ class TextAgent(Agent):
         return bool(queued)
 
     def _received(self, batch: Batch, intake: Intake) -> Iterator[Received]:
-        arrivals = [*map(batch.arrival, intake.records)]
-        are_past = map(self._urgent.is_past, intake.events, arrivals)
         reread_for: RereadFor = (
             "upgrade" if batch.is_upgrade else "backfill" if batch.is_reread else None
         )
-        origins = map(attrgetter("topic", "partition", "offset"), intake.records)
-        return map(Received, intake.events, arrivals, are_past, repeat(reread_for), origins)
+        for sent, record in zip(intake.events, intake.records, strict=True):
+            arrived, origin = batch.arrival(record), (record.topic, record.partition, record.offset)
+            is_past = self._urgent.is_past(sent, arrived)
+            for event in pseudonymous(batch.commit, sent):
+                yield Received(event, arrived, is_past, reread_for, origin)
 
     def _read_queues(self, lease: Lease) -> set[str]:
         """Return those who had a queue. Any that holds more than past posts is served first."""
