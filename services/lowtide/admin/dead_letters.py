@@ -12,6 +12,7 @@ from lowtide.kafka.reader import RecordReader
 from lowtide.results.reader import has_withdrawn
 from lowtide.status.refusals import Refusal, RefusalIndex
 from lowtide.store import Store
+from lowtide.store.post_ids import pseudonymous_letter
 from lowtide.store.study.audit import AuditLog
 from lowtide.wording import counted
 
@@ -22,7 +23,8 @@ def read_dead_letters(
     connections: Connections, participant: str | None = None
 ) -> Iterator[DeadLetter]:
     """Yield each letter that the topic holds once, except those of people who have withdrawn."""
-    withdrawn = cache(partial(has_withdrawn, connections.open_store()))
+    store = connections.open_store()
+    withdrawn = cache(partial(has_withdrawn, store))
     seen: set[str] = set()
     with RecordReader(connections, [topics.DEAD_LETTERS]) as reader:
         for record in reader.read(follow=False):
@@ -30,16 +32,17 @@ def read_dead_letters(
             is_wanted = participant in (None, letter.participant)
             if is_wanted and letter.id not in seen and not withdrawn(letter.participant):
                 seen.add(letter.id)
-                yield letter
+                yield pseudonymous_letter(store.partition(0), letter)
 
 
 def read_letters(connections: Connections, refusals: Iterable[Refusal]) -> Iterator[DeadLetter]:
     """Yield the whole letter of each refusal that the topic still holds."""
     if places := {(each.partition, each.offset) for each in refusals}:
+        source = connections.open_store().partition(0)
         with RecordReader(connections, [topics.DEAD_LETTERS]) as reader:
             for record in reader.read(follow=False):
                 if (record.partition, record.offset) in places:
-                    yield decode_dead_letter(record.value)
+                    yield pseudonymous_letter(source, decode_dead_letter(record.value))
 
 
 def resolve(store: Store, index: RefusalIndex, ids: Collection[str], how: str) -> None:

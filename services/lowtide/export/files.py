@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import chain
 from math import inf
 from operator import attrgetter
@@ -31,6 +32,7 @@ from lowtide.ss3.policies import Detector
 from lowtide.status.completeness import has_finished
 from lowtide.store import Store, lifecycle
 from lowtide.store.imported import with_imported
+from lowtide.store.post_ids import pseudonymous_id, pseudonymous_json
 from lowtide.store.posts import DELETED_POSTS
 from lowtide.store.reviews import REVIEWS
 from lowtide.store.sensors import current_consent
@@ -243,11 +245,14 @@ def sent_messages(
     def is_shown(event: object) -> bool:
         if isinstance(event, DailyFeatures):
             return consent.allows_day(DAILY_FEATURES, day_of(event.date))
-        return not isinstance(event, Post) or (
-            consent.allows(POSTS, milliseconds(event.time))
-            and revision(event) >= floors.get(partition.post_marker(participant, event.id), -inf)
-        )
+        if not isinstance(event, Post):
+            return True
+        time = milliseconds(event.time)
+        stored_id = pseudonymous_id(partition, participant, event.id, time)
+        floor = floors.get(partition.post_marker(participant, stored_id), -inf)
+        return consent.allows(POSTS, time) and revision(event) >= floor
 
+    line = partial(pseudonymous_json, partition, participant)
     with RecordReader(connections, topics.INPUTS, only=partition.number) as reader:
         for record in reader.read(follow=False):
             event, refusals = decode(record.value, record.timestamp)
@@ -255,8 +260,9 @@ def sent_messages(
                 sent: list[Any] = getattr(event, "samples", [])
                 kept = [s for s in sent if consent.allows(type_of(event), milliseconds(s.time))]
                 if len(kept) == len(sent):
-                    yield msgspec.json.format(whole_characters(record.value), indent=-1)
+                    yield line(msgspec.json.format(whole_characters(record.value), indent=-1))
                 elif kept:
                     yield encode(replace(event, samples=kept))
             legible = (each for refusal in refusals for each in refusal.legible if is_shown(each))
-            yield from (msgspec.json.encode(e) for e in legible if e.participant == participant)
+            own = (each for each in legible if each.participant == participant)
+            yield from map(line, map(msgspec.json.encode, own))

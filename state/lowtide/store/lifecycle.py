@@ -23,6 +23,7 @@ from .gateway import CALL_STATES
 from .imported import IMPORTED
 from .job import BEHAVIOR_HISTORY, JOB_STATE
 from .links import LINKS, SENT, request_revocations
+from .migrations import migrate_posts_of
 from .notifications import DELIVERIES
 from .participants import AUDIT_DETAILS, ENROLMENT, LABELS, EarlierConsent
 from .partition import Partition
@@ -129,6 +130,7 @@ def restore(commit: Commit, participant: str, hashes: dict[str, Hash]) -> None:
         if own := table.own_fields(hashes.get(table.name, {})):
             table.restore(commit, participant, own)
             table.index(commit, participant)
+    migrate_posts_of(commit, participant)
     commit.add_to_roster([participant])
 
 

@@ -117,9 +117,7 @@ class Partition(Reader):
 
         None returns all of them. An entry holds many messages, and stays until `mark_published`.
         """
-        found = self.redis.xrange(self.keys.outbox, count=entries)
-        messages = [_decode_messages(fields[b"messages"]) for _, fields in found]
-        return [entry for entry, _ in found], [message for some in messages for message in some]
+        return unpublished(self, entries)
 
     def mark_published(self, entries: Sequence[bytes]) -> None:
         """Delete entries from the outbox. Call it only once Kafka has all of their messages."""
@@ -254,6 +252,13 @@ class Lease:
             if topic not in self._unchecked:
                 commit.require(self.partition.keys.head, PROGRESS_PREFIX + topic, progress)
         commit.run()
+
+
+def unpublished(source: Reader, entries: int | None) -> tuple[list[bytes], list[Outgoing]]:
+    """Do what `Partition.unpublished` does. A commit's own messages are not among them."""
+    found = source.redis.xrange(source.keys.outbox, count=entries)
+    messages = [_decode_messages(fields[b"messages"]) for _, fields in found]
+    return [entry for entry, _ in found], [message for some in messages for message in some]
 
 
 def quiet(leases: Sequence[Lease]) -> set[Lease]:

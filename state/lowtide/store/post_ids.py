@@ -7,15 +7,32 @@ key and the participant. This is a stored format, since a later edit must get th
 from __future__ import annotations
 
 import re
+from contextlib import suppress
+from datetime import UTC
 from hashlib import blake2b
+from typing import TypeVar
 from urllib.parse import urlsplit
 
+import msgspec
 from msgspec.structs import replace
 
+from lowtide.events.alerts import (
+    Alert,
+    PostEvidence,
+    TextAlert,
+    UrgentAlert,
+    UrgentEvidence,
+    UrgentPost,
+)
+from lowtide.events.decoding import InvalidRecord
 from lowtide.events.inputs import Post, PostEvent, milliseconds
+from lowtide.events.legible import legible_in
+from lowtide.events.outputs import DeadLetter
 
 from .links import LinkedAccount
 from .reader import Reader
+
+_Quoted = TypeVar("_Quoted", PostEvidence, UrgentPost)
 
 _SITE = r"(?:https?://)?(?:[\w-]+\.)*"
 _HOST = r"(?P<host>[^/?#\s]+)"
@@ -38,12 +55,19 @@ _FORMS = [
 ]
 _may_lead = re.compile(r"\d{6}|t[13]_|tag:|[^/]*/", re.IGNORECASE).match
 
-_EARLY_TWEET = re.compile(r"[1-9]\d{5,13}")
+_EARLY_FORMS = [("x", re.compile(r"(?=[1-9][0-9]{5,13}\Z)")), *_FORMS]
 _EARLY_TIMES = range(1_142_899_200_000, 1_289_001_600_000)
 """From March 2006 to November 2010, X's numbers were as short as those that programs choose."""
 
+_ID_FIELD = re.compile(rb'("id"\s*:\s*)("(?:[^"\\]|\\.)*+"?|\d+)')
+
 _DIGITS = "0123456789bcdfghjklmnpqrstvwxyz"
 _MOST_ORDERED_BYTES = 100  # An id has at most 256 characters.
+
+
+def leads_to_writer(post_id: str, time: int) -> bool:
+    """Tell whether `pseudonymous_id` replaces an id. It needs no key."""
+    return bool(_form_of(post_id, time))
 
 
 def pseudonymous_id(source: Reader, participant: str, post_id: str, time: int) -> str:
@@ -51,18 +75,11 @@ def pseudonymous_id(source: Reader, participant: str, post_id: str, time: int) -
 
     One that its sender chose, or that has been replaced already, is returned as it is.
     """
-    if not _may_lead(post_id):
+    if not (found := _form_of(post_id, time)):
         return post_id
-    if time in _EARLY_TIMES and _EARLY_TWEET.fullmatch(post_id):
-        prefix, rest = _prefix(source, participant, "x"), post_id
-    else:
-        for service, form in _FORMS:
-            if found := form.match(post_id):
-                prefix = _prefix(source, participant, service, **found.groupdict())
-                rest = post_id[found.end() :]
-                break
-        else:
-            return post_id
+    service, match = found
+    prefix = _prefix(source, participant, service, **match.groupdict())
+    rest = post_id[match.end() :]
     order = _in_order(rest, key=source.marker(f"order\n{participant}\n{prefix}").encode())
     digest = source.marker(f"post\n{participant}\n{post_id}")
     return f"{prefix}{order}-{digest[:12]}"
@@ -84,6 +101,61 @@ def pseudonymous(source: Reader, event: PostEvent) -> list[PostEvent]:
     return [replace(event, id=id_) for id_ in ids]
 
 
+def pseudonymous_alert(source: Reader, alert: Alert) -> Alert:
+    """Return an alert that an earlier release raised, with its posts under their stored ids."""
+
+    def renamed(post: _Quoted) -> _Quoted:
+        time = milliseconds(post.time)
+        return replace(post, id=pseudonymous_id(source, alert.participant, post.id, time))
+
+    if isinstance(alert, UrgentAlert):
+        events = [renamed(e) if isinstance(e, UrgentPost) else e for e in alert.evidence.events]
+        return replace(alert, evidence=UrgentEvidence(events=events))
+    if isinstance(alert, TextAlert):
+        return alert.with_posts([*map(renamed, alert.evidence.posts)])
+    return alert
+
+
+def pseudonymous_json(source: Reader | None, participant: str | None, message: bytes) -> bytes:
+    """Replace the ids in a post or a deletion that need not be sound JSON.
+
+    With no `source` or no participant there is no key, so such an id is left empty.
+    """
+    if b'"post' not in message and b'"text"' not in message:
+        return message
+    times = {post.id: _time(post) for post in legible_in(message) if isinstance(post, Post)}
+
+    def renamed(found: re.Match[bytes]) -> bytes:
+        sent = found[2].strip(b'"').decode(errors="replace")
+        with suppress(ValueError, msgspec.DecodeError):
+            sent = str(msgspec.json.decode(found[2]))
+        if not leads_to_writer(sent, time := times.get(sent, 0)):
+            return found[0]
+        new = pseudonymous_id(source, participant, sent, time) if source and participant else ""
+        return found[1] + msgspec.json.encode(new)
+
+    return _ID_FIELD.sub(renamed, message)
+
+
+def pseudonymous_refusal(source: Reader | None, refusal: InvalidRecord) -> InvalidRecord:
+    """Return a refusal whose copy of the input has no id that leads to its writer.
+
+    A table's row with such an id is not copied, since its other cells may name them too.
+    """
+    posts = [each for each in refusal.legible if isinstance(each, Post)]
+    copy = pseudonymous_json(source, refusal.participant, refusal.original)
+    if copy == refusal.original and any(leads_to_writer(post.id, _time(post)) for post in posts):
+        copy = b""
+    return refusal._replace(original=copy)
+
+
+def pseudonymous_letter(source: Reader, letter: DeadLetter) -> DeadLetter:
+    """Do the same for a dead letter that an earlier release wrote."""
+    refusal = InvalidRecord(letter.code, letter.reason, letter.original_bytes, letter.participant)
+    new = DeadLetter.of(pseudonymous_refusal(source, refusal), letter.origin)
+    return replace(letter, original=new.original, encoding=new.encoding)
+
+
 def account_prefixes(
     source: Reader, participant: str, service: str, account: LinkedAccount
 ) -> tuple[str, ...]:
@@ -100,6 +172,21 @@ def account_prefixes(
     users = account.handle.lstrip("@").partition("@")[0], f"ap/users/{account.id.partition('@')[0]}"
     named = (_prefix(source, participant, service, host, user) for user in users)
     return (*named, _prefix(source, participant, "web", host))
+
+
+def _form_of(post_id: str, time: int) -> tuple[str, re.Match[str]] | None:
+    """Return the service of an id that leads to its writer, and the part that names the account."""
+    if _may_lead(post_id):
+        for service, form in _EARLY_FORMS if time in _EARLY_TIMES else _FORMS:
+            if match := form.match(post_id):
+                return service, match
+    return None
+
+
+def _time(post: Post) -> int:
+    """A refused post's time may lack an offset."""
+    time = post.time
+    return milliseconds(time if isinstance(time, int) else time.replace(tzinfo=time.tzinfo or UTC))
 
 
 def _prefix(source: Reader, participant: str, service: str, host: str = "", user: str = "") -> str:

@@ -24,6 +24,7 @@ from lowtide.ss3.policies import Reading
 from .archived import ARCHIVED
 from .commit import Commit, Outgoing
 from .erasures import Erasure, note_erasure
+from .post_ids import possible_ids
 from .reader import Reader
 from .set_aside import SET_ASIDE, Basis
 from .table import Narrowing, Record, Summary, Table, TextTable
@@ -203,11 +204,14 @@ class _DeletedPosts(TextTable):
 
     def floors(self, source: Reader, participant: str) -> dict[str, float]:
         """Return by marker the revision before which no version counts. A deletion's is inf."""
-        # An earlier release stored the id itself, with "1".
-        return {
-            source.post_marker(participant, field) if value == "1" else field: _floor(value)
-            for field, value in self.all(source, participant).items()
-        }
+        floors: dict[str, float] = {}
+        for field, value in self.all(source, participant).items():
+            if value == "1":  # An earlier release stored the id itself.
+                ids = possible_ids(source, participant, field)
+                floors |= {source.post_marker(participant, id_): inf for id_ in ids}
+            else:
+                floors[field] = _floor(value)
+        return floors
 
     def copy(self, source: Reader, participant: str, consent: Consent) -> dict[str, Any]:
         floors = self.floors(source, participant)

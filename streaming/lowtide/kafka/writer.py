@@ -16,6 +16,7 @@ from lowtide.events.decoding import InvalidRecord, encode
 from lowtide.events.inputs import Event
 from lowtide.events.legible import Legible, RefusedPost, copies
 from lowtide.events.outputs import DeadLetter, Origin
+from lowtide.store.post_ids import pseudonymous_refusal
 
 from .admin import MAX_RECORD_BYTES
 from .connect import connect, denial, missing_topic, naming_denials
@@ -174,7 +175,7 @@ def event_record(event: Event) -> ProducerRecord:
 
 def refusal_records(refusal: InvalidRecord, origin: Origin) -> Iterator[ProducerRecord]:
     """Yield the dead letter, and the copies that have a worker read the input for urgency."""
-    letter = encode(DeadLetter.of(refusal, origin))
+    letter = encode(DeadLetter.of(pseudonymous_refusal(None, refusal), origin))
     # Broken JSON names no participant, but may be plainly one person's, who may have withdrawn.
     named = {event.participant for event in refusal.legible}
     owner = refusal.participant or (named.pop() if len(named) == 1 else None)

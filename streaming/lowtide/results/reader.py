@@ -21,6 +21,7 @@ from lowtide.store import Partition, Store
 from lowtide.store.alerts import ALERTS
 from lowtide.store.features import FeatureStore
 from lowtide.store.job import JOB_STATE
+from lowtide.store.post_ids import pseudonymous_alert
 from lowtide.store.posts import TEXT_STATE
 from lowtide.store.reviews import REVIEWS
 
@@ -101,10 +102,10 @@ def current_version(store: Store, alert: Alert) -> Alert | None:
     The stored one has the events that have joined it, and lacks any text that its writer has since
     deleted. For a message that joins an alert, it is that whole alert under the message's id.
     """
-    person = alert.participant
-    if whole := ALERTS.get(partition_for(store, person), person, stored_id(alert.id)):
+    person, partition = alert.participant, partition_for(store, alert.participant)
+    if whole := ALERTS.get(partition, person, stored_id(alert.id)):
         return whole if whole.id == alert.id else replace(whole, id=alert.id, joins=whole.id)
-    return None if has_withdrawn(store, person) else alert
+    return None if has_withdrawn(store, person) else pseudonymous_alert(partition, alert)
 
 
 def current_versions(store: Store, messages: Iterable[Alert]) -> list[Alert]:

@@ -21,6 +21,7 @@ from lowtide.store.alerts import ALERTS, take_back_posts
 from lowtide.store.erasures import Erasure, unrecorded
 from lowtide.store.features import FEATURES
 from lowtide.store.participants import ENROLMENT, StoredEnrolment
+from lowtide.store.post_ids import pseudonymous
 from lowtide.store.posts import DELETED_POSTS, take_back
 from lowtide.store.sensors import SENSOR_STATE, current_consent
 from lowtide.store.study.accounts import Account
@@ -74,8 +75,9 @@ class Erased(Struct, omit_defaults=True):
                 enrolment = StoredEnrolment(time, event.start, event.end, sources=sources)
                 self._add_enrolment(marker, at, enrolment)
             elif isinstance(event, Post | PostDeleted) and revision(event):
-                post = source.post_marker(event.participant, event.id)
-                self._add_posts(marker, {post: revision(event)})
+                for each in pseudonymous(source, event):
+                    post = source.post_marker(each.participant, each.id)
+                    self._add_posts(marker, {post: revision(each)})
 
     def merge(self, other: Erased) -> Self:
         """Add another, and forget all but the marker of those who have withdrawn."""
@@ -155,6 +157,7 @@ class Eraser:
     def _is_taken_back(self, commit: Commit, forwarded: Outgoing) -> bool:
         if not isinstance(post := decode(forwarded.value, forwarded.timestamp or 0)[0], Post):
             return False
+        (post,) = pseudonymous(commit, post)
         floors = self._erased.posts.get(commit.marker(post.participant), {})
         return revision(post) < floors.get(commit.post_marker(post.participant, post.id), 0)
 

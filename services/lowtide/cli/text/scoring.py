@@ -151,13 +151,17 @@ def _posts(
 ) -> Sequence[tuple[str, int, str]]:
     from lowtide.importers.histories import load_histories
     from lowtide.importers.study.documents import read_texts
+    from lowtide.store.post_ids import leads_to_writer
 
     if (file is None) == (text is None):
         raise ValueError("Give either a file or --text.")
     if file and participant:
         if not (history := load_histories([file], study, warn).get(participant)):
             raise ValueError(f"{file} has no posts by {participant!r}.")
-        return history
+        return [  # There is no study here whose key could replace such an id.
+            (f"#{number}" if leads_to_writer(id_, time) else id_, time, words)
+            for number, (id_, time, words) in enumerate(history, 1)
+        ]
     texts = read_texts(file) if file else [text or ""]
     return [(str(number), 0, each) for number, each in enumerate(texts, 1)]
 

@@ -13,6 +13,7 @@ from lowtide.events import topics
 from lowtide.events.decoding import InvalidRecord, encode
 from lowtide.events.outputs import DeadLetter, Origin
 from lowtide.store import Commit, Outgoing, Partition
+from lowtide.store.post_ids import pseudonymous_refusal
 from lowtide.store.progress import Progress
 
 
@@ -101,6 +102,6 @@ class Batch:
         if self.backfilled_at is not None:
             return
         origin = Origin(topic=record.topic, partition=record.partition, offset=record.offset)
-        letter = encode(DeadLetter.of(refusal, origin))
+        letter = encode(DeadLetter.of(pseudonymous_refusal(self.commit, refusal), origin))
         self.commit.publish(Outgoing(topics.DEAD_LETTERS, refusal.participant, letter))
         self.dead_letters += 1

@@ -105,6 +105,8 @@ class TextAgent(Agent):
         return progress.rewound_to(log.start)
 
     def on_claim(self, commit: Commit, progress: Progress, log: LogRange) -> Progress:
+        if not progress.keeps_input:  # A problem holds the upgrade up, but this need not wait.
+            migrate_posts(commit)
         if progress.lacks_encoder and self._urgent.finder.has_encoder:
             now = commit.redis.time()[0] * 1000
             for person, text_state in TEXT_STATE.load(commit, commit.roster()).items():
