@@ -4,7 +4,10 @@ import json
 import re
 from contextlib import closing
 
+from typer.testing import CliRunner
+
 from lowtide.admin.dead_letters import read_dead_letters
+from lowtide.cli import app
 from lowtide.client import Post, PostDeleted
 from lowtide.connectors.connector import Account
 from lowtide.connectors.linking import link
@@ -27,6 +30,12 @@ def named(*outputs):
 
 def test_no_page_file_topic_or_command_leads_to_the_writer(console, tmp_path):
     study, store, now = console.study, console.store, console.store.now_ms()
+
+    def run(*arguments):
+        result = CliRunner().invoke(app, [*map(str, arguments)], env=study.environment)
+        assert result.stdout, result.output
+        return result.stdout
+
     account = Account("77@quiet.example", "@annika@quiet.example", "https://quiet.example")
     link(store, study.connections, "p", "mastodon", account)
     stems = TOOT, SKEET, TWEET, "t3_1kx9zq"
@@ -44,7 +53,7 @@ def test_no_page_file_topic_or_command_leads_to_the_writer(console, tmp_path):
     table.write_text(
         f"id,author,time,text\n{TOOT}8,annika,never,Hm.\n{sent[4].id},annika,{now},A\n"
     )
-    assert "refused 1" in study.run("send", outbox, table, "--participant", "p").stdout
+    assert "refused 1" in run("send", outbox, table, "--participant", "p")
     study.tracker.settle()
     assert len(POSTS.fields(partition_for(store, "p"), "p")) == 7  # Both files repeat a post.
 
@@ -59,11 +68,9 @@ def test_no_page_file_topic_or_command_leads_to_the_writer(console, tmp_path):
     export_study(study.connections, store, study.study, tmp_path / "all", raw=True)
     files = [tmp_path / "report.html", *(tmp_path / "all").iterdir(), *study.folder.glob("*log")]
     assert named(*(file.read_bytes() for file in files)) == []
-    printed = (
-        study.run("alerts", "--json").stdout,
-        study.run("text", "explain", "depression", outbox, "--participant", "p").stdout,
-    )
-    assert all(printed) and named(*printed) == []
+    (events := tmp_path / "posts.jsonl").write_bytes(b"\n".join(map(encode, sent)))
+    explain = "text", "explain", "depression", events, "--participant", "p"
+    assert named(run("alerts", "--json"), run(*explain)) == []
 
     with closing(RecordWriter(study.connections)) as writer:  # As an earlier release left one.
         old = DeadLetter.of(InvalidRecord("invalid", "Old.", REFUSED, "p"), Origin())
