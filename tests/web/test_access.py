@@ -16,7 +16,8 @@ PERSON = "someone-private"
 PUBLIC = {
     ("GET", "/sign-in"),
     ("GET", "/static/system.js"),
-    ("POST", "/sign-in"),
+    *(("POST", path) for path in ("/sign-in", "/sign-out")),
+    *((method, "/sign-in/code") for method in ("GET", "POST")),
     *(("GET", path) for path in ("/static/console.css", "/static/live.js", "/static/forms.js")),
     *(("GET", f"/consent{path}") for path in ("", "/start", "/callback", "/end")),
     *(("GET", path) for path in ("/metrics", "/healthz", "/readyz")),
@@ -26,7 +27,8 @@ FOR_REVIEWERS = {
     *(("GET", path) for path in ("/", "/inbox-version", "/participants", "/participant")),
     *(("GET", path) for path in ("/completeness", "/models", "/system", "/red-bar")),
     *((method, path) for method in ("GET", "POST") for path in ("/alerts/{alert_id}", "/password")),
-    ("POST", "/sign-out"),
+    ("GET", "/codes"),
+    *(("POST", path) for path in ("/codes", "/codes/confirm", "/codes/off")),
 }
 
 
@@ -66,7 +68,7 @@ def state(console):
 
 def test_signed_out_gets_nothing(console, walk):
     before = state(console)
-    for route, response in walk(Staffer(console.address), lambda route: True):
+    for route, response in walk(Staffer(console.address), lambda route: route[1] != "/sign-out"):
         assert PERSON not in response.text and "depressed" not in response.text, route
         if route in PUBLIC:
             continue

@@ -38,6 +38,12 @@ def hidden_fields(page):
     return {name: html.unescape(value) for name, value in fields}
 
 
+def account_form(someone, action, name):
+    """Return the hidden fields of the form with this action in an account's row."""
+    forms = re.findall(rf'action="{action}"(.*?)</form>', someone.page("/accounts"), re.S)
+    return next(each for each in map(hidden_fields, forms) if each.get("name") == name)
+
+
 def test_the_command_keeps_the_last_administrator(console):
     before = AccountStore(console.store).account("ada")
     for command in ("remove ada", "add ada --role reviewer", "role ada reviewer"):
@@ -123,8 +129,9 @@ def test_a_role_changes_at_once_and_without_a_password(console):
 
 def test_removal_is_confirmed_and_a_stale_page_leaves_a_newer_account_alone(console):
     stamp = quick_account(console.store, "twice").stamp
-    asking = console.admin.page("/accounts", remove="twice", replaces=stamp)
-    assert "Remove twice ?" in visible(asking) and "twice" in roles(console.store)
+    form = account_form(console.admin, "/accounts/remove", "twice")
+    asking = console.admin.http.post("/accounts/remove", data=form).text
+    assert "Remove twice?" in visible(asking) and "twice" in roles(console.store)
     removed = console.admin.http.post("/accounts/remove", data=hidden_fields(asking))
     assert removed.status_code == 303
     console.admin.post("/accounts", name="twice", role="reviewer")
@@ -132,7 +139,6 @@ def test_removal_is_confirmed_and_a_stale_page_leaves_a_newer_account_alone(cons
     stale = {"name": "twice", "role": "administrator", "replaces": stamp}
     for path in ("/accounts", "/accounts/role", "/accounts/remove"):
         assert console.admin.post(path, **stale).status_code == 409
-    assert console.admin.http.get(f"/accounts?remove=twice&replaces={stamp}").status_code == 409
     assert AccountStore(console.store).account("twice") == newer
     assert logged(console.store, "twice") == [
         "ada removed the account of twice (127.0.0.1)",
@@ -214,9 +220,9 @@ def test_an_account_with_the_longest_name_is_kept_from_a_phone(console):
         box = row.bounding_box()
         assert box["x"] + box["width"] <= 375
         row.get_by_role("button", name="Make administrator").click()
-        expect(row.get_by_role("cell", name="Administrator", exact=True)).to_be_visible()
+        expect(row.get_by_text("Administrator", exact=True)).to_be_visible()
         row.get_by_text("Change").click()
-        row.get_by_role("link", name="Remove the account").click()
+        row.get_by_role("button", name="Remove the account").click()
         expect(page.get_by_role("heading", level=1)).to_have_text(f"Remove {name}?")
         assert name in roles(console.store)
         page.get_by_role("button", name="Remove the account").click()

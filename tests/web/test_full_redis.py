@@ -5,6 +5,7 @@ import secrets
 import pytest
 from redis import OutOfMemoryError
 
+from lowtide.admin.accounts import COMMAND_LINE, set_codes
 from lowtide.client import Steps, StepsSample, Withdrawal
 from lowtide.config import Connections
 from lowtide.events import topics
@@ -16,6 +17,7 @@ from tests.studies import live_studies
 from tests.up import eventually
 from tests.web.phones import serving
 from tests.web.staff import Staffer, logged, quick_account
+from tests.web.test_codes import RFC_KEY, code_of
 
 NOON = at("2026-03-02T12:00")
 LEAVERS = ("by-command", "by-console", "by-message")
@@ -41,6 +43,7 @@ def test_every_way_to_withdraw_erases_while_samples_fail_for_lack_of_memory(stud
         study.send([Steps(person, [StepsSample(NOON, 7)]), *posts(person, [LOW_POST] * 4)])
     study.tracker.settle()
     quick_account(store, "ada", "administrator")
+    set_codes(store, "ada", RFC_KEY, COMMAND_LINE)
     redis.set("ballast", bytes(8_000_000))  # More than the withdrawals can free.
     redis.config_set("maxmemory", 4_000_000)
     study.send([Steps("stays", [StepsSample(NOON + DAY, 9)])])
@@ -51,6 +54,7 @@ def test_every_way_to_withdraw_erases_while_samples_fail_for_lack_of_memory(stud
     with serving(study.environment, study.folder / "serve.log") as client:
         admin = Staffer(str(client.base_url))
         assert admin.sign_in("ada").status_code == 303
+        assert admin.post("/sign-in/code", code=code_of(RFC_KEY)).status_code == 303
         assert "by-console" in admin.people("/") and "by-console" in admin.people("/participants")
         form = admin.form("/participant?id=by-console", "/participant/withdraw")
         done = admin.http.post("/participant/withdraw", data=form | {"confirmation": "by-console"})

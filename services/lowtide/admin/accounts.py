@@ -1,4 +1,4 @@
-"""Keeps the console's accounts, and checks their passwords.
+"""Keeps the console's accounts, and checks their passwords and one-time codes.
 
 Every change is logged. `by` is who makes it: someone signed in, or `COMMAND_LINE`. `stamp` is that
 of the account which they mean, "" if they mean a new one, and None for whichever has the name. A
@@ -13,11 +13,12 @@ import secrets
 import threading
 import unicodedata
 from functools import cache, partial
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 from argon2 import PasswordHasher
 from argon2.exceptions import VerificationError
 from msgspec.structs import replace
+from pyotp import TOTP
 
 from lowtide.store import Store
 from lowtide.store.study.accounts import Account, AccountConflict, AccountStore, Role
@@ -36,6 +37,8 @@ _INVISIBLE = re.compile(
     r"[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u3164\ufe00-\ufe0f\uffa0\U000e0100-\U000e01ef]"
 )
 _MOST_MARKS = 6  # A Burmese syllable can have five. Many more would spill over other rows.
+
+_After = TypeVar("_After", Account, None)
 
 
 class SignedIn(Protocol):
@@ -78,7 +81,7 @@ def set_account(
 ) -> Account:
     """Add an account or give it a password, which ends its sessions and lifts its lock-out.
 
-    With no `role`, a new account is a reviewer's and an old one keeps its role.
+    With no `role`, a new account is a reviewer's and an old one keeps its role. All else stays.
     """
     before = _meant(store, name, stamp)
     name = before.name if before else account_name(name)
@@ -88,9 +91,10 @@ def set_account(
         raise ValueError(f"A password has {SHORTEST_PASSWORD} to {LONGEST_PASSWORD} characters.")
     role = role or (before.role if before else "reviewer")
     with _hashing:
-        account = Account(name, role, _argon2.hash(password))
-    _change(store, name, before, account, by)
-    return account
+        hashed = _argon2.hash(password)
+    account = before or Account(name, role, hashed)
+    account = replace(account, role=role, password_hash=hashed, password_set_at=store.now_ms())
+    return _change(store, name, before, account, by)
 
 
 def set_role(
@@ -98,9 +102,41 @@ def set_role(
 ) -> Account:
     """Give an account a role, from its next request on. Its password and sessions stay."""
     before = existing_account(store, name, stamp)
-    account = replace(before, role=role)
-    _change(store, before.name, before, account, by)
-    return account
+    return _change(store, before.name, before, replace(before, role=role), by)
+
+
+def set_codes(
+    store: Store, name: str, secret: str, by: SignedIn | str, stamp: str | None = None
+) -> Account:
+    """Give an account the key of its one-time codes, or with "" take it away.
+
+    Either ends its sessions and lifts its lock-out. A requirement stays.
+    """
+    before = existing_account(store, name, stamp)
+    now = max(store.now_ms(), before.codes_changed_at + 1)
+    account = replace(before, code_secret=secret, codes_changed_at=now)
+    return _change(store, before.name, before, account, by)
+
+
+def require_codes(
+    store: Store, name: str, is_required: bool, by: SignedIn | str, stamp: str | None = None
+) -> Account:
+    """Require one-time codes of an account, from its next request on, or stop. Its codes stay."""
+    before = existing_account(store, name, stamp)
+    return _change(store, before.name, before, replace(before, codes_required=is_required), by)
+
+
+def require_codes_of_everyone(store: Store, is_required: bool, by: SignedIn | str) -> None:
+    """Require one-time codes of every account, or stop. What is required of one account stays."""
+    if AccountStore(store).require_codes_of_everyone(is_required):
+        _record(store, by, f"{_requiring(is_required)} of everyone")
+
+
+def codes_in_words(account: Account, everyone_needs_codes: bool) -> str:
+    """Say whether an account has one-time codes and whether it must, or return "" for neither."""
+    if account.codes_required or everyone_needs_codes:
+        return "required, and set up" if account.code_secret else "required, but not set up"
+    return "set up" if account.code_secret else ""
 
 
 def remove_account(store: Store, name: str, by: SignedIn | str, stamp: str | None = None) -> None:
@@ -127,33 +163,61 @@ def has_password(account: Account | None, password: str) -> bool:
     return account is not None
 
 
+def use_code(store: Store, secret: str, typed: str) -> bool:
+    """Tell whether this is the key's code of now or of the step before or after, and use it up."""
+    code, codes = "".join(unicodedata.normalize("NFKC", typed).split()), TOTP(secret)
+    is_right = bool(secret) and codes.verify(code, for_time=store.now_ms() / 1000, valid_window=1)
+    return is_right and AccountStore(store).use_code(secret, code, 4 * codes.interval)
+
+
 def _meant(store: Store, name: str, stamp: str | None) -> Account | None:
     account = find_account(store, name)
     if stamp is None or stamp == (account.stamp if account else ""):
         return account
     if not stamp:
         raise AccountConflict("an account of that name exists.")
-    raise AccountConflict("that account was reset, replaced or removed after you opened the page.")
+    fate = "reset or replaced" if account else "removed"
+    raise AccountConflict(f"that account was {fate} after you opened the page.")
 
 
 def _change(
-    store: Store, name: str, before: Account | None, after: Account | None, by: SignedIn | str
-) -> None:
-    """Make a change, and then log what it did."""
-    actor, user, address = (
-        (None, by, None) if isinstance(by, str) else (by.account, by.account.name, by.address)
-    )
+    store: Store, name: str, before: Account | None, after: _After, by: SignedIn | str
+) -> _After:
+    """Make a change, log what it did, and return the account as it is now stored."""
+    actor = None if isinstance(by, str) else by.account
+    if before and after and after != before:
+        after = replace(after, revision=before.revision + 1)
     AccountStore(store).change(name, before, after, actor)
-    record = partial(AuditLog(store).record, user, address=address)
+    record, is_own = partial(_record, store, by), actor and actor.name == name
     if not after:
         record(f"removed the account of {name}")
     elif not before:
         record(f"made the account of {name}, as {after.role}")
     else:
-        if after.stamp != before.stamp:
-            record("changed their password" if user == name else f"reset the password of {name}")
+        if after.password_hash != before.password_hash:
+            record("changed their password" if is_own else f"reset the password of {name}")
+        if after.code_secret and after.code_secret != before.code_secret:
+            record("set up one-time codes")
+        elif after.codes_changed_at != before.codes_changed_at:
+            record(
+                "turned off their one-time codes"
+                if is_own
+                else f"reset the one-time codes of {name}"
+            )
+        if after.codes_required != before.codes_required:
+            record(f"{_requiring(after.codes_required)} of {name}")
         if after.role != before.role:
             record(f"changed the role of {name} from {before.role} to {after.role}")
+    return after
+
+
+def _record(store: Store, by: SignedIn | str, action: str) -> None:
+    user, address = (by, None) if isinstance(by, str) else (by.account.name, by.address)
+    AuditLog(store).record(user, action, address=address)
+
+
+def _requiring(is_required: bool) -> str:
+    return "required one-time codes" if is_required else "stopped requiring one-time codes"
 
 
 @cache

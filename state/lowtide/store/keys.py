@@ -38,6 +38,8 @@ class StudyKeys:
         self.rejections = f"{stem}:rejections"  # Counts of requests that the gateway turned away.
         self.unused_tables = f"{stem}:unused-tables"  # Counts of uploaded rows that are not read.
         self.accounts = f"{stem}:accounts"
+        self.codes_required = f"{stem}:codes-required"  # It exists if everyone needs them.
+        self.used_code = f"{stem}:used-code:"  # A one-time code, until it would expire anyway.
         self.session = f"{stem}:session:"
         self.submission = f"{stem}:submission:"  # A form's first answer, encrypted, for a repeat.
         self.audit = f"{stem}:audit"  # A sorted set of JSON, by microsecond.

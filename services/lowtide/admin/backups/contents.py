@@ -55,6 +55,7 @@ class Header(Struct, tag="study"):
     prefix: str = ""
     archive: str = ""
     belongings: Belongings = msgspec.field(default_factory=Belongings)
+    everyone_needs_codes: bool = False
 
     @property
     def study(self) -> Registration:
@@ -155,6 +156,7 @@ def _read_state(
         taken_at=store.now_ms(),
         simulated=store.is_simulated(),
         accounts=AccountStore(store).accounts(),
+        everyone_needs_codes=AccountStore(store).everyone_needs_codes(),
         resolutions=read_resolutions(store),
         spending=store.spending(),
         prefix=store.prefix,

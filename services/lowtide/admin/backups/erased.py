@@ -38,6 +38,7 @@ class Erased(Struct, omit_defaults=True):
     accounts: list[Account] = []
     """All of them, as they were at `accounts_at`."""
     accounts_at: int = 0
+    everyone_needs_codes: bool = False
 
     @classmethod
     def in_redis(cls, store: Store) -> Self:
@@ -86,6 +87,7 @@ class Erased(Struct, omit_defaults=True):
             self._add_enrolment(person, at, enrolment)
         if other.accounts_at > self.accounts_at:
             self.accounts, self.accounts_at = other.accounts, other.accounts_at
+            self.everyone_needs_codes = other.everyone_needs_codes
         for person in self.withdrawn:
             self.posts.pop(person, None)
             self.enrolments.pop(person, None)

@@ -108,17 +108,19 @@ class Recorder:
 
     def __init__(self, store: Store, folder: Path | None) -> None:
         self._store, self._folder = store, folder
-        self._accounts: list[Account] = []
+        self._access: tuple[list[Account], bool] = [], False
         self._changed_at, self._is_recorded = 0, True
 
     def record(self) -> None:
         store, erased = self._store, Erased()
         store.reread_registration()  # It raises if Redis has lost the study, or half has it.
         found, now = {partition: unrecorded(partition) for partition in store}, store.now_ms()
-        if (accounts := AccountStore(store).accounts()) and accounts != self._accounts:
-            self._accounts, self._changed_at, self._is_recorded = accounts, now, False
+        access = AccountStore(store).accounts(), AccountStore(store).everyone_needs_codes()
+        if access[0] and access != self._access:
+            self._access, self._changed_at, self._is_recorded = access, now, False
         if not self._is_recorded:
-            erased.accounts, erased.accounts_at = self._accounts, self._changed_at
+            erased.accounts, erased.everyone_needs_codes = self._access
+            erased.accounts_at = self._changed_at
         erased.add(each for some in found.values() for each in some)
         if erased.accounts or any(found.values()):
             self._write(erased)

@@ -162,9 +162,10 @@ class _Restore:
 
         erased, header, accounts = self._erased, self._backup.header, AccountStore(store)
         if not (is_same and accounts.accounts()):
-            accounts.reset(
-                erased.accounts if erased.accounts_at > header.taken_at else header.accounts
-            )
+            latest = erased if erased.accounts_at > header.taken_at else header
+            if latest.everyone_needs_codes:  # A restore never lifts this.
+                accounts.require_codes_of_everyone(True)
+            accounts.reset(latest.accounts)
         store.assume(header.registration)
         store.start_over()
         self._write(archive)

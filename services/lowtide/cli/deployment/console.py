@@ -101,13 +101,52 @@ def change_role(
     print(f"The role of {account.name} is {account.role}.")
 
 
-@users.command("list")
-def list_() -> None:
-    """Print each account and its role."""
+@users.command()
+def require_codes(
+    name: Annotated[str, typer.Argument(help="The user name, unless it is for everyone.")] = "",
+    everyone: Annotated[
+        bool, typer.Option("--everyone", help="Every account, later ones too.")
+    ] = False,
+    off: Annotated[bool, typer.Option("--off", help="Stop requiring them.")] = False,
+) -> None:
+    """Require one-time codes. Whoever has none can then do nothing but set them up."""
+    from lowtide.admin import accounts
     from lowtide.store.study.accounts import AccountStore
 
-    accounts = AccountStore(open_store()).accounts()
+    if bool(name) == everyone:
+        raise ValueError("Give either a user name or --everyone.")
+    store = open_store()
+    store.reread_registration()  # A requirement under a mistyped prefix would guard nothing.
+    if everyone:
+        accounts.require_codes_of_everyone(store, not off, accounts.COMMAND_LINE)
+    else:
+        name = accounts.require_codes(store, name, not off, accounts.COMMAND_LINE).name
+    print(f"One-time codes are {'not ' * off}required of {name or 'everyone'}.")
+    if off and AccountStore(store).everyone_needs_codes():
+        print("They are still required of everyone, and so of this account too.")
+
+
+@users.command()
+def reset_codes(name: Name) -> None:
+    """Take away an account's one-time codes, as for a lost phone, and end its sessions."""
+    from lowtide.admin.accounts import COMMAND_LINE, set_codes
+
+    account = set_codes(open_store(), name, "", COMMAND_LINE)
+    print(f"{account.name} can sign in with their password, and set up one-time codes again.")
+
+
+@users.command("list")
+def list_() -> None:
+    """Print each account, its role, and whether it has or needs one-time codes."""
+    from lowtide.admin.accounts import codes_in_words
+    from lowtide.store.study.accounts import AccountStore
+
+    stored = AccountStore(open_store())
+    accounts = stored.accounts()
     lines = [f"{account.name}  {account.role}" for account in accounts]
+    for at, account in enumerate(accounts):
+        if codes := codes_in_words(account, stored.everyone_needs_codes()):
+            lines[at] += f"  one-time codes {codes}"
     print("\n".join(lines) or "There are no accounts. Add one with `lowtide users add`.")
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from fastapi import APIRouter, Depends
 
 from . import accounts, alerts, audit, consent, labels, links, overview, participants, sessions
+from .codes import router as codes_router
 from .requests import signed_in
 from .routing import static_router
 
@@ -14,6 +15,7 @@ def console_router() -> APIRouter:
     router = APIRouter(tags=["console"])
     router.include_router(static_router())
     router.include_router(sessions.router)
+    router.include_router(codes_router, dependencies=[Depends(signed_in)])
     router.include_router(consent.router)
     # Here as well as on each route, so that a new route cannot be left open by mistake.
     for part in (alerts, participants, labels, links, overview, audit, accounts):

@@ -39,6 +39,9 @@ from .sign_in_limits import SignInLimits, client_address
 
 logger = logging.getLogger(__name__)
 COOKIE = "lowtide_session"
+SIGN_IN_COOKIE = "lowtide_sign_in"
+"""It outlasts the browser's sessions, and so vouches for the forms that sign in and out."""
+_SETUP_PATHS = ("/codes", "/codes/confirm")
 
 Token = Annotated[
     str | None, Depends(APIKeyCookie(name=COOKIE, scheme_name="session", auto_error=False))
@@ -99,6 +102,15 @@ class UserRequest:
     @property
     def is_administrator(self) -> bool:
         return self.account.role == "administrator"
+
+    @property
+    def must_set_up_codes(self) -> bool:
+        account = self.account
+        return not account.code_secret and AccountStore(self.view.store).needs_codes(account)
+
+    @property
+    def sign_in_csrf(self) -> str:
+        return csrf_token(self.request.cookies.get(SIGN_IN_COOKIE, ""))
 
     @property
     def address(self) -> str:
@@ -201,7 +213,12 @@ def signed_in(request: Request, token: Token) -> UserRequest:
             303, "Sign in.", {"Location": f"/sign-in?{urlencode({'next': wanted})}"}
         )
     console.store.reread_registration()
-    return UserRequest(request, console, console.view(), account, token)
+    user_request = UserRequest(request, console, console.view(), account, token)
+    if request.scope["path"] not in _SETUP_PATHS and user_request.must_set_up_codes:
+        if request.method != "GET":
+            raise HTTPException(403, "Nothing was done: you must set up one-time codes first.")
+        raise HTTPException(303, "Set up one-time codes.", {"Location": "/codes"})
+    return user_request
 
 
 Reviewer = Annotated[UserRequest, Depends(signed_in)]

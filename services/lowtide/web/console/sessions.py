@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
+import logging
 import re
 import secrets
+from collections.abc import Callable
 from typing import Annotated
 
 from fastapi import Cookie, Depends, Form, HTTPException, Query, Request, Response
 from fastapi.responses import HTMLResponse
+from redis import RedisError
 
-from lowtide.admin.accounts import account_name, find_account, has_password
+from lowtide.admin.accounts import account_name, find_account, has_password, use_code
+from lowtide.monitoring.logs import describe
 from lowtide.store.study.accounts import Account, AccountStore
 from lowtide.store.study.audit import AuditLog
 
 from ..pages import render
 from .requests import (
     COOKIE,
-    FORM,
-    Reviewer,
+    SIGN_IN_COOKIE,
     Token,
     console_of,
     csrf_token,
@@ -26,10 +29,14 @@ from .requests import (
 )
 from .routing import page_router
 from .sign_in_limits import WINDOW_MINUTES, client_address
+from .submissions import tie_answer
 
-_SESSION_S = 12 * 3600
+logger = logging.getLogger(__name__)
+
+_SESSION_S, _CODE_S = 12 * 3600, 600
 _OWN_PAGE = re.compile(r"/(?!/)[\w/%?&=.+~-]*", re.ASCII)
-_SIGN_IN_COOKIE = "lowtide_sign_in"
+_CODE_COOKIE = "lowtide_code"
+_START_AGAIN = "That took too long, or your account has changed. Sign in again."
 _BLOCKED = {
     "name": "Too many attempts at this name. "
     f"Try again in {WINDOW_MINUTES} minutes, or ask an administrator for a new password.",
@@ -37,12 +44,13 @@ _BLOCKED = {
     "minutes, or from another network. A new password will not help.",
 }
 
-SignInToken = Annotated[str, Cookie(alias=_SIGN_IN_COOKIE)]
+SignInToken = Annotated[str, Cookie(alias=SIGN_IN_COOKIE)]
+CodeToken = Annotated[str, Cookie(alias=_CODE_COOKIE)]
 
 router = page_router()
 
 
-def _sign_in_form(
+def _from_any_tab(
     request: Request,
     token: Token,
     sign_in_token: SignInToken = "",
@@ -51,8 +59,9 @@ def _sign_in_form(
 ) -> None:
     """Refuse a form from another site, but not one from a tab that another tab has overtaken.
 
-    Signing in or out replaces the session's cookie, so this form is also tied to one that stays.
-    Tabs that open together replace even that, and then only the browser can vouch for them.
+    Signing in or out and a new password replace the session's cookie, so these forms are also tied
+    to one that stays. Tabs that open together replace even that, and then only the browser can
+    vouch for them.
     """
     if request.headers.get("sec-fetch-site") != "same-origin":
         proof = (sign_in_token, sign_in_csrf) if sign_in_csrf else (token, csrf)
@@ -66,7 +75,7 @@ def sign_in_page(
     return _form(request, destination)
 
 
-@router.post("/sign-in", dependencies=[Depends(_sign_in_form)], status_code=303)
+@router.post("/sign-in", dependencies=[Depends(_from_any_tab)], status_code=303)
 def sign_in(
     request: Request,
     name: Annotated[str, Form()] = "",
@@ -77,38 +86,122 @@ def sign_in(
         account = check_password(request, name, password)
     except HTTPException as error:
         return _form(request, destination, error.detail, error.status_code)
-    log = AuditLog(console_of(request).store)
-    log.record(account.name, "signed in", address=client_address(request))
-    return open_session(request, account, destination if _OWN_PAGE.fullmatch(destination) else "/")
+    if not account.code_secret:
+        return _admit(request, account, destination, "signed in")
+    token = secrets.token_urlsafe()
+    _record(request, account.name, "gave the right password, and was asked for a one-time code")
+    AccountStore(console_of(request).store).open_session(token, account, _CODE_S, "code:")
+    tie_answer(request, account)
+    return _with_cookies(
+        redirect("/sign-in/code", next=destination), request, {_CODE_COOKIE: token}
+    )
 
 
-@router.post("/sign-out", dependencies=FORM, status_code=303)
-def sign_out(user_request: Reviewer) -> Response:
-    AccountStore(user_request.view.store).close_session(user_request.token)
-    user_request.record("signed out")
+@router.get("/sign-in/code")
+def code_page(
+    request: Request, token: CodeToken = "", destination: Annotated[str, Query(alias="next")] = ""
+) -> Response:
+    if not AccountStore(console_of(request).store).signed_in_account(token, "code:"):
+        return redirect("/sign-in", next=destination)
+    return _form(request, destination, asks_code=True)
+
+
+@router.post("/sign-in/code", dependencies=[Depends(_from_any_tab)], status_code=303)
+def sign_in_with_code(
+    request: Request,
+    token: CodeToken = "",
+    code: Annotated[str, Form()] = "",
+    destination: Annotated[str, Form(alias="next")] = "",
+) -> Response:
+    """Finish a sign-in whose password was right."""
+    accounts = AccountStore(console_of(request).store)
+    if not (account := accounts.signed_in_account(token, "code:")):
+        return _form(request, destination, _START_AGAIN, 401)
+    try:
+        check_code(request, account, account.code_secret, code)
+    except HTTPException as error:
+        return _form(request, destination, error.detail, error.status_code, asks_code=True)
+    accounts.close_session(token)
+    return _admit(request, account, destination, "signed in with a one-time code")
+
+
+@router.post("/sign-out", dependencies=[Depends(_from_any_tab)], status_code=303)
+def sign_out(request: Request, token: Token) -> Response:
+    """Leave the browser signed out, whatever has become of the session that the tab knew."""
+    accounts = AccountStore(console_of(request).store)
+    try:
+        account = accounts.signed_in_account(token or "")
+        accounts.close_session(token or "")
+        if account:
+            _record(request, account.name, "signed out")
+    except RedisError as error:
+        logger.warning("A browser signed out, but its session may be open. %s", describe(error))
     response = redirect("/sign-in")
-    response.delete_cookie(COOKIE)
+    for name in (COOKIE, _CODE_COOKIE):
+        response.delete_cookie(name)
     return response
 
 
 def check_password(request: Request, name: str, password: str) -> Account:
     """Return the account, or raise an HTTPException that does not tell whether it exists."""
-    console, address = console_of(request), client_address(request)
-    account, log = find_account(console.store, name), AuditLog(console.store)
-    name, stamp = (account.name, account.stamp) if account else (account_name(name), "")
+    account = find_account(console_of(request).store, name)
+    if (
+        _guess(request, name, account, "password", lambda: has_password(account, password))
+        and account
+    ):
+        return account
+    raise HTTPException(401, "The user name or the password is wrong.")
+
+
+def confirm_password(request: Request, account: Account, password: str) -> None:
+    """Raise an HTTPException unless someone who is signed in has given their password again."""
+    if not _guess(
+        request, account.name, account, "password", lambda: has_password(account, password)
+    ):
+        raise HTTPException(401, "The current password is wrong.")
+
+
+def check_code(request: Request, account: Account, secret: str, code: str) -> None:
+    """Use up a one-time code of this key, or raise an HTTPException."""
+    store = console_of(request).store
+    if not _guess(
+        request, account.name, account, "one-time code", lambda: use_code(store, secret, code)
+    ):
+        raise HTTPException(
+            401,
+            "That code is wrong or has been used. Try the next one, and check your phone's clock.",
+        )
+
+
+def _guess(
+    request: Request, typed: str, account: Account | None, what: str, check: Callable[[], bool]
+) -> bool:
+    """Make a check within the limits, and count and log a failure. Only signing in ends a count."""
+    limits, address = console_of(request).attempts, client_address(request)
+    name, stamp = (account.name, account.stamp) if account else (account_name(typed), "")
     # A name that is nobody's may be a password, typed in the wrong field.
     user = name if account else "(unknown)"
-    if block := console.attempts.begin(name, stamp, address):
-        if block.is_new:
-            where = "at this name" if block.limit == "name" else "from this address"
-            log.record(user, f"was blocked after too many attempts {where}", address=address)
-        raise HTTPException(429, _BLOCKED[block.limit])
-    if has_password(account, password) and account:
-        console.attempts.succeeded(name, stamp)
-        return account
-    console.attempts.failed(address)
-    log.record(user, "gave a wrong password", address=address)
-    raise HTTPException(401, "The user name or the password is wrong.")
+    with limits.lock(name):
+        if block := limits.block(name, stamp, address):
+            if block.is_new:
+                where = "at this name" if block.limit == "name" else "from this address"
+                _record(request, user, f"was blocked after too many attempts {where}")
+            raise HTTPException(429, _BLOCKED[block.limit])
+        if check():
+            return True
+        limits.failed(name, stamp, address)
+    _record(request, user, f"gave a wrong {what}")
+    return False
+
+
+def _admit(request: Request, account: Account, destination: str, action: str) -> Response:
+    console_of(request).attempts.succeeded(account.name, account.stamp)
+    _record(request, account.name, action)
+    return open_session(request, account, destination if _OWN_PAGE.fullmatch(destination) else "/")
+
+
+def _record(request: Request, user: str, action: str) -> None:
+    AuditLog(console_of(request).store).record(user, action, address=client_address(request))
 
 
 def open_session(request: Request, account: Account, destination: str) -> Response:
@@ -118,14 +211,21 @@ def open_session(request: Request, account: Account, destination: str) -> Respon
         accounts.close_session(token)
         token = secrets.token_urlsafe()
     accounts.open_session(token, account, _SESSION_S)
+    tie_answer(request, account)
     return _with_cookies(redirect(destination), request, {COOKIE: token})
 
 
-def _form(request: Request, destination: str, problem: str = "", status: int = 200) -> Response:
+def _form(
+    request: Request,
+    destination: str,
+    problem: str = "",
+    status: int = 200,
+    asks_code: bool = False,
+) -> Response:
     # Until sign-in the cookies only tie the form to this browser.
     new = {
         name: secrets.token_urlsafe()
-        for name in (COOKIE, _SIGN_IN_COOKIE)
+        for name in (COOKIE, SIGN_IN_COOKIE)
         if not request.cookies.get(name)
     }
     cookies = request.cookies | new
@@ -133,9 +233,10 @@ def _form(request: Request, destination: str, problem: str = "", status: int = 2
         "console/sign_in.html",
         user_request=None,
         csrf=csrf_token(cookies[COOKIE]),
-        sign_in_csrf=csrf_token(cookies[_SIGN_IN_COOKIE]),
+        sign_in_csrf=csrf_token(cookies[SIGN_IN_COOKIE]),
         destination=destination,
         problem=problem,
+        asks_code=asks_code,
         has_accounts=bool(AccountStore(console_of(request).store).accounts()),
     )
     return _with_cookies(HTMLResponse(page, status), request, new)

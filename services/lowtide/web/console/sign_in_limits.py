@@ -1,7 +1,8 @@
-"""Limits guesses at passwords. Each `lowtide serve` counts for itself."""
+"""Limits guesses at passwords and one-time codes. Each `lowtide serve` counts for itself."""
 
 from __future__ import annotations
 
+import threading
 from dataclasses import dataclass
 from ipaddress import IPv6Address, ip_address, ip_network
 from typing import Literal
@@ -26,23 +27,29 @@ class Block:
 
 
 class SignInLimits:
-    """Attempts count against a name together with its account's stamp, or "" if it has none.
+    """Failures count against a name together with its account's stamp, or "" if it has none.
 
-    So a new password starts a new count in every process, whichever process set it.
+    So a reset starts a new count in every process, whichever process made it.
     """
 
     def __init__(self) -> None:
         self._limiter = MovingWindowRateLimiter(MemoryStorage())
+        self._locks = [threading.Lock() for _ in range(64)]
 
-    def begin(self, name: str, stamp: str, address: str) -> Block | None:
-        """Return what stops an attempt. It counts at once, or parallel guesses would pass."""
+    def lock(self, name: str) -> threading.Lock:
+        """Return the lock to hold from `block` until `failed`, or parallel guesses would pass."""
+        return self._locks[hash(name) % len(self._locks)]
+
+    def block(self, name: str, stamp: str, address: str) -> Block | None:
+        """Return what stops an attempt, if anything does."""
         if not self._limiter.test(_PER_ADDRESS, network := _network(address)):
             return Block("address", self._limiter.hit(_LOGGED, "address", network))
-        if not self._limiter.hit(_PER_NAME, stamp, name):
+        if not self._limiter.test(_PER_NAME, stamp, name):
             return Block("name", self._limiter.hit(_LOGGED, stamp, name))
         return None
 
-    def failed(self, address: str) -> None:
+    def failed(self, name: str, stamp: str, address: str) -> None:
+        self._limiter.hit(_PER_NAME, stamp, name)
         self._limiter.hit(_PER_ADDRESS, _network(address))
 
     def succeeded(self, name: str, stamp: str) -> None:

@@ -316,7 +316,7 @@ class Store:
             self.redis.unlink(partition.keys.head)  # First, since that fences every writer.
         kept = keys.study, keys.accounts, keys.audit, keys.audit_lists, keys.resolutions
         for key in self.redis.scan_iter(f"{self.prefix}:*", count=1000):
-            if key.decode() not in kept:
+            if key.decode() not in (*kept, keys.codes_required):
                 self.redis.unlink(key)
         if old := {name.decode() for name in self.redis.hkeys(keys.study)} - {*fresh, "archive"}:
             self.redis.hdel(keys.study, *old)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from hashlib import sha256
-from typing import Literal
+from typing import Literal, get_args
 
 import msgspec
 from msgspec import Struct
@@ -13,21 +13,21 @@ from ..maxmemory import write_despite_maxmemory
 from . import Store
 
 Role = Literal["reviewer", "administrator"]
+Stage = Literal["", "code:", "setup:"]
+"""A token stands for a session, or else for a right password: one that a one-time code must follow,
+or one that was given to set codes up."""
 
 # One script, so that no other process can come between the checks and the write.
 _CHANGE = """
-local key, name, before, after, by = KEYS[1], unpack(ARGV)
+local key, name, before, after, by_name, by = KEYS[1], unpack(ARGV)
 local function is_stored(name, expected)
-    local stored = redis.call('HGET', key, name)
-    if not stored or expected == '' then return not stored and expected == '' end
-    stored, expected = cjson.decode(stored), cjson.decode(expected)
-    return stored.password_hash == expected.password_hash and stored.role == expected.role
+    return (redis.call('HGET', key, name) or '') == expected
 end
 local function is_administrator(account)
     return account ~= '' and cjson.decode(account).role == 'administrator'
 end
 
-if by ~= '' and not is_stored(cjson.decode(by).name, by) then return 'by' end
+if by ~= '' and not is_stored(by_name, by) then return 'by' end
 if not is_stored(name, before) then return 'before' end
 if is_administrator(before) and not is_administrator(after) then
     local administrators = 0
@@ -36,6 +36,7 @@ if is_administrator(before) and not is_administrator(after) then
     end
     if administrators == 1 then return 'last' end
 end
+redis.call('HDEL', key, '')  -- A full Redis allows the writes that follow a deletion.
 if after == '' then redis.call('HDEL', key, name) else redis.call('HSET', key, name, after) end
 """
 _CONFLICTS = {
@@ -58,11 +59,21 @@ class Account(Struct, frozen=True):
     name: str
     role: Role
     password_hash: str
+    password_set_at: int = 0
+    code_secret: str = ""
+    """The key of their authenticator app, in Base32, if they have set up one-time codes."""
+    codes_changed_at: int = 0
+    codes_required: bool = False
+    revision: int = 0
+    """How often it has been changed, so that undoing a change does not give the earlier account."""
 
     @property
     def stamp(self) -> str:
-        """A digest that changes whenever the password is set, and reveals nothing of it."""
-        return sha256(self.password_hash.encode()).hexdigest()
+        """A digest that changes with the password and the codes' key, and reveals neither."""
+        return sha256(f"{self.password_hash}{self.codes_changed_at or ''}".encode()).hexdigest()
+
+    def __repr__(self) -> str:
+        return f"Account({self.name!r}, {self.role!r}, revision={self.revision})"
 
 
 class AccountStore:
@@ -82,8 +93,23 @@ class AccountStore:
         return [msgspec.json.decode(stored[name], type=Account) for name in sorted(stored)]
 
     def account(self, name: str) -> Account | None:
-        stored = self._redis.hget(self._key, name)
-        return msgspec.json.decode(stored, type=Account) if stored else None
+        return _decode(self._redis.hget(self._key, name))
+
+    def everyone_needs_codes(self) -> bool:
+        return bool(self._redis.exists(self._keys.codes_required))
+
+    def require_codes_of_everyone(self, is_required: bool) -> bool:
+        """Require one-time codes of every account, later ones too. Return whether that changed."""
+        command = ("SETNX", 1) if is_required else ("DEL",)
+        return bool(write_despite_maxmemory(self._redis, self._keys.codes_required, command))
+
+    def needs_codes(self, account: Account) -> bool:
+        return account.codes_required or self.everyone_needs_codes()
+
+    def use_code(self, secret: str, code: str, seconds: int) -> bool:
+        """Mark a one-time code as used for `seconds`, and return False if it already was."""
+        key = self._keys.used_code + sha256(f"{secret} {code}".encode()).hexdigest()
+        return bool(write_despite_maxmemory(self._redis, key, ("SET", 1, "EX", seconds, "NX")))
 
     def save(self, account: Account) -> None:
         """Write an account with no check."""
@@ -103,28 +129,51 @@ class AccountStore:
         Raises AccountConflict, and writes nothing, if the account is no longer `before`, if `by`
         (whoever acts, or None for a command) has changed, or if the last administrator would go.
         """
-        accounts = (msgspec.json.encode(each) if each else b"" for each in (before, after, by))
-        if conflict := self._redis.register_script(_CHANGE)([self._key], [name, *accounts]):
+        # The script compares bytes, and an earlier release wrote the same account with fewer.
+        by_name = by.name if by else ""
+        stored, stored_by = self._redis.hmget(self._key, [name, by_name])
+        if _decode(stored_by) != by:
+            conflict = b"by"
+        elif _decode(stored) != before:
+            conflict = b"before"
+        else:
+            encoded = msgspec.json.encode(after) if after else b""
+            arguments = [name, stored or b"", encoded, by_name, stored_by or b""]
+            conflict = self._redis.register_script(_CHANGE)([self._key], arguments)
+        if conflict:
             raise AccountConflict(_CONFLICTS[conflict].format(name=name))
 
-    def open_session(self, token: str, account: Account, seconds: int) -> None:
+    def open_session(
+        self, token: str, account: Account, seconds: int, stage: Stage = "", new_secret: str = ""
+    ) -> None:
         """Let `token` stand for the account for `seconds`. Using it does not extend that time."""
-        opening = "HSET", "name", account.name, "stamp", account.stamp
-        write_despite_maxmemory(self._redis, self._session_key(token), opening, ("EXPIRE", seconds))
+        key = self._session_key(token, stage)
+        opening = "HSET", "name", account.name, "stamp", account.stamp, "secret", new_secret
+        write_despite_maxmemory(self._redis, key, opening, ("EXPIRE", seconds))
 
-    def signed_in_account(self, token: str) -> Account | None:
+    def signed_in_account(self, token: str, stage: Stage = "") -> Account | None:
         """Return the account of a session, or None if the token is unknown or has expired.
 
-        It also returns None if the account has been removed or given a new password since the
+        It also returns None if the account has been removed, or its stamp has changed, since the
         session was opened.
         """
-        name, stamp = self._redis.hmget(self._session_key(token), ["name", "stamp"])
+        name, stamp = self._redis.hmget(self._session_key(token, stage), ["name", "stamp"])
         account = self.account(name.decode()) if name else None
         return account if account and account.stamp == stamp.decode() else None
 
-    def close_session(self, token: str) -> None:
-        self._redis.delete(self._session_key(token))
+    def new_secret(self, token: str) -> str:
+        """Return the key that a session is setting up, or "" if there is none."""
+        secret: bytes = self._redis.hget(self._session_key(token, "setup:"), "secret") or b""
+        return secret.decode()
 
-    def _session_key(self, token: str) -> str:
+    def close_session(self, token: str) -> None:
+        for stage in get_args(Stage):
+            self._redis.delete(self._session_key(token, stage))
+
+    def _session_key(self, token: str, stage: Stage) -> str:
         # Hashed, so that a list of Redis's keys signs nobody in.
-        return self._keys.session + sha256(token.encode()).hexdigest()
+        return self._keys.session + stage + sha256(token.encode()).hexdigest()
+
+
+def _decode(stored: bytes | None) -> Account | None:
+    return msgspec.json.decode(stored, type=Account) if stored else None
