@@ -17,7 +17,7 @@ from tests.studies import live_studies
 from tests.up import eventually
 from tests.web.phones import serving
 from tests.web.staff import Staffer, logged, quick_account
-from tests.web.test_codes import RFC_KEY, code_of
+from tests.web.test_sign_in import RFC_KEY, code_of
 
 NOON = at("2026-03-02T12:00")
 LEAVERS = ("by-command", "by-console", "by-message")
