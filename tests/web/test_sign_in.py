@@ -3,6 +3,7 @@
 Expected codes come from RFC 6238's vectors and from its HMAC arithmetic.
 """
 
+import asyncio
 import base64
 import hmac
 import re
@@ -11,10 +12,10 @@ from concurrent.futures import ThreadPoolExecutor
 from hashlib import sha256
 from types import SimpleNamespace
 
+import httpx
 import msgspec
 import pytest
 from axe_playwright_python.sync_playwright import Axe
-from fastapi.testclient import TestClient
 from playwright.sync_api import expect
 from redis import OutOfMemoryError, RedisError
 
@@ -95,14 +96,15 @@ def test_an_old_tab_signs_out(console, since, headers):
 
 
 def test_a_browser_signs_out_while_redis_is_down(console, monkeypatch):
-    def down(*_):
+    def down(*_, **__):
         raise RedisError
 
     app = create_app(console.study.connections, Study())
     monkeypatch.setattr(app.state.console.store.redis, "execute_command", down)
-    form = newcomer(console, "outage").form("/password", "/sign-out")
-    browser = TestClient(app, cookies={"lowtide_session": "token"}, follow_redirects=False)
-    answer = browser.post("/sign-out", data=form, headers={"Sec-Fetch-Site": "same-origin"})
+    owner = newcomer(console, "outage")
+    form, cookies = owner.form("/password", "/sign-out"), owner.http.cookies
+    browser = httpx.AsyncClient(transport=httpx.ASGITransport(app), cookies=cookies)
+    answer = asyncio.run(browser.post(f"{console.address}/sign-out", data=form))
     assert answer.status_code == 303 and 'lowtide_session="";' in answer.headers["set-cookie"]
 
 
