@@ -69,7 +69,7 @@ def new_york(folded):
         ({"features": {"=cmd()": 1}}, "no name for a feature"),
         ({"features": {"a\n": 1}}, "no name for a feature"),
         ({"features": {"a": 1e39}}, "finite"),
-        ({"features": {"a": "1"}}, "does not fit"),
+        ({"features": {"a": "1"}}, "must be a number"),
         ({"features": {f"f{n}": 1 for n in range(501)}}, "500 is the most"),
         ({"epoch": "noon"}, "no epoch 'noon'"),
         ({"date": "2026-06-01"}, "future"),  # It is still 31 May in New York.

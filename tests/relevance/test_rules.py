@@ -52,7 +52,7 @@ def test_rules_worked_by_hand():
         gap=0.333333,
         sentence="On weekdays in the evening, when screen unlock minutes was low, this person's "
         "steps total was low on 3 of 3 days. On such days in a comparison group of 3 people "
-        "labelled not depressed, it was high on 6 of 9 days. Levels are relative to each person's "
+        "labelled negative, it was high on 6 of 9 days. Levels are relative to each person's "
         "own days.",
     )
     stored = msgspec.json.encode(rules)

@@ -16,6 +16,8 @@ from lowtide.relevance.trends import Trend, as_written
 
 from . import glossary
 
+OTHERS = "participants labelled negative"
+"""Those with whom a person is compared, where it is not with their own past."""
 MOST_FINDINGS, _ENOUGH = 5, 3
 _LEAST_EFFECT = 0.5
 # The z that rules out noise: for an everyday measure, for one that moves the way of a lasting
@@ -56,7 +58,8 @@ class Finding(Struct, frozen=True, kw_only=True):
     Attributes:
         column: The feature and epoch, such as `steps_total:day`.
         days: The kind of day that is compared, or None for every day.
-        against: Whether "usual" is the person's own past, or other people on the same days.
+        against: Whether "usual" is the person's own past, or the participants labelled
+            negative on the same days.
         since: The first of the days whose median is `value`.
         until: The last of them.
         usual: The median of what they are compared with.
@@ -116,7 +119,7 @@ def window_findings(
     findings up to three, with one for each sensor. There are none if nothing is beyond noise.
 
     Args:
-        others: The people to compare with, on the same dates and columns. The person is left out.
+        others: Those labelled negative, on the same dates and columns. The person is left out.
     """
     everyday = _everyday(cohort)
     columns = list(dict.fromkeys([*everyday, *also]))
@@ -282,11 +285,12 @@ def _finding(cohort: Cohort, each: Comparison, shown: Flags) -> Finding:
         usual_high=each.usual_high,
         effect=round(each.effect, 3),
         values=dict(zip(cohort.dates[shown].tolist(), values, strict=True)),
-        sentence=_sentence(each),
+        sentence=finding_sentence(each),
     )
 
 
-def _sentence(each: Comparison) -> str:
+def finding_sentence(each: Comparison | Finding) -> str:
+    """Put a difference in everyday words and units."""
     unit, rose = glossary.unit(each.column), each.value > each.usual
     amount, usual = unit.amount(each.value), unit.number(each.usual)
     when = f" on {each.days}" if each.days else ""
@@ -297,9 +301,8 @@ def _sentence(each: Comparison) -> str:
     else:
         name, usual = glossary.label(each.column), unit.amount(each.usual)
         opening = f"{name[0].upper()}{name[1:]}{when}: about {amount}"
+    if each.against == "others":
+        return f"{opening}, against {usual} for {OTHERS}."
     if unit.is_clock:
-        whose = "their usual" if each.against == "own_past" else "other participants'"
-        return f"{opening}, {'later' if rose else 'earlier'} than {whose} {usual}."
-    if each.against == "own_past":
-        return f"{opening}, {'up' if rose else 'down'} from {usual}."
-    return f"{opening}, {'more' if rose else 'less'} than others' typical {usual}."
+        return f"{opening}, {'later' if rose else 'earlier'} than their usual {usual}."
+    return f"{opening}, {'up' if rose else 'down'} from {usual}."

@@ -239,8 +239,8 @@ def _rule(
     when = " and ".join(f"{name(each.feature)} was {each.level}" for each in context)
     sentence = (
         f"{opening}, when {when}, this person's {name(feature)} was {person.level} "
-        f"{_figures(person)}. On such days in a comparison group of {size} people labelled not "
-        f"depressed, it was {group.level} {_figures(group)}. "
+        f"{_figures(person)}. On such days in a comparison group of {size} people labelled "
+        f"negative, it was {group.level} {_figures(group)}. "
         "Levels are relative to each person's own days."
     )
     return Rule(feature, epoch, days, context, person, group, size, round(gap, 6), sentence)

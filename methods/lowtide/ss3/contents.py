@@ -153,8 +153,8 @@ def read(path: str | PathLike[str]) -> Contents:
                 f"{FORMAT_VERSION}. Upgrade Lowtide."
             )
         return msgspec.json.decode(data, type=Contents)
-    except (gzip.BadGzipFile, EOFError, zlib.error, msgspec.DecodeError) as error:
-        raise ValueError(f"{path} is not a Lowtide text model, or is damaged: {error}") from None
+    except (gzip.BadGzipFile, EOFError, zlib.error, msgspec.DecodeError):
+        raise ValueError(f"{path} is not a Lowtide text model, or is damaged.") from None
 
 
 def write(contents: Contents, path: str | PathLike[str]) -> None:

@@ -8,6 +8,8 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from lowtide.invalid import msgspec_fault
+
 Values = dict[str, tuple[float, ...]]
 """Terms, each with its global value per category."""
 
@@ -36,7 +38,8 @@ class Hyperparameters(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
             # A search with NumPy hands over its own kinds of number.
             return msgspec.convert(msgspec.to_builtins(self, enc_hook=np.generic.item), type(self))
         except msgspec.ValidationError as error:
-            raise ValueError(f"A hyperparameter is out of range: {error}.") from None
+            fault = msgspec_fault(error, type(self))
+            raise ValueError(f"A hyperparameter is out of range: {fault}.") from None
 
 
 def term_values(

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
 from lowtide.config import Study
+from lowtide.events.inputs import moment
 from lowtide.results.reader import has_withdrawn, is_known, partition_for
 from lowtide.status.progress import wait_until_zero
 from lowtide.store import Store
@@ -18,14 +19,18 @@ from lowtide.store.reviews import REVIEWS
 from lowtide.store.study.audit import UNKNOWN_PEOPLE, Attempt, AuditEntry, AuditLog
 from lowtide.wording import counted, task_name
 
-from .accounts import account_name
+from .accounts import COMMAND_LINE, account_name, find_account
 
 WITHDREW, EXPORTED_STUDY = "withdrew a participant", "exported the study"
 _MOST_STRETCHES = 125
 """A stretch has about 2,000 entries."""
 
 
-class NoSuchParticipant(ValueError):
+class MistypedFilter(ValueError):
+    """Raised for a filter that can match nothing, since an empty log would pass for an answer."""
+
+
+class NoSuchParticipant(MistypedFilter):
     """Raised for an id that is not in the study and has not withdrawn from it."""
 
     def __init__(self) -> None:
@@ -63,7 +68,7 @@ class AuditPage(NamedTuple):
 
 
 class AuditReader:
-    """One reading of the log through a filter. It raises NoSuchParticipant for a mistyped id."""
+    """One reading of the log through a filter. Making one may raise MistypedFilter."""
 
     def __init__(self, store: Store, study: Study, wanted: AuditFilter) -> None:
         self.store, self.wanted, self.zone = store, wanted, ZoneInfo(study.timezone)
@@ -73,6 +78,8 @@ class AuditReader:
             if not has_withdrawn(store, person):
                 raise NoSuchParticipant
             people = []
+        self._check_dates()
+        self._user_ends_us = self._end_of_user()
         marker = store.partition(0).marker
         self._people = {marker(each): each for each in people}
         self._withdrawn = {mark for partition in store for mark in partition.markers()}
@@ -85,12 +92,33 @@ class AuditReader:
         """Everyone whose id a line may give."""
         return list(self._people.values())
 
+    def _check_dates(self) -> None:
+        def day_of(time_ms: int) -> date:
+            return moment(time_ms).astimezone(self.zone).date()
+
+        start, end = self.wanted.start, self.wanted.end
+        if start and start > day_of(self.store.now_ms()):
+            raise MistypedFilter(f"The first date, {start}, is in the future.")
+        if end and (began := self._log.began_us()) and end < (first := day_of(began // 1000)):
+            raise MistypedFilter(f"The log begins on {first}, after the last date, {end}.")
+
+    def _end_of_user(self) -> int | None:
+        """Return where the entries of a user with no account end, so that none is read twice."""
+        typed, normal = self.wanted.user, cache(account_name)
+        if not typed or (name := normal(typed)) == COMMAND_LINE or find_account(self.store, typed):
+            return None
+        for page in self._log.pages() if name else ():
+            for entry in page:
+                if normal(entry.user) == name:
+                    return entry.time_us + 1
+        raise MistypedFilter("No account has that name, and nobody in the log has had it.")
+
     def _stretches(self, before_us: int | None = None) -> Iterator[tuple[list[AuditEntry], int]]:
         """Yield the matches in each stretch of the log, newest first, and where it ended."""
         wanted, log = self.wanted, self._log
         normal = cache(account_name)  # An earlier release stored names as they were typed.
         user, mark = normal(wanted.user), log.mark(wanted.participant)
-        ends = [before_us] if before_us else []
+        ends = [end for end in (before_us, self._user_ends_us) if end]
         if wanted.end and wanted.end < date.max:
             ends.append(max(self._midnight_us(wanted.end + timedelta(1)), 1))
         since_us = self._midnight_us(wanted.start) if wanted.start else 0

@@ -90,6 +90,7 @@ def _explained(error: Exception) -> str:
     from redis import RedisError
 
     from lowtide.config.disks import full_disk
+    from lowtide.invalid import pydantic_fault
     from lowtide.kafka.connect import denial
     from lowtide.store.connection import explain
 
@@ -97,9 +98,7 @@ def _explained(error: Exception) -> str:
         return full
     if isinstance(error, ValidationError):
         first = error.errors()[0]
-        least = first.get("ctx", {}).get("min_length")  # Pydantic counts a secret's "items".
-        cause = f"it needs at least {least} characters" if least else first["msg"]
-        return f"LOWTIDE_{str(first['loc'][0]).upper()} cannot be used: {cause}."
+        return f"LOWTIDE_{str(first['loc'][0]).upper()} {pydantic_fault([first])}."
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: {error.strerror}."
     if isinstance(error, ValueError | OSError):

@@ -38,7 +38,7 @@ def demo(
     from lowtide.standalone.demo import fill, send_simulated
     from lowtide.standalone.replay import replay_into
     from lowtide.wording import NOTICE
-    from lowtide.wording.alerts import describe_alert
+    from lowtide.wording.alerts import describe_alert, in_local_time
 
     connections, study = configure(study_file, ZONE, local=not send)
     if send:
@@ -51,7 +51,7 @@ def demo(
         alerts = replay_into(out, study, write, last_day, simulated=True)
     print()
     for alert in sorted(alerts, key=lambda alert: (alert.participant, alert.time)):
-        print(describe_alert(alert))
+        print(describe_alert(in_local_time(alert, ((0, ZONE),))))
     print(f"The data is simulated, so these alerts say nothing of accuracy.\n{NOTICE}")
     if not send:
         print(f"The evidence is drawn in {out / 'report.html'}.")

@@ -31,16 +31,17 @@ def alerts(
     group: Annotated[
         str | None, typer.Option(help="Go on where this consumer group left off.")
     ] = None,
+    study_file: StudyFile = None,
 ) -> None:
     """Print the alerts with their evidence."""
     from lowtide.admin.accounts import COMMAND_LINE
     from lowtide.client import Subscriber
     from lowtide.events.alerts import decode_alert
-    from lowtide.results.reader import ResultReader, current_versions
+    from lowtide.results.reader import ResultReader, current_versions, zones_of
     from lowtide.store.study.audit import AuditLog
-    from lowtide.wording.alerts import describe_alert
+    from lowtide.wording.alerts import describe_alert, in_local_time
 
-    store = open_store()
+    store, timezone = open_store(), "UTC" if as_json else configure(study_file)[1].timezone
     # Kafka holds an alert only until the purge, and Redis holds them all.
     source = Subscriber(follow=follow, group=group) if follow or group else nullcontext()
     with source as subscriber:
@@ -61,7 +62,8 @@ def alerts(
                 if as_json:
                     print_json(alert)
                 else:
-                    print(describe_alert(alert), flush=True)
+                    zones = zones_of(store, timezone, alert.participant)
+                    print(describe_alert(in_local_time(alert, zones)), flush=True)
                 shown += 1
     if not shown and not as_json:
         print("There are no alerts.")
@@ -146,7 +148,7 @@ def audit(
     participant: Annotated[
         str | None, typer.Option(help="Only what held this person's data or was done to it.")
     ] = None,
-    user: Annotated[str, typer.Option(help="Only what this account did.")] = "",
+    user: Annotated[str | None, typer.Option(help="Only what this account did.")] = None,
     start: Annotated[
         datetime | None, day_option("--from", "The first date, in the study's zone.")
     ] = None,
@@ -160,12 +162,14 @@ def audit(
 
     if participant == "":  # A script's unset variable must not hand over everyone's entries.
         raise NoSuchParticipant
+    if user == "":
+        raise ValueError("--user is empty. Give it an account's name, or leave it out.")
     if out.exists() and not out.is_file():
         raise ValueError(f"{out} is not a file. Give --out the name of one.")
     days = (day.date() if day else None for day in (start, end))
     connections, study = configure(study_file)
     reader = AuditReader(
-        connections.open_store(), study, AuditFilter(user, participant or "", *days)
+        connections.open_store(), study, AuditFilter(user or "", participant or "", *days)
     )
     with working("Writing the audit log"):
         write_audit(reader, COMMAND_LINE, out)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
@@ -11,6 +11,7 @@ from msgspec import Struct
 
 from lowtide.events.decoding import InvalidRecord, decode, encode
 from lowtide.events.inputs import Event, SensorEvent
+from lowtide.invalid import renamed
 
 from .base import Events, ImportOptions, RefusedRow
 
@@ -30,6 +31,8 @@ class Parsed(Struct, gc=False):
     line: int
     fields: Fields
     original: str = ""
+    titles: Mapping[str, str] | None = None
+    """How a reason is to name each field, where its column has another name."""
 
     def refused(self, reason: str, code: str = "invalid_row") -> RefusedRow:
         """Return the row as one that cannot be used."""
@@ -112,7 +115,7 @@ def _checked(
     if event is not None and not refusals:
         yield event
     elif len(batch) == 1:
-        reason = refusals[0].reason.replace("Sample 1 ", "The row ", 1)
+        reason = renamed(refusals[0].reason.removeprefix("Sample 1: "), batch[0].titles or {})
         yield batch[0].refused_as(refusals[0]._replace(reason=reason))
     else:
         good = []

@@ -156,10 +156,12 @@ class RowReader:
         elif names[whose] == plain("device_id") and options.devices:
             person, self._devices = Column("participant", ("device_id",)), options.devices
         self._plan = []
+        self._titles: dict[str, str] = {}
         for column in (person, *table.columns):
             if (index := only_column(names, column.names)) is not None:
                 title = next(name for name in column.names if plain(name) == names[index])
                 self._plan.append((column.field, index, _cell_reader(column, title, notation)))
+                self._titles[column.field] = f"`{title}`"
 
     @property
     def places(self) -> dict[str, int]:
@@ -181,7 +183,7 @@ class RowReader:
         """Yield each row with its cells read, before it is combined, given an owner or checked."""
         width, plan, defaults = self._width, self._plan, self._defaults
         for line, cells, original in rows:
-            row = Parsed(line, fields := defaults.copy(), original)
+            row = Parsed(line, fields := defaults.copy(), original, self._titles)
             if type(original) is CutOff:
                 yield self._refused(row, cells, f"The row {CUT_OFF}.")
                 continue

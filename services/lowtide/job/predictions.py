@@ -15,7 +15,6 @@ from lowtide.events.inputs import Task
 from lowtide.events.outputs import score_key
 from lowtide.relevance import Cohort, Prediction
 from lowtide.relevance.cohort import eligible
-from lowtide.relevance.contexts import MIN_PEOPLE
 from lowtide.relevance.rules import RuleMiner
 from lowtide.relevance.trends import trend
 from lowtide.store import Commit, Outgoing, Partition
@@ -174,8 +173,6 @@ class Explainer:
 
     @cached_property
     def _others(self) -> Cohort:
-        """The people labelled negative, or all the labelled if those are too few."""
+        """The people labelled negative."""
         cohort, labels = self._training.cohort, self._training.labels
-        labelled = eligible(cohort, labels)
-        negative = [person for person in labelled if not labels[person]]
-        return cohort.only(negative if len(negative) > MIN_PEOPLE else labelled)
+        return cohort.only([person for person in eligible(cohort, labels) if not labels[person]])

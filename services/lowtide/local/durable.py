@@ -16,6 +16,7 @@ from pydantic import SecretStr
 
 from lowtide.archive import sync
 from lowtide.config import Connections, Study
+from lowtide.invalid import msgspec_fault
 
 from .apache_kafka import LISTENERS, KafkaBroker
 from .files import holding, write_private
@@ -102,7 +103,7 @@ class DataFolder:
         try:
             settings = msgspec.json.decode(path.read_bytes(), type=Settings)
         except msgspec.DecodeError as error:
-            raise ValueError(f"{path} cannot be used: {error}.") from None
+            raise ValueError(f"{path} cannot be used: {msgspec_fault(error, Settings)}.") from None
         if settings.version != 1:
             raise ValueError(f"{path} was written by a newer Lowtide.")
         return settings

@@ -23,6 +23,12 @@ from .console.routing import problem_page
 from .gateway import gateway_router
 from .gateway.requests import CountRejections
 
+_GATEWAY_PATHS = ("/v1/", "/index.php/")
+_NO_ROUTE = {
+    404: "There is no such page.",
+    405: "Nothing was changed: this address cannot be used in that way. Start from its page.",
+}
+
 
 def create_app(connections: Connections, study: Study) -> FastAPI:
     """Return the application. Kafka and Redis need not be up yet."""
@@ -40,14 +46,20 @@ def create_app(connections: Connections, study: Study) -> FastAPI:
     app.include_router(gateway_router(connections, study, writer))
     app.include_router(monitoring_router(status_poller))
     app.add_middleware(CountRejections, note=status_poller.note_rejection)
-    app.exception_handler(404)(_not_found)
+    for status in _NO_ROUTE:
+        app.exception_handler(status)(_no_route)
     return app
 
 
-async def _not_found(request: Request, error: HTTPException) -> Response:
-    if "text/html" in request.headers.get("accept", ""):
-        return problem_page(404, "There is no such page.")
-    return await http_exception_handler(request, error)
+async def _no_route(request: Request, error: HTTPException) -> Response:
+    """Answer with a page, except to a program that sends data or asks for JSON."""
+    accepted = request.headers.get("accept", "")
+    is_program = request.url.path.startswith(_GATEWAY_PATHS) or "json" in accepted
+    if is_program and "text/html" not in accepted:
+        return await http_exception_handler(request, error)
+    page = problem_page(error.status_code, _NO_ROUTE[error.status_code])
+    page.headers.update(error.headers or {})
+    return page
 
 
 def monitoring_router(status_poller: StatusPoller) -> APIRouter:

@@ -19,9 +19,14 @@ from lowtide.wording import NOTICE, SILENT_HOURS, counted, printable, task_name
 from lowtide.wording.alerts import (
     INSEPARABLE,
     INSEPARABLE_TASKS,
+    alert_date,
+    behavior_verdict,
+    clock,
     details,
     headline,
+    in_local_time,
     long_date,
+    source,
     trust,
     validation_sentence,
 )
@@ -33,7 +38,7 @@ from .views.links import SERVICES, STATES, state_of
 
 @pass_context
 def _when(context: Context, time: int | datetime) -> str:
-    return f"{context['view'].local(time):%Y-%m-%d %H:%M %Z}"
+    return clock(context["view"].local(time))
 
 
 def _figure(value: float | None) -> str:
@@ -47,8 +52,9 @@ def _score_name(order: str) -> str:
     return f"Behaviour: {task_name(task)} ({model})" if model else f"Text: {task_name(task)}"
 
 
+_loader = ChoiceLoader([PackageLoader("lowtide.web", each) for each in ("templates", "static")])
 _templates = Environment(
-    loader=ChoiceLoader([PackageLoader("lowtide.web", each) for each in ("templates", "static")]),
+    loader=_loader,
     autoescape=True,
     undefined=StrictUndefined,
     trim_blocks=True,
@@ -80,6 +86,11 @@ _templates.filters |= {
     "printable": printable,
     "headline": headline,
     "details": details,
+    "source": source,
+    "behavior_verdict": behavior_verdict,
+    "in_local_time": in_local_time,
+    "alert_date": alert_date,
+    "clock": clock,
     "task_name": task_name,
     "score_name": _score_name,
     "trust": trust,
@@ -92,3 +103,7 @@ _templates.filters |= {
 
 def render(template: str, **values: object) -> str:
     return _templates.get_template(template).render(values)
+
+
+def template_sources() -> list[str]:
+    return [_loader.get_source(_templates, name)[0] for name in _templates.list_templates(["html"])]

@@ -1,16 +1,24 @@
-"""An alert and its evidence, in a few lines of plain text."""
+"""An alert and its evidence, in a few lines of plain text.
+
+Dates are those of the alert's own times, so give each function what `in_local_time` has returned.
+"""
 
 from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator
-from datetime import date
+from datetime import date, datetime
 from functools import singledispatch
 from heapq import nlargest
 from textwrap import shorten
+from typing import TypeVar
+from zoneinfo import ZoneInfo
 
-from lowtide.change.findings import Finding, trend_findings
+from msgspec.structs import replace
+
+from lowtide.change.findings import OTHERS, Finding, finding_sentence, trend_findings
 from lowtide.events.alerts import (
+    ALERT_KINDS,
     Alert,
     BaseAlert,
     BehaviorAlert,
@@ -22,7 +30,9 @@ from lowtide.events.alerts import (
     Validation,
     WorseningAlert,
 )
-from lowtide.wording import counted, printable
+from lowtide.events.inputs import milliseconds
+from lowtide.features.participants import Zones, zone_at
+from lowtide.wording import counted, printable, task_name
 
 INSEPARABLE_TASKS = frozenset(("depression", "self_harm"))
 INSEPARABLE = (
@@ -44,10 +54,55 @@ _ERASED = "Its days have been erased, as they lie outside this person's enrolmen
 _SHOWN = 3
 _EXCERPT_CHARACTERS = 88
 
+_Timed = TypeVar("_Timed", bound=BaseAlert | PostEvidence | UrgentPost)
+
+
+def in_local_time(timed: _Timed, zones: Zones) -> _Timed:
+    """Return a post, or an alert with its posts, by the clock of the participant's `zones`."""
+    changes: dict[str, object] = {}
+    if isinstance(timed, TextAlert):
+        posts = [in_local_time(post, zones) for post in timed.evidence.posts]
+        changes["evidence"] = replace(timed.evidence, posts=posts)
+    elif isinstance(timed, UrgentAlert):
+        events = [
+            in_local_time(event, zones) if isinstance(event, UrgentPost) else event
+            for event in timed.evidence.events
+        ]
+        changes["evidence"] = replace(timed.evidence, events=events)
+    zone = ZoneInfo(zone_at(zones, milliseconds(timed.time)))
+    return replace(timed, time=timed.time.astimezone(zone), **changes)
+
+
+def alert_date(alert: BaseAlert) -> date:
+    """Return the date of the deciding post or answer, or the last of the days that were read."""
+    if isinstance(alert, BehaviorAlert | ChangeAlert):
+        return alert.evidence.last_date
+    return alert.time.date()
+
+
+def clock(time: datetime) -> str:
+    return f"{time:%Y-%m-%d %H:%M %Z}"
+
+
+def source(alert: BaseAlert) -> str:
+    """Complete "an alert from ...", so as to tell it from the person's others, with no quote."""
+    if isinstance(alert, BehaviorAlert):
+        return f"behaviour ({alert.model} model)"
+    if not isinstance(alert, UrgentAlert):
+        return ALERT_KINDS[alert.kind].source
+    events = alert.evidence.events
+    posts = sorted(event.time for event in events if isinstance(event, UrgentPost))
+    forms = dict.fromkeys(each.instrument for each in events if not isinstance(each, UrgentPost))
+    if forms:
+        parts = [*forms, counted(len(posts), "post")] if posts else forms
+        return f"{' and '.join(parts)} on {long_date(alert_date(alert))}"
+    opening = "a post on" if len(posts) == 1 else f"{len(posts)} posts, the first on"
+    return f"{opening} {long_date(posts[0].date())} at {posts[0]:%H:%M}"
+
 
 def describe_alert(alert: Alert) -> str:
     """Return an alert and its evidence as lines for a terminal."""
-    heading = f"{alert.time:%Y-%m-%d %H:%M} UTC  {alert.participant}  {alert.task}  ({alert.kind})"
+    heading = f"{clock(alert.time)}  {alert.participant}  {alert.task}  ({alert.kind})"
     return "\n".join(map(printable, [heading, *(f"  {line}" for line in details(alert)), ""]))
 
 
@@ -70,7 +125,27 @@ def findings(alert: BaseAlert) -> list[Finding]:
     if isinstance(alert, BehaviorAlert) and _is_before_findings(alert):
         evidence = alert.evidence
         return trend_findings(evidence.trends, evidence.first_date, evidence.last_date)
-    return alert.evidence.findings
+    # An earlier release's sentence did not say who the others were.
+    return [replace(each, sentence=finding_sentence(each)) for each in alert.evidence.findings]
+
+
+def findings_by_heading(alert: BehaviorAlert | ChangeAlert) -> dict[str, list[str]]:
+    """Return the findings' sentences under their headings, or else say that there are none."""
+    if not (found := findings(alert)):
+        return {_no_finding(alert) if isinstance(alert, BehaviorAlert) else headline(alert): []}
+    lines: dict[str, list[str]] = {}
+    for each in found:
+        whom = "their own earlier days" if each.against == "own_past" else OTHERS
+        heading = f"Their days {_period(each.since, each.until)}, against {whom}:"
+        lines.setdefault(heading, []).append(each.sentence)
+    if len(found) < _SHOWN and isinstance(alert, BehaviorAlert):
+        lines["No other measure that was compared clearly differs."] = []
+    return lines
+
+
+def behavior_verdict(alert: BehaviorAlert) -> str:
+    period = _period(alert.evidence.first_date, alert.evidence.last_date)
+    return f"The model flagged their days {period} as a possible sign of {task_name(alert.task)}."
 
 
 def _is_before_findings(alert: BehaviorAlert) -> bool:
@@ -171,15 +246,17 @@ def _text_headline(alert: TextAlert) -> str:
 def _behavior_headline(alert: BehaviorAlert) -> str:
     evidence = alert.evidence
     period = _period(evidence.first_date, evidence.last_date)
-    if evidence.erased:
-        return f"The model flagged their days {period}. {_ERASED}"
     if not (found := findings(alert)):
-        kept = "that this alert kept " if _is_before_findings(alert) else ""
-        return f"The model flagged their days {period}, but no measure {kept}clearly differs."
+        return f"The model flagged their days {period}. {_no_finding(alert)}"
     first = next((each for each in found if each.against == "own_past"), found[0])
     if first.against == "own_past":
         return f"Since {long_date(first.since)}: {_continued(first)}"
     return f"F{period[1:]}: {_continued(first)}"
+
+
+def _no_finding(alert: BehaviorAlert) -> str:
+    kept = "that this alert kept " if _is_before_findings(alert) else ""
+    return _ERASED if alert.evidence.erased else f"But no measure {kept}clearly differs."
 
 
 @headline.register
@@ -225,19 +302,14 @@ def _top_words(post: PostEvidence) -> list[str]:
 
 @details.register
 def _daily_life_lines(alert: BehaviorAlert | ChangeAlert) -> Iterator[str]:
-    found = findings(alert)
-    if not found:
-        yield headline(alert)
-    # Findings on the same footing share a heading, in the order of their largest.
-    for against, since, until in dict.fromkeys((f.against, f.since, f.until) for f in found):
-        whom = "their own earlier days" if against == "own_past" else "other participants"
-        yield f"Their days {_period(since, until)}, against {whom}:"
-        yield from (f"- {each.sentence}" for each in found if each.against == against)
-    if 0 < len(found) < _SHOWN and isinstance(alert, BehaviorAlert):
-        yield "No other measure that was compared clearly differs."
-    yield trust(alert)
+    if isinstance(alert, BehaviorAlert):
+        yield from (behavior_verdict(alert), trust(alert))
+    for heading, sentences in findings_by_heading(alert).items():
+        yield from (heading, *(f"- {each}" for each in sentences))
     if isinstance(alert, BehaviorAlert):
         yield f"In detail: {alert.validation.summary}"
+    else:
+        yield trust(alert)
 
 
 @headline.register

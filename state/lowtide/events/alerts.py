@@ -69,7 +69,9 @@ class BehaviorEvidence(Struct, kw_only=True):
     last_date: date
     votes_cast: int
     votes: Annotated[list[Vote], Meta(description="The best-ranked features that voted for it.")]
-    rules: Annotated[list[Rule], Meta(description="Where the person differs most from others.")]
+    rules: Annotated[
+        list[Rule], Meta(description="Where they differ from those labelled negative.")
+    ]
     contributions: Annotated[list[Contribution], Meta(description="For `levels`, not votes.")]
     trends: Annotated[list[Trend], Meta(description="The person's own days in those features.")]
     erased: Annotated[

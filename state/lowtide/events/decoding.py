@@ -11,6 +11,8 @@ from zoneinfo import available_timezones
 
 import msgspec
 
+from lowtide.invalid import msgspec_fault
+
 from .consent import consented
 from .daily_features import fault_in_any_study
 from .inputs import (
@@ -38,7 +40,6 @@ from .inputs import (
 )
 from .legible import Legible, legible_in
 
-_MAX_REASON_CHARACTERS = 300
 _IN_SECONDS = (
     "bad_time",
     "`time` looks like Unix seconds; send milliseconds. Or the device's clock was reset to 1970.",
@@ -83,6 +84,7 @@ class _Envelope(msgspec.Struct):
 _decode_event = msgspec.json.Decoder(Event).decode
 _decode_envelope = msgspec.json.Decoder(_Envelope).decode
 _decode_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+_EVENTS = {event.__struct_config__.tag: event for event in get_args(Event)}
 _SAMPLE_DECODERS = {
     event.__struct_config__.tag: msgspec.json.Decoder(get_args(get_type_hints(event)["samples"])[0])
     for event in get_args(SensorEvent)
@@ -167,22 +169,22 @@ def _refusal(code: str, reason: str, value: bytes, participant: str | None = Non
 
 
 def _not_json(value: bytes, error: Exception) -> InvalidRecord:
-    cause = "it nests too deeply" if isinstance(error, RecursionError) else _brief(error)
-    return _refusal("not_json", f"The message is not JSON in UTF-8: {cause}.", value)
+    return _refusal("not_json", f"The message is not JSON: {msgspec_fault(error)}.", value)
 
 
-def _brief(error: Exception) -> str:
-    return str(error)[:_MAX_REASON_CHARACTERS]
+def _sentence(clause: str) -> str:
+    return f"{clause[0].upper()}{clause[1:]}."
 
 
 def _salvage(value: bytes, error: Exception) -> tuple[Event | None, list[InvalidRecord]]:
     """Keep the good samples of a message that did not pass whole."""
-    participant = None
+    participant, expected = None, Event
     try:
         fields = _decode_fields(value)
         named = msgspec.json.decode(fields.get("participant", b"null"))
         participant = named[:256] if isinstance(named, str) else None
         envelope = _decode_envelope(value)
+        expected = _EVENTS.get(str(envelope.type), expected)
         if "samples" in fields and isinstance(envelope.type, str):
             event = _decode_event(encode({**fields, "samples": []}))
             if isinstance(event, SensorEvent):
@@ -195,7 +197,7 @@ def _salvage(value: bytes, error: Exception) -> tuple[Event | None, list[Invalid
         pass
     except _MALFORMED as malformed:
         return None, [_not_json(value, malformed)]
-    reason = f"The message does not fit its format: {_brief(error)}."
+    reason = _sentence(msgspec_fault(error, expected, value, whole="the message"))
     return None, [_refusal("invalid_message", reason, value, participant)]
 
 
@@ -204,12 +206,12 @@ def _add_good_samples(
 ) -> list[InvalidRecord]:
     # Unknown fields stay out of each refusal, or 10,000 of them could each repeat a megabyte.
     known = {name: fields[name] for name in ("type", *event.__struct_fields__) if name in fields}
-    refusals = []
+    refusals, decoder = [], _SAMPLE_DECODERS[envelope.type]
     for index, sample in enumerate(envelope.samples):
         try:
-            event.samples.append(_SAMPLE_DECODERS[envelope.type].decode(sample))
+            event.samples.append(decoder.decode(sample))
         except _MALFORMED as error:
-            reason = f"Sample {index + 1} does not fit its format: {_brief(error)}."
+            reason = f"Sample {index + 1}: {_sentence(msgspec_fault(error, decoder.type))}"
             original = encode({**known, "samples": [sample]})
             refusals.append(InvalidRecord("invalid_sample", reason, original, event.participant))
     return refusals

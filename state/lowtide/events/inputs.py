@@ -8,6 +8,8 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
+from lowtide.invalid import pattern
+
 FORMAT_VERSION = 1
 MAX_MESSAGE_BYTES = 1_000_000
 MAX_SAMPLES = 10_000
@@ -30,7 +32,9 @@ Time = Annotated[
     Meta(description="RFC 3339 with an offset, or Unix milliseconds."),
 ]
 Identifier = Annotated[str, Meta(min_length=1, max_length=MAX_IDENTIFIER_CHARACTERS)]
-TASK_PATTERN = "^[a-z][a-z0-9_]{0,39}$"  # A task's name is a part of keys in Redis and in Kafka.
+TASK_PATTERN = pattern(  # A task's name is a part of keys in Redis and in Kafka.
+    "^[a-z][a-z0-9_]{0,39}$", "up to 40 small letters, digits and underscores, with a letter first"
+)
 Task = Annotated[
     str,
     Meta(

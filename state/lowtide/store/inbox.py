@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Sequence
 from datetime import datetime
+from functools import cached_property
 from typing import NamedTuple
 
 from lowtide.events.alerts import Alert
@@ -99,6 +100,10 @@ class Inbox:
 
     def open_urgent(self) -> dict[str, AlertReview]:
         """Return the review of each open urgent alert, by id."""
+        return self._open_urgent
+
+    @cached_property
+    def _open_urgent(self) -> dict[str, AlertReview]:
         found: dict[str, AlertReview] = {}
         for partition, index in self._indexes:
             if index[:2] == ("open", "urgent"):

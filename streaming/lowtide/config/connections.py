@@ -17,6 +17,7 @@ from pydantic_settings import (
 )
 
 from lowtide.events.topics import TopicNames
+from lowtide.invalid import pattern
 
 from .sources import DEPLOYMENT, merge, read_stack
 
@@ -32,6 +33,10 @@ _INDISCREET_LOGGERS = (
 )
 # These warn of PLAIN without TLS at every connection, but TLS is off only where that was asked for.
 _NAGGING_LOGGERS = ("kafka.net.sasl.plain", "aiokafka.conn")
+_PREFIX = pattern(
+    r"^[A-Za-z0-9][A-Za-z0-9._-]{0,99}$",
+    "up to 100 letters, digits, dots, hyphens and underscores, with a letter or digit first",
+)
 
 
 @dataclass(frozen=True)
@@ -110,7 +115,7 @@ class Connections(BaseSettings):
     redis_key_password: SecretStr | None = None
     redis_user: str | None = None
     redis_password: SecretStr | None = None
-    prefix: Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,99}$")] = "lowtide"
+    prefix: Annotated[str, Field(pattern=_PREFIX)] = "lowtide"
     """Starts every topic and key, so that studies can share servers."""
     study: Path | None = None
     timezone: str | None = None

@@ -11,12 +11,14 @@ from zoneinfo import available_timezones
 from msgspec import Meta, Struct
 
 from lowtide.events.consent import consented
+from lowtide.invalid import pattern
 
 CONSENT_URL = "https://accounts.google.com/o/oauth2/v2/auth"
 LOOPBACK = ("127.0.0.1", "::1", "localhost")
 _Minutes = Annotated[float, Meta(gt=0, le=525_600)]
 _Hours = Annotated[float, Meta(ge=0, le=8760)]
-_Name = Annotated[str, Meta(pattern=r"\S")]
+_Https = Annotated[str, Meta(pattern=pattern("^https://", "an address that starts with https://"))]
+_Name = Annotated[str, Meta(pattern=pattern(r"\S", "text that is not blank"))]
 
 
 def keeps_secrets(url: str) -> bool:
@@ -168,7 +170,7 @@ class AwareSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
     ca_file: str | None = None
     """The certificates to trust in place of the system's."""
     questionnaires: tuple[PhoneQuestionnaire, ...] = ()
-    ios_questions_url: Annotated[str, Meta(pattern="^https://")] | None = None
+    ios_questions_url: _Https | None = None
     """Where an iPhone that joins through the gateway fetches its questions and their schedule."""
 
     def __post_init__(self) -> None:

@@ -22,6 +22,7 @@ from lowtide.features import FeatureSettings
 from lowtide.features.sensors.app import load_categories
 from lowtide.features.sensors.location.campus import load_map
 from lowtide.features.valid_days import ValidDays
+from lowtide.invalid import msgspec_fault
 from lowtide.relevance import MODELS, check_model_name
 from lowtide.ss3 import Model
 from lowtide.ss3.policies import Detector, TaskSettings
@@ -408,9 +409,14 @@ def load_study(path: Path | None) -> Study:
     if path is None:
         return Study()
     try:
-        study = msgspec.convert(tomllib.loads(path.read_text(encoding="utf-8-sig")), Study)
-    except (ValueError, msgspec.ValidationError) as error:
-        raise ValueError(f"The study file {path} cannot be used: {error}.") from None
+        settings = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        study = msgspec.convert(settings, Study)
+    except msgspec.ValidationError as error:
+        fault = msgspec_fault(error, Study, settings, is_toml=True)
+        raise ValueError(f"The study file {path} cannot be used: {fault}.") from None
+    except ValueError as error:
+        fault = "it is not in UTF-8" if isinstance(error, UnicodeError) else str(error)
+        raise ValueError(f"The study file {path} cannot be used: {fault}.") from None
     folder, features = path.resolve().parent, study.features
     text = {
         task: replace(

@@ -16,6 +16,7 @@ from lowtide.events.outputs import BehaviorScore, Review, TextScore
 from lowtide.events.topics import partition_of
 from lowtide.features.catalog import Catalog, Table
 from lowtide.features.offline import feature_frame
+from lowtide.features.participants import Zones, zone_history
 from lowtide.features.timeline import Ints, day_of
 from lowtide.store import Partition, Store
 from lowtide.store.alerts import ALERTS
@@ -23,6 +24,7 @@ from lowtide.store.features import FeatureStore
 from lowtide.store.job import JOB_STATE
 from lowtide.store.posts import TEXT_STATE
 from lowtide.store.reviews import REVIEWS
+from lowtide.store.sensors import SENSOR_STATE
 
 from .safety_log import SafetyEntry, safety_log
 
@@ -89,6 +91,11 @@ def has_withdrawn(store: Store, participant: str | None) -> bool:
     return participant is not None and bool(
         partition_for(store, participant).withdrawn([participant])
     )
+
+
+def zones_of(store: Store, timezone: str, participant: str) -> Zones:
+    """Return a participant's zones, given the study's."""
+    return zone_history(timezone, SENSOR_STATE.of(partition_for(store, participant), participant))
 
 
 def is_known(store: Store, participant: str) -> bool:

@@ -15,6 +15,7 @@ import msgspec
 
 from lowtide.events.decoding import encode
 from lowtide.events.inputs import HeartRateSample, Sleep, SleepSample, StepsSample
+from lowtide.invalid import msgspec_fault
 
 from ..base import Events, ImportOptions, Source, validated
 from ..batches import Parsed, batched
@@ -143,7 +144,8 @@ def _records(file: InputFile, form: Format, zone: tzinfo, *, track: bool) -> lis
     try:
         return list(form.records(msgspec.json.decode(content), zone))
     except (msgspec.DecodeError, RecursionError) as error:
-        cause = f"it starts like {form.kind} but is not one whole JSON document ({error})."
+        fault = msgspec_fault(error)
+        cause = f"it starts like {form.kind} but is not one whole JSON document ({fault})."
         raise UnreadableFile(file.name, cause) from None
     except (BadCell, Ambiguous) as error:
         raise UnreadableFile(file.name, f"{str(error).rstrip('.')}.") from None

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import msgspec
 
+from lowtide.invalid import msgspec_fault
 from lowtide.ss3.labels import Document, label_name, respell
 
 from ..files import InputFile, UnreadableFile, naming
@@ -79,7 +80,7 @@ def _json_rows(file: InputFile) -> Iterator[_Row]:
         except (msgspec.DecodeError, RecursionError) as error:
             raise ValueError(
                 f"{place}: each line must be one JSON object, such as "
-                f'{{"label": "control", "text": "..."}} ({error}).'
+                f'{{"label": "control", "text": "..."}} ({msgspec_fault(error, decoder.type)}).'
             ) from None
         text = row.get("text")
         if not isinstance(text, str):

@@ -13,6 +13,7 @@ from fastapi.responses import PlainTextResponse
 from lowtide.admin.reviews import decide
 from lowtide.events.alerts import ALERT_KINDS, stored_id
 from lowtide.events.inputs import TASK_PATTERN
+from lowtide.invalid import pattern
 from lowtide.results.reader import is_known, partition_for
 from lowtide.store import Conflict
 from lowtide.store.inbox import StoredAlert, find_alert
@@ -27,6 +28,7 @@ from .routing import page_router
 MAX_NOTE_CHARACTERS = 4000
 
 _Kind = Literal[("", *ALERT_KINDS)]  # type: ignore[valid-type]
+_TASK = pattern(f"^$|{TASK_PATTERN}", "the name of a task, such as depression")
 
 router = page_router()
 
@@ -36,7 +38,7 @@ def inbox_page(
     user_request: Reviewer,
     status: Status | Literal[""] = "open",
     kind: _Kind = "",
-    task: Annotated[str, Query(pattern=f"^$|{TASK_PATTERN}")] = "",
+    task: Annotated[str, Query(pattern=_TASK)] = "",
     participant: str = "",
     page: PageNumber = 1,
 ) -> Response:
@@ -86,13 +88,13 @@ def post_decision(
     action: Annotated[Action | Literal[""], Form(description="What was done.")] = "",
     seen: Annotated[
         list[str] | None,
-        Form(description="`id:version` of each of the person's alerts that is being decided."),
+        Form(description="`id:version` of each alert to decide. Spaces may join several."),
     ] = None,
 ) -> Response:
     entry, store = _find(user_request, alert_id), user_request.view.store
     note = note.replace("\r\n", "\n").strip()
     alert_id = entry.alert.id
-    versions = dict(each.partition(":")[::2] for each in seen or ())
+    versions = dict(each.partition(":")[::2] for each in " ".join(seen or ()).split())
     if decision == "reopened":  # The others on the form are open already.
         versions = {id_: version for id_, version in versions.items() if id_ == alert_id}
     if len(note) > MAX_NOTE_CHARACTERS:
@@ -141,15 +143,17 @@ def _show(
 ) -> Response:
     """Show an alert. After a `problem`, the form holds what the reviewer had entered."""
     store, person = user_request.view.store, entry.alert.participant
-    user_request.record("viewed an alert", person, entry.alert.id)
+    since = follow_up(user_request.view, entry)
     opening = Opening(store.now_ms(), user_request.account.name)
-    OPENINGS.add(partition_for(store, person), person, entry.alert.id, opening)
+    for alert, _ in (entry, *(each.entry for each in since.further)):
+        user_request.record("viewed an alert", person, alert.id)
+        OPENINGS.add(partition_for(store, person), person, alert.id, opening)
     return user_request.page(
         "alert.html",
         status,
         evidence=evidence(entry.alert, user_request.view),
         review=entry.review,
-        since=follow_up(user_request.view, entry),
+        since=since,
         problem=problem,
         is_conflict=status == 409,
         note=note,

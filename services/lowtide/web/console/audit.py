@@ -9,10 +9,11 @@ from typing import Annotated
 from fastapi import Depends, HTTPException, Query, Response
 from fastapi.responses import StreamingResponse
 
-from lowtide.admin.audit import AuditFilter, AuditReader, NoSuchParticipant
+from lowtide.admin.audit import AuditFilter, AuditReader, MistypedFilter, NoSuchParticipant
 from lowtide.export.audit import audit_csv
 
 from ..views.study import PAGE_SIZE
+from .downloads import attachment
 from .requests import BLANK_AS_NONE, Administrator
 from .routing import page_router
 
@@ -46,9 +47,10 @@ def audit_page(
     try:
         view = user_request.view
         log = AuditReader(view.store, view.study, wanted).page(before, PAGE_SIZE)
-    except NoSuchParticipant as error:
+    except MistypedFilter as error:
         user_request.record("viewed the audit log")
-        return user_request.page("audit.html", log=None, wanted=wanted, problem=str(error))
+        is_id = isinstance(error, NoSuchParticipant)
+        return user_request.page("audit.html", log=None, wanted=wanted, problem=error, is_id=is_id)
     named = [line.participant for line in log.lines if line.participant]
     user_request.record("viewed the audit log", people=named)
     return user_request.page("audit.html", log=log, wanted=wanted)
@@ -59,9 +61,9 @@ def download_audit(user_request: Administrator, wanted: Wanted) -> Response:
     """Every entry that the filter matches, as `lowtide audit` writes them."""
     try:
         reader = AuditReader(user_request.view.store, user_request.view.study, wanted)
-    except NoSuchParticipant as error:
+    except MistypedFilter as error:
         raise HTTPException(404, str(error)) from None
     chunks = audit_csv(reader, user_request.account.name, user_request.address)
     first = next(chunks)  # Now, so that a download that cannot be logged gets an error page.
-    headers = {"Content-Disposition": 'attachment; filename="lowtide-audit.csv"'}
+    headers = attachment("audit", wanted.participant, user_request.view.today(), ".csv")
     return StreamingResponse(chain([first], chunks), headers=headers, media_type="text/csv")

@@ -30,6 +30,7 @@ from ..views.exclusions import exclusions
 from ..views.links import enrolment_of, person_links
 from ..views.person import person
 from ..views.ranking import ranking
+from .downloads import attachment
 from .requests import (
     BLANK_AS_NONE,
     FORM,
@@ -118,7 +119,7 @@ def export(user_request: Administrator, participant: Text = "") -> Response:
     if participant:
         require_known(user_request, participant)
     scratch, view = TemporaryDirectory(prefix="lowtide-"), user_request.view
-    folder = Path(scratch.name) / ("lowtide-participant" if participant else "lowtide-whole-study")
+    folder = Path(scratch.name) / "export"
     connections = user_request.console.connections
     export_study(
         connections,
@@ -129,8 +130,11 @@ def export(user_request: Administrator, participant: Text = "") -> Response:
         user=user_request.account.name,
         address=user_request.address,
     )
-    archive = Path(make_archive(str(folder), "zip", folder))
-    return FileResponse(archive, filename=archive.name, background=BackgroundTask(scratch.cleanup))
+    archive = make_archive(str(folder), "zip", folder)
+    name = attachment(
+        "participant" if participant else "whole-study", participant, view.today(), ".zip"
+    )
+    return FileResponse(archive, headers=name, background=BackgroundTask(scratch.cleanup))
 
 
 @router.post("/participant/enrol", dependencies=FORM, status_code=303)

@@ -12,10 +12,12 @@ from fastapi.routing import APIRoute
 from redis import RedisError
 from starlette.exceptions import HTTPException
 
+from lowtide.invalid import pydantic_fault, renamed
 from lowtide.monitoring.logs import describe
 from lowtide.store import UnusableState
 
 from ..pages import render
+from .field_labels import field_labels
 from .submissions import Handler, answer_once
 
 logger = logging.getLogger(__name__)
@@ -56,12 +58,18 @@ class _PageRoute(APIRoute):
         try:
             return await handle(request)
         except HTTPException as error:
-            response = self.problem(error.status_code, error.detail, await _note(request))
+            detail = error.detail
+            if error.status_code == 422:
+                detail = renamed(detail, await _labels(request))
+            response = self.problem(error.status_code, detail, await _note(request))
             response.headers.update(error.headers or {})
             return response
         except RequestValidationError as error:
-            first = error.errors()[0]
-            return self.problem(422, f"The field “{first['loc'][1]}”: {first['msg']}.")
+            name = error.errors()[0]["loc"][1]
+            label = (await _labels(request)).get(name, f"“{name}”")
+            fault = pydantic_fault([each for each in error.errors() if each["loc"][1] == name])
+            unsaved = "Nothing was saved. " if request.method == "POST" else ""
+            return self.problem(422, f"{unsaved}{label} {fault}.", await _note(request))
         except (ConnectionError, RedisError, UnusableState) as error:
             logger.warning("A page got 503. %s", describe(error))
             return self.problem(503, _UNREACHABLE, await _note(request))
@@ -98,6 +106,10 @@ def _size_refusal(request: Request) -> Response | None:
     if int(request.headers.get("content-length", 0)) > MAX_FORM_BYTES:
         return problem_page(413, f"A form may have {MAX_FORM_BYTES:,} bytes.")
     return None
+
+
+async def _labels(request: Request) -> dict[str, str]:
+    return field_labels(request.url.path, [*request.query_params, *await request.form()])
 
 
 async def _note(request: Request) -> str:

@@ -39,7 +39,7 @@ document.addEventListener("submit", async (event) => {
   if (form.getAttribute("action") === "/sign-out") withStorage((storage) => storage.clear());
   if (form !== decisionForm()) return;
   event.preventDefault();
-  if (isSaving) return;
+  if (isSaving || !event.submitter?.name) return; // Enter in a field chooses no decision.
   isSaving = true;
   form.setAttribute("aria-busy", "true");
   const isSaved = await save(form, event.submitter).catch(() =>

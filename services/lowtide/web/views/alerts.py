@@ -23,7 +23,7 @@ from lowtide.events.alerts import (
 from lowtide.relevance.trends import Trend
 from lowtide.ss3.explanation import strongest_weight
 from lowtide.ss3.model import Word
-from lowtide.wording.alerts import details, findings, trust
+from lowtide.wording.alerts import findings, findings_by_heading, in_local_time
 
 from .charts import Chart, finding_chart, score_history_chart, trend_chart
 from .study import ScoreHistory, StudyView, person_zone, score_histories
@@ -47,20 +47,20 @@ class Evidence:
     """Drawn only for a behaviour alert in which nothing was found."""
 
 
-@singledispatch
 def evidence(alert: BaseAlert, view: StudyView) -> Evidence:
-    """Gather what an alert's page shows. A kind with charts or posts registers its own."""
+    """Gather what an alert's page shows, in its participant's local time."""
+    return _evidence(in_local_time(alert, view.zones(alert.participant)), view)
+
+
+@singledispatch
+def _evidence(alert: BaseAlert, view: StudyView) -> Evidence:
+    """A kind with charts or posts registers its own."""
     return Evidence(alert, None, [])
 
 
-@evidence.register
+@_evidence.register
 def _daily_life_evidence(alert: BehaviorAlert | ChangeAlert, view: StudyView) -> Evidence:
-    opening: dict[str, list[str]] = {}
-    for line in details(alert):
-        if line.startswith("- "):
-            opening[next(reversed(opening))].append(line.removeprefix("- "))
-        elif line != trust(alert):
-            opening[line] = []
+    opening = findings_by_heading(alert)
     drawn, trends = [(each, finding_chart(each)) for each in findings(alert)], []
     if isinstance(alert, BehaviorAlert) and not drawn:
         window = alert.evidence.first_date, alert.evidence.last_date
@@ -69,7 +69,7 @@ def _daily_life_evidence(alert: BehaviorAlert | ChangeAlert, view: StudyView) ->
     return Evidence(alert, None, [], opening=opening, findings=drawn, trends=trends)
 
 
-@evidence.register
+@_evidence.register
 def _text_evidence(alert: TextAlert, view: StudyView) -> Evidence:
     posts = [shown_post(post) for post in alert.evidence.posts]
     strongest = strongest_weight([word for post in alert.evidence.posts for word in post.words])

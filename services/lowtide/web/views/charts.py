@@ -111,7 +111,7 @@ def finding_chart(finding: Finding) -> Chart:
     start, end = day_of(finding.since), day_of(finding.until) + 1
     with _drawing:
         figure, (axes,) = _panels([_Panel(unit.name, keys=2)])
-        whose = "their usual range" if finding.against == "own_past" else "others' usual range"
+        whose = "their usual range" if finding.against == "own_past" else "those labelled negative"
         usual = finding.usual_low * unit.factor, finding.usual_high * unit.factor
         axes.axhspan(*usual, color=_USUAL, zorder=0.6, label=whose)
         axes.axhline(finding.usual * unit.factor, color=_BLUE, linestyle="--", lw=1)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from heapq import nlargest
 from typing import NamedTuple
 
 from lowtide.admin.reviews import version_of
@@ -15,13 +16,14 @@ from lowtide.ss3.explanation import strongest_weight
 from lowtide.ss3.policies import STRONGEST_POSTS, Contribution, Detector
 from lowtide.store.inbox import StoredAlert, alerts_of
 from lowtide.store.posts import TEXT_STATE, TEXTS, TextState
+from lowtide.wording.alerts import in_local_time
 
 from .alerts import ShownPost, shown_post
-from .study import StudyView
+from .study import PAGE_SIZE, StudyView
 
 
 class Companion(NamedTuple):
-    """Another open alert on some of the same posts, which one decision can settle too."""
+    """Another open alert, which one decision can settle too."""
 
     entry: StoredAlert
     version: str
@@ -39,6 +41,9 @@ class FollowUp:
     """Where it would come back after a decision now, or None if its episode is over."""
     others: list[StoredAlert]
     companions: list[Companion]
+    """For a text alert, those on some of the same posts."""
+    further: list[Companion]
+    """For an open urgent alert, the person's other such alerts, whose evidence its page shows."""
     history: list[SafetyEntry]
 
 
@@ -47,8 +52,9 @@ def follow_up(view: StudyView, entry: StoredAlert) -> FollowUp:
     partition = partition_for(view.store, person)
     text_state = TEXT_STATE.of(partition, person)
     texts = TEXTS.all(partition, person)
+    zones = view.zones(person)
     later = [
-        post_evidence(detector, post, texts.get(post.id))
+        in_local_time(post_evidence(detector, post, texts.get(post.id)), zones)
         for post, detector in _weighty_since(view, text_state, alert.task, milliseconds(alert.time))
         if post.id not in _post_ids(entry)
     ]
@@ -59,21 +65,34 @@ def follow_up(view: StudyView, entry: StoredAlert) -> FollowUp:
         if is_watched and alert.task in view.detectors:
             worse_from = view.detectors[alert.task].worse_from(statistic)
     others = [each for each in alerts_of(partition, person) if each.alert.id != alert.id]
+    further = [each for each in others if _is_open_urgent(entry) and _is_open_urgent(each)]
+    further = nlargest(PAGE_SIZE, further, key=lambda e: (not e.review.is_past, e.alert.time))
+    shown = {each.alert.id for each in further}
     return FollowUp(
         version_of(*entry, text_state),
         [shown_post(post) for post in later],
         strongest_weight([word for post in later for word in post.words]),
         statistic,
         worse_from,
-        others,
+        [each for each in others if each.alert.id not in shown],
         [
             Companion(each, version_of(*each, text_state))
             for each in others
             if (each.review.status, each.alert.kind, alert.kind) == ("open", "text", "text")
             and _post_ids(each) & _post_ids(entry)
         ],
+        [
+            Companion(
+                each._replace(alert=in_local_time(each.alert, zones)), version_of(*each, text_state)
+            )
+            for each in further
+        ],
         [each for each in safety_log(partition, person) if each.alert_id == alert.id],
     )
+
+
+def _is_open_urgent(entry: StoredAlert) -> bool:
+    return (entry.review.status, entry.alert.kind) == ("open", "urgent")
 
 
 def _weighty_since(

@@ -44,7 +44,9 @@ class InboxView:
     by_status: Counter[str]
     """Of the whole study, whatever the filter."""
     urgent: int
-    """How many open alerts of the whole study are urgent."""
+    """How many open alerts of the whole study are urgent and not past, as in the red bar."""
+    past: int
+    """How many are urgent and past."""
     wanted: Filter
     counts: Counter[AlertIndex]
     """Of the filter's participant, or of everyone."""
@@ -73,8 +75,8 @@ def inbox(view: StudyView, wanted: Filter, page: int) -> InboxView:
     by_status: Counter[str] = Counter()
     for index, count in everyones.items():
         by_status[index.status] += count
-    urgent = sum(count for index, count in everyones.items() if index[:2] == ("open", "urgent"))
-    return InboxView(shown, by_status, urgent, wanted, counts)
+    by_past = Counter(review.is_past for review in study_inbox.open_urgent().values())
+    return InboxView(shown, by_status, by_past[False], by_past[True], wanted, counts)
 
 
 def inbox_version(view: StudyView) -> str:

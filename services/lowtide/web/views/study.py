@@ -15,16 +15,15 @@ from lowtide.config import Study
 from lowtide.events.alerts import Validation
 from lowtide.events.inputs import Task, moment
 from lowtide.features.catalog import Catalog
-from lowtide.features.participants import zone_at, zone_history
+from lowtide.features.participants import Zones, zone_at
 from lowtide.results.before_worsening import WorseningHistory
-from lowtide.results.reader import partition_for
+from lowtide.results.reader import partition_for, zones_of
 from lowtide.results.text_scores import text_histories
 from lowtide.results.validation import Comparison, read_comparisons
 from lowtide.ss3.policies import Detector
 from lowtide.status.completeness import Census
 from lowtide.status.problems import paging_warning
 from lowtide.store import Store
-from lowtide.store.sensors import SENSOR_STATE
 from lowtide.store.study.services import NotifierStore
 from lowtide.wording import SILENT_HOURS
 
@@ -46,6 +45,9 @@ class StudyView:
 
     def local(self, time: int | datetime) -> datetime:
         return (time if isinstance(time, datetime) else moment(time)).astimezone(self.zone)
+
+    def zones(self, participant: str) -> Zones:
+        return zones_of(self.store, self.study.timezone, participant)
 
     def validations(self) -> dict[str, Validation]:
         """Return the latest of each `task/model` that the job has run."""
@@ -110,9 +112,7 @@ class ScoreHistory:
 
 
 def person_zone(view: StudyView, participant: str) -> ZoneInfo:
-    partition = partition_for(view.store, participant)
-    zones = zone_history(view.study.timezone, SENSOR_STATE.of(partition, participant))
-    return ZoneInfo(zone_at(zones, view.store.now_ms()))
+    return ZoneInfo(zone_at(view.zones(participant), view.store.now_ms()))
 
 
 def score_histories(

@@ -156,6 +156,11 @@ class AuditLog:
             yield _settled(page)
             newest = f"({oldest}"
 
+    def began_us(self) -> int | None:
+        """Return the time of the first entry, if there is one."""
+        first = self._store.redis.zrange(self._key, 0, 0, withscores=True)
+        return int(first[0][1]) if first else None
+
     def lists(self, entries: Iterable[AuditEntry]) -> dict[str, bytes]:
         """Return the lists that some entries refer to, as `add` takes them."""
         if not (digests := sorted({entry.people for entry in entries if entry.people})):
