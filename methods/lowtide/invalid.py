@@ -11,6 +11,7 @@ import re
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import deepcopy
+from datetime import date
 from difflib import get_close_matches
 from functools import cache
 from typing import Any
@@ -199,7 +200,8 @@ def _needs(kind: inspect.Type, is_toml: bool) -> str | tuple[object, ...]:
         case inspect.IntType() | inspect.FloatType():
             noun = _KINDS["int" if isinstance(kind, inspect.IntType) else "float"]
             bounds = _bounds(kind.ge, kind.gt, kind.le, kind.lt)
-            return f"{noun} {'of ' * bounds[:1].isdigit()}{bounds}".strip()
+            needs_of = bounds.endswith("or more") or bounds.startswith("at most")
+            return f"{noun} {'of ' * needs_of}{bounds}".strip()
         case inspect.StrType():
             return _text(kind.min_length, kind.max_length, kind.pattern)
         case inspect.BoolType():
@@ -236,7 +238,9 @@ def _one_of(choices: Iterable[object]) -> str:
 def _bounds(ge: object, gt: object, le: object, lt: object) -> str:
     if ge is not None and le is not None:
         return f"from {_plain(ge)} to {_plain(le)}"
-    limits = ("{} or more", ge), ("above {}", gt), ("up to {}", le), ("below {}", lt)
+    is_date = isinstance(ge or le, str | date)
+    least, most = ("{} or later", "{} or earlier") if is_date else ("{} or more", "at most {}")
+    limits = (least, ge), ("above {}", gt), (most, le), ("below {}", lt)
     return " and ".join(words.format(_plain(at)) for words, at in limits if at is not None)
 
 

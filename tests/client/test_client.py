@@ -28,7 +28,7 @@ def test_an_event_that_would_be_refused_is_not_sent(live):
         StepsSample(datetime(2026, 3, 2, tzinfo=UTC), 1),
         StepsSample(datetime(2026, 3, 2), 1),
     ]
-    with pytest.raises(ValueError, match=r"Sample 2.*timezone"):
+    with pytest.raises(ValueError, match=r"Sample 2.*a time with its offset"):
         study.send([Steps("p", samples)])
     assert study.records(topics.FITBIT) == []
 

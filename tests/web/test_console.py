@@ -155,7 +155,7 @@ def test_an_export_holds_one_person_and_no_formula(console):
         ("/?page=0", 422, "page"),
         ("/?status=closed", 422, "“Status” must be one of open"),
         ("/completeness?sensor=nose", 422, "screen"),
-        ("/completeness?until=0001-01-01", 422, "“4 weeks up to” must be from 2000"),
+        ("/completeness?until=0001-01-01", 422, "“4 weeks up to” must be 2000-01-01 or later"),
         ("/participant?id=absent", 404, "no such participant"),
         ("/alerts/absent", 404, "no such alert"),
         ("/?page=99999999999999999999999", 200, "Alerts"),

@@ -11,7 +11,7 @@ from ..pages import template_sources
 
 _FORM = re.compile(r'ui\.form\(|<form [^>]*?action=(?=")')
 _ACTION = re.compile(r'"(/[\w/-]*)')
-_LABEL = re.compile(r'<label>([^<]+)<(?:input|select|textarea)[^>]*? name="(\w+)"')
+_LABEL = re.compile(r'<(?:label|legend)>([^<]+)<.*? name="(\w+)"', re.S)
 # A qualifier, as in "Last day, if known", and whatever only the page can fill in.
 _NOT_THE_NAME = re.compile(r",.*|\{\{.*?\}\}|\{%.*?%\}", re.S)
 
