@@ -32,6 +32,7 @@ _KINDS = {
     "date": _DATE,
     "string": "text",
 }
+_MOST_KEYS = 1000  # Searching a hostile message's keys would hold a worker up.
 _pattern_words: dict[str, str] = {}
 _type_info = cache(inspect.type_info)
 
@@ -167,7 +168,7 @@ def _with_keys(path: _Path, document: bytes | dict[str, Any], expected: Any, err
 
 def _first_failing(part: dict[str, Any], fails: Callable[[], bool]) -> str:
     """Cut a dictionary after the first key with which its document `fails`, and return that."""
-    items = [*dict(part).items()]
+    items = [*dict(part).items()][:_MOST_KEYS]
 
     def fails_up_to(last: int) -> bool:
         part.clear()
@@ -198,6 +199,8 @@ def _needs(kind: inspect.Type, is_toml: bool) -> str | tuple[object, ...]:
     """Return what a value must be, or its choices. Null and the like are not worth a mention."""
     match kind:
         case inspect.IntType() | inspect.FloatType():
+            if kind.ge is not None and kind.ge == kind.le:
+                return (kind.ge,)
             noun = _KINDS["int" if isinstance(kind, inspect.IntType) else "float"]
             bounds = _bounds(kind.ge, kind.gt, kind.le, kind.lt)
             needs_of = bounds.endswith("or more") or bounds.startswith("at most")

@@ -30,7 +30,7 @@ def test_every_spelling_of_a_time_gives_the_same_milliseconds(time):
     [
         ({"time": NOW, "latitude": 91, "longitude": 0}, "latitude"),
         ({"time": NOW, "latitude": 1}, "longitude"),
-        ({"time": "2026-03-02T08:15:00", "latitude": 1, "longitude": 1}, "timezone"),
+        ({"time": "2026-03-02T08:15:00", "latitude": 1, "longitude": 1}, "its offset"),
         ({"time": NOW // 1000, "latitude": 1, "longitude": 1}, "seconds"),
         ({"time": 5, "latitude": 1, "longitude": 1}, "before the year 2000"),
         ({"time": NOW + DAY + 1, "latitude": 1, "longitude": 1}, "ahead"),
