@@ -43,7 +43,10 @@ def _deliver(store, alert, reason, sequence=0):
 
 
 def _link_accounts(store):
-    """Everyone gets a link that has a token, a cursor and a fingerprint, and an audit detail."""
+    """Everyone gets a link that has a token, a cursor and a fingerprint, and an audit detail.
+
+    They have also declined a new one.
+    """
     for partition in store:
         links = LinkStore(partition)
         for person in partition.roster():
@@ -52,3 +55,4 @@ def _link_accounts(store):
             links.replace(person, "google_health", account)
             link = LINKS.of(partition, person)["google_health"]
             links.advance(link, PollState("link", b"cursor"), {"item": b"fingerprint"})
+            links.note_declined(person, "google_health", _TIME)

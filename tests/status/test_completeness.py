@@ -76,9 +76,9 @@ def test_each_source_is_judged_alone_on_enrolled_days(running):
     assert (rows["daily"].shares[-3], rows["hourly"].shares[-2]) == (0, 12 / 24)
     assert found.by_status == {"active": 5, "finished": 1, "not started": 1, "withdrawn": 1}
     assert [(each.participant, [*each.silent], each.missing) for each in found.quiet.rows] == [
-        ("phone", ["location", "steps"], []),
         ("nothing", [], ["steps"]),
         ("zeros", [], ["steps"]),
+        ("phone", ["location", "steps"], []),
     ]
 
 

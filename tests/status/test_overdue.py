@@ -11,7 +11,8 @@ from lowtide.config.study import LabelSettings
 from lowtide.events.inputs import Call, CallSample, Enrolment, LabelRemoved, Timezone, moment
 from lowtide.notify.messages import Messages
 from lowtide.status.summary import read_status
-from lowtide.web.views.completeness import RecentCensus, overdue_of
+from lowtide.web.views.completeness import RecentCensus
+from lowtide.web.views.gaps import gaps
 from lowtide.web.views.study import StudyView
 from tests.samples import DAY, at
 from tests.studies import Folded
@@ -86,9 +87,10 @@ def test_the_digest_counts_them_and_names_nobody(study):
 def test_an_earlier_census_hides_no_answer_from_a_persons_page_and_no_withdrawal(study):
     view = StudyView(study.send([phq("a", 8), phq("b", 9)]).store, study.study)
     recent = RecentCensus(lambda: view, large=1)
-    assert [each.days_overdue for each in overdue_of(view, "a", recent)] == [1]
+    assert [each.days_overdue for each in gaps(view, "a", []).overdue] == [1]
+    assert "b" in [each.participant for each in recent.get().overdue]
     study.send([phq("a", 0), Withdrawal("b")])
-    assert overdue_of(view, "a", recent) == []
+    assert gaps(view, "a", []).overdue == []
     assert "b" not in [each.participant for each in recent.get().overdue]
 
 

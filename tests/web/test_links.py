@@ -14,6 +14,7 @@ from lowtide.config import Connections
 from lowtide.connectors.registry import open_connector
 from lowtide.events.inputs import Enrolment, Withdrawal
 from lowtide.status.links import links_of
+from lowtide.store.lifecycle import own_copy
 from lowtide.store.links import LINKS, LinkStore, PollState
 from lowtide.store.study.consent_links import ConsentLinks
 from lowtide.store.study.services import PollerStore
@@ -79,12 +80,12 @@ class Browser:
     def open(self, url):
         return self.http.get(url.removeprefix(PUBLIC_ADDRESS))
 
-    def decide(self, url, user, decision="allow"):
+    def decide(self, url, user, decision="allow", withheld="nothing"):
         """Go from the consent link through Google's page, and return the way back."""
         onward = html.unescape(re.search('href="(/consent/start.+?)"', self.open(url).text)[1])
         self.asked = dict(parse_qsl(urlsplit(self.open(onward).headers["location"]).query))
         form = self.asked | {"user": user, "decision": decision}
-        form["granted"] = self.asked["scope"].split()
+        form["granted"] = [each for each in self.asked["scope"].split() if withheld not in each]
         return self.http.post(f"{self.google.url}/consent", data=form).headers["location"]
 
     def come_back(self, callback):
@@ -192,6 +193,47 @@ def test_a_refusal_ends_the_link_and_is_logged(site):
     assert "Nothing was shared" in browser.come_back(browser.decide(url, "declines", "deny"))
     assert browser.open(url).status_code == 410 and linked(site, "declines") == []
     assert "declined to link" in site.admin.words("/audit", participant="declines")
+
+
+def test_staff_are_told_of_a_refusal_until_the_person_links_or_withdraws(site):
+    def told(person):
+        pages = (site.reviewer.words(path, id=person) for path in ("/participant", "/completeness"))
+        return [
+            "declined to link" in next(pages),
+            f"{person} · Google Health Declined" in next(pages),
+        ]
+
+    for person in ("says-no", "says-no-twice"):
+        site.enrol(person)
+        browser = Browser(site)
+        browser.come_back(browser.decide(consent_link(site, person), person, "deny"))
+    assert told("says-no") == [True, True]
+    assert "Declined: says-no did not" in site.study.run("status").stdout
+    assert "google_health" in own_copy(site.store.partition(0), "says-no", "UTC")["declined_links"]
+    browser.come_back(browser.decide(consent_link(site, "says-no"), "says-no"))
+    assert told("says-no") == [False, False]
+    site.withdraw("says-no-twice")
+    assert b"says-no-twice" not in site.study.dump(outbox=False)
+
+
+@pytest.mark.parametrize("sources", [["steps", "sleep"], ["steps"]])
+def test_someone_who_does_not_share_steps_is_told_so_and_can_mend_it(site, sources):
+    site.enrol(person := "-".join(sources), sources)
+    url, browser = consent_link(site, person), Browser(site)
+    page = browser.come_back(browser.decide(url, person, withheld="activity"))
+    assert "Your steps" in page and "slept" not in page and "nothing more to do" not in page
+    if "sleep" in sources:
+        found = LINKS.of(site.store.partition(0), person)["google_health"]
+        LinkStore(site.store.partition(0)).advance(found, replace(found.state, succeeded_at=1))
+        for path in ("/participant", "/completeness"):
+            page = site.reviewer.words(path, id=person)
+            assert re.search("Failing Last success.{30,60}has not shared steps", page)
+    again = browser.decide("/consent/end?outcome=unshared", person)
+    assert "nothing more to do" in browser.come_back(again)
+    assert "Failing" not in site.reviewer.words("/participant", id=person)
+    assert browser.open(url).status_code == 410
+    site.enrol(person, time=1)
+    assert "heart rate, " in links_of(site.store, person)[0].problem
 
 
 def test_a_failure_is_shown_to_staff_and_the_link_can_be_tried_again(site):

@@ -48,6 +48,7 @@ def status(
 
 
 def describe_status(status: Status, connections: Connections) -> str:
+    quiet = set(status.quiet)
     lines = [
         f"Study {connections.prefix!r} on {connections.kafka}: "
         f"{counted(status.participants, 'participant')}, {counted(status.alerts, 'alert')}, "
@@ -71,6 +72,7 @@ def describe_status(status: Status, connections: Connections) -> str:
             f"Uploaded but not used or stored: {counted(rows, 'row')} of {table}"
             for table, rows in status.unused_rows.items()
         ),
+        *([f"Gone quiet: {printable(', '.join(status.quiet))}"] if status.quiet else []),
         *(
             f"Silent since {each.last_sample:%Y-%m-%d %H:%M} UTC: "
             + (f"{each.sensor} data from " if each.sensor else "")
@@ -79,6 +81,7 @@ def describe_status(status: Status, connections: Connections) -> str:
         ),
         *(
             f"No data ever from {printable(each.participant)}: {', '.join(each.sources)}"
+            + ("" if each.participant in quiet else " (other data is coming)")
             for each in status.missing
         ),
         *(
@@ -111,6 +114,11 @@ def _describe_polling(status: Status) -> Iterator[str]:
         yield printable(
             f"Failing: the {link.service} link of {link.participant} "
             f"(last success: {_when(link.succeeded_at)}). {link.problem}"
+        )
+    for declined in status.declined_links:
+        yield printable(
+            f"Declined: {declined.participant} did not agree to a {declined.service} link, "
+            f"on {_when(declined.time)}."
         )
 
 

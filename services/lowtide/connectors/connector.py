@@ -35,6 +35,16 @@ class NeedsAttention(PollError):
     """Trying again will not help until a person acts, as after a revoked token."""
 
 
+class NothingShared(NeedsAttention):
+    """The person has left every box on the service's consent page unticked."""
+
+    def __init__(self) -> None:
+        super().__init__(
+            "The participant has allowed Google to share none of the study's data. Send them a "
+            "new consent link, and ask them to tick the boxes on Google's page."
+        )
+
+
 @dataclass(frozen=True)
 class Account:
     """A participant's account with a service.

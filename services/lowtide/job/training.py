@@ -72,6 +72,7 @@ def gather(run: Run, rosters: Mapping[Partition, Sequence[str]]) -> list[Trainin
     """Return the training set of each task that has labels.
 
     Depression always has one, even if empty, so that its results can say why nobody was scored.
+    So does a task that has lost its labels, whose earlier verdict and scores must not stay.
     """
     study, window, answers = run.study, run.window, _answers(rosters, run.study)
     reference, days = (
@@ -79,7 +80,13 @@ def gather(run: Run, rosters: Mapping[Partition, Sequence[str]]) -> list[Trainin
         f"the days {window.first_date} to {window.last_date}",
     )
     trainings = []
-    for task in dict.fromkeys(("depression", *answers, *([reference.task] if reference else []))):
+    judged = [
+        task
+        for task in study.labels.all_tasks
+        if any(run.store.latest_validation(f"{task}/{model}") for model in study.behavior.models)
+    ]
+    tasks = "depression", *answers, *([reference.task] if reference else []), *judged
+    for task in dict.fromkeys(tasks):
         given = answers.get(task, {})
         known = counting_labels(given, window.first_date, window.last_date)
         cohort = window.read(

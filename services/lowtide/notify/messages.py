@@ -74,19 +74,18 @@ class Messages(NamedTuple):
     def digest(self, day: date, census: Census) -> Message:
         """Count the active participants who are quiet or overdue, by source and by instrument."""
         active = [person for person in census.people if person.status == "active"]
-        silent, missing = [*map(census.silent, active)], [*map(census.missing, active)]
-        quiet = sum(map(any, zip(silent, missing, strict=True)))
+        quiet = list(filter(census.is_quiet, active))
         lines = []
         for heading, names in (
-            ("Silent", chain(*silent)),
-            ("No data ever", chain(*missing)),
+            ("Silent", chain(*map(census.silent, quiet))),
+            ("No data ever", chain(*map(census.missing, quiet))),
             ("Overdue", (each.instrument for each in census.overdue)),
         ):
             if counts := sorted(Counter(names).items()):
                 lines.append(f"{heading}: {', '.join(f'{name} {n}' for name, n in counts)}.")
         overdue = len({each.participant for each in census.overdue})
         states = f"quiet and {overdue} overdue" if overdue else "quiet"
-        title = f"{quiet} of {counted(len(active), 'active participant')} {states} on {day}"
+        title = f"{len(quiet)} of {counted(len(active), 'active participant')} {states} on {day}"
         return self._message(title, "\n".join([*lines, "See who:"]), "completeness")
 
     def test(self, duties: str) -> Message:

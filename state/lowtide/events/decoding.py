@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterable
+from datetime import date
 from functools import cache
 from typing import Any, NamedTuple, get_args, get_type_hints
 from zoneinfo import available_timezones
@@ -63,6 +64,14 @@ _HALF_A_CHARACTER = re.compile(
 )
 
 
+class Excluded(msgspec.Struct, frozen=True):
+    """What an enrolment must cover for refused input to come back. With no source, any will do."""
+
+    source: str | None = None
+    days: tuple[date, ...] = ()
+    """The first and the last local date of what was refused."""
+
+
 class InvalidRecord(NamedTuple):
     """Input that cannot be used. `original` can be sent again once the cause is fixed."""
 
@@ -72,6 +81,7 @@ class InvalidRecord(NamedTuple):
     participant: str | None = None
     legible: tuple[Legible, ...] = ()
     """The posts and questionnaires in it, which must still be read for urgency."""
+    excluded: Excluded | None = None
 
 
 class _Envelope(msgspec.Struct):

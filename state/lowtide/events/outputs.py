@@ -10,7 +10,7 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta, Struct
 
-from .decoding import InvalidRecord
+from .decoding import Excluded, InvalidRecord
 from .inputs import FORMAT_VERSION, MAX_MESSAGE_BYTES
 
 
@@ -99,6 +99,7 @@ class DeadLetter(Output, kw_only=True):
     original: Annotated[str, Meta(description="The input; for one sample, a message of only it.")]
     encoding: Literal["utf-8", "base64"]
     truncated: Annotated[bool, Meta(description="Whether `original` was cut to the size limit.")]
+    excluded: Annotated[Excluded | None, Meta(description="For `outside_enrolment`.")] = None
 
     @classmethod
     def of(cls, refusal: InvalidRecord, origin: Origin) -> DeadLetter:
@@ -117,6 +118,7 @@ class DeadLetter(Output, kw_only=True):
             original=text if as_text else b64encode(kept).decode(),
             encoding="utf-8" if as_text else "base64",
             truncated=len(kept) < len(refusal.original),
+            excluded=refusal.excluded,
         )
 
     @property

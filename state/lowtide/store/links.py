@@ -23,7 +23,7 @@ from .partition import Partition
 from .reader import Reader
 from .table import Summary, Table
 
-_ACCOUNTS = "accounts"
+_ACCOUNTS, _DECLINED = "accounts", "declined/"
 _PEOPLE_AT_ONCE = 200
 
 
@@ -99,7 +99,10 @@ def _decode_accounts(raw: bytes | None) -> dict[str, LinkedAccount]:
 
 
 class _Links(Table[PollState]):
-    """Under `accounts`, linked accounts with encrypted tokens. By service, its `PollState`."""
+    """Under `accounts`, linked accounts with encrypted tokens. By service, its `PollState`.
+
+    Under `declined/<service>` is the time at which the person declined to link it.
+    """
 
     name = "links"
     type = PollState
@@ -118,6 +121,11 @@ class _Links(Table[PollState]):
             for name, account in sorted(_decode_accounts(stored.get(_ACCOUNTS)).items())
         }
 
+    def declined(self, source: Reader, people: Sequence[str], service: str) -> dict[str, int]:
+        """Return when each of these people declined a link, unless they have linked since."""
+        found = self.read(source, ((person, (_DECLINED + service,)) for person in people))
+        return {person: int(raw) for person, raw in zip(people, found, strict=True) if raw}
+
     def summary(self, source: Reader, participant: str) -> Summary | None:
         links = self.of(source, participant)
         rest = f" to an outside account: {', '.join(links)}"
@@ -132,7 +140,12 @@ class _Links(Table[PollState]):
             }
             for name, link in self.of(source, participant).items()
         }
-        return {"links": links}
+        declined = {
+            field.removeprefix(_DECLINED): int(raw)
+            for field, raw in source.read_all(self.key(source, participant)).items()
+            if field.startswith(_DECLINED)
+        }
+        return {"links": links, "declined_links": declined}
 
 
 class _Sent(Table[bytes]):
@@ -239,9 +252,18 @@ class LinkStore:
             {
                 _ACCOUNTS: msgspec.msgpack.encode(accounts) if accounts else None,
                 service: new_state if account else None,
+                _DECLINED + service: None,
             },
         )
         commit.run()
+
+    def note_declined(self, participant: str, service: str, time: int) -> None:
+        """Record that someone has declined to link a service, unless they have withdrawn."""
+        commit = self._partition.begin()
+        commit.require_not_withdrawn(participant)
+        commit.put(self._key(participant), {_DECLINED + service: b"%d" % time})
+        with suppress(Conflict):
+            commit.run()
 
     def advance(
         self,

@@ -175,9 +175,15 @@ class Record(Table[Value]):
 
     def everyones_as(self, source: Reader, part: Callable[[], Part]) -> Iterator[tuple[str, Part]]:
         """Do the same, but decode only the fields that the struct `part` has, which is quicker."""
-        roster, decode = source.roster(), msgspec.msgpack.Decoder(part).decode
-        found = self.read(source, ((person, (self.field,)) for person in roster))
-        for person, raw in zip(roster, found, strict=True):
+        return self.load_as(source, source.roster(), part)
+
+    def load_as(
+        self, source: Reader, people: Sequence[str], part: Callable[[], Part]
+    ) -> Iterator[tuple[str, Part]]:
+        """Do that for these people only."""
+        decode = msgspec.msgpack.Decoder(part).decode
+        found = self.read(source, ((person, (self.field,)) for person in people))
+        for person, raw in zip(people, found, strict=True):
             yield person, decode(raw) if raw else part()
 
     def save(self, commit: Commit, records: Mapping[str, Value]) -> None:

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from datetime import date
+from itertools import compress
 from math import inf
-from typing import Any
+from operator import not_
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from lowtide.config import Study
 from lowtide.events import topics
 from lowtide.events.consent import DAILY_FEATURES, POSTS
-from lowtide.events.decoding import InvalidRecord
+from lowtide.events.decoding import Excluded, InvalidRecord
 from lowtide.events.inputs import (
     DailyFeatures,
     Enrolment,
@@ -22,7 +25,7 @@ from lowtide.events.inputs import (
     type_of,
 )
 from lowtide.features.catalog import SENSORS
-from lowtide.features.participants import Consent, zone_history
+from lowtide.features.participants import Consent, date_in, zone_history
 from lowtide.features.timeline import STRIDE, day_of
 from lowtide.store.features import read_records
 from lowtide.store.participants import ENROLMENT
@@ -30,6 +33,16 @@ from lowtide.store.sensors import SENSOR_STATE
 
 from .runtime.batch import Batch, ConsumerRecord
 from .runtime.intake import Intake
+
+_NOTHING = Consent(-inf, inf, frozenset(), 0, 0)
+
+
+class _Cut(NamedTuple):
+    """What an event loses. One that has no source needs only an enrolment."""
+
+    source: str | None
+    times: list[Any]
+    """In Unix milliseconds, or the date of daily features."""
 
 
 class Admission:
@@ -53,23 +66,26 @@ class Admission:
         consents = {p: e.consent(None) for p, e in enrolled.items()}
         if not (doubtful := self._doubtful(intake, consents)):
             return
-        people = {intake.events[at].participant for at in doubtful} & enrolled.keys()
-        for person, state in SENSOR_STATE.load(batch.commit, people).items():
-            zones = zone_history(self._timezone, state)
-            consents[person] = enrolled[person].consent(zones)
+        people = {intake.events[at].participant for at in doubtful}
+        states = SENSOR_STATE.load(batch.commit, people)
+        zones = {person: zone_history(self._timezone, state) for person, state in states.items()}
+        for person in people & enrolled.keys():
+            consents[person] = enrolled[person].consent(zones[person])
         if not (doubtful := self._doubtful(intake, consents)):
             return
         joining = {event.participant for event in intake.events if isinstance(event, Enrolment)}
         excluded: set[str] = set()
 
         def is_kept(event: Any, record: ConsumerRecord) -> bool:
-            if event.participant in joining or not (reason := self._cut(event, consents)):
+            if event.participant in joining or not (cut := self._cut(event, consents)):
                 return True
-            excluded.add(event.participant)
+            excluded.add(person := event.participant)
             if not batch.is_reread:
-                batch.refuse(
-                    record, InvalidRecord("outside_enrolment", reason, b"", event.participant)
-                )
+                ends = (min(cut.times), max(cut.times)) if cut.times else ()
+                days = (t if isinstance(t, date) else date_in(zones[person], t) for t in ends)
+                reason = self._reason(cut.source, consents.get(person))
+                refusal = InvalidRecord("outside_enrolment", reason, b"", person)
+                batch.refuse(record, refusal._replace(excluded=Excluded(cut.source, (*days,))))
             return event.participant in consents and bool(getattr(event, "samples", None))
 
         intake.refused += intake.keep_where(is_kept, among=doubtful)
@@ -90,29 +106,32 @@ class Admission:
             doubtful += sensor.positions[marked].tolist()
         return doubtful
 
-    def _cut(self, event: Any, consents: Mapping[str, Consent]) -> str | None:
-        """Drop an event's samples that may not be kept, and say why if it loses anything."""
+    def _cut(self, event: Any, consents: Mapping[str, Consent]) -> _Cut | None:
+        """Drop an event's samples that may not be kept, and say what it loses, if anything."""
         if (consent := consents.get(event.participant)) is None:
             if not self._required or isinstance(event, Withdrawal):
                 return None
-            return "The study requires an enrolment, and this id has none. Check it, or enrol them."
+            consent = _NOTHING
         if isinstance(event, Post):
-            source, is_whole = POSTS, consent.allows(POSTS, milliseconds(event.time))
-        elif isinstance(event, DailyFeatures):
-            source, is_whole = (
-                DAILY_FEATURES,
-                consent.allows_day(DAILY_FEATURES, day_of(event.date)),
-            )
-        elif isinstance(event, SensorEvent):
-            source, sent = type_of(event), len(event.samples)
-            kept: list[Any] = [
-                s for s in event.samples if consent.allows(source, milliseconds(s.time))
-            ]
-            event.samples, is_whole = kept, len(kept) == sent
-        else:
-            return None
-        if is_whole:
-            return None
+            time = milliseconds(event.time)
+            return None if consent.allows(POSTS, time) else _Cut(POSTS, [time])
+        if isinstance(event, DailyFeatures):
+            is_allowed = consent.allows_day(DAILY_FEATURES, day_of(event.date))
+            return None if is_allowed else _Cut(DAILY_FEATURES, [event.date])
+        if not isinstance(event, SensorEvent):
+            return _Cut(None, []) if consent is _NOTHING else None
+        source, times = type_of(event), [milliseconds(each.time) for each in event.samples]
+        allowed = [consent.allows(source, time) for time in times]
+        if consent is not _NOTHING:
+            if all(allowed):
+                return None
+            kept: list[Any] = list(compress(event.samples, allowed))
+            event.samples = kept
+        return _Cut(source, list(compress(times, map(not_, allowed))))
+
+    def _reason(self, source: str | None, consent: Consent | None) -> str:
+        if consent is None:
+            return "The study requires an enrolment, and this id has none. Check it, or enrol them."
         why = "lies outside their dates" if source in consent.sources else "has no consent"
         return (
             f"Their {source} data {why}. It comes back by itself if their enrolment covers it "

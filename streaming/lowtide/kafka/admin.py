@@ -63,9 +63,9 @@ def _corrections(topic: str, values: Mapping[str, str], replicas: int) -> dict[s
 class Cluster:
     """A study's topics, by their short names. Use it in a `with` block."""
 
-    def __init__(self, connections: Connections) -> None:
+    def __init__(self, connections: Connections, **options: int) -> None:
         self._names = connections.topics
-        self._admin = connect(KafkaAdminClient, connections, client_id="lowtide-admin")
+        self._admin = connect(KafkaAdminClient, connections, client_id="lowtide-admin", **options)
 
     def __enter__(self) -> Self:
         return self

@@ -24,9 +24,10 @@ from .withdrawals import Withdrawals
 _MOST_UNSENT_BYTES = 16_000_000
 _ACKNOWLEDGE_S = 8
 _REST_S = 1
+_GIVE_UP_MS = 5_000
 
 
-def _open_producer(connections: Connections, max_block_ms: int = 10_000) -> Any:
+def _open_producer(connections: Connections, max_block_ms: int = 10_000, **options: int) -> Any:
     return connect(
         KafkaProducer,
         connections,
@@ -40,7 +41,16 @@ def _open_producer(connections: Connections, max_block_ms: int = 10_000) -> Any:
         max_block_ms=max_block_ms,
         allow_auto_create_topics=False,
         metrics_enabled=False,
+        **options,
     )
+
+
+class NotWritten(ConnectionError):
+    """Kafka has none of the records, and none of them is on its way."""
+
+
+class Unconfirmed(ConnectionError):
+    """Kafka may have the records. They will not be sent again."""
 
 
 class Writer(Protocol):
@@ -122,16 +132,42 @@ class SharedWriter:
             self._send(kept)
         return withdrawn
 
-    def _send(self, records: Sequence[ProducerRecord]) -> None:
-        producer, names = self._connected(), self._connections.topics
+    def write_or_give_up(self, records: Sequence[ProducerRecord]) -> None:
+        """Write as `write` does, for someone who must be told what became of the records.
+
+        Raises NotWritten or Unconfirmed. It connects anew, since a shared producer would queue
+        the records during an outage, and deliver them after it.
+        """
+        withdrawn = self._withdrawals.among(record.key for record in records)
+        limits = {"delivery_timeout_ms": _GIVE_UP_MS, "request_timeout_ms": _GIVE_UP_MS - 1000}
+        failure: type[ConnectionError] = NotWritten
+        producer = None
         try:
-            sent = [
-                producer.send(names.full(topic), value, key=key.encode() if key else None)
-                for topic, key, value in records
-            ]
-            deadline = time.monotonic() + _ACKNOWLEDGE_S
-            for record in sent:
-                record.get(timeout=max(deadline - time.monotonic(), 0.001))
+            producer = _open_producer(self._connections, _GIVE_UP_MS, **limits)
+            for topic in {record.topic for record in records}:
+                producer.partitions_for(self._connections.topics.full(topic))
+            failure = Unconfirmed
+            self._deliver(producer, [each for each in records if each.key not in withdrawn])
+        except (ConnectionError, KafkaError) as error:
+            raise failure(denial(error, "write the messages") or repr(error)) from None
+        finally:
+            if producer:
+                _close_soon(producer)
+
+    def _deliver(self, producer: Any, records: Sequence[ProducerRecord]) -> None:
+        names = self._connections.topics
+        sent = [
+            producer.send(names.full(topic), value, key=key.encode() if key else None)
+            for topic, key, value in records
+        ]
+        deadline = time.monotonic() + _ACKNOWLEDGE_S
+        for record in sent:
+            record.get(timeout=max(deadline - time.monotonic(), 0.001))
+
+    def _send(self, records: Sequence[ProducerRecord]) -> None:
+        producer = self._connected()
+        try:
+            self._deliver(producer, records)
         except KafkaError as error:
             self._discard(producer)
             raise ConnectionError(
@@ -163,9 +199,13 @@ class SharedWriter:
             if self._producer is not producer:
                 return
             self._producer = None
-        # With a timeout, `close` raises if records are queued and leaves the producer running.
-        # Without one it waits until they are delivered or expire, which no request should.
-        threading.Thread(target=producer.close, daemon=True).start()
+        _close_soon(producer)
+
+
+def _close_soon(producer: Any) -> None:
+    # With a timeout, `close` raises if records are queued and leaves the producer running.
+    # Without one it waits until they are delivered or expire, which no request should.
+    threading.Thread(target=producer.close, daemon=True).start()
 
 
 def event_record(event: Event) -> ProducerRecord:

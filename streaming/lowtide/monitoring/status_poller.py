@@ -24,11 +24,13 @@ from lowtide.store import Store
 from lowtide.store.study.refusals import count_rejections
 
 from .health import FRESH_S, Health
+from .kafka_watch import KafkaWatch
 from .logs import describe
 
 logger = logging.getLogger(__name__)
 
 _EVERY_S, _REST_S, _COUNTING_S = 10, 0.2, 2
+_REDIS_TIMEOUT_S = 5
 
 
 class StreamTrouble(StrEnum):
@@ -42,7 +44,11 @@ class StatusPoller:
     """Reads the status on a thread, inside a `with` block, so that no request waits for Kafka."""
 
     def __init__(self, connections: Connections, served: Study | None = None) -> None:
-        """With `served`, each poll also stores the heartbeat of `serve`, and counts refusals."""
+        """With `served`, each poll also stores the heartbeat of `serve`, and counts refusals.
+
+        It then also watches whether Kafka answers.
+        """
+        self.kafka = KafkaWatch(connections)
         self.health, self.refusals = Health(), RefusalIndex(connections)
         self._served = served
         self._rejections: Counter[int] = Counter()
@@ -57,6 +63,9 @@ class StatusPoller:
 
     def __enter__(self) -> Self:
         threading.Thread(target=self._watch, daemon=True).start()
+        if self._served:
+            events = self._stop, self._asked.set
+            threading.Thread(target=self.kafka.run, args=events, daemon=True).start()
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -84,7 +93,9 @@ class StatusPoller:
         return None if self.health.ready().problems else self._status
 
     def is_stalled(self) -> bool:
-        """Tell whether work has stopped, or input has waited a minute with none of it applied."""
+        """Tell whether Kafka is down, work has stopped, or input has waited for a minute."""
+        if self.kafka.is_down():
+            return True
         status = self._status
         has_stopped = bool(status and any(counts.stopped for counts in status.topics.values()))
         return has_stopped or monotonic() - min(self._moving_at.values()) > FRESH_S
@@ -143,7 +154,8 @@ class StatusPoller:
 
     def _poll(self) -> Sequence[str]:
         try:
-            store = self._connections.open_store()  # Anew: a rebuild may change the partitions.
+            # Anew, since a rebuild may change the partitions.
+            store = self._connections.open_store(_REDIS_TIMEOUT_S)
             with closing(store.redis), Cluster(self._connections) as cluster:
                 if max(self.stall_seconds().values()) > FRESH_S / 3:
                     with suppress(ResponseError):  # Samples that only gather are not stalled.

@@ -2,39 +2,17 @@
 
 from __future__ import annotations
 
-from array import array
 from bisect import bisect_left, bisect_right
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from msgspec import Struct, msgpack
-
-from lowtide.change.worsening import judge
-from lowtide.config import Study
 from lowtide.events.inputs import DAY_MS
-from lowtide.store import Store
 from lowtide.store.inbox import Inbox
-from lowtide.store.participants import LABELS
 
-from .scales import Scales
+from .answers import Judged
 
 DAYS_BEFORE = 14
 _ENOUGH = 10
-
-
-class _Label(Struct, frozen=True, gc=False):
-    time: int
-    instrument: str | None
-    score: float | None
-
-
-class _Labels(Struct):
-    answers: dict[str, list[_Label]] = {}
-
-
-_decode = msgpack.Decoder(_Labels).decode
-_Judged = tuple[Sequence[int], Sequence[int]]
-"""The sorted times of a person's worsenings, and of their other answers that have recent ones."""
 
 
 @dataclass(frozen=True)
@@ -54,54 +32,23 @@ class AlertsBefore:
         return min(self.worsenings, self.others, alerted) < _ENOUGH
 
 
-class WorseningHistory:
-    """A study's stored answers, whether or not they raised an alert. Threads may share one.
+def alerts_before(
+    inbox: Inbox, everyone: Mapping[str, Judged], *, with_text: bool = True
+) -> list[AlertsBefore]:
+    """Return the counts for change and text alerts, and for behaviour alerts if there are any.
 
-    It remembers what it has judged, so a further count costs only as much as has changed.
+    An answer that has no recent ones could not have been a worsening, and is left out.
     """
-
-    def __init__(self, store: Store, study: Study) -> None:
-        self._store, self._scales = store, Scales(study)
-        self._judged: dict[int, _Judged] = {}
-
-    def alerts_before(self) -> list[AlertsBefore]:
-        """Return the counts for change and text alerts, and for behaviour alerts if there are any.
-
-        An answer that has no recent ones could not have been a worsening, and is left out.
-        """
-        inbox, everyone = Inbox(self._store), self._everyone()
-        totals = [sum(len(each[side]) for each in everyone.values()) for side in (0, 1)]
-        rows = []
-        for kind in ("change", "text", "behavior"):
-            if (times := inbox.times(kind)) or kind != "behavior":
-                people = times.keys() & everyone.keys()
-                worse, other = (
-                    sum(_preceded(everyone[person][side], times[person]) for person in people)
-                    for side in (0, 1)
-                )
-                rows.append(AlertsBefore(kind, totals[0], totals[1], worse, other))
-        return rows
-
-    def _everyone(self) -> dict[str, _Judged]:
-        everyone, judged = {}, {}
-        for partition in self._store:
-            roster = partition.roster()
-            stored = LABELS.read(partition, ((person, (LABELS.field,)) for person in roster))
-            for person, raw in zip(roster, stored, strict=True):
-                if raw:
-                    key = hash(raw)
-                    everyone[person] = judged[key] = self._judged.get(key) or self._judge(raw)
-        self._judged = judged
-        return everyone
-
-    def _judge(self, raw: bytes) -> _Judged:
-        worse: list[int] = []
-        other: list[int] = []
-        for scale, totals in self._scales.series(_decode(raw).answers).items():
-            for (time, _), recent, is_worse in judge(totals, scale.points, scale.cutoff):
-                if recent:
-                    (worse if is_worse else other).append(time)
-        return array("q", sorted(worse)), array("q", sorted(other))
+    worsenings = sum(len(each.worsenings) for each in everyone.values())
+    others = sum(len(each.others) for each in everyone.values())
+    rows = []
+    for kind, is_wanted in (("change", True), ("text", with_text), ("behavior", False)):
+        if (times := inbox.times(kind)) or is_wanted:
+            alerted = [(everyone[person], times[person]) for person in times.keys() & everyone]
+            worse = sum(_preceded(each.worsenings, own) for each, own in alerted)
+            other = sum(_preceded(each.others, own) for each, own in alerted)
+            rows.append(AlertsBefore(kind, worsenings, others, worse, other))
+    return rows
 
 
 def _preceded(answers: Sequence[int], alerts: list[int]) -> int:

@@ -9,6 +9,7 @@ import msgspec
 
 from lowtide.config import Study
 from lowtide.config.instruments import precedence
+from lowtide.config.study import LabelSettings
 from lowtide.events import topics
 from lowtide.events.inputs import Task
 from lowtide.events.outputs import stable_id
@@ -94,14 +95,23 @@ def latest_labels(
 ) -> dict[Task, dict[str, bool]]:
     """Return, by task, whether each labelled person is positive."""
     labels: dict[Task, dict[str, bool]] = {}
-    tasks = study.labels.all_tasks
     for partition, roster in rosters.items():
         for person, record in LABELS.load(partition, roster).items():
-            for task in tasks:
-                answer = label_that_counts(record.answers.get(task, []), now_ms)
-                if answer and (positive := study.labels.is_positive(answer)) is not None:
-                    labels.setdefault(task, {})[person] = positive
+            for task, positive in verdicts(record.answers, study.labels, now_ms).items():
+                labels.setdefault(task, {})[person] = positive
     return labels
+
+
+def verdicts(
+    answers: Mapping[str, Sequence[StoredLabel]], settings: LabelSettings, now_ms: int
+) -> dict[Task, bool]:
+    """Return, for each of the study's tasks on which one person has a label, what it says."""
+    return {
+        task: positive
+        for task in settings.all_tasks
+        if (answer := label_that_counts(answers.get(task, []), now_ms))
+        and (positive := settings.is_positive(answer)) is not None
+    }
 
 
 def sensor_messages(store: Store) -> int:

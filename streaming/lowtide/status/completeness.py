@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field
 from datetime import date, datetime, time, timedelta
@@ -42,6 +42,8 @@ _ANDROID_ONLY = frozenset({"message", "app"})
 _OPTIONAL = _ANDROID_ONLY | {"battery", "activity", "heart_rate", DAILY_FEATURES}
 """Consent to a device covers these, but many studies do not collect them."""
 _PEOPLE_AT_ONCE = 200
+_QUARTER_HOUR = 900_000
+"""Every zone's days begin on one."""
 
 State = Literal["silent", "never", "reporting", "finished", "not started", "no consent"]
 
@@ -119,24 +121,30 @@ class Census:
     Taking one reads every participant's state, and a day or two of most people's features.
     """
 
-    def __init__(self, store: Store, study: Study, silent_after: timedelta) -> None:
+    def __init__(
+        self,
+        store: Store,
+        study: Study,
+        silent_after: timedelta,
+        people: list[Participant] | None = None,
+    ) -> None:
+        """With `people`, it reads only those, and knows nothing of what the others send."""
         self._store, self._catalog = store, Catalog(study.features)
         self.now = store.now_ms()
         self.silent_before = self.now - silent_after // timedelta(milliseconds=1)
-        self.people = participants(store, study)
+        self.people = participants(store, study) if people is None else people
         for partition, some in groupby(self.people, lambda person: person.partition):
             people = list(some)
             for first in range(0, len(people), _PEOPLE_AT_ONCE):
                 self._find_newest(partition, people[first : first + _PEOPLE_AT_ONCE])
         self.people.sort(key=lambda person: person.id)
         self.is_finished = any(person.study_has_finished for person in self.people)
-        self.last_busy_day = self._last_busy_day() if self.is_finished else None
-        """Of a study that has finished and has data."""
         self.senders = Counter(source for person in self.people for source in person.latest)
-        named = {s for p in self.people if p.enrolment.sources is not None for s in p.sources}
-        named -= _OPTIONAL
-        self.sources = [source for source in SOURCES if source in named or self.senders[source]]
-        """Those that the study uses: someone has sent them, or an enrolment names a usual one."""
+        self.sources = [source for source in SOURCES if self.senders[source]]
+        """Those that the study uses. Consent to a source is no sign that it does."""
+        begun = (person for person in self.people if person.status != "not started")
+        consenting = Counter(source for person in begun for source in person.sources)
+        self._common = {s for s in self.sources if 2 * self.senders[s] > consenting[s]}
         for person in self.people:
             person.states = {source: self._state(person, source) for source in self.sources}
         self.overdue = find_overdue(self.people, study.labels, self.now)
@@ -177,16 +185,23 @@ class Census:
     def missing(self, person: Participant) -> list[str]:
         """Return the sources that should have given data by now, and never have.
 
-        Of someone with no enrolment, only a source that has sent samples is expected. The same
-        holds for the sources that an iPhone cannot give.
+        A source is expected of someone whose device has sent samples of it. With an enrolment,
+        so is one that most of those who consent to it send, unless an iPhone cannot give it. Of
+        someone who has given no data at all, each source that the study uses is expected.
         """
         expected = set(person.latest)
-        if person.is_enrolled:
+        if person.is_enrolled and person.newest:
+            expected |= self._common - _ANDROID_ONLY
+        elif person.is_enrolled and not expected:
             usual = person.sources - _OPTIONAL
             in_use = person.sources.intersection(self.sources) or usual or person.sources
-            expected |= (in_use - _ANDROID_ONLY) or in_use
+            expected = (in_use - _ANDROID_ONLY) or in_use
         expected.difference_update(person.newest)
         return [s for s in SOURCES if s in expected and self.state(person, s) == "never"]
+
+    def is_quiet(self, person: Participant) -> bool:
+        """Tell whether an active person has a silent source, or has given no data at all."""
+        return bool(self.silent(person) if person.newest else self.missing(person))
 
     def history(self, person: Participant) -> History:
         """Read all of a person's days.
@@ -208,8 +223,11 @@ class Census:
         }
         return History(first, min(last, person.today), counted)
 
-    def _last_busy_day(self) -> date | None:
-        """Return the job's, or in a study of posts alone, the day by which half had stopped."""
+    @cached_property
+    def last_busy_day(self) -> date | None:
+        """A finished study's: the job's, or with only posts, the day by which half had stopped."""
+        if not self.is_finished:
+            return None
         stops = [p.date_at(max(p.newest.values())) for p in self.people if p.newest]
         return last_busy_day(self._store) or (median_high(stops) if stops else None)
 
@@ -275,14 +293,32 @@ def has_finished(store: Store, study: Study) -> bool:
     later. New data or a new enrolment makes it a running study again.
     """
     now = store.now_ms()
-    people = (person for partition in store for person in _read(partition, study.timezone, now))
-    return _has_finished(people, study, now)
+    return _has_finished(_everyone(store, study, now), study, now)
+
+
+class Finished:
+    """Answers as `has_finished` does, and asks it again only after new input or a new date.
+
+    Threads may share one.
+    """
+
+    def __init__(self, store: Store, study: Study) -> None:
+        self._store, self._study = store, study
+        self._known: tuple[object, bool] = None, False
+
+    def __call__(self) -> bool:
+        store, known = self._store, self._known
+        inputs = [(partition.progress(), partition.participant_count()) for partition in store]
+        basis = inputs, store.now_ms() // _QUARTER_HOUR
+        if known[0] != basis:
+            known = self._known = basis, has_finished(store, self._study)
+        return known[1]
 
 
 def participants(store: Store, study: Study) -> list[Participant]:
     """Return everyone, partition by partition, without the `newest` and `states` of a census."""
     now = store.now_ms()
-    people = [person for partition in store for person in _read(partition, study.timezone, now)]
+    people = list(_everyone(store, study, now))
     if _has_finished(people, study, now):
         for person in people:
             person.study_has_finished = True
@@ -310,15 +346,26 @@ def _has_finished(people: Iterable[Participant], study: Study, now: int) -> bool
     return not any(answer.time >= lately - max(due_days) * DAY for answer in answers)
 
 
-def _read(partition: Partition, timezone: str, now: int) -> Iterator[Participant]:
-    enrolments = dict(ENROLMENT.everyones(partition))
+def _everyone(store: Store, study: Study, now: int) -> Iterator[Participant]:
+    """Read a few at a time, since one person who goes on shows that the study does."""
+    for partition in store:
+        roster = partition.roster()
+        for first in range(0, len(roster), _PEOPLE_AT_ONCE):
+            some = roster[first : first + _PEOPLE_AT_ONCE]
+            yield from read_people(partition, some, study.timezone, now)
+
+
+def read_people(
+    partition: Partition, names: Sequence[str], timezone: str, now: int
+) -> Iterator[Participant]:
+    """Yield these people, without what takes a census or the whole study to know."""
+    enrolments = ENROLMENT.load(partition, names)
     last_posts = {
-        name: record.last_post for name, record in TEXT_STATE.everyones_as(partition, _Latest)
+        name: record.last_post for name, record in TEXT_STATE.load_as(partition, names, _Latest)
     }
-    imported = IMPORTED.last_days(partition, [*enrolments])
-    sources_of, none = cache(consented), StoredEnrolment()
-    for name, record in SENSOR_STATE.everyones_as(partition, _Latest):
-        enrolment = enrolments.get(name, none)
+    imported, sources_of = IMPORTED.last_days(partition, names), cache(consented)
+    for name, record in SENSOR_STATE.load_as(partition, names, _Latest):
+        enrolment = enrolments[name]
         zones = zone_history(timezone, SensorState(record.zones, stays=record.stays))
         zone = ZoneInfo(zone_at(zones, now))
         sources, last_post = sources_of(enrolment.sources), last_posts.get(name)

@@ -12,6 +12,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Collection, Mapping
 from datetime import datetime
+from functools import cache
 from time import monotonic
 from typing import Any, NamedTuple, Self
 
@@ -19,11 +20,14 @@ from msgspec import DecodeError, Struct, field
 
 from lowtide.config import Connections
 from lowtide.events import topics
+from lowtide.events.consent import consented
+from lowtide.events.decoding import Excluded
 from lowtide.events.inputs import moment
 from lowtide.events.outputs import Origin, decode_dead_letter
 from lowtide.kafka.admin import Cluster
 from lowtide.kafka.reader import RecordReader
 from lowtide.store import Store
+from lowtide.store.participants import ENROLMENT, StoredEnrolment
 from lowtide.store.study.refusals import (
     Resolution,
     add_resolutions,
@@ -47,6 +51,7 @@ class Refusal(NamedTuple):
     code: str
     reason: str
     participant: str | None
+    excluded: Excluded | None
 
 
 class RefusalGroup(Struct, frozen=True):
@@ -79,12 +84,14 @@ class RefusalIndex:
 
     The letters of people who have withdrawn are left out. A letter that a sender has had refused
     again since it was resolved is unresolved again, but one that a worker only repeats is not.
+    What an enrolment kept out is resolved while the enrolment covers it, since it has come back.
     """
 
     def __init__(self, connections: Connections) -> None:
         self._connections, self._lock = connections, threading.Lock()
         self._records: list[Refusal] = []
         self._unresolved: list[Refusal] = []
+        self._excluded: set[str] = set()
         self._starts: dict[int, int] = {}
         self._positions: dict[int, int] = {}
         self._counted_from: object = None
@@ -103,10 +110,12 @@ class RefusalIndex:
             is_whole = self._read({n: end for n, (_, end) in extents.items()}, patience_s)
             resolutions = read_resolutions(store)
             markers = {marker for partition in store for marker in partition.markers()}
-            inputs = (self._starts, dict(self._positions), resolutions, markers, is_whole)
+            enrolments = _enrolments(store, self._excluded)
+            inputs = self._starts, dict(self._positions), resolutions, markers, enrolments, is_whole
             if inputs != self._counted_from:
                 self._forget(store, markers)
-                self._unresolved = _unresolved(self._records, resolutions)
+                found = _unresolved(self._records, resolutions)
+                self._unresolved = _still_refused(found, enrolments)
                 self.counts = Refusals(_groups(self._unresolved), dict(self._positions), is_whole)
                 self._counted_from = inputs
         return self
@@ -161,11 +170,12 @@ class RefusalIndex:
         origin, place = letter.origin, (record.partition, record.offset, record.timestamp)
         source = origin.file or self._connections.topics.short(origin.topic or "")
         source, code, reason = map(sys.intern, (source, letter.code, letter.reason))
+        person, excluded = letter.participant, letter.excluded
         self._records.append(
-            Refusal(
-                letter.id, *place, _refused_by(origin), source, code, reason, letter.participant
-            )
+            Refusal(letter.id, *place, _refused_by(origin), source, code, reason, person, excluded)
         )
+        if person and excluded:
+            self._excluded.add(person)
 
     def _forget(self, store: Store, markers: Collection[str]) -> None:
         """Drop the records that Kafka has deleted, and those of people who have withdrawn."""
@@ -176,6 +186,28 @@ class RefusalIndex:
             for each in self._records
             if each.participant not in gone and each.offset >= self._starts.get(each.partition, 0)
         ]
+        self._excluded &= people - gone
+
+
+def _enrolments(store: Store, people: Collection[str]) -> dict[str, StoredEnrolment]:
+    by_partition = defaultdict(list)
+    for person in people:
+        by_partition[topics.partition_of(person, store.partitions)].append(person)
+    found = (ENROLMENT.load(store.partition(n), some) for n, some in by_partition.items())
+    return {person: each for some in found for person, each in some.items() if each.start}
+
+
+def _still_refused(
+    found: list[Refusal], enrolments: Mapping[str, StoredEnrolment]
+) -> list[Refusal]:
+    @cache
+    def is_back(person: str | None, excluded: Excluded | None) -> bool:
+        if not (excluded and (enrolment := enrolments.get(person or ""))):
+            return False
+        has_consent = excluded.source in {None, *consented(enrolment.sources)}
+        return has_consent and all(map(enrolment.covers, excluded.days))
+
+    return [each for each in found if not is_back(each.participant, each.excluded)]
 
 
 def _refused_by(origin: Origin) -> str:

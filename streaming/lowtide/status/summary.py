@@ -22,7 +22,16 @@ from lowtide.store.study.services import NotifierStore, PollerStore
 
 from .backups import backup_problems, backup_warnings
 from .completeness import Census, Participant
-from .links import LinkStatus, Polled, ServiceStatus, all_links, by_service, service_statuses
+from .links import (
+    Declined,
+    LinkStatus,
+    Polled,
+    ServiceStatus,
+    all_declined,
+    all_links,
+    by_service,
+    service_statuses,
+)
 from .overdue import Overdue
 from .problems import (
     UNKNOWN_ANSWERS,
@@ -71,6 +80,7 @@ class Silence(Struct, frozen=True):
 
     participant: str
     device: str
+    """Or a source that has none, such as `posts`."""
     last_sample: datetime
     sensor: str | None = None
     """None if the whole device is silent."""
@@ -99,6 +109,8 @@ class Status(Struct, kw_only=True):
     silent: list[Silence]
     """The longest silence first."""
     missing: list[Missing] = []
+    quiet: list[str] = []
+    """The active participants who have a silent source, or have given no data at all."""
     overdue: list[Overdue] = []
     lacks_worker: bool = False
     """Whether some partition has no worker that keeps it going."""
@@ -109,6 +121,7 @@ class Status(Struct, kw_only=True):
     polled: dict[str, Polled] = {}
     """By service."""
     failing_links: list[LinkStatus] = []
+    declined_links: list[Declined] = []
     failing_services: list[ServiceStatus] = []
     processes: dict[str, Process] = {}
     refusals: Refusals = Refusals()
@@ -169,7 +182,8 @@ def read_status(
         except (PermissionError, UnusableState) as error:
             warnings.append(f"Refused input cannot be counted. {error}")
     warnings += map(_rejection_warning, read_rejections(store))
-    links = list(all_links(store)) if poller else []
+    has_links = poller or study.connect.google_health
+    links, declined = (list(all_links(store)), all_declined(store)) if has_links else ([], [])
     census = None if silent_after is None else Census(store, study, silent_after)
     ran_at, archiver = store.job_ran_at(), ArchiverStore(store).read()
     return Status(
@@ -193,9 +207,11 @@ def read_status(
         poller="down" if is_poller_down(poller, now) else "running" if poller else "off",
         polled=by_service([*links, *services]),
         failing_links=[link for link in links if link.problem],
+        declined_links=declined,
         failing_services=[service for service in services if service.problem],
         silent=silences(census) if census else [],
         missing=_missing(census) if census else [],
+        quiet=[each.id for each in census.people if census.is_quiet(each)] if census else [],
         overdue=census.overdue if census else [],
     )
 
@@ -224,12 +240,13 @@ def silences(census: Census) -> list[Silence]:
         _silence(census, person, sensor)
         for person in census.people
         for sensor in census.silent(person)
-        if sensor in SENSORS
     }
     return sorted(found, key=lambda s: (s.last_sample, s.participant, s.device, s.sensor or ""))
 
 
 def _silence(census: Census, person: Participant, sensor: str) -> Silence:
+    if sensor not in SENSORS:
+        return Silence(person.id, sensor, moment(person.newest[sensor]))
     device = SENSORS[sensor].device
     if (newest := person.newest_of_device(device)) and newest < census.silent_before:
         return Silence(person.id, device, moment(newest))

@@ -75,7 +75,7 @@ def test_nobody_is_missing_a_source_that_the_study_or_an_iphone_lacks(folded):
     start = date_of(now // DAY - 5)
     study.send([inputs.Enrolment(who, now, start, sources=["phone", "fitbit"]) for who in "ai"])
     study.send([inputs.App("a", [inputs.AppSample(now, "x")])])
+    study.send([inputs.Screen(who, [inputs.ScreenSample(now, "on")]) for who in "ai"])
     census = Census(study.store, study.study, timedelta(days=2))
-    usual = ["screen", "call", "bluetooth", "location", "steps", "sleep"]
-    assert census.sources == [*usual, "app"]
-    assert [census.missing(person) for person in census.people] == [usual, usual]
+    assert census.sources == ["screen", "app"]
+    assert [census.missing(person) for person in census.people] == [[], []]

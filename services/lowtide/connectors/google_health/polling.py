@@ -15,16 +15,13 @@ import msgspec
 
 from lowtide.config import Connections, Study
 from lowtide.events.inputs import DAY_MS
+from lowtide.status.links import sharing
 
-from ..connector import Account, NeedsAttention, Page, Poll, PollError
+from ..connector import Account, NeedsAttention, NothingShared, Page, Poll, PollError
 from .api import SCOPES, Api, Grant, GrantEnded
 from .changes import Changes, zone_changes
 
 _WHOLE_EVERY_MS = 30 * DAY_MS
-_NOTHING_SHARED = (
-    "The participant has allowed Google to share none of the study's data. Send them a new "
-    "consent link, and ask them to tick the boxes on Google's page."
-)
 
 
 class Reach(NamedTuple):
@@ -112,7 +109,7 @@ class GoogleHealth:
             if not api.grant.refresh_token:
                 raise NeedsAttention("Google gave no lasting permission. Open the link again.")
             if not api.grant.sources:
-                raise NeedsAttention(_NOTHING_SHARED)
+                raise NothingShared
             try:
                 user = api.user_id()
             except NeedsAttention:
@@ -126,7 +123,7 @@ class GoogleHealth:
         with self._api(partial(poll.before_request, poll.account.id)) as api:
             api.refresh(poll.account.token)
             if not (shared := [source for source in api.grant.sources if source in poll.sources]):
-                raise NeedsAttention(_NOTHING_SHARED)
+                raise NothingShared
             account, cursor = _with_grant(poll.account, api.grant), _plan(poll, shared)
             if account != poll.account:  # Keep a rotated token even if the first call fails.
                 yield Page([], msgspec.json.encode(cursor), account=account)
@@ -148,8 +145,7 @@ class GoogleHealth:
 
 
 def _with_grant(account: Account, grant: Grant) -> Account:
-    shared = ", ".join(source.replace("_", " ") for source in grant.sources)
-    return replace(account, handle=f"shares {shared}", token=grant.refresh_token)
+    return replace(account, handle=sharing(grant.sources), token=grant.refresh_token)
 
 
 def _plan(poll: Poll, sources: Sequence[str]) -> Cursor:

@@ -14,14 +14,16 @@ from typing import TYPE_CHECKING, Annotated, Literal, cast
 from fastapi import Cookie, Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
 
-from lowtide.connectors.connector import Account, PollError
+from lowtide.connectors.connector import Account, NothingShared, PollError
 from lowtide.connectors.linking import link
-from lowtide.results.reader import has_withdrawn
+from lowtide.results.reader import has_withdrawn, partition_for
+from lowtide.status.links import GOOGLE_HEALTH, links_of, unshared
+from lowtide.store.links import LinkStore
 from lowtide.store.study.audit import AuditLog
 from lowtide.store.study.consent_links import ConsentLink, ConsentLinks
 
 from ..pages import render
-from ..views.links import GOOGLE_HEALTH, enrolment_of, readable_sources, refusal
+from ..views.links import enrolment_of, readable_sources, refusal
 from .links import connector_for, public_address
 from .requests import ConsoleContext, console_of, redirect
 from .routing import participant_router
@@ -31,7 +33,7 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-Outcome = Literal["linked", "refused", "failed", "over"]
+Outcome = Literal["linked", "unshared", "refused", "failed", "over"]
 
 _COOKIE = "lowtide_consent"
 _ATTEMPT_S = 3600
@@ -93,24 +95,36 @@ def callback(
     found = _usable(console, token)
     outcome = _finish(console, found, verifier, code, error) if found else "over"
     response = redirect("/consent/end", outcome=outcome)
-    response.delete_cookie(_COOKIE, path="/consent")
+    if outcome != "unshared":  # That page needs the link, to offer another try.
+        response.delete_cookie(_COOKIE, path="/consent")
     return response
 
 
 @router.get("/consent/end")
-def end_page(outcome: Outcome = "over") -> Response:
-    return _outcome_page(outcome, 200)
+def end_page(
+    request: Request, outcome: Outcome = "over", attempt: Annotated[str, Cookie(alias=_COOKIE)] = ""
+) -> Response:
+    if outcome != "unshared":
+        return _outcome_page(outcome, 200)
+    console, token = console_of(request), attempt.partition(".")[0]
+    if not (found := _usable(console, token)):
+        return _outcome_page("over", 410)
+    if not (sources := _unshared(console, found)):
+        return _outcome_page("linked", 200)
+    return HTMLResponse(render("consent/unshared.html", token=token, sources=sources))
 
 
 def _finish(
     console: ConsoleContext, found: ConsentLink, verifier: str, code: str, error: str
 ) -> Outcome:
-    """Act on Google's answer. A grant or a refusal uses the link, and a failure does not."""
+    """Act on Google's answer. Only a refusal, or a grant of all that was asked, uses the link."""
     store, participant = console.store, found.participant
     links, audit, google = ConsentLinks(store), AuditLog(store), _google(console, found)
     if error == "access_denied":
         if links.use(found):
             audit.record(_PARTICIPANT, "declined to link Google Health", participant)
+            theirs = LinkStore(partition_for(store, participant))
+            theirs.note_declined(participant, GOOGLE_HEALTH, store.now_ms())
         return "refused"
     if error or not code:
         links.note_problem(found, "Google answered with an error. Run `lowtide connect check`.")
@@ -122,11 +136,13 @@ def _finish(
             if works and _may_link(console, found):
                 with audit.attempt(_PARTICIPANT, "linked Google Health", participant):
                     link(store, console.connections, participant, GOOGLE_HEALTH, account)
+                if _unshared(console, found):
+                    return "unshared"
                 links.use(found)
                 return "linked"
     except PollError as failure:
         links.note_problem(found, str(failure))
-        return "failed"
+        return "unshared" if isinstance(failure, NothingShared) else "failed"
     except ValueError as failure:
         if not has_withdrawn(store, participant):
             links.note_problem(found, str(failure))
@@ -135,6 +151,11 @@ def _finish(
     if has_withdrawn(store, participant):
         _revoke(google, account)
     return "over"
+
+
+def _unshared(console: ConsoleContext, found: ConsentLink) -> list[str]:
+    handles = {each.service: each.handle for each in links_of(console.store, found.participant)}
+    return unshared(handles.get(GOOGLE_HEALTH, ""), enrolment_of(console.store, found.participant))
 
 
 def _revoke(google: GoogleHealth, account: Account) -> None:

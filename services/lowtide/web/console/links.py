@@ -12,9 +12,10 @@ from lowtide.config.notifications import is_web_address
 from lowtide.connectors.connector import PollError
 from lowtide.connectors.linking import NO_KEY, link, unlink
 from lowtide.connectors.registry import open_connector
+from lowtide.status.links import GOOGLE_HEALTH
 from lowtide.store.study.consent_links import ConsentLinks
 
-from ..views.links import CONSENT_LINK_DAYS, GOOGLE_HEALTH, SERVICES, enrolment_of, refusal
+from ..views.links import CONSENT_LINK_DAYS, SERVICES, enrolment_of, refusal
 from .requests import FORM, Administrator, ConsoleContext, Text, redirect, require_known
 from .routing import page_router
 

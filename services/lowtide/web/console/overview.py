@@ -31,15 +31,17 @@ def completeness_page(
     page: PageNumber = 1,
     links_page: PageNumber = 1,
     overdue_page: PageNumber = 1,
+    quiet_page: PageNumber = 1,
 ) -> Response:
     if sensor not in ("", *SOURCES):
         raise HTTPException(422, f"The sources are {', '.join(SOURCES)}.")
-    found = completeness(user_request.view, sensor, until, page, user_request.console.census.get())
+    census = user_request.console.census.get()
+    found = completeness(user_request.view, sensor, until, page, census, quiet_page)
     links = study_links(user_request.view, links_page)
     overdue = page_of(found.overdue, overdue_page, lambda each: each)
     people = [row.participant for row in found.page.rows]
     people += (row.participant for row in overdue.rows)
-    people += (row.participant for row in found.quiet.rows)
+    people += (row.participant for row in (*found.quiet.rows, *found.lacking.rows))
     people += (row.participant for row in (links.page.rows if links else ()))
     user_request.record("viewed data completeness", people=people)
     return user_request.page(
@@ -60,12 +62,14 @@ def models_page(user_request: Reviewer) -> Response:
 def system_page(user_request: Reviewer) -> Response:
     poller = user_request.console.status_poller
     poller.poll_now(_PAGE_PATIENCE_S)
-    age_s, status = poller.age_s(), poller.latest()
+    lacks_kafka = poller.kafka.is_down()
+    age_s, status = poller.age_s(), None if lacks_kafka else poller.latest()
     return user_request.page(
         "system.html",
         found=status,
         age_s=round(age_s) if status and age_s < float("inf") else 0,
         seen=msgspec.json.encode(status.refusals.ends if status else {}).decode(),
+        lacks_kafka=lacks_kafka,
         is_stalled=poller.is_stalled(),
     )
 

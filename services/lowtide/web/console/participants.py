@@ -25,8 +25,8 @@ from lowtide.export.files import export_study
 from lowtide.results.reader import has_withdrawn, is_known
 from lowtide.store.participants import StoredEnrolment
 
-from ..views.completeness import overdue_of
 from ..views.exclusions import exclusions
+from ..views.gaps import gaps
 from ..views.links import enrolment_of, person_links
 from ..views.person import person
 from ..views.ranking import ranking
@@ -90,7 +90,7 @@ def participant_page(
         to_erase=partial(withdrawal_summary, user_request.view.store, participant),
         person=person(user_request.view, participant, feature, until),
         links=person_links(user_request.view, participant),
-        overdue=overdue_of(user_request.view, participant, user_request.console.census),
+        gaps=gaps(user_request.view, participant, user_request.console.refusals_of(participant)),
         link=link,
         label=label,
         enrolment=enrolment,

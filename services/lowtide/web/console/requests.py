@@ -23,10 +23,11 @@ from lowtide.config.study import StudyWatch
 from lowtide.events.decoding import encode
 from lowtide.events.inputs import ParticipantEvent
 from lowtide.events.topics import PARTICIPANTS
-from lowtide.kafka.writer import ProducerRecord, SharedWriter
+from lowtide.kafka.writer import ProducerRecord, SharedWriter, Unconfirmed
 from lowtide.monitoring.logs import describe
 from lowtide.monitoring.status_poller import StatusPoller
 from lowtide.results.reader import has_withdrawn, is_known, partition_for
+from lowtide.status.refusals import Refusal
 from lowtide.store.participants import AUDIT_DETAILS
 from lowtide.store.study.accounts import Account, AccountStore
 from lowtide.store.study.audit import Attempt, AuditLog
@@ -52,7 +53,9 @@ LastDay = Annotated[
     BLANK_AS_NONE,
     Query(description="The last day to show."),
 ]
-_PATIENCE_S = 5
+_PATIENCE_S, _POLL_PATIENCE_S = 5, 0.3
+_REDIS_TIMEOUT_S = 2
+"""A command is tried twice, so a page waits twice this long for a Redis that is frozen."""
 
 Outcome = Literal["", "applied", "waiting"]
 
@@ -68,7 +71,7 @@ class ConsoleContext:
         status_poller: StatusPoller,
     ) -> None:
         self.connections, self.writer, self.status_poller = connections, writer, status_poller
-        self.store = connections.open_store()
+        self.store = connections.open_store(_REDIS_TIMEOUT_S)
         self.attempts = SignInLimits()
         self._view = StudyView(self.store, study)
         self._watch = StudyWatch(connections.study, study)
@@ -84,6 +87,11 @@ class ConsoleContext:
             except (ValueError, OSError) as error:
                 logger.warning("Keeping the earlier settings: %s", describe(error))
             return self._view
+
+    def refusals_of(self, participant: str) -> list[Refusal]:
+        """Return a person's unresolved refusals. If Kafka is slow, they are the last poll's."""
+        self.status_poller.poll_now(_POLL_PATIENCE_S)
+        return self.status_poller.refusals.select(participant=participant)
 
 
 @dataclass(frozen=True)
@@ -241,5 +249,9 @@ def send(
     """Send one person's events, wait a few seconds for a worker to apply them, and log it all."""
     records = [ProducerRecord(PARTICIPANTS, event.participant, encode(event)) for event in events]
     with user_request.attempt(action, events[0].participant, details=details) as attempt:
-        user_request.console.writer.write(records)
+        try:
+            user_request.console.writer.write_or_give_up(records)
+        except Unconfirmed:
+            attempt.settle("unfinished")
+            raise
         return "applied" if await_outcome(attempt, is_applied, _PATIENCE_S) else "waiting"

@@ -9,9 +9,10 @@ from fastapi import APIRouter, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import HTMLResponse
 from fastapi.routing import APIRoute
-from redis import RedisError
+from redis import RedisError, ResponseError
 from starlette.exceptions import HTTPException
 
+from lowtide.kafka.writer import NotWritten, Unconfirmed
 from lowtide.monitoring.logs import describe
 from lowtide.store import UnusableState
 
@@ -21,10 +22,8 @@ from .submissions import Handler, answer_once
 logger = logging.getLogger(__name__)
 
 MAX_FORM_BYTES = 100_000
-_UNREACHABLE = (
-    "The study cannot be reached just now; the server's log says why. "
-    "New alerts may be waiting. Try again soon."
-)
+_UNSAVED = "Nothing was saved. "
+_UNKNOWN = "It is not known whether that was saved, so look before you do it again. "
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; "
     "img-src data:; connect-src 'self'; form-action 'self'; base-uri 'none'; "
@@ -40,10 +39,11 @@ class _PageRoute(APIRoute):
         return problem_page(status, message, note)
 
     def get_route_handler(self) -> Handler:
-        handle = partial(self._answer, super().get_route_handler())
-        if "POST" in (self.methods or ()):
+        is_form = "POST" in (self.methods or ())
+        handle = partial(self._answer, super().get_route_handler(), _UNKNOWN if is_form else "")
+        if is_form:
             # Wrapped again, because looking for an earlier answer can fail too.
-            handle = partial(self._answer, partial(answer_once, handle=handle))
+            handle = partial(self._answer, partial(answer_once, handle=handle), _UNSAVED)
 
         async def guarded(request: Request) -> Response:
             response = _size_refusal(request) or await handle(request)
@@ -52,7 +52,8 @@ class _PageRoute(APIRoute):
 
         return guarded
 
-    async def _answer(self, handle: Handler, request: Request) -> Response:
+    async def _answer(self, handle: Handler, outcome: str, request: Request) -> Response:
+        """`outcome` says what has become of a form if a server is lost during `handle`."""
         try:
             return await handle(request)
         except HTTPException as error:
@@ -64,7 +65,21 @@ class _PageRoute(APIRoute):
             return self.problem(422, f"The field “{first['loc'][1]}”: {first['msg']}.")
         except (ConnectionError, RedisError, UnusableState) as error:
             logger.warning("A page got 503. %s", describe(error))
-            return self.problem(503, _UNREACHABLE, await _note(request))
+            return self.problem(503, _outage(error, outcome), await _note(request))
+
+
+def _outage(error: Exception, outcome: str) -> str:
+    if isinstance(error, NotWritten | Unconfirmed):
+        outcome = _UNSAVED if isinstance(error, NotWritten) else _UNKNOWN
+        cause = "Kafka does not answer as it should"
+    elif isinstance(error, RedisError) and not isinstance(error, ResponseError):
+        cause = "Redis does not answer"
+    else:
+        cause = "the server's log says why"
+    return (
+        f"{outcome}The study cannot be reached just now: {cause}. New alerts may be waiting. "
+        "Try again soon, and if this lasts, tell whoever runs Lowtide."
+    )
 
 
 class _ParticipantRoute(_PageRoute):

@@ -64,7 +64,8 @@ async function watch() {
   try {
     if (state) await refreshInbox();
     await refreshRedBar();
-    say(`Live: ${latestInbox()?.dataset.summary}`, "quiet");
+    if (latestInbox()?.hasAttribute("data-stalled")) say("Not live: new alerts may be missing.", "warning");
+    else say(`Live: ${latestInbox()?.dataset.summary}`, "quiet");
   } catch (error) {
     const cause = error instanceof RangeError ? "You are signed out: reload." : "No connection.";
     say(`${cause} This list may be out of date.`, "warning");

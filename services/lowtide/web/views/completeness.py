@@ -15,10 +15,10 @@ from redis import RedisError
 from lowtide.events.consent import SOURCES
 from lowtide.monitoring.logs import describe
 from lowtide.status.completeness import Census, Participant, State
-from lowtide.status.overdue import Overdue, find_overdue
+from lowtide.status.overdue import Overdue
 from lowtide.store import UnusableState
 
-from .study import PAGE_SIZE, Page, StudyView, page_of
+from .study import Page, StudyView, page_of
 
 DAYS_SHOWN = 28
 _STATES = get_args(State)
@@ -50,6 +50,8 @@ class Quiet(NamedTuple):
     silent: dict[str, date]
     """Each silent source's last day with data."""
     missing: list[str]
+    has_stopped: bool
+    """Whether nothing at all is coming from them."""
 
 
 @dataclass(frozen=True)
@@ -60,13 +62,20 @@ class Completeness:
     by_source: dict[str, Counter[State]]
     by_status: Counter[str]
     quiet: Page[Quiet]
+    lacking: Page[Quiet]
+    """Those who are not quiet, but have never sent a source that is expected of them."""
     counted_at: int | None
     """When the census was taken, if not just now."""
     overdue: list[Overdue]
 
 
 def completeness(
-    view: StudyView, sensor: str, until: date | None, page: int, earlier: Census | None = None
+    view: StudyView,
+    sensor: str,
+    until: date | None,
+    page: int,
+    earlier: Census | None = None,
+    quiet_page: int = 1,
 ) -> Completeness:
     """Return a page of daily coverage for a source, or if empty for the one most people have.
 
@@ -93,30 +102,27 @@ def completeness(
     by_status = Counter[str](person.status for person in people)
     by_status["withdrawn"] = census.withdrawn()
     counted_at = earlier.now if earlier else None
+    reporting = (p for p in census.people if not census.is_quiet(p) and census.missing(p))
+    lacking = page_of(list(reporting), 1, lambda person: quiet_row(census, person))
+    quiet = page_of(gone_quiet(census), quiet_page, lambda each: each)
     return Completeness(
-        source, dates, shown, by_source, by_status, gone_quiet(census), counted_at, census.overdue
+        source, dates, shown, by_source, by_status, quiet, lacking, counted_at, census.overdue
     )
 
 
-def overdue_of(view: StudyView, participant: str, recent: RecentCensus) -> list[Overdue]:
-    """Return what one person is overdue for. An answer counts at once, however old the census."""
-    people = (recent.get() or view.census()).people if view.study.labels.due_days else []
-    person = (each for each in people if each.id == participant)
-    return find_overdue(person, view.study.labels, view.store.now_ms())
-
-
-def gone_quiet(census: Census) -> Page[Quiet]:
-    """Return the first page of active people with a silent or missing source, the latest first.
+def gone_quiet(census: Census) -> list[Quiet]:
+    """Return the quiet people: first those from whom nothing comes, and the latest of them first.
 
     Those are the ones of whom staff do not know yet.
     """
-    quiet = []
-    for person in census.people:
-        silent = {each: person.date_at(person.newest[each]) for each in census.silent(person)}
-        if (missing := census.missing(person)) or silent:
-            quiet.append(Quiet(person.id, silent, missing))
-    quiet.sort(key=lambda each: max(each.silent.values(), default=date.min), reverse=True)
-    return Page(quiet[:PAGE_SIZE], 1, len(quiet))
+    rows = [quiet_row(census, person) for person in census.people if census.is_quiet(person)]
+    rows.sort(key=lambda r: (r.has_stopped, max(r.silent.values(), default=date.min)), reverse=True)
+    return rows
+
+
+def quiet_row(census: Census, person: Participant) -> Quiet:
+    silent = {each: person.date_at(person.newest[each]) for each in census.silent(person)}
+    return Quiet(person.id, silent, census.missing(person), len(silent) == len(person.newest))
 
 
 def _coverage(census: Census, person: Participant, source: str, dates: list[date]) -> Coverage:
@@ -136,7 +142,10 @@ def _coverage(census: Census, person: Participant, source: str, dates: list[date
 
 
 class RecentCensus:
-    """Inside a `with` block, a thread takes a large study's census every two minutes."""
+    """Inside a `with` block, a thread takes a large study's census every two minutes.
+
+    It also goes through the study's answers, so that Models does not have to.
+    """
 
     def __init__(self, view: Callable[[], StudyView], large: int = LARGE) -> None:
         self._view, self._large = view, large
@@ -172,9 +181,12 @@ class RecentCensus:
             return census
 
     def _watch(self) -> None:
+        earlier = None
         while not self._stop.is_set():
             try:
-                self._no_older_than(_EVERY_S)
+                if (census := self._no_older_than(_EVERY_S)) is not earlier:
+                    self._view().answers.refresh()
+                    earlier = census
             except (ConnectionError, RedisError, UnusableState) as error:
                 logger.debug("No census was taken. %s", describe(error))  # A page will say so.
             self._stop.wait(_LOOK_EVERY_S)

@@ -10,7 +10,18 @@ from lowtide.config import Study
 from lowtide.connectors.registry import STUDY_SERVICES, configured
 from lowtide.events.consent import POSTS, consented
 from lowtide.results.reader import partition_for
-from lowtide.status.links import LinkStatus, ServiceStatus, all_links, links_of, service_statuses
+from lowtide.status.links import (
+    GOOGLE_HEALTH,
+    GOOGLE_SOURCES,
+    Declined,
+    LinkStatus,
+    ServiceStatus,
+    all_declined,
+    all_links,
+    declined_among,
+    links_of,
+    service_statuses,
+)
 from lowtide.status.problems import poller_problems
 from lowtide.store import Store
 from lowtide.store.participants import ENROLMENT, StoredEnrolment
@@ -19,11 +30,10 @@ from lowtide.store.study.services import PollerStore
 
 from .study import Page, StudyView, page_of
 
-GOOGLE_HEALTH = "google_health"
 CONSENT_LINK_DAYS = 7
 
-State = Literal["failing", "waiting", "idle", "working"]
-STATES: tuple[State, ...] = ("failing", "waiting", "idle", "working")
+State = Literal["failing", "declined", "waiting", "idle", "working"]
+STATES: tuple[State, ...] = ("failing", "declined", "waiting", "idle", "working")
 
 
 class Service(NamedTuple):
@@ -33,7 +43,7 @@ class Service(NamedTuple):
 
 # As the connectors declare them. To ask them would load their client libraries for every page.
 SERVICES = {
-    GOOGLE_HEALTH: Service("Google Health", ("steps", "sleep", "heart_rate")),
+    GOOGLE_HEALTH: Service("Google Health", GOOGLE_SOURCES),
     "mastodon": Service("Mastodon", (POSTS,)),
     "bluesky": Service("Bluesky", (POSTS,)),
     "redcap": Service("REDCap"),
@@ -55,6 +65,7 @@ class AccountRow:
     link: LinkStatus | None
     refusal: str | None
     """Why no account can be linked, if none can."""
+    declined: Declined | None
 
 
 @dataclass(frozen=True)
@@ -68,10 +79,12 @@ class PersonLinks:
 class StudyLinks:
     polling: Polling
     by_service: dict[str, Counter[State]]
-    page: Page[LinkStatus]
+    page: Page[LinkStatus | Declined]
 
 
-def state_of(status: LinkStatus | ServiceStatus) -> State:
+def state_of(status: LinkStatus | ServiceStatus | Declined) -> State:
+    if isinstance(status, Declined):
+        return "declined"
     if status.problem:
         return "failing"
     if isinstance(status, LinkStatus) and status.idle:
@@ -106,8 +119,10 @@ def person_links(view: StudyView, participant: str) -> PersonLinks | None:
     if not (names := {*configured(view.study), *links}):
         return None
     enrolment = enrolment_of(view.store, participant)
+    found = declined_among(partition_for(view.store, participant), [participant])
+    declined = {each.service: each for each in found}
     accounts = [
-        AccountRow(name, links.get(name), refusal(view.study, enrolment, name))
+        AccountRow(name, links.get(name), refusal(view.study, enrolment, name), declined.get(name))
         for name in SERVICES
         if name in names and name not in STUDY_SERVICES
     ]
@@ -118,7 +133,8 @@ def study_links(view: StudyView, page: int) -> StudyLinks | None:
     """Return a page of the links that are polled, the failing first, or None if nothing is."""
     if not (names := configured(view.study)):
         return None
-    links = [link for link in all_links(view.store) if link.service in names]
+    found: list[LinkStatus | Declined] = [*all_links(view.store), *all_declined(view.store)]
+    links = [link for link in found if link.service in names]
     links.sort(key=lambda link: (STATES.index(state_of(link)), link.participant))
     by_service = {
         name: Counter(state_of(link) for link in links if link.service == name)

@@ -10,8 +10,8 @@ from functools import lru_cache
 from lowtide.config.text_scorers import STARTER
 from lowtide.events.alerts import Validation
 from lowtide.events.inputs import TASKS, Task
-from lowtide.results.before_worsening import AlertsBefore
-from lowtide.results.validation import TestedOn, latest_labels, read_test, sensor_messages
+from lowtide.results.before_worsening import AlertsBefore, alerts_before
+from lowtide.results.validation import TestedOn, read_test, sensor_messages
 from lowtide.ss3.model import Model
 from lowtide.ss3.policies import Detector
 from lowtide.store.inbox import Inbox
@@ -80,19 +80,25 @@ class Dated:
 @dataclass(frozen=True)
 class Models:
     text: list[TextModelView]
+    """Empty in a study that has no posts."""
     validations: dict[str, Validation]
     """By `task/model`."""
     reviewed: list[Reviewed]
     dated: dict[str, Dated]
     """By `task/model`. An earlier release dated none."""
+    unlabelled: set[str]
+    """Each `task/model` that has no label to learn from, here or in an earlier study."""
     counted_at: int
     alerts_before: list[AlertsBefore]
 
 
 def models(view: StudyView) -> Models:
     now, validations = view.store.now_ms(), view.validations()
-    rosters = {partition: partition.roster() for partition in view.store}
-    labels = defaultdict(dict, latest_labels(rosters, view.study, now))
+    answers = view.answers.of(view.store)
+    labels: defaultdict[str, dict[str, bool]] = defaultdict(dict)
+    for person, judged in answers.items():
+        for task, positive in judged.verdicts.items():
+            labels[task][person] = positive
     reviewed = _reviewed(Inbox(view.store).counts())
     messages = sensor_messages(view.store)
     dated = {
@@ -100,20 +106,30 @@ def models(view: StudyView) -> Models:
         for name in validations
         if (tested_on := read_test(view.store, name))
     }
-    text, before = list(_text_models(view, reviewed, labels)), view.worsenings.alerts_before()
-    return Models(text, validations, reviewed, dated, now, before)
+    unlabelled = {
+        name
+        for name, each in validations.items()
+        if not (labels[name.rpartition("/")[0]] or each.reference_size)
+    }
+    text = list(_text_models(view, reviewed, labels))
+    before = alerts_before(Inbox(view.store), answers, with_text=bool(text))
+    return Models(text, validations, reviewed, dated, unlabelled, now, before)
 
 
 def _text_models(
     view: StudyView, reviewed: list[Reviewed], labels: Mapping[Task, dict[str, bool]]
 ) -> Iterator[TextModelView]:
     posts, unread, writers = Counter[str](), Counter[str](), set()
+    has_posts = False
     for partition in view.store:
         for person, text_state in TEXT_STATE.everyones(partition):
+            has_posts |= bool(text_state.last_post or text_state.unread)
             for name, reading in text_state.readings.items():
                 writers.add(person)
                 posts[name] += reading.posts
                 unread[name] += reading.is_unread
+    if not has_posts:
+        return
     by_task = {each.task: each for each in reviewed if each.kind == "text"}
     for task, detector in view.detectors.items():
         seen, settings = by_task.get(task, Reviewed("text", task, Counter())), detector.settings

@@ -12,7 +12,6 @@ from lowtide.features.declaration import Feature
 from lowtide.features.timeline import date_of, day_of
 from lowtide.relevance.cohort import is_coverage
 from lowtide.results.reader import partition_for
-from lowtide.status.completeness import has_finished
 from lowtide.store.features import FeatureStore
 from lowtide.store.imported import with_imported
 from lowtide.store.inbox import StoredAlert, alerts_of
@@ -48,7 +47,7 @@ def person(view: StudyView, participant: str, feature: str, until: date | None) 
     """Show the days up to `until`, or else up to the newest of `feature` or of any data."""
     partition, zone = partition_for(view.store, participant), person_zone(view, participant)
     catalog = with_imported(view.catalog, [partition])
-    row = participant_row(view, participant, has_finished(view.store, view.study))
+    row = participant_row(view, participant, view.has_finished())
     names = catalog.names
     alerts = alerts_of(partition, participant)
     histories = list(score_histories(view, participant, view.detectors, zone).values())

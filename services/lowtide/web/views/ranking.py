@@ -8,7 +8,6 @@ from lowtide.events.inputs import moment
 from lowtide.results.reader import partition_for
 from lowtide.results.text_scores import scored_with
 from lowtide.ss3.policies import Reading
-from lowtide.status.completeness import has_finished
 from lowtide.store.job import JOB_STATE, BehaviorResult
 from lowtide.store.participants import (
     ENROLMENT,
@@ -57,7 +56,7 @@ def ranking(view: StudyView, order: str, search: str, page: int) -> Ranking:
     part = search.casefold()
     people = [p for partition in view.store for p in partition.roster() if part in p.casefold()]
     people.sort(key=lambda person: (person not in scores, -scores.get(person, 0), person))
-    is_finished = has_finished(view.store, view.study)
+    is_finished = view.has_finished()
     return Ranking(
         page_of(people, page, lambda person: participant_row(view, person, is_finished)),
         order,

@@ -16,12 +16,12 @@ from lowtide.events.alerts import Validation
 from lowtide.events.inputs import Task, moment
 from lowtide.features.catalog import Catalog
 from lowtide.features.participants import zone_at, zone_history
-from lowtide.results.before_worsening import WorseningHistory
+from lowtide.results.answers import JudgedAnswers
 from lowtide.results.reader import partition_for
 from lowtide.results.text_scores import text_histories
 from lowtide.results.validation import Comparison, read_comparisons
 from lowtide.ss3.policies import Detector
-from lowtide.status.completeness import Census
+from lowtide.status.completeness import Census, Finished
 from lowtide.status.problems import paging_warning
 from lowtide.store import Store
 from lowtide.store.sensors import SENSOR_STATE
@@ -42,7 +42,7 @@ class StudyView:
         self.catalog = Catalog(study.features)
         self.detectors = study.detectors()
         self.zone = ZoneInfo(study.timezone)
-        self.worsenings = WorseningHistory(store, study)
+        self.answers, self.has_finished = JudgedAnswers(store, study), Finished(store, study)
 
     def local(self, time: int | datetime) -> datetime:
         return (time if isinstance(time, datetime) else moment(time)).astimezone(self.zone)

@@ -17,6 +17,7 @@ from lowtide.status.completeness import Census, Participant
 from lowtide.store.participants import LABELS, StoredLabel
 from lowtide.store.reviews import REVIEWS, AlertReview
 
+from .completeness import Quiet, gone_quiet
 from .study import StudyView
 
 
@@ -79,6 +80,7 @@ class Summary:
     withdrawn: int
     by_group: dict[str | None, Counter[str]]
     sources: dict[str, SourceTotals]
+    quiet: list[Quiet]
     has_posts: bool
     questionnaires: dict[str, QuestionnaireTotals]
     """By instrument."""
@@ -108,6 +110,7 @@ def summary(view: StudyView) -> Summary:
         withdrawn=census.withdrawn(),
         by_group=dict(by_group),
         sources={source: _source_totals(people, source) for source in census.sources},
+        quiet=gone_quiet(census),
         has_posts=POSTS in census.senders,
         questionnaires=_questionnaires(view, census),
         alerts={kind: _alert_totals(reviews[kind]) for kind in ALERT_KINDS if kind in reviews},
