@@ -20,7 +20,7 @@ from lowtide.notify.messages import Messages
 from lowtide.notify.schedule import plan
 from lowtide.results.answers import JudgedAnswers
 from lowtide.results.before_worsening import AlertsBefore, alerts_before
-from lowtide.store.inbox import Inbox, alerts_of
+from lowtide.results.tally import Tallies, alerts_of
 from lowtide.store.reviews import Decision
 from lowtide.web.report import write_report
 from lowtide.wording.alerts import describe_alert
@@ -199,12 +199,12 @@ def test_alerts_before_a_worsening_are_counted_by_their_own_time(folded, tmp_pat
     # Each has one other answer, a week before their worsening.
     for person, days_before in {"a": [14], "b": [15], "c": [1, 2], "d": [-1]}.items():
         study.send(answers(4, 4, 5, person=person, last=last))
-        history.refresh()  # What it remembers must not outlive the correction.
+        history.everyones()  # What it remembers must not outlive the correction.
         study.send(answers(12, person=person, last=last))
         for days in days_before:
             time = moment(last - days * DAY)
             keep(study.store, replace(change_alert(person, []), id=f"{person}{days}", time=time))
-    assert alerts_before(Inbox(study.store), history.of(study.store)) == [
+    assert alerts_before(Tallies(study.store).no_older_than(0), history.everyones()) == [
         AlertsBefore("change", worsenings=4, others=4, before_worsenings=2, before_others=2),
         AlertsBefore("text", worsenings=4, others=4, before_worsenings=0, before_others=0),
     ]

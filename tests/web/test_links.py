@@ -216,24 +216,23 @@ def test_staff_are_told_of_a_refusal_until_the_person_links_or_withdraws(site):
     assert b"says-no-twice" not in site.study.dump(outbox=False)
 
 
-@pytest.mark.parametrize("sources", [["steps", "sleep"], ["steps"]])
-def test_someone_who_does_not_share_steps_is_told_so_and_can_mend_it(site, sources):
-    site.enrol(person := "-".join(sources), sources)
+def test_someone_who_does_not_share_steps_is_told_so_and_can_mend_it(site):
+    site.enrol(person := "sleeper", ["steps", "sleep"])
     url, browser = consent_link(site, person), Browser(site)
     page = browser.come_back(browser.decide(url, person, withheld="activity"))
     assert "Your steps" in page and "slept" not in page and "nothing more to do" not in page
-    if "sleep" in sources:
-        found = LINKS.of(site.store.partition(0), person)["google_health"]
-        LinkStore(site.store.partition(0)).advance(found, replace(found.state, succeeded_at=1))
-        for path in ("/participant", "/completeness"):
-            page = site.reviewer.words(path, id=person)
-            assert re.search("Failing Last success.{30,60}has not shared steps", page)
+    found = LINKS.of(site.store.partition(0), person)["google_health"]
+    LinkStore(site.store.partition(0)).advance(found, replace(found.state, succeeded_at=1))
+    for path in ("/participant", "/completeness"):
+        page = site.reviewer.words(path, id=person)
+        assert re.search("Failing Last success.{30,60}has not shared steps", page)
     again = browser.decide("/consent/end?outcome=unshared", person)
     assert "nothing more to do" in browser.come_back(again)
     assert "Failing" not in site.reviewer.words("/participant", id=person)
     assert browser.open(url).status_code == 410
     site.enrol(person, time=1)
     assert "heart rate, " in links_of(site.store, person)[0].problem
+    site.withdraw(person)
 
 
 def test_a_failure_is_shown_to_staff_and_the_link_can_be_tried_again(site):

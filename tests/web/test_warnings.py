@@ -6,17 +6,20 @@ from types import SimpleNamespace
 
 import pytest
 
-from lowtide.client import Label, Steps, StepsSample
+from lowtide.client import Label, Steps, StepsSample, Withdrawal
+from lowtide.config.study import UrgentSettings
 from lowtide.events import topics
 from lowtide.events.inputs import Enrolment, LabelRemoved
 from lowtide.features.timeline import date_of
 from lowtide.job.run import run_once
 from lowtide.kafka.writer import ProducerRecord, SharedWriter
+from lowtide.results import tally
 from lowtide.status import completeness
 from lowtide.store.job import JOB_STATE
+from lowtide.web.views.models import models
 from lowtide.web.views.ranking import ranking
 from lowtide.web.views.study import StudyView
-from tests.samples import DAY
+from tests.samples import DAY, posts
 from tests.studies import Folded, live_studies
 from tests.up import eventually
 from tests.web.phones import serving
@@ -124,3 +127,15 @@ def test_a_list_reads_everyone_only_when_the_study_may_have_finished(folded, mon
     assert view.has_finished()
     study.send([Enrolment("a", now + 1, date_of(now // DAY))])
     assert not view.has_finished()
+
+
+def test_a_large_study_counts_its_posts_once_and_leaves_out_who_has_withdrawn(folded, monkeypatch):
+    monkeypatch.setattr(tally, "LARGE", 1)
+    study = folded(urgent=UrgentSettings(enabled=False))
+    study.send([*posts("a", ["A fine day."]), *posts("b", ["A fine day.", "A wet day."])])
+    view = StudyView(study.store, study.study)
+    assert models(view).text[0].rate.posts == 3
+    study.send([Withdrawal("b"), *posts("c", ["A fine day."])])
+    assert models(view).text[0].rate.posts == 1
+    view.tallies.no_older_than(0)
+    assert models(view).text[0].rate.posts == 2

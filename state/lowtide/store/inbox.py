@@ -65,20 +65,11 @@ class Inbox:
             counts[index] += count
         return counts
 
-    def alerted(self, kind: str, task: str) -> set[str]:
-        """Return the participants who have had an alert of this kind and task, of any status."""
-        return {
-            person
-            for partition, index in self._indexes
-            if index[1:] == (kind, task)
-            for person, _, _ in _members(partition, index)
-        }
-
-    def times(self, kind: str) -> dict[str, list[int]]:
-        """Return by participant the own `time` of each alert of a kind, in Unix milliseconds."""
+    def times(self, kind: str, task: str) -> dict[str, list[int]]:
+        """Return by participant the own `time` of each alert of a kind and task, in Unix ms."""
         found: dict[str, list[int]] = {}
         for partition, index in self._indexes:
-            members = _members(partition, index) if index.kind == kind else []
+            members = _members(partition, index) if index[1:] == (kind, task) else []
             for first in range(0, len(members), _TIMES_AT_ONCE):
                 people, ids, _ = zip(*members[first : first + _TIMES_AT_ONCE], strict=True)
                 keys = [ALERTS.key(partition, person) for person in people]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from array import array
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from lowtide.change.worsening import judge
@@ -24,6 +24,8 @@ class Judged(NamedTuple):
     """Both are sorted times. An answer that has no recent ones is in neither."""
     verdicts: dict[str, bool]
     """By task, whether the label that counts is positive."""
+    is_settled: bool
+    """False if a label lies in the future, and will count once its time has come."""
 
 
 class JudgedAnswers:
@@ -37,28 +39,23 @@ class JudgedAnswers:
         self._judged: dict[int, Judged] = {}
         self._judging = threading.Lock()
 
-    def of(self, store: Store) -> dict[str, Judged]:
-        """Return the answers of each person in `store`, which may be a part of the study."""
+    def everyones(self) -> dict[str, Judged]:
+        """Return the answers of each person who has any. Only what has changed is judged again."""
         with self._judging:
-            return {person: judged for person, _, judged in self._read(store)}
+            now, found, kept = self._store.now_ms(), {}, {}
+            for partition in self._store:
+                roster = partition.roster()
+                stored = LABELS.read(partition, ((person, (LABELS.field,)) for person in roster))
+                for person, raw in zip(roster, stored, strict=True):
+                    if raw:
+                        judged = self._judged.get(key := hash(raw)) or self._judge(raw, now)
+                        found[person] = judged
+                        if judged.is_settled:
+                            kept[key] = judged
+            self._judged = kept
+            return found
 
-    def refresh(self) -> None:
-        """Judge what is new in the whole study, and forget what is no longer stored."""
-        with self._judging:
-            stored = {key for _, key, _ in self._read(self._store)}
-            self._judged = {key: each for key, each in self._judged.items() if key in stored}
-
-    def _read(self, store: Store) -> Iterator[tuple[str, int, Judged]]:
-        now = store.now_ms()
-        for partition in store:
-            roster = partition.roster()
-            stored = LABELS.read(partition, ((person, (LABELS.field,)) for person in roster))
-            for person, raw in zip(roster, stored, strict=True):
-                if raw:
-                    key = hash(raw)
-                    yield person, key, self._judged.get(key) or self._judge(key, raw, now)
-
-    def _judge(self, key: int, raw: bytes, now: int) -> Judged:
+    def _judge(self, raw: bytes, now: int) -> Judged:
         answers = LABELS.decode(raw).answers
         worse: list[int] = []
         other: list[int] = []
@@ -66,9 +63,9 @@ class JudgedAnswers:
             for (time, _), recent, is_worse in judge(totals, scale.points, scale.cutoff):
                 if recent:
                     (worse if is_worse else other).append(time)
-        found = verdicts(answers, self._settings, now)
-        judged = Judged(array("q", sorted(worse)), array("q", sorted(other)), found)
-        # A label from the future counts once its time has come, with no change to what is stored.
-        if all(label_that_counts(own[-1:], now) for own in answers.values() if own):
-            self._judged[key] = judged
-        return judged
+        return Judged(
+            array("q", sorted(worse)),
+            array("q", sorted(other)),
+            verdicts(answers, self._settings, now),
+            all(label_that_counts(own[-1:], now) for own in answers.values() if own),
+        )

@@ -7,9 +7,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from lowtide.events.inputs import DAY_MS
-from lowtide.store.inbox import Inbox
 
 from .answers import Judged
+from .tally import KINDS, Tally
 
 DAYS_BEFORE = 14
 _ENOUGH = 10
@@ -33,7 +33,7 @@ class AlertsBefore:
 
 
 def alerts_before(
-    inbox: Inbox, everyone: Mapping[str, Judged], *, with_text: bool = True
+    tally: Tally, everyone: Mapping[str, Judged], *, with_text: bool = True
 ) -> list[AlertsBefore]:
     """Return the counts for change and text alerts, and for behaviour alerts if there are any.
 
@@ -42,8 +42,12 @@ def alerts_before(
     worsenings = sum(len(each.worsenings) for each in everyone.values())
     others = sum(len(each.others) for each in everyone.values())
     rows = []
-    for kind, is_wanted in (("change", True), ("text", with_text), ("behavior", False)):
-        if (times := inbox.times(kind)) or is_wanted:
+    for kind in KINDS:
+        times: dict[str, list[int]] = {}
+        for found in (each for (of_kind, _), each in tally.alerts.items() if of_kind == kind):
+            for person, own in found.items():
+                times.setdefault(person, []).extend(own)
+        if times or kind == "change" or (kind == "text" and with_text):
             alerted = [(everyone[person], times[person]) for person in times.keys() & everyone]
             worse = sum(_preceded(each.worsenings, own) for each, own in alerted)
             other = sum(_preceded(each.others, own) for each, own in alerted)

@@ -14,6 +14,7 @@ from redis import RedisError
 
 from lowtide.events.consent import SOURCES
 from lowtide.monitoring.logs import describe
+from lowtide.results.tally import LARGE
 from lowtide.status.completeness import Census, Participant, State
 from lowtide.status.overdue import Overdue
 from lowtide.store import UnusableState
@@ -24,8 +25,6 @@ DAYS_SHOWN = 28
 _STATES = get_args(State)
 logger = logging.getLogger(__name__)
 
-LARGE = 2000
-"""From this many participants, a census is too slow to take for each page."""
 _EVERY_S, _LOOK_EVERY_S, _OLDEST_S = 120, 10, 180
 
 
@@ -144,7 +143,7 @@ def _coverage(census: Census, person: Participant, source: str, dates: list[date
 class RecentCensus:
     """Inside a `with` block, a thread takes a large study's census every two minutes.
 
-    It also goes through the study's answers, so that Models does not have to.
+    It then goes through the study's answers, posts and alerts, so that Models does not have to.
     """
 
     def __init__(self, view: Callable[[], StudyView], large: int = LARGE) -> None:
@@ -185,7 +184,8 @@ class RecentCensus:
         while not self._stop.is_set():
             try:
                 if (census := self._no_older_than(_EVERY_S)) is not earlier:
-                    self._view().answers.refresh()
+                    self._view().answers.everyones()
+                    self._view().tallies.no_older_than(0)
                     earlier = census
             except (ConnectionError, RedisError, UnusableState) as error:
                 logger.debug("No census was taken. %s", describe(error))  # A page will say so.

@@ -11,16 +11,17 @@ from lowtide.config.text_scorers import STARTER
 from lowtide.events.alerts import Validation
 from lowtide.events.inputs import TASKS, Task
 from lowtide.results.before_worsening import AlertsBefore, alerts_before
+from lowtide.results.tally import Read, Tally
 from lowtide.results.validation import TestedOn, read_test, sensor_messages
 from lowtide.ss3.model import Model
 from lowtide.ss3.policies import Detector
 from lowtide.store.inbox import Inbox
-from lowtide.store.posts import TEXT_STATE
 from lowtide.store.reviews import AlertIndex
 
 from .study import StudyView
 
 _TERMS_SHOWN = 20
+_OLDEST_S = 180
 
 
 @dataclass(frozen=True)
@@ -93,8 +94,10 @@ class Models:
 
 
 def models(view: StudyView) -> Models:
-    now, validations = view.store.now_ms(), view.validations()
-    answers = view.answers.of(view.store)
+    """Count the people whom the view holds. A verdict rests on everyone's labels all the same."""
+    validations, tally = view.validations(), view.tallies.no_older_than(_OLDEST_S)
+    shown = {person for partition in view.store for person in partition.roster()}
+    answers = view.answers.everyones()
     labels: defaultdict[str, dict[str, bool]] = defaultdict(dict)
     for person, judged in answers.items():
         for task, positive in judged.verdicts.items():
@@ -111,37 +114,33 @@ def models(view: StudyView) -> Models:
         for name, each in validations.items()
         if not (labels[name.rpartition("/")[0]] or each.reference_size)
     }
-    text = list(_text_models(view, reviewed, labels))
-    before = alerts_before(Inbox(view.store), answers, with_text=bool(text))
-    return Models(text, validations, reviewed, dated, unlabelled, now, before)
+    writers = {person: tally.writers[person] for person in shown & tally.writers.keys()}
+    text = list(_text_models(view, reviewed, labels, writers, tally)) if writers else []
+    theirs = {person: answers[person] for person in shown & answers.keys()}
+    before = alerts_before(tally, theirs, with_text=bool(text))
+    return Models(text, validations, reviewed, dated, unlabelled, tally.time, before)
 
 
 def _text_models(
-    view: StudyView, reviewed: list[Reviewed], labels: Mapping[Task, dict[str, bool]]
+    view: StudyView,
+    reviewed: list[Reviewed],
+    labels: Mapping[Task, dict[str, bool]],
+    writers: Mapping[str, Mapping[str, Read]],
+    tally: Tally,
 ) -> Iterator[TextModelView]:
-    posts, unread, writers = Counter[str](), Counter[str](), set()
-    has_posts = False
-    for partition in view.store:
-        for person, text_state in TEXT_STATE.everyones(partition):
-            has_posts |= bool(text_state.last_post or text_state.unread)
-            for name, reading in text_state.readings.items():
-                writers.add(person)
-                posts[name] += reading.posts
-                unread[name] += reading.is_unread
-    if not has_posts:
-        return
     by_task = {each.task: each for each in reviewed if each.kind == "text"}
     for task, detector in view.detectors.items():
         seen, settings = by_task.get(task, Reviewed("text", task, Counter())), detector.settings
+        readings = [own[task] for own in writers.values() if task in own]
         rate = AlertRate(
-            posts[task],
+            sum(each.posts for each in readings),
             seen.by_status.total(),
             seen.decided,
             seen.by_status["dismissed"],
             settings.false_alerts_per_10000_posts if settings.policy == "sequential" else None,
-            unread[task],
+            sum(each.is_unread for each in readings),
         )
-        alerted, known = Inbox(view.store).alerted("text", task), labels[task]
+        alerted, known = tally.alerts.get(("text", task), {}), labels[task]
         against = Counter((known[each], each in alerted) for each in known.keys() & writers)
         is_starter = settings.model == STARTER
         yield TextModelView(task, detector, is_starter, _top_terms(detector.model), rate, against)

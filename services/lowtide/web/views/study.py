@@ -18,6 +18,7 @@ from lowtide.features.catalog import Catalog
 from lowtide.features.participants import zone_at, zone_history
 from lowtide.results.answers import JudgedAnswers
 from lowtide.results.reader import partition_for
+from lowtide.results.tally import Tallies
 from lowtide.results.text_scores import text_histories
 from lowtide.results.validation import Comparison, read_comparisons
 from lowtide.ss3.policies import Detector
@@ -42,7 +43,9 @@ class StudyView:
         self.catalog = Catalog(study.features)
         self.detectors = study.detectors()
         self.zone = ZoneInfo(study.timezone)
-        self.answers, self.has_finished = JudgedAnswers(store, study), Finished(store, study)
+        # These three remember what they have read of the whole study.
+        self.answers, self.tallies = JudgedAnswers(store, study), Tallies(store)
+        self.has_finished = Finished(store, study)
 
     def local(self, time: int | datetime) -> datetime:
         return (time if isinstance(time, datetime) else moment(time)).astimezone(self.zone)
