@@ -20,7 +20,8 @@ from lowtide.notify.messages import Messages
 from lowtide.notify.schedule import plan
 from lowtide.results.answers import JudgedAnswers
 from lowtide.results.before_worsening import AlertsBefore, alerts_before
-from lowtide.results.tally import Tallies, alerts_of
+from lowtide.results.tally import Tallies
+from lowtide.store.inbox import alerts_of
 from lowtide.store.reviews import Decision
 from lowtide.web.report import write_report
 from lowtide.wording.alerts import describe_alert

@@ -29,6 +29,8 @@ class RedisServer:
     url: str = field(repr=False)
     options: dict[str, Any] = field(default_factory=dict, repr=False)
     timeout_s: float = 30
+    retries_timeouts: bool = True
+    """A write that has timed out may yet be done, and its repeat then reports a conflict."""
 
     def __post_init__(self) -> None:
         if not _is_url(self.url):
@@ -42,12 +44,13 @@ class RedisServer:
 
         Blocks, and may raise RedisError.
         """
+        timeouts = (exceptions.TimeoutError, TimeoutError) if self.retries_timeouts else ()
         options = {
             **self.options,
             "socket_timeout": self.timeout_s,
             "socket_connect_timeout": min(self.timeout_s, _CONNECT_TIMEOUT_S),
             # One retry mends a connection that Redis closed. A repeated commit fails its checks.
-            "retry": Retry(NoBackoff(), 1),
+            "retry": Retry(NoBackoff(), 1, (exceptions.ConnectionError, *timeouts)),
         }
         single: Any = Redis.from_url(self.url, **options)
         hello = single.execute_command("HELLO")  # Unlike INFO, no ACL can forbid it.

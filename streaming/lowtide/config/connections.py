@@ -213,7 +213,7 @@ class Connections(BaseSettings):
             }
         return options
 
-    def open_store(self, timeout_s: float = 30) -> Store:
+    def open_store(self, timeout_s: float = 30, *, retries_timeouts: bool = True) -> Store:
         """Raises ConnectionError if Redis is that of this folder's study, and it is stopped."""
         from lowtide.store import Store
         from lowtide.store.connection import RedisServer
@@ -228,7 +228,7 @@ class Connections(BaseSettings):
             options |= tls.redis_options()
         elif tls.given:
             raise ValueError("Redis has certificates, so LOWTIDE_REDIS must start with rediss://.")
-        server = RedisServer(url, options, timeout_s)
+        server = RedisServer(url, options, timeout_s, retries_timeouts)
         return Store(server, self.prefix, _revealed(self.hash_key), self.archive)
 
     def as_environment(self, *credentials: str) -> dict[str, str]:

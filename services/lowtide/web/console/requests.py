@@ -54,8 +54,7 @@ LastDay = Annotated[
     Query(description="The last day to show."),
 ]
 _PATIENCE_S, _POLL_PATIENCE_S = 5, 0.3
-_REDIS_TIMEOUT_S = 2
-"""A command is tried twice, so a page waits twice this long for a Redis that is frozen."""
+_REDIS_TIMEOUT_S = 4
 
 Outcome = Literal["", "applied", "waiting"]
 
@@ -71,7 +70,7 @@ class ConsoleContext:
         status_poller: StatusPoller,
     ) -> None:
         self.connections, self.writer, self.status_poller = connections, writer, status_poller
-        self.store = connections.open_store(_REDIS_TIMEOUT_S)
+        self.store = connections.open_store(_REDIS_TIMEOUT_S, retries_timeouts=False)
         self.attempts = SignInLimits()
         self._view = StudyView(self.store, study)
         self._watch = StudyWatch(connections.study, study)

@@ -143,7 +143,7 @@ def _coverage(census: Census, person: Participant, source: str, dates: list[date
 class RecentCensus:
     """Inside a `with` block, a thread takes a large study's census every two minutes.
 
-    It then goes through the study's answers, posts and alerts, so that Models does not have to.
+    It then goes through the study's answers, posts and alerts, so that no page has to.
     """
 
     def __init__(self, view: Callable[[], StudyView], large: int = LARGE) -> None:
@@ -187,6 +187,8 @@ class RecentCensus:
                     self._view().answers.everyones()
                     self._view().tallies.no_older_than(0)
                     earlier = census
+                if census:
+                    self._view().has_finished()
             except (ConnectionError, RedisError, UnusableState) as error:
                 logger.debug("No census was taken. %s", describe(error))  # A page will say so.
             self._stop.wait(_LOOK_EVERY_S)
