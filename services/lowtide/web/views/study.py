@@ -18,14 +18,16 @@ from lowtide.events.inputs import Task, moment
 from lowtide.events.label_dates import DateOf, label_date
 from lowtide.features.catalog import Catalog
 from lowtide.features.participants import Zones, zone_at
-from lowtide.results.before_worsening import WorseningHistory
+from lowtide.results.answers import JudgedAnswers
 from lowtide.results.reader import partition_for, zones_of
+from lowtide.results.tally import Tallies
 from lowtide.results.text_scores import text_histories
 from lowtide.results.validation import Comparison, read_comparisons
 from lowtide.ss3.policies import Detector
-from lowtide.status.completeness import Census
+from lowtide.status.completeness import Census, Finished
 from lowtide.status.problems import paging_warning
 from lowtide.store import Store
+from lowtide.store.sensors import SENSOR_STATE
 from lowtide.store.study.services import NotifierStore
 from lowtide.wording import SILENT_HOURS
 
@@ -43,7 +45,9 @@ class StudyView:
         self.catalog = Catalog(study.features)
         self.detectors = study.detectors()
         self.zone = ZoneInfo(study.timezone)
-        self.worsenings = WorseningHistory(store, study)
+        # These three remember what they have read of the whole study.
+        self.answers, self.tallies = JudgedAnswers(store, study), Tallies(store)
+        self.has_finished = Finished(store, study)
 
     def local(self, time: int | datetime) -> datetime:
         return (time if isinstance(time, datetime) else moment(time)).astimezone(self.zone)
