@@ -19,10 +19,12 @@ from lowtide.client import (
     Label,
     Post,
     PostDeleted,
+    Timezone,
     Withdrawal,
 )
 from lowtide.events import topics
 from lowtide.events.decoding import encode
+from lowtide.events.inputs import TakeBack
 from lowtide.events.outputs import score_key
 from lowtide.features.catalog import Catalog
 from lowtide.job import run_once
@@ -69,6 +71,8 @@ def filled(folded):
     study = cohort(folded)
     written = posts(PERSON, [LOW_POST] * 7)
     study.send([*written[:6], App(PERSON, [AppSample(written[0].time, "chess")])]).archive()
+    phone = [Timezone(PERSON, 0, "UTC"), App(PERSON, [AppSample(written[0].time, "chess")])]
+    study.send([*(replace(each, sender="device:a") for each in phone), TakeBack(PERSON, 1, ["b"])])
     seen = Bluetooth(PERSON, [BluetoothSample(written[0].time, "watch")])
     study.send([written[6], seen, PostDeleted(PERSON, "post-5")])
     study.send([DailyFeatures(PERSON, date(2026, 3, day), {"hrv": day}) for day in (5, 12, 29)])

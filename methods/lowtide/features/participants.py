@@ -78,12 +78,7 @@ class SensorState(Struct):
 
     def add_sealed(self, sensor: str, days: Iterable[int]) -> None:
         """Count local days as sealed."""
-        runs: list[tuple[int, int]] = []
-        for first, last in sorted([*self.sealed_days.get(sensor, ()), *((d, d) for d in days)]):
-            if runs and runs[-1][1] + 1 >= first:
-                first, last = runs[-1][0], max(last, runs.pop()[1])
-            runs.append((first, last))
-        if runs:
+        if runs := with_runs(self.sealed_days.get(sensor, ()), days):
             self.sealed_days[sensor] = runs
 
 
@@ -137,6 +132,21 @@ class Participants:
             slot, newest = divmod(time, STRIDE)
             latest = self.states[slot].latest
             latest[sensor] = max(newest, latest.get(sensor, 0))
+
+
+def with_runs(earlier: Iterable[tuple[int, int]], days: Iterable[int]) -> list[tuple[int, int]]:
+    """Return the first and last day of each run, in order, once `days` have joined some runs."""
+    runs: list[tuple[int, int]] = []
+    for first, last in sorted([*earlier, *((day, day) for day in days)]):
+        if runs and runs[-1][1] + 1 >= first:
+            first, last = runs[-1][0], max(last, runs.pop()[1])
+        runs.append((first, last))
+    return runs
+
+
+def days_in(runs: Iterable[tuple[int, int]]) -> Ints:
+    """Undo `with_runs`."""
+    return np.array([day for first, last in runs for day in range(first, last + 1)], np.int64)
 
 
 def zone_history(default: str, state: SensorState) -> Zones:

@@ -13,7 +13,7 @@ from lowtide.store import Commit, Store, lifecycle
 from lowtide.store.archived import ARCHIVED
 from lowtide.store.posts import NEW_POSTS, POSTS, POSTS_FILE
 from lowtide.store.progress import Progress
-from lowtide.store.sensors import EVICTED, SAMPLES, SENSOR_STATE
+from lowtide.store.sensors import EVICTED, SAMPLES, SENSOR_STATE, sensor_of
 from lowtide.store.study.archiver import ArchiverStore
 
 
@@ -65,6 +65,8 @@ def _forget_file(commit: Commit, participant: str, field: str) -> None:
     stored = commit.read_all(SAMPLES.key(commit, participant))
     gone = [day for day in days if stored.get(f"{sensor}/{day}") == EVICTED]
     SAMPLES.put(commit, participant, {f"{sensor}/{day}": None for day in gone})
+    if sensor != sensor_of(sensor):
+        return
     # A UTC day's samples also count on the local days beside it.
     state.add_sealed(sensor, {day + step for day in gone for step in (-1, 0, 1)})
     SENSOR_STATE.save(commit, {participant: state})

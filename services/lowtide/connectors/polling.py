@@ -19,11 +19,21 @@ from lowtide.events.inputs import DAY_MS, LATEST_TIME_MS, Enrolment, Event, mome
 from lowtide.events.outputs import Origin
 from lowtide.features.participants import zone_history
 from lowtide.features.timeline import day_of, first_moment
+from lowtide.importers.batches import name_sender
 from lowtide.kafka.writer import SharedWriter, event_record, refusal_records
 from lowtide.monitoring.metrics import POLLED_EVENTS, POLLER_REFUSALS, POLLS
 from lowtide.results.reader import is_known, partition_for
 from lowtide.store import Conflict, Partition, Store
-from lowtide.store.links import LINKS, Link, LinkedAccount, LinkStore, PollState, Scope, SentItems
+from lowtide.store.links import (
+    LINKS,
+    Link,
+    LinkedAccount,
+    LinkStore,
+    PollState,
+    Scope,
+    SentItems,
+    sender_name,
+)
 from lowtide.store.participants import ENROLMENT
 from lowtide.store.sensors import SENSOR_STATE
 from lowtide.store.study.services import PollerStore
@@ -216,6 +226,8 @@ class LinkPolling(Polling):
         # Nothing is sent for a link that ended during the request. A rotated token is kept even if
         # Kafka then fails, since the old one no longer works.
         self._save(self._state, account=account)
+        for event in page.events:
+            name_sender(event, sender_name(self._service, self._link.account))
         send_page(self._context.writer, self._service, page, now)
         self._save(state, page.sent.get(person))
 

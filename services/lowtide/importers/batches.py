@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from msgspec import Struct
 
@@ -19,6 +19,7 @@ MAX_HELD_SAMPLES = 100_000
 _REVISED_SAMPLES = frozenset({"steps", "sleep", "heart_rate"})
 
 Fields = dict[str, Any]
+Item = TypeVar("Item")
 
 
 class Parsed(Struct, gc=False):
@@ -30,6 +31,7 @@ class Parsed(Struct, gc=False):
     line: int
     fields: Fields
     original: str = ""
+    sender: str | None = None
 
     def refused(self, reason: str, code: str = "invalid_row") -> RefusedRow:
         """Return the row as one that cannot be used."""
@@ -45,11 +47,22 @@ class Parsed(Struct, gc=False):
 Items = Iterator[Parsed | RefusedRow]
 
 
+def name_sender(item: Item, sender: str | None) -> Item:
+    """Give a sender, in place, to a row, an event that can have one, or a refused row's answers."""
+    if sender:
+        for each in item.refusal.legible if isinstance(item, RefusedRow) else [item]:
+            if hasattr(each, "sender"):
+                each.sender = sender
+    return item
+
+
 def each_row(items: Items, convert: Callable[[Parsed], Iterator[Any]]) -> Iterator[Any]:
     """Yield what `convert` makes of each usable row, and the other rows' refusals."""
     for item in items:
         if isinstance(item, RefusedRow):
             yield item
+        elif item.sender:
+            yield from (name_sender(each, item.sender) for each in convert(item))
         else:
             yield from convert(item)
 
@@ -69,28 +82,30 @@ def batched(
         rows = [row.fields for row in batch]
         body = {"samples": rows} if are_samples else rows[0]
         message = {"type": event_type, "participant": participant, **body}
+        if sender := batch[0].sender:
+            message["sender"] = sender
         return decode(encode(message), options.now_ms)
 
-    def flush(participant: str) -> Events:
-        batch = held.pop(participant)
+    def flush(whose: tuple[str, str | None]) -> Events:
+        batch = held.pop(whose)
         if is_revised and len({row.fields["time"] for row in batch}) < len(batch):
             # Within a message order does not count, so let the later of two rows win here.
             batch = list({_identity(row.fields): row for row in batch}.values())
-        return _checked(batch, partial(decoded, participant))
+        return _checked(batch, partial(decoded, whose[0]))
 
-    held: defaultdict[str, list[Parsed]] = defaultdict(list)
+    held: defaultdict[tuple[str, str | None], list[Parsed]] = defaultdict(list)
     is_revised = event_type in _REVISED_SAMPLES
     total, per_message = 0, MESSAGE_SAMPLES if are_samples else 1
     for item in items:
         if isinstance(item, RefusedRow):
             yield item
             continue
-        participant = item.fields.pop("participant")
-        batch = held[participant]
+        whose = item.fields.pop("participant"), item.sender
+        batch = held[whose]
         batch.append(item)
         total += 1
         if len(batch) == per_message or total == MAX_HELD_SAMPLES:
-            for name in [participant] if len(batch) == per_message else list(held):
+            for name in [whose] if len(batch) == per_message else list(held):
                 total -= len(held[name])
                 yield from flush(name)
     for name in list(held):

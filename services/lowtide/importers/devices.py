@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from lowtide.events.decoding import InvalidRecord
-from lowtide.events.inputs import LATEST_TIME_MS
+from lowtide.events.inputs import LATEST_TIME_MS, MAX_IDENTIFIER_CHARACTERS
 
 from .files import InputFile, UnreadableFile, naming
 from .tabular import periods
@@ -59,6 +59,11 @@ class DeviceMap:
 def folded(device: str) -> str:
     """Undo what typing does to an id, lest one device's loans be taken for two devices'."""
     return unicodedata.normalize("NFKC", device).casefold().strip().rstrip(".")
+
+
+def device_sender(device: str) -> str:
+    """Return the `sender` of what a device map gives to anyone of a device's rows."""
+    return f"device:{folded(device)}"[:MAX_IDENTIFIER_CHARACTERS]
 
 
 def local_date(time_ms: int, zone: tzinfo) -> date | None:

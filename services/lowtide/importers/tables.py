@@ -23,7 +23,7 @@ from lowtide.events.inputs import Timezone
 
 from .base import Events, ImportOptions, RefusedRow, Source
 from .batches import Fields, Items, Parsed, batched, each_row
-from .devices import DeviceMap, local_date, outside_loans
+from .devices import DeviceMap, device_sender, local_date, outside_loans
 from .files import HEAD_LINES, InputFile, naming
 from .tabular.cells import (
     NO_VALUE,
@@ -393,7 +393,7 @@ def _owned(item: Parsed | RefusedRow, devices: DeviceMap, zone: tzinfo) -> Parse
     day = time.date() if isinstance(time, datetime) else local_date(time, zone)
     if (owner := devices.participant(device, day)) is None:
         return RefusedRow(item.line, outside_loans(device, day))
-    item.fields["participant"] = owner
+    item.fields["participant"], item.sender = owner, device_sender(device)
     return item
 
 

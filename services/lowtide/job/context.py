@@ -25,6 +25,7 @@ from lowtide.store.features import FeatureStore
 from lowtide.store.imported import with_imported
 from lowtide.store.job import JOB_STATE, JobState
 from lowtide.store.participants import ENROLMENT, StoredEnrolment
+from lowtide.store.senders import TAKEN_BACK
 
 MEASURED = [column.partition(":")[0] for column in MEASURES]
 PEOPLE_AT_ONCE = 500
@@ -116,16 +117,19 @@ class Run:
     ) -> int:
         """Commit what `update` does to each person's record, and add up its results.
 
-        It passes over anyone who has withdrawn or has another enrolment since the run began, whose
-        results may rest on erased data. Another copy of the job may come between, so `update` may
-        be called again for a person, with a newer record.
+        It passes over anyone who has withdrawn, has another enrolment or has had data taken back
+        since the run began, whose results may rest on erased data. Another copy of the job may come
+        between, so `update` may be called again for a person, with a newer record.
         """
         while True:
             commit, count = partition.begin(), 0
             withdrawn, enrolments = partition.withdrawn(people), ENROLMENT.load(commit, people)
+            taken_back = TAKEN_BACK.load(commit, people)
             for person, record in JOB_STATE.load(commit, people).items():
                 is_same = enrolments[person] == self.enrolments.get(person, StoredEnrolment())
+                is_same &= all(each.applied_at < self.started for each in taken_back[person])
                 if is_same and person not in withdrawn:
+                    TAKEN_BACK.watch(commit, person)
                     JOB_STATE.watch(commit, person)
                     ENROLMENT.watch(commit, person)
                     count += update(commit, person, record)

@@ -60,7 +60,7 @@ class PredictionRecorder:
         name = f"{self.task}/{self.model}"
         before = job_state.outcomes.get(name)
         after = job_state.outcomes[name] = self._next(commit, before, predictions[person])
-        BEHAVIOR_HISTORY.add(commit, person, self.task, self.model, after)
+        BEHAVIOR_HISTORY.add(commit, person, self.task, self.model, after, self.run.started)
         score = after.message(person, self.task, self.model)
         is_new = before is None or score != before.message(person, self.task, self.model)
         # The topic's key has no room for a model, so it carries the study's first.

@@ -10,9 +10,10 @@ from typing import NamedTuple
 from lowtide.config.notifications import ESCALATED, URGENT, NotifySettings
 from lowtide.events.inputs import SIMULATED_PREFIX
 from lowtide.monitoring.metrics import DELIVERED, UNDELIVERED
-from lowtide.results.reader import has_withdrawn, partition_for
+from lowtide.results.reader import partition_for
 from lowtide.store import Partition, Store
 from lowtide.store.notifications import Delivery, DueAlert, due_alerts, look_again, save_delivery
+from lowtide.store.reviews import REVIEWS
 
 from .messages import Message, Messages
 from .recipients import Recipient, Recipients
@@ -67,7 +68,9 @@ class Dispatcher:
         self._has_seen_all = True
         for name, recipient in self.recipients.items():
             while not recipient.is_busy and (queued := self._next(recipient, now)):
-                if not has_withdrawn(self._store, queued.participant):
+                partition = partition_for(self._store, queued.participant)
+                # A withdrawal or a take-back may have erased it while it waited.
+                if REVIEWS.get(partition, queued.participant, queued.alert_id):
                     self.under_way[recipient] = queued, now
                     self._told_at[name][queued.participant] = now
                     recipient.start(queued.message)

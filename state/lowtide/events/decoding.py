@@ -28,8 +28,10 @@ from .inputs import (
     Post,
     PostDeleted,
     Revisable,
+    SenderAccepted,
     SensorEvent,
     Sleep,
+    TakeBack,
     Time,
     Timezone,
     Withdrawal,
@@ -248,9 +250,9 @@ def _participant_event_problem(event: ParticipantEvent, latest: int) -> tuple[st
     event.time = milliseconds(event.time)
     if _looks_like_seconds(event.time):
         return _IN_SECONDS
-    if isinstance(event, Enrolment):
+    if isinstance(event, Enrolment | TakeBack):
         return _enrolment_problem(event, latest)
-    if isinstance(event, LabelRemoved):
+    if isinstance(event, LabelRemoved | SenderAccepted):
         return None
     if isinstance(event, Timezone):
         return _timezone_problem(event)
@@ -277,13 +279,13 @@ def _timezone_problem(event: Timezone) -> tuple[str, str] | None:
     return None
 
 
-def _enrolment_problem(event: Enrolment, latest: int) -> tuple[str, str] | None:
+def _enrolment_problem(event: Enrolment | TakeBack, latest: int) -> tuple[str, str] | None:
     if milliseconds(event.time) > latest:
         return "bad_time", "`time` is over a day ahead, so no later enrolment could correct this."
     first, last = moment(EARLIEST_TIME_MS).date(), moment(LATEST_TIME_MS).date()
-    if not all(first <= each < last for each in (event.start, event.end or event.start)):
+    if not all(first <= each < last for each in (event.start, event.end) if each):
         return "bad_time", "`start` and `end` must lie between 2000 and 2100."
-    if event.end and event.end < event.start:
+    if event.start and event.end and event.end < event.start:
         return "invalid_message", "`end` is before `start`."
     try:
         consented(event.sources)

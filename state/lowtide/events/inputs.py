@@ -48,6 +48,10 @@ Source = Annotated[
     Identifier | None,
     Meta(description="The device that measured it, in any stable form. Stored as a keyed hash."),
 ]
+SenderName = Annotated[
+    Identifier | None,
+    Meta(description="The link or device that sent it, whose data an administrator can take back."),
+]
 
 
 def milliseconds(time: Time) -> int:
@@ -188,69 +192,77 @@ class Revisable(_Versioned, kw_only=True):
     ] = None
 
 
-class Screen(_Versioned, tag="screen"):
+class _Sent(_Versioned, kw_only=True):
+    sender: SenderName = None
+
+
+class _Measured(Revisable, kw_only=True):
+    sender: SenderName = None
+
+
+class Screen(_Sent, tag="screen"):
     """Screen states from a phone."""
 
     samples: list[ScreenSample]
 
 
-class Call(_Versioned, tag="call"):
+class Call(_Sent, tag="call"):
     """Calls from a phone's log."""
 
     samples: list[CallSample]
 
 
-class Bluetooth(_Versioned, tag="bluetooth"):
+class Bluetooth(_Sent, tag="bluetooth"):
     """Devices that a phone saw."""
 
     samples: list[BluetoothSample]
 
 
-class Location(_Versioned, tag="location"):
+class Location(_Sent, tag="location"):
     """Position fixes from a phone."""
 
     samples: list[LocationSample]
 
 
-class Battery(_Versioned, tag="battery"):
+class Battery(_Sent, tag="battery"):
     """States of a phone's battery."""
 
     samples: list[BatterySample]
 
 
-class TextMessage(_Versioned, tag="message"):
+class TextMessage(_Sent, tag="message"):
     """Text messages from a phone's log."""
 
     samples: list[TextMessageSample]
 
 
-class App(_Versioned, tag="app"):
+class App(_Sent, tag="app"):
     """Apps that came to a phone's foreground."""
 
     samples: list[AppSample]
 
 
-class Activity(_Versioned, tag="activity"):
+class Activity(_Sent, tag="activity"):
     """Activities that a phone recognised."""
 
     samples: list[ActivitySample]
 
 
-class Steps(Revisable, tag="steps"):
+class Steps(_Measured, tag="steps"):
     """Step counts from a wearable or a phone. `source` holds for samples that name none."""
 
     samples: list[StepsSample]
     source: Source = None
 
 
-class HeartRate(Revisable, tag="heart_rate"):
+class HeartRate(_Measured, tag="heart_rate"):
     """Pulse readings from a wearable. `source` holds for samples that name none."""
 
     samples: list[HeartRateSample]
     source: Source = None
 
 
-class Sleep(Revisable, tag="sleep"):
+class Sleep(_Measured, tag="sleep"):
     """Sleep levels from a wearable."""
 
     samples: list[SleepSample]
@@ -260,7 +272,7 @@ class Sleep(Revisable, tag="sleep"):
     ] = None
 
 
-class DailyFeatures(_Versioned, tag="daily_features"):
+class DailyFeatures(_Sent, tag="daily_features"):
     """Values of one day's features that were worked out elsewhere.
 
     Each replaces any earlier value of its date, epoch and name. The day's other values stay.
@@ -300,7 +312,7 @@ class PostDeleted(_Versioned, tag="post_deleted"):
     id: Identifier
 
 
-class Timezone(_Versioned, tag="timezone"):
+class Timezone(_Sent, tag="timezone"):
     """The participant's zone from `time` on. Time 0 means always.
 
     With `until`, it replaces what it overlaps of earlier messages with `until`, and counts only
@@ -314,7 +326,7 @@ class Timezone(_Versioned, tag="timezone"):
     ] = None
 
 
-class Label(_Versioned, tag="label"):
+class Label(_Sent, tag="label"):
     """Ground truth: `positive`, or an `instrument` with its `score`, its `items` or both.
 
     The latest `time` counts.
@@ -377,9 +389,42 @@ class Withdrawal(_Versioned, tag="withdrawal"):
     ] = None
 
 
+class TakeBack(_Versioned, tag="take_back"):
+    """Erases what a link or device has sent for the participant, and refuses what it sends next.
+
+    Without `senders`, it erases the samples so far that name no sender, within its other fields.
+    """
+
+    time: Time
+    senders: Annotated[
+        list[Identifier],
+        Meta(
+            max_length=10,
+            description="A key of `senders` in their own copy, or the starts of one account's "
+            "posts' ids.",
+        ),
+    ] = []
+    start: Annotated[date | None, Meta(description="The first local date.")] = None
+    end: Annotated[date | None, Meta(description="The last, which is included.")] = None
+    sources: Annotated[list[Identifier] | None, Meta(description="As in an enrolment.")] = None
+
+    def __post_init__(self) -> None:
+        if not (self.senders or (self.start and self.end and self.sources)):
+            raise ValueError("It needs `senders`, or else `start`, `end` and `sources`")
+
+
+class SenderAccepted(_Versioned, tag="sender_accepted"):
+    """What a sender that was taken back before `time` sends from now on counts again."""
+
+    time: Time
+    sender: Annotated[Identifier, Meta(description="One of the `senders` that were taken back.")]
+
+
 _PhoneEvent = Screen | Call | Bluetooth | Location | Battery | TextMessage | App | Activity
 SensorEvent = _PhoneEvent | Steps | Sleep | HeartRate
-ParticipantEvent = Timezone | Label | LabelRemoved | Enrolment | Withdrawal
+ParticipantEvent = (
+    Timezone | Label | LabelRemoved | Enrolment | Withdrawal | TakeBack | SenderAccepted
+)
 PostEvent = Post | PostDeleted
 Event = SensorEvent | DailyFeatures | PostEvent | ParticipantEvent
 

@@ -85,6 +85,7 @@ def legible(fields: Mapping[str, Any]) -> tuple[Legible, ...]:
         task = _name(fields.get("task")) or ""
         words = tuple(map(_words, _listed(fields.get("words"))[: len(answers)] or answers))
         label = RefusedLabel(participant, task, written, None, instrument, score, items)
+        label.sender = _name(fields.get("sender"))
         return (replace(label, words=words) if any(words) else label,)
     return ()
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from functools import cached_property, partial
+from functools import cached_property
 from math import inf
 from operator import attrgetter
 from typing import Any, TypeVar
@@ -74,7 +74,7 @@ class _Alerts(Table[Alert]):
             elif isinstance(alert, WorseningAlert):
                 continue  # Questionnaires are kept whatever their date.
             elif not alert.evidence.erased and SET_ASIDE.add_if_excluded(
-                commit, participant, narrowing, (self, alert.id), _days(alert)
+                commit, participant, narrowing, (self, alert.id), days_behind(alert)
             ):
                 alerts.revise(_without_days(alert))
 
@@ -268,9 +268,14 @@ def _lists(alert: Alert | None) -> set[str]:
 
 
 def _quoted(source: Reader, alert: Alert, posts: Iterable[PostEvidence | UrgentPost]) -> set[str]:
-    """Return the markers of some of an alert's posts. A post keeps its marker when it is erased."""
-    marker = partial(source.post_marker, alert.participant)
-    return {p.id.removeprefix(_HIDDEN) if _is_hidden(p) else marker(p.id) for p in posts}
+    return {marker_of(source, alert.participant, post) for post in posts}
+
+
+def marker_of(source: Reader, participant: str, post: PostEvidence | UrgentPost) -> str:
+    """Return the marker of a post in an alert, which it keeps when it is erased."""
+    if _is_hidden(post):
+        return post.id.removeprefix(_HIDDEN)
+    return source.post_marker(participant, post.id)
 
 
 def _posts(alert: Alert | None) -> Sequence[PostEvidence | UrgentPost]:
@@ -342,7 +347,7 @@ def _without_posts(
     return alert.with_posts([cut(p, text=None, words=[], **sums) for p in alert.evidence.posts])
 
 
-def _days(alert: BehaviorAlert | ChangeAlert) -> tuple[int, int]:
+def days_behind(alert: BehaviorAlert | ChangeAlert) -> tuple[int, int]:
     """Return its first and last day. A chart also holds the days that its usual was taken from."""
     first = alert.evidence.since if isinstance(alert, ChangeAlert) else alert.evidence.first_date
     charted = (day for finding in alert.evidence.findings for day in finding.values)

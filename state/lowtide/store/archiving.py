@@ -21,7 +21,8 @@ from .archived import ARCHIVED, DAYS_PER_FILE, ArchivedFile, field_of, first_of_
 from .commit import Commit, Conflict
 from .partition import Partition
 from .posts import DELETED_POSTS, NEW_POSTS, POSTS_FILE, kept_posts
-from .sensors import EVICTED, NAMES, SAMPLES
+from .senders import TAKEN_BACK
+from .sensors import EVICTED, NAMES, SAMPLES, sensor_of
 from .study import Store
 
 RECENT_DAYS = 3
@@ -79,7 +80,7 @@ def _archive_participant(partition: Partition, participant: str, current: Pass) 
     for _ in range(_TRIES):
         with suppress(Conflict):
             commit = partition.begin_archiving(current.number)
-            commit.require_not_withdrawn(participant)
+            TAKEN_BACK.watch(commit, participant)
             lifecycle.expire(commit, participant, current.timezone, current.erase_before)
             _archive_samples(commit, participant, current)
             _archive_posts(commit, participant, current)
@@ -95,7 +96,7 @@ def _archive_samples(commit: Commit, participant: str, current: Pass) -> None:
     stored: defaultdict[tuple[str, int], dict[int, bytes]] = defaultdict(dict)
     for name, blob in commit.read_all(key).items():
         sensor, _, digits = name.partition("/")
-        if sensor in SENSORS:
+        if sensor_of(sensor) in SENSORS:
             stored[sensor, first_of_file(day := int(digits))][day] = blob
     emptied = files.keys() - {POSTS_FILE, *(field_of(*each) for each in stored)}
     ARCHIVED.put(commit, participant, dict.fromkeys(emptied))
@@ -111,9 +112,12 @@ def _archive_samples(commit: Commit, participant: str, current: Pass) -> None:
         contents = {day: file.contents[day] for day in blobs.keys() - in_redis if file} | in_redis
         if not file or file.contents != contents:
             rows = SAMPLES.load([(commit, participant)], {sensor: np.array(sorted(blobs))})[sensor]
-            names = NAMES.of(commit, participant, sensor)
-            table = parquet.sample_table(SENSORS[sensor], participant, rows, names)
-            name = _write(commit, participant, sensor, str(date_of(first)), table, current)
+            kind, stem = sensor_of(sensor), str(date_of(first))
+            names = NAMES.of(commit, participant, kind)
+            table = parquet.sample_table(SENSORS[kind], participant, rows, names)
+            # Whoever reads a sensor's folder must not find a sample twice.
+            folder, stem = (kind, stem) if kind == sensor else ("senders", f"{sensor}-{stem}")
+            name = _write(commit, participant, folder, stem, table, current)
             ARCHIVED.put(commit, participant, {field: ArchivedFile(name, contents)})
         for day in in_redis if is_old else ():
             commit.watch(key, f"{sensor}/{day}")

@@ -17,12 +17,13 @@ from lowtide.events.inputs import DAY_MS
 from .commit import Commit
 from .participants import StoredEnrolment
 from .reader import Reader
+from .senders import TakenBack
 
 
 class Erasure(Struct, frozen=True, omit_defaults=True):
-    """A withdrawal, a deleted or edited post, or a changed enrolment. A stored format."""
+    """A withdrawal, a take-back, a deleted or edited post, or a new enrolment. A stored format."""
 
-    kind: Literal["withdrawal", "post", "enrolment"]
+    kind: Literal["withdrawal", "post", "enrolment", "sender"]
     participant: str
     post: str = ""
     """From `Reader.post_marker`."""
@@ -31,6 +32,7 @@ class Erasure(Struct, frozen=True, omit_defaults=True):
     """For an edit, the revision before which the post's versions are taken back."""
     at: int = 0
     """For an enrolment, when it was applied, by Redis's clock."""
+    taken_back: TakenBack | None = None
 
 
 def note_erasure(commit: Commit, erasure: Erasure) -> None:
@@ -41,7 +43,7 @@ def note_erasure(commit: Commit, erasure: Erasure) -> None:
         erasure = replace(erasure, enrolment=replace(enrolment, group=None), at=now)
     commit.write("SADD", commit.keys.unrecorded, msgspec.json.encode(erasure))
     # A score holds nothing of any one post.
-    if erasure.kind == "withdrawal" or (enrolment and enrolment.earlier):
+    if erasure.kind in ("withdrawal", "sender") or (enrolment and enrolment.earlier):
         note_days(commit, [now // DAY_MS])
 
 

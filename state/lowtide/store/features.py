@@ -27,10 +27,14 @@ from .commit import Commit, Outgoing
 from .imported import IMPORTED
 from .participants import ENROLMENT
 from .reader import Reader
+from .senders import SENDERS, TAKEN_BACK
 from .sensors import SAMPLES, SENSOR_STATE, DailyTable, People, Writable
 from .set_aside import SET_ASIDE, Basis
 from .table import Narrowing, Record, Summary
 
+AROUND = np.arange(-2, 4)
+"""From a UTC day to the local days that its samples can change. A local date is within one of
+UTC's, a sample can last into the next, and there lie in an epoch of the day after."""
 _HEADER = struct.Struct("<8sQ")
 _CURRENT_EPOCHS = "epochs"
 """Beside the layouts, this field has the study's own epochs that the workers now compute."""
@@ -162,7 +166,7 @@ FEATURES, OUTDATED = _Features(), _OutdatedDays()
 
 def read_records(commit: Commit, participants: Iterable[str]) -> None:
     """Fetch in one round trip the records that new samples need, which the commit then keeps."""
-    fields = ENROLMENT.field, SENSOR_STATE.field, OUTDATED.field
+    fields = ENROLMENT.field, SENSOR_STATE.field, OUTDATED.field, SENDERS.field, TAKEN_BACK.field
     ENROLMENT.read(commit, [(person, fields) for person in participants])
 
 

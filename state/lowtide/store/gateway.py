@@ -16,6 +16,7 @@ from lowtide.features.participants import Consent
 from .commit import Commit
 from .partition import Partition
 from .reader import Reader
+from .senders import UNNAMED
 from .study import Store
 from .table import Hash, Table
 
@@ -54,7 +55,8 @@ def unused_rows(store: Store) -> dict[str, int]:
 class _CallStates(Table[bytes]):
     """The parts of iOS calls and of questionnaires, which may span uploads. It expires.
 
-    A part's MessagePack is the field, and the value is when the gateway received it.
+    A part's MessagePack is the field, with its sender's marker if it has one. The value is when
+    the gateway received it.
     """
 
     name = "call-states"
@@ -63,6 +65,12 @@ class _CallStates(Table[bytes]):
     def copy(self, source: Reader, participant: str, consent: Consent) -> dict[str, Any]:
         states = source.redis.hkeys(self.key(source, participant))
         return {"call_states": [*map(msgspec.msgpack.decode, states)]}
+
+    def remove(self, commit: Commit, participant: str, sender: str) -> None:
+        """Erase the parts that a device has sent."""
+        key = self.key(commit, participant)
+        own = (f for f in commit.redis.hkeys(key) if msgspec.msgpack.decode(f)[4:] == [sender])
+        commit.write_many("HDEL", key, own)
 
     def restore(self, commit: Commit, participant: str, fields: Hash) -> None:
         key = self.key(commit, participant)
@@ -74,7 +82,11 @@ CALL_STATES = _CallStates()
 
 
 def pool_call_states(
-    partition: Partition, participant: str, states: Iterable[CallState], purge_after_days: int
+    partition: Partition,
+    participant: str,
+    states: Iterable[CallState],
+    purge_after_days: int,
+    sender: str = UNNAMED,
 ) -> list[CallState]:
     """Store a participant's call states, and return them with those stored earlier.
 
@@ -88,10 +100,11 @@ def pool_call_states(
     kept_s = (purge_after_days - 1) * _DAY_S // 2
     with partition.redis.pipeline(transaction=True) as writes:
         for state in states:
-            writes.hset(key, msgspec.msgpack.encode(state), now)
+            writes.hset(key, msgspec.msgpack.encode((*state, sender) if sender else state), now)
         *_, arrivals = writes.expire(key, kept_s).hgetall(key).execute()
     # Asked after the write, so that a withdrawal at any moment leaves nothing behind.
     oldest = float("inf") if partition.withdrawn([participant]) else now - kept_s
     if stale := [state for state, arrived in arrivals.items() if int(arrived) < oldest]:
         partition.redis.hdel(key, *stale)
-    return [msgspec.msgpack.decode(state, type=CallState) for state in arrivals]
+    parts = map(msgspec.msgpack.decode, arrivals)
+    return [*dict.fromkeys(tuple(part[:4]) for part in parts if part[4:] in ([], [sender]))]

@@ -12,6 +12,7 @@ import msgspec
 import numpy as np
 import zstandard
 from msgspec import Struct
+from msgspec.structs import replace
 
 from lowtide.events.consent import DAILY_FEATURES
 from lowtide.events.inputs import DailyFeatures
@@ -23,12 +24,13 @@ from lowtide.features.timeline import Ints, date_of, day_of
 
 from .commit import Commit
 from .reader import Reader
+from .senders import UNNAMED, sender_marker
 from .table import Narrowing, Summary, Table
 
 Day = dict[str, dict[str, float]]
 """Values by epoch and name."""
 
-_HIDDEN, _CONTENTS = "hidden/", "contents"
+_HIDDEN, _SENT, _CONTENTS = "hidden/", "sent/", "contents"
 _ELSEWHERE = "Worked out elsewhere, and sent to the study as daily features."
 _decode_day = msgspec.msgpack.Decoder(dict[str, tuple[str, bytes]]).decode
 
@@ -45,6 +47,7 @@ class _Imported(Table[_Contents]):
     """By local day, the values of `daily_features` events. Under `hidden/<day>`, excluded ones.
 
     A day holds, by the epoch's name, its features' names and float32 values, under Zstandard.
+    If a link or device has sent any of them, `sent/<day>` has each sender's events, oldest first.
     Its index counts the people who have each name, so a name goes with its last value.
     """
 
@@ -61,6 +64,46 @@ class _Imported(Table[_Contents]):
             by_day[day_of(event.date)].append(event)
         new = {day: _revised(old[day], own) for day, own in by_day.items()}
         self._replace(commit, participant, old, new)
+        recorded = self.read(commit, [(participant, [f"{_SENT}{day}" for day in wanted])])
+        for (day, own), blob in zip(by_day.items(), recorded, strict=True):
+            if blob or any(event.sender for event in own):
+                sent = _sent(participant, day, blob, old[day])
+                sent += (replace(e, sender=sender_marker(commit, e.sender)) for e in own)
+                self._save_sent(commit, participant, day, sent)
+
+    def remove(self, commit: Commit, participant: str, sender: str, scope: Consent) -> Ints:
+        """Erase one sender's values within `scope`, and return the local days that had any."""
+        key, old, new, changed = self.key(commit, participant), {}, {}, []
+        stored = commit.read_all(key)
+        for day in sorted({int(f.rpartition("/")[2]) for f in stored if f != _CONTENTS}):
+            hidden = stored.get(f"{_HIDDEN}{day}")
+            blob = hidden or stored.get(str(day))
+            sent = _sent(participant, day, stored.get(f"{_SENT}{day}"), blob)
+            kept = [event for event in sent if event.sender != sender]
+            if len(kept) < len(sent) and scope.allows_day(DAILY_FEATURES, day):
+                changed.append(day)
+                self._save_sent(commit, participant, day, kept)
+                if hidden:
+                    commit.put(key, {f"{_HIDDEN}{day}": _revised(None, kept)})
+                else:
+                    old[day], new[day] = blob, _revised(None, kept)
+        if new:
+            self._replace(commit, participant, old, new)
+        return np.array(changed, dtype=np.int64)
+
+    def _save_sent(
+        self, commit: Commit, participant: str, day: int, events: Sequence[DailyFeatures]
+    ) -> None:
+        """Keep only the last value that each sender has given for a name."""
+        last = {(e.sender, e.epoch, name): at for at, e in enumerate(events) for name in e.features}
+        sent = [
+            (e.sender, e.epoch, own)
+            for at, e in enumerate(events)
+            if (own := {n: v for n, v in e.features.items() if last[e.sender, e.epoch, n] == at})
+        ]
+        is_needed = any(sender for sender, _, _ in sent)
+        blob = zstandard.compress(msgspec.msgpack.encode(sent), 1) if is_needed else None
+        commit.put(self.key(commit, participant), {f"{_SENT}{day}": blob})
 
     def days(self, source: Reader, participant: str) -> Ints:
         """Return the local days that have any value, in order."""
@@ -104,7 +147,7 @@ class _Imported(Table[_Contents]):
         new: dict[int, bytes | None] = {}
         key = self.key(commit, participant)
         for field, blob in commit.read_all(key).items():
-            if field != _CONTENTS:
+            if field != _CONTENTS and not field.startswith(_SENT):
                 day = int(field.removeprefix(_HIDDEN))
                 is_allowed = narrowing.consent.allows_day(DAILY_FEATURES, day)
                 if is_allowed == field.startswith(_HIDDEN):
@@ -115,8 +158,8 @@ class _Imported(Table[_Contents]):
 
     def expire(self, commit: Commit, participant: str, consents: Sequence[Consent]) -> None:
         for field in self.fields(commit, participant):
-            if field.startswith(_HIDDEN):
-                day = int(field.removeprefix(_HIDDEN))
+            if field.startswith((_HIDDEN, _SENT)):
+                day = int(field.partition("/")[2])
                 if not any(each.allows_day(DAILY_FEATURES, day) for each in consents):
                     self.put(commit, participant, {field: None})
 
@@ -217,6 +260,17 @@ def _unpacked(blob: bytes) -> Day:
         epoch: dict(zip(listing.split(), np.frombuffer(raw, "<f4").tolist(), strict=True))
         for epoch, (listing, raw) in _epochs(blob).items()
     }
+
+
+def _sent(
+    participant: str, day: int, sent: bytes | None, blob: bytes | None
+) -> list[DailyFeatures]:
+    """Return a day's events, with markers for senders. With no record, it is all one sender's."""
+    if sent:
+        found = msgspec.msgpack.decode(zstandard.decompress(sent))
+    else:
+        found = [(UNNAMED, *each) for each in _unpacked(blob).items()] if blob else []
+    return [DailyFeatures(participant, date_of(day), own, e, sender=s) for s, e, own in found]
 
 
 def _revised(blob: bytes | None, events: Iterable[DailyFeatures]) -> bytes | None:

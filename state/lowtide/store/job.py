@@ -7,7 +7,7 @@ from datetime import date
 from typing import Any
 
 from msgspec import Struct, field
-from msgspec.structs import asdict, replace
+from msgspec.structs import asdict, astuple, replace
 
 from lowtide.events import topics
 from lowtide.events.outputs import BehaviorScore, score_key
@@ -122,20 +122,31 @@ class DailyScore(Struct, frozen=True, array_like=True, order=True):
     beats_chance: bool
 
 
-class _BehaviorHistory(Table[DailyScore]):
+class _StoredScore(DailyScore, frozen=True):
+    made_at: int = 0
+    """When its run began, which tells whether it can rest on what a sender sent later."""
+
+
+class _BehaviorHistory(Table[_StoredScore]):
     """Under `<task>/<model>/<day>`, that day's behaviour score, in a ring of 3,660 days."""
 
     name = "behavior-history"
-    type = DailyScore
+    type = _StoredScore
 
     def add(
-        self, commit: Commit, participant: str, task: str, model: str, result: BehaviorResult
+        self,
+        commit: Commit,
+        participant: str,
+        task: str,
+        model: str,
+        result: BehaviorResult,
+        made_at: int = 0,
     ) -> None:
         """Replace what is kept for the result's day. A result without a score leaves nothing."""
         kept = None
         if (score := result.score) is not None:
-            kept = DailyScore(
-                result.as_of, task, model, score, result.positive, result.beats_chance
+            kept = _StoredScore(
+                result.as_of, task, model, score, result.positive, result.beats_chance, made_at
             )
         self.put(
             commit, participant, {f"{task}/{model}/{result.as_of.toordinal() % KEPT_DAYS}": kept}
@@ -143,7 +154,7 @@ class _BehaviorHistory(Table[DailyScore]):
 
     def of(self, source: Reader, participant: str) -> list[DailyScore]:
         """Return a participant's scores, oldest first."""
-        return sorted(self.all(source, participant).values())
+        return sorted(DailyScore(*astuple(s)[:-1]) for s in self.all(source, participant).values())
 
     def cut(self, commit: Commit, participant: str, narrowing: Narrowing) -> None:
         for name, score in self.all(commit, participant).items():

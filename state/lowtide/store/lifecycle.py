@@ -29,6 +29,7 @@ from .partition import Partition
 from .posts import DELETED_POSTS, NEW_POSTS, POSTS, TEXT_STATE, TEXTS
 from .reader import Reader
 from .reviews import OPENINGS, REVIEWS
+from .senders import REPORTS, SENDERS, TAKEN_BACK
 from .sensors import NAMES, SAMPLES, SENSOR_STATE, current_consent
 from .set_aside import SET_ASIDE
 from .table import Hash, Narrowing, Summary, Table
@@ -39,6 +40,7 @@ TABLES: tuple[Table[Any], ...] = (
     *(POSTS, WAITING_POSTS, TEXTS, NEW_POSTS, DELETED_POSTS, TEXT_STATE),
     *(LABELS, JOB_STATE, BEHAVIOR_HISTORY),
     *(ALERTS, REVIEWS, OPENINGS, DELIVERIES, LINKS, SENT, CALL_STATES, AUDIT_DETAILS),
+    *(SENDERS, REPORTS, TAKEN_BACK),
     SET_ASIDE,
 )
 """Every kind of state about a participant."""

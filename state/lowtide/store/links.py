@@ -23,7 +23,7 @@ from .partition import Partition
 from .reader import Reader
 from .table import Summary, Table
 
-_ACCOUNTS = "accounts"
+_ACCOUNTS, _UNLINKED = "accounts", "unlinked"
 _PEOPLE_AT_ONCE = 200
 
 
@@ -90,6 +90,11 @@ class Link(NamedTuple):
     """`state` as Redis holds it."""
 
 
+def sender_name(service: str, account: LinkedAccount) -> str:
+    """Return the `sender` of a linked account's samples and zones."""
+    return f"{service}:{account.marker}"
+
+
 def decode_state(raw: bytes | None) -> PollState:
     return msgspec.msgpack.decode(raw, type=PollState) if raw else PollState()
 
@@ -99,7 +104,10 @@ def _decode_accounts(raw: bytes | None) -> dict[str, LinkedAccount]:
 
 
 class _Links(Table[PollState]):
-    """Under `accounts`, linked accounts with encrypted tokens. By service, its `PollState`."""
+    """Under `accounts`, linked accounts with encrypted tokens. By service, its `PollState`.
+
+    Under `unlinked` are earlier accounts, without tokens, so that their data can be taken back.
+    """
 
     name = "links"
     type = PollState
@@ -118,6 +126,32 @@ class _Links(Table[PollState]):
             for name, account in sorted(_decode_accounts(stored.get(_ACCOUNTS)).items())
         }
 
+    def unlinked(self, source: Reader, participant: str) -> dict[str, tuple[str, LinkedAccount]]:
+        """Return each earlier account and its service, by marker. It may be linked again too."""
+        (raw,) = self.read(source, [(participant, (_UNLINKED,))])
+        return msgspec.msgpack.decode(raw, type=dict[str, tuple[str, LinkedAccount]]) if raw else {}
+
+    def remember(
+        self, commit: Commit, participant: str, service: str, account: LinkedAccount
+    ) -> None:
+        """Add an account to `unlinked`, unless it is there."""
+        new = {account.marker: (service, replace(account, token=b""))}
+        self._save_unlinked(commit, participant, new | self.unlinked(commit, participant))
+
+    def forget(self, commit: Commit, participant: str, account: LinkedAccount) -> None:
+        """Take an account out of `unlinked`."""
+        (unlinked := self.unlinked(commit, participant)).pop(account.marker, None)
+        self._save_unlinked(commit, participant, unlinked)
+
+    def start_again(self, commit: Commit, participant: str, service: str) -> None:
+        """Have the poller fetch and send all of a linked account again."""
+        self.put(commit, participant, {service: PollState(uuid.uuid4().hex)})
+        SentItems(commit, participant, service).clear(commit)
+
+    def _save_unlinked(self, commit: Commit, participant: str, value: Mapping[str, object]) -> None:
+        commit.watch(key := self.key(commit, participant), _UNLINKED)
+        commit.put(key, {_UNLINKED: msgspec.msgpack.encode(value) if value else None})
+
     def summary(self, source: Reader, participant: str) -> Summary | None:
         links = self.of(source, participant)
         rest = f" to an outside account: {', '.join(links)}"
@@ -132,7 +166,8 @@ class _Links(Table[PollState]):
             }
             for name, link in self.of(source, participant).items()
         }
-        return {"links": links}
+        unlinked = [(name, a.handle) for name, a in self.unlinked(source, participant).values()]
+        return {"links": links, "unlinked": unlinked}
 
 
 class _Sent(Table[bytes]):
@@ -162,7 +197,7 @@ def request_revocations(commit: Commit, accounts: Mapping[str, LinkedAccount]) -
 class SentItems:
     """The fingerprints of what one connector has sent for one participant."""
 
-    def __init__(self, partition: Partition, participant: str, service: str) -> None:
+    def __init__(self, partition: Reader, participant: str, service: str) -> None:
         self._redis, self._stem = partition.redis, f"{service}/"
         self._key = SENT.key(partition, participant)
 
@@ -180,6 +215,40 @@ class SentItems:
     def clear(self, commit: Commit) -> None:
         found = self._redis.hscan_iter(self._key, f"{self._stem}*", 1000)
         commit.put(self._key, {field.decode(): None for field, _ in found})
+
+
+def replace_link(
+    commit: Commit, participant: str, service: str, account: LinkedAccount | None
+) -> None:
+    """Do what `LinkStore.replace` does, in a commit."""
+    key = LINKS.key(commit, participant)
+    commit.watch(key, service)
+    commit.require_not_withdrawn(participant)
+    accounts, state = LINKS.accounts(commit, participant), PollState()
+    old = accounts.pop(service, None)
+    if old and account and old.marker == account.marker:
+        account = replace(account, linked_at=old.linked_at)
+        state = replace(
+            LINKS.get(commit, participant, service) or state,
+            has_more=True,
+            failures=0,
+            problem=None,
+        )
+    elif old:
+        request_revocations(commit, {service: old})
+        SentItems(commit, participant, service).clear(commit)
+        LINKS.remember(commit, participant, service, old)
+    if account:
+        accounts[service] = account
+        commit.add_to_roster([participant])
+    new_state = msgspec.msgpack.encode(replace(state, link_id=uuid.uuid4().hex))
+    commit.put(
+        key,
+        {
+            _ACCOUNTS: msgspec.msgpack.encode(accounts) if accounts else None,
+            service: new_state if account else None,
+        },
+    )
 
 
 class LinkStore:
@@ -210,38 +279,8 @@ class LinkStore:
             if self._partition.withdrawn([participant]):
                 raise ValueError("This participant has withdrawn.")
             with suppress(Conflict):
-                return self._replace(participant, service, account)
-
-    def _replace(self, participant: str, service: str, account: LinkedAccount | None) -> None:
-        partition, key = self._partition, self._key(participant)
-        commit = partition.begin()
-        commit.watch(key, service)
-        commit.require_not_withdrawn(participant)
-        accounts, state = LINKS.accounts(commit, participant), PollState()
-        old = accounts.pop(service, None)
-        if old and account and old.marker == account.marker:
-            account = replace(account, linked_at=old.linked_at)
-            state = replace(
-                LINKS.get(commit, participant, service) or state,
-                has_more=True,
-                failures=0,
-                problem=None,
-            )
-        elif old:
-            request_revocations(commit, {service: old})
-            SentItems(partition, participant, service).clear(commit)
-        if account:
-            accounts[service] = account
-            commit.add_to_roster([participant])
-        new_state = msgspec.msgpack.encode(replace(state, link_id=uuid.uuid4().hex))
-        commit.put(
-            key,
-            {
-                _ACCOUNTS: msgspec.msgpack.encode(accounts) if accounts else None,
-                service: new_state if account else None,
-            },
-        )
-        commit.run()
+                replace_link(commit := self._partition.begin(), participant, service, account)
+                return commit.run()
 
     def advance(
         self,

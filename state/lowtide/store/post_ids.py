@@ -102,6 +102,11 @@ def account_prefixes(
     return (*named, _prefix(source, participant, "web", host))
 
 
+def prefix_of(post_id: str) -> str:
+    """Return the start of a stored id that is its account's, or nothing if its sender chose it."""
+    return found[0] if (found := re.match(r"[a-z]+-[0-9a-f]{12}-", post_id)) else ""
+
+
 def _prefix(source: Reader, participant: str, service: str, host: str = "", user: str = "") -> str:
     digest = source.marker(f"account\n{participant}\n{service}\n{host.lower()}\n{user.lower()}")
     return f"{service}-{digest[:12]}-"

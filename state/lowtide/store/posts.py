@@ -24,6 +24,7 @@ from lowtide.ss3.policies import Reading
 from .archived import ARCHIVED
 from .commit import Commit, Outgoing
 from .erasures import Erasure, note_erasure
+from .post_ids import prefix_of
 from .reader import Reader
 from .set_aside import SET_ASIDE, Basis
 from .table import Narrowing, Record, Summary, Table, TextTable
@@ -187,6 +188,7 @@ class _NewPosts(Table[tuple[int, int, str]]):
 class _DeletedPosts(TextTable):
     """The markers of deleted posts, so that no version of one is ever stored again.
 
+    A marker has its account's prefix, if there is one, by which a take-back finds its alerts.
     After a restore, it also has under an edited post's marker the first revision that may be.
     """
 
@@ -196,7 +198,7 @@ class _DeletedPosts(TextTable):
     def add(self, commit: Commit, participant: str, post_id: str) -> None:
         """Record a deletion, and erase the text unless the archive has it. The next pass does."""
         marker = commit.post_marker(participant, post_id)
-        self.put(commit, participant, {marker: "marker"})
+        self.put(commit, participant, {marker: prefix_of(post_id) or "marker"})
         NEW_POSTS.put(commit, participant, {post_id: None})
         SET_ASIDE.release(commit, participant, POSTS, [post_id])
         note_erasure(commit, Erasure("post", commit.marker(participant), marker))
@@ -251,6 +253,8 @@ class TextState(Struct):
     """Whether the next tick must first score all of `consented_posts` again."""
     unencoded_from: int | None = None
     """The time of the earliest post that was read while the sentence encoder was missing."""
+    alerts_to_check: list[str] = []
+    """Those that may rest on posts that were taken back. The next whole reading judges them."""
 
     def without_readings(self) -> TextState:
         """Return what must outlast a second reading of the posts, so that none alerts twice."""
@@ -258,7 +262,10 @@ class TextState(Struct):
         still_open = {t: r.quiet_since or now for t, r in self.readings.items() if r.in_episode}
         signs = self.signs_until | still_open
         return TextState(
-            alerted=self.alerted, signs_until=signs, unencoded_from=self.unencoded_from
+            alerted=self.alerted,
+            signs_until=signs,
+            unencoded_from=self.unencoded_from,
+            alerts_to_check=self.alerts_to_check,
         )
 
     def scores(self, participant: str) -> Iterator[TextScore]:

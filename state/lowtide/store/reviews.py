@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Literal, NamedTuple, get_args
 
@@ -191,12 +192,21 @@ class _Reviews(Table[AlertReview]):
             _list(commit, participant, alert_id, review)
 
     def unindex(self, commit: Commit, participant: str) -> None:
-        keys = commit.keys
         for alert_id, review in self.all(commit, participant).items():
-            commit.put(keys.alert_owners, {alert_id: None})
-            commit.write("ZREM", keys.due_alerts, alert_id)
-            commit.write("ZREM", keys.index(review.index), alert_id)
-            commit.watch(self.key(commit, participant), alert_id)
+            self._unlist(commit, participant, alert_id, review)
+
+    def remove(self, commit: Commit, participant: str, alert_ids: Iterable[str]) -> None:
+        """Erase reviews, and take their alerts out of the inbox and the notifier's sight."""
+        for alert_id in alert_ids:
+            self._unlist(commit, participant, alert_id, self.watched(commit, participant, alert_id))
+            self.put(commit, participant, {alert_id: None})
+
+    def _unlist(self, commit: Commit, participant: str, alert_id: str, review: AlertReview) -> None:
+        keys = commit.keys
+        commit.put(keys.alert_owners, {alert_id: None})
+        commit.write("ZREM", keys.due_alerts, alert_id)
+        commit.write("ZREM", keys.index(review.index), alert_id)
+        commit.watch(self.key(commit, participant), alert_id)
 
 
 def _list(commit: Commit, participant: str, alert_id: str, review: AlertReview) -> None:

@@ -92,6 +92,9 @@ class DailyTable(Table[bytes]):
 class _Samples(DailyTable):
     """Under `<sensor>/<UTC day>`, raw samples. Under `<model>/0` and `/1`, day summaries.
 
+    A day that has several senders also has each one's own samples, under `copy_name`, which
+    `load` and `save` take in place of a sensor.
+
     A cross-day model's last week or two are under `/1`, so that a batch seldom writes the rest.
 
     Both are rows as `packing.py` packs them. Samples are filed by UTC day, so that a late change
@@ -119,7 +122,8 @@ class _Samples(DailyTable):
         for name, some in days.items():
             own, origins = blobs[f"{name}/"], some * DAY
             start, end = within[name] if within else (origins, origins + DAY)
-            dtypes = (*SENSORS[name].earlier_dtypes, SENSORS[name].dtype)
+            sensor = SENSORS[sensor_of(name)]
+            dtypes = (*sensor.earlier_dtypes, sensor.dtype)
             found[name] = rows = _unpack(own, dtypes, origins, (start, end))
             if EVICTED in own:
                 evicted = some[[blob == EVICTED for blob in own]]
@@ -130,11 +134,15 @@ class _Samples(DailyTable):
 
     def days_by_sensor(self, source: Reader, participant: str) -> dict[str, Ints]:
         """Return the sorted UTC days of each sensor that has any."""
+        found = self._days_by_name(source, participant)
+        return {name: found[name] for name in SENSORS if name in found}
+
+    def _days_by_name(self, source: Reader, participant: str) -> dict[str, Ints]:
         found: defaultdict[str, list[int]] = defaultdict(list)
         for field in self.fields(source, participant):
             name, _, day = field.partition("/")
             found[name].append(int(day))
-        return {name: np.sort(found[name]) for name in SENSORS if name in found}
+        return {name: np.sort(days) for name, days in found.items() if sensor_of(name) in SENSORS}
 
     def of(
         self, source: Reader, participant: str, sensor: str, days: Ints, consent: Consent
@@ -151,7 +159,7 @@ class _Samples(DailyTable):
         time, origins, mark = (
             rows["time"],
             days * DAY,
-            _PACKED + len(SENSORS[sensor].earlier_dtypes),
+            _PACKED + len(SENSORS[sensor_of(sensor)].earlier_dtypes),
         )
         blobs = pack(rows, rank(time, origins), rank(time, origins + DAY), origins, mark)
         self.write_days(people, f"{sensor}/", days, blobs)
@@ -197,12 +205,13 @@ class _Samples(DailyTable):
 
     def expire(self, commit: Commit, participant: str, consents: Sequence[Consent]) -> None:
         key, people = self.key(commit, participant), [(commit, participant)]
-        for name, days in self.days_by_sensor(commit, participant).items():
-            allowed = np.max([_allowed_ms(consent, name, days) for consent in consents], axis=0)
+        for name, days in self._days_by_name(commit, participant).items():
+            sensor = sensor_of(name)
+            allowed = np.max([_allowed_ms(consent, sensor, days) for consent in consents], axis=0)
             for day in days[allowed < DAY].tolist():
                 commit.watch(key, f"{name}/{day}")
             rows = self.load(people, {name: days[(allowed > 0) & (allowed < DAY)]})[name]
-            stays = np.any([each.allows_each(name, rows["time"]) for each in consents], axis=0)
+            stays = np.any([each.allows_each(sensor, rows["time"]) for each in consents], axis=0)
             self.save(people, name, rows.compress(stays), days[allowed < DAY])
 
     def summary(self, source: Reader, participant: str) -> Summary | None:
@@ -274,6 +283,16 @@ class _SensorStates(Record[SensorState]):
 SAMPLES, NAMES, SENSOR_STATE = _Samples(), _Names(), _SensorStates()
 
 
+def copy_name(sensor: str, sender: str) -> str:
+    """Return the name under which a sender's own samples of a sensor are stored."""
+    return f"{sensor}+{sender}"
+
+
+def sensor_of(name: str) -> str:
+    """Undo `copy_name`. Any other name is returned as it is."""
+    return name.partition("+")[0]
+
+
 def current_consent(source: Reader, participant: str, timezone: str) -> Consent:
     """Return what a participant's enrolment allows in their own zones, given the study's."""
     zones = zone_history(timezone, SENSOR_STATE.of(source, participant))
@@ -328,7 +347,7 @@ def _from_archive(people: People, sensor: str, days: Ints) -> Iterator[Rows]:
         if (file := ARCHIVED.get(source, participant, field)) is None:
             raise ArchiveError("Samples were erased while they were being read. Try again.")
         with source.archive.reading(file.name) as stream:
-            rows = read_samples(SENSORS[sensor], stream)
+            rows = read_samples(SENSORS[sensor_of(sensor)], stream)
         rows = between(rows, np.array(some) * DAY, (np.array(some) + 1) * DAY)
         rows["time"] += slot * STRIDE
         yield rows

@@ -17,6 +17,7 @@ from lowtide.events.inputs import (
     Enrolment,
     Post,
     SensorEvent,
+    TakeBack,
     Withdrawal,
     milliseconds,
     type_of,
@@ -30,6 +31,7 @@ from lowtide.store.sensors import SENSOR_STATE
 
 from .runtime.batch import Batch, ConsumerRecord
 from .runtime.intake import Intake
+from .taken_back import refuse_taken_back
 
 
 class Admission:
@@ -45,6 +47,8 @@ class Admission:
             return
         if topic in topics.DEVICES:
             read_records(batch.commit, intake.participants)
+        if topic != topics.PARTICIPANTS:  # Its agent does, once it has the batch's own take-backs.
+            refuse_taken_back(batch, topic, intake, self._timezone)
         enrolments = ENROLMENT.load(batch.commit, intake.participants)
         enrolled = {person: each for person, each in enrolments.items() if each.start}
         if not (enrolled or self._required):
@@ -93,7 +97,7 @@ class Admission:
     def _cut(self, event: Any, consents: Mapping[str, Consent]) -> str | None:
         """Drop an event's samples that may not be kept, and say why if it loses anything."""
         if (consent := consents.get(event.participant)) is None:
-            if not self._required or isinstance(event, Withdrawal):
+            if not self._required or isinstance(event, Withdrawal | TakeBack):
                 return None
             return "The study requires an enrolment, and this id has none. Check it, or enrol them."
         if isinstance(event, Post):

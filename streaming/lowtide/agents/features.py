@@ -21,14 +21,11 @@ from lowtide.features.participants import Participants, SensorState, zone_histor
 from lowtide.features.revise import NO_DAYS, Days, plan, revise, union
 from lowtide.features.timeline import STRIDE_DAYS, Ints, Rows
 from lowtide.store import Commit
-from lowtide.store.features import FEATURES, OUTDATED, FeatureStore, Outdated, read_records
+from lowtide.store.features import AROUND, FEATURES, OUTDATED, FeatureStore, Outdated, read_records
 from lowtide.store.participants import ENROLMENT
 from lowtide.store.sensors import SAMPLES, SENSOR_STATE, Writable, find_latest
 
 _DAYS_PER_TICK = 128
-_AROUND = np.arange(-2, 4)
-"""A local date is within one of UTC's, a sample can last into the next, and there lie in an epoch
-of the day after."""
 
 
 @dataclass(frozen=True)
@@ -126,7 +123,7 @@ class StoredFeatures:
         held = SAMPLES.days_by_sensor(commit, person)
         for sensor, first in outdated.since.items():
             if sensor in held and sensor in consent.sources:
-                days = np.union1d((held[sensor][:, None] + _AROUND).ravel(), computed)
+                days = np.union1d((held[sensor][:, None] + AROUND).ravel(), computed)
                 outdated.add(sensor, days[(days >= first) & consent.covers(days)].tolist())
         outdated.since = {}
 

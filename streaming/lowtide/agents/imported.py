@@ -11,6 +11,7 @@ from lowtide.events.daily_features import Fault, fault_in_study
 from lowtide.events.decoding import InvalidRecord
 from lowtide.events.inputs import MAX_FEATURES, DailyFeatures
 from lowtide.features.participants import date_in, zone_history
+from lowtide.senders.samples import record_daily_features
 from lowtide.store import Store
 from lowtide.store.imported import IMPORTED, imported_names
 from lowtide.store.sensors import SENSOR_STATE
@@ -65,3 +66,4 @@ def _take(batch: Batch, intake: Intake, names: set[str], config: FeatureConfig) 
     intake.keep_where(is_kept, among=intake.columns.others)
     for person, events in accepted.items():
         IMPORTED.add(batch.commit, person, events)
+        record_daily_features(batch.commit, person, events, batch.log_time)

@@ -14,11 +14,14 @@ from lowtide.alerts.worsening import WorseningRules
 from lowtide.config import Study
 from lowtide.config.instruments import plain_name, precedence
 from lowtide.config.study import LabelSettings
+from lowtide.events import topics
 from lowtide.events.inputs import (
     Enrolment,
     Label,
     LabelRemoved,
     ParticipantEvent,
+    SenderAccepted,
+    TakeBack,
     Timezone,
     Withdrawal,
     milliseconds,
@@ -28,6 +31,8 @@ from lowtide.events.legible import RefusedLabel
 from lowtide.features.catalog import SENSORS
 from lowtide.features.participants import Consent, zone_history
 from lowtide.features.timeline import DAY, STRIDE_DAYS
+from lowtide.senders.reports import record_label, record_reports
+from lowtide.senders.taking_back import take_back
 from lowtide.store import Commit, lifecycle
 from lowtide.store.alerts import ParticipantAlerts
 from lowtide.store.erasures import Erasure, note_erasure
@@ -35,6 +40,7 @@ from lowtide.store.features import FEATURES, OUTDATED
 from lowtide.store.migrations import migrate_alerts, migrate_erasures
 from lowtide.store.participants import ENROLMENT, LABELS, Labels, StoredLabel
 from lowtide.store.progress import Progress
+from lowtide.store.senders import TAKEN_BACK, TakenBack
 from lowtide.store.sensors import SENSOR_STATE
 from lowtide.store.table import Narrowing
 
@@ -43,6 +49,7 @@ from .runtime.agent import Agent
 from .runtime.batch import Batch
 from .runtime.claims import LogRange
 from .runtime.intake import Intake
+from .taken_back import refuse_taken_back
 
 Arrivals = Mapping[int, int]
 """When the study got each of a batch's events, by the event's `id()`."""
@@ -64,6 +71,7 @@ class ParticipantsAgent(Agent):
     def apply(self, batch: Batch, intake: Intake) -> None:
         batch.commit.exempt_from_maxmemory()  # Neither a withdrawal nor what precedes it may wait.
         leaving = {event.participant for event in intake.events if isinstance(event, Withdrawal)}
+        self._apply_senders(batch, intake, leaving)
         alerts_of = cache(partial(ParticipantAlerts, batch.commit))
         for event, record in zip(intake.events, intake.records, strict=True):
             if batch.is_upgrade or event.participant in leaving:
@@ -85,6 +93,21 @@ class ParticipantsAgent(Agent):
         for participant in sorted(leaving):
             lifecycle.withdraw(batch.commit, participant)
 
+    def _apply_senders(self, batch: Batch, intake: Intake, leaving: set[str]) -> None:
+        """Take senders back first, so that nothing of theirs in the same batch raises an alert."""
+        commit = batch.commit
+        for event, record in zip(intake.events, intake.records, strict=True):
+            person, arrived = event.participant, batch.arrival(record)
+            if isinstance(event, TakeBack) and person not in leaving:
+                taken = TakenBack.of(event, record.timestamp)
+                take_back(commit, person, taken, self._study, arrived, batch.position)
+            elif isinstance(event, SenderAccepted):
+                time = milliseconds(event.time)
+                TAKEN_BACK.accept(commit, person, event.sender, time, record.timestamp)
+                ENROLMENT.request_backfill(commit, person)
+        refuse_taken_back(batch, topics.PARTICIPANTS, intake, self._study.timezone)
+        record_reports(commit, intake.events, batch.log_time)
+
     def _apply_labels(
         self,
         batch: Batch,
@@ -102,7 +125,10 @@ class ParticipantsAgent(Agent):
             labels = stored[event.participant]
             before = self._worsening.series(labels.answers)
             if isinstance(event, Label):
-                _add(labels, event, self._study.labels)
+                held = labels.answers.get(event.task, [])
+                record_label(
+                    batch.commit, event, held, labels, _add(labels, event, self._study.labels)
+                )
             else:
                 _remove(labels, event)
             if not batch.is_upgrade:
@@ -192,7 +218,7 @@ def refuse_unreadable_labels(
     intake.refuse_where(batch, fault)
 
 
-def _add(labels: Labels, event: Label, settings: LabelSettings) -> None:
+def _add(labels: Labels, event: Label, settings: LabelSettings) -> StoredLabel:
     answer = StoredLabel(
         milliseconds(event.time),
         event.positive,
@@ -203,6 +229,7 @@ def _add(labels: Labels, event: Label, settings: LabelSettings) -> None:
     if answer.digest(event.task) not in labels.removed:
         others = [old for old in labels.answers.get(event.task, []) if not _corrects(answer, old)]
         labels.answers[event.task] = sorted([*others, answer], key=precedence)
+    return answer
 
 
 def _corrects(new: StoredLabel, old: StoredLabel) -> bool:

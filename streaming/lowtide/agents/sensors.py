@@ -17,6 +17,7 @@ from lowtide.features.declaration import Digest
 from lowtide.features.participants import SensorState
 from lowtide.features.samples import between, in_time_order
 from lowtide.features.timeline import STRIDE, Ints, Rows, bytes_of, join_rows, members
+from lowtide.senders.samples import SampleRecorder
 from lowtide.store import Commit, Lease, Store
 from lowtide.store.features import FEATURES, OUTDATED, FeatureStore
 from lowtide.store.migrations import migrate_samples
@@ -61,7 +62,10 @@ class SensorAgent(Agent):
         ]
         states = [state for group in groups for state in group.people.states]
         intakes = [intake for _, intake in parts]
-        samples = _samples(_by_sensor(intakes, people), people, states, self._config.digest)
+        recorder = SampleRecorder(people, {batch.commit: batch.log_time for batch, _ in parts})
+        samples = _samples(
+            _by_sensor(intakes, people), people, states, self._config.digest, recorder
+        )
         for intake in intakes:
             intake.release()
         for number, group in enumerate(groups):
@@ -117,12 +121,14 @@ def _samples(
     people: Writable,
     states: Sequence[SensorState],
     digest: Digest,
+    recorder: SampleRecorder,
 ) -> dict[str, Rows]:
     """Return each sensor's samples in order of time, and store the names behind their hashes."""
     samples, arrivals = {}, _arrivals([each for each in sensors if each.is_revisable], states)
     for columns in (each for each in sensors if each.samples):
         name = columns.name
         rows = columns.rows(arrivals.get(name), digest)
+        recorder.add(columns, rows)
         if named := SENSORS[name].named:
             slots = columns.per_sample(columns.whose).tolist()
             found = zip(slots, rows[named].tolist(), strict=True)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from time import monotonic
 
@@ -12,9 +12,12 @@ from redis import RedisError
 
 from lowtide.config import Connections
 from lowtide.events.topics import partition_of
-from lowtide.store import Store
+from lowtide.store import Partition, Store
+from lowtide.store.senders import TAKEN_BACK, sender_marker
 
 logger = logging.getLogger(__name__)
+
+_Read = Callable[[Partition, list[str]], Iterable[str]]
 
 _TIMEOUT_S = 2
 _REST_PER_WAIT = 9
@@ -34,11 +37,25 @@ class Withdrawals:
 
     def among(self, keys: Iterable[str | None]) -> set[str]:
         """Return those of some records' keys that are the ids of people who have withdrawn."""
+        return self._ask(keys, Partition.withdrawn)
+
+    def taken_back(self, people: Iterable[str], sender: str) -> set[str]:
+        """Return those of some people for whom a sender's messages are refused."""
+
+        def read(partition: Partition, some: list[str]) -> Iterator[str]:
+            marker = sender_marker(partition, sender)
+            for person, found in TAKEN_BACK.load(partition, some).items():
+                if any(marker in each.senders and each.accepted_from is None for each in found):
+                    yield person
+
+        return self._ask(people, read)
+
+    def _ask(self, keys: Iterable[str | None], read: _Read) -> set[str]:
         people, began = set(filter(None, keys)), monotonic()
         if not people or began < self._resting_until:
             return set()
         try:
-            withdrawn = self._read(people)
+            withdrawn = self._read(people, read)
         except (RedisError, ValueError, OSError) as error:
             if self._needs_redis:
                 raise
@@ -60,9 +77,9 @@ class Withdrawals:
     def _store(self) -> Store:
         return self._connections.open_store(timeout_s=_TIMEOUT_S)
 
-    def _read(self, people: set[str]) -> set[str]:
+    def _read(self, people: set[str], read: _Read) -> set[str]:
         store, by_partition = self._store, defaultdict(list)
         store.reread_registration()
         for person in people:
             by_partition[partition_of(person, store.partitions)].append(person)
-        return {p for n, some in by_partition.items() for p in store.partition(n).withdrawn(some)}
+        return {p for n, some in by_partition.items() for p in read(store.partition(n), some)}

@@ -100,6 +100,7 @@ REFUSAL_CODES = (
     "impossible_score",
     "unknown_task",
     "outside_enrolment",
+    "taken_back",
     "unknown_epoch",
     "too_many_features",
     "wrong_topic",

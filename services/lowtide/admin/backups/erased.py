@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
 from math import inf
+from operator import attrgetter
 from typing import Self
 
 from msgspec import Struct
@@ -13,15 +14,25 @@ from lowtide.config import Study
 from lowtide.events import topics
 from lowtide.events.alerts import UrgentAlert, decode_alert
 from lowtide.events.decoding import decode, encode
-from lowtide.events.inputs import Enrolment, Event, Post, PostDeleted, Withdrawal, milliseconds
+from lowtide.events.inputs import (
+    Enrolment,
+    Event,
+    Post,
+    PostDeleted,
+    TakeBack,
+    Withdrawal,
+    milliseconds,
+)
 from lowtide.events.revisions import revision
 from lowtide.features.catalog import Catalog
+from lowtide.senders import taking_back
 from lowtide.store import Commit, Outgoing, Partition, Store, lifecycle
 from lowtide.store.alerts import ALERTS, take_back_posts
 from lowtide.store.erasures import Erasure, unrecorded
 from lowtide.store.features import FEATURES
 from lowtide.store.participants import ENROLMENT, StoredEnrolment
 from lowtide.store.posts import DELETED_POSTS, take_back
+from lowtide.store.senders import TAKEN_BACK, TakenBack
 from lowtide.store.sensors import SENSOR_STATE, current_consent
 from lowtide.store.study.accounts import Account
 from lowtide.store.table import Narrowing
@@ -38,6 +49,8 @@ class Erased(Struct, omit_defaults=True):
     accounts: list[Account] = []
     """All of them, as they were at `accounts_at`."""
     accounts_at: int = 0
+    senders: dict[str, list[TakenBack]] = {}
+    """By person: the links and devices that were taken back, oldest first."""
 
     @classmethod
     def in_redis(cls, store: Store) -> Self:
@@ -51,12 +64,15 @@ class Erased(Struct, omit_defaults=True):
                 if enrolment.start:
                     erased._add_enrolment(marker, 0, enrolment)
                 erased._add_posts(marker, DELETED_POSTS.floors(partition, person))
+                erased._add_senders(marker, TAKEN_BACK.of(partition, person))
         return erased
 
     def add(self, erasures: Iterable[Erasure]) -> None:
         for each in erasures:
             if each.kind == "withdrawal":
                 self.withdrawn.add(each.participant)
+            elif each.taken_back:
+                self._add_senders(each.participant, [each.taken_back])
             elif each.enrolment:
                 self._add_enrolment(each.participant, each.at, each.enrolment)
             else:
@@ -68,6 +84,8 @@ class Erased(Struct, omit_defaults=True):
             marker = source.marker(event.participant)
             if isinstance(event, Withdrawal):
                 self.withdrawn.add(marker)
+            elif isinstance(event, TakeBack):
+                self._add_senders(marker, [TakenBack.of(event, at)])
             elif isinstance(event, Enrolment):
                 sources = None if event.sources is None else tuple(event.sources)
                 time = milliseconds(event.time)
@@ -84,17 +102,29 @@ class Erased(Struct, omit_defaults=True):
             self._add_posts(person, posts)
         for person, (at, enrolment) in other.enrolments.items():
             self._add_enrolment(person, at, enrolment)
+        for person, senders in other.senders.items():
+            self._add_senders(person, senders)
         if other.accounts_at > self.accounts_at:
             self.accounts, self.accounts_at = other.accounts, other.accounts_at
         for person in self.withdrawn:
             self.posts.pop(person, None)
             self.enrolments.pop(person, None)
+            self.senders.pop(person, None)
         return self
 
     def _add_posts(self, person: str, floors: Mapping[str, float]) -> None:
         for post, floor in floors.items():
             known = self.posts.setdefault(person, {})
             known[post] = max(float(floor), known.get(post, -inf))
+
+    def _add_senders(self, person: str, senders: Iterable[TakenBack]) -> None:
+        for new in senders:
+            known = self.senders.get(person, [])
+            if not any(new.is_same(each) and each.accepted_from for each in known):
+                others = [each for each in known if not new.is_same(each)]
+                self.senders[person] = sorted(
+                    [*others, replace(new, label="")], key=attrgetter("time")
+                )
 
     def _add_enrolment(self, person: str, at: int, enrolment: StoredEnrolment) -> None:
         last_at, last = self.enrolments.get(person, (-1, enrolment))
@@ -112,10 +142,10 @@ class Eraser:
         """Those whose state `apply` has changed."""
 
     def apply(self, partition: Partition, senders: Iterable[str]) -> None:
-        """Bring everyone's posts and enrolments up to date.
+        """Bring everyone's posts, enrolments and senders up to date.
 
-        `senders` are those of the partition whose edits or deletions Kafka holds. They need not be
-        on the roster, since the workers may yet read what they wrote first.
+        `senders` are those of the partition whose edits, deletions or take-backs Kafka holds. They
+        need not be on the roster, since the workers may yet read what they wrote first.
         """
         erased, roster = self._erased, set(partition.roster())
         for person in sorted({*roster, *senders}):
@@ -127,6 +157,11 @@ class Eraser:
             if floors := take_back(commit, person, erased.posts.get(marker, {})):
                 take_back_posts(commit, person, floors)
                 commit.add_to_roster([person])
+            for taken in erased.senders.get(marker, ()):
+                position = _position(partition)
+                if taking_back.take_back(commit, person, taken, self._study, taken.time, position):
+                    has_changed = True
+                    commit.add_to_roster([person])
             if has_changed or floors:
                 commit.run()
                 self.changed.add(person)
@@ -174,11 +209,15 @@ class Eraser:
             self._catalog,
             self._study.behavior.window_days,
             later.earlier[-1].ended_at if later.earlier else at,  # So that it expires as before.
-            sum(each.offset + each.rewound for each in partition.progress().values()),
+            _position(partition),
         )
         lifecycle.narrow(commit, person, narrowing)
         ENROLMENT.request_backfill(commit, person)
         return True
+
+
+def _position(partition: Partition) -> int:
+    return sum(each.offset + each.rewound for each in partition.progress().values())
 
 
 _RESULTS = {*topics.COMPACTED, *topics.ALERTS}

@@ -17,7 +17,16 @@ from lowtide.config import Connections, Study
 from lowtide.config.study import TopicSettings
 from lowtide.events import topics
 from lowtide.events.decoding import decode
-from lowtide.events.inputs import DAY_MS, Enrolment, Event, Post, PostDeleted, Withdrawal, moment
+from lowtide.events.inputs import (
+    DAY_MS,
+    Enrolment,
+    Event,
+    Post,
+    PostDeleted,
+    TakeBack,
+    Withdrawal,
+    moment,
+)
 from lowtide.events.revisions import revision
 from lowtide.kafka.admin import Cluster
 from lowtide.kafka.reader import RecordReader
@@ -49,7 +58,7 @@ class Log:
     """What a restore needs to know of Kafka. Without `ids`, it is taken to be the backup's own."""
 
     events: Sequence[tuple[Event, int]] = ()
-    """Its withdrawals, enrolments, edits and deletions, each with the time when it got them."""
+    """Its withdrawals, enrolments, take-backs, edits and deletions, and when it got each."""
     ids: Mapping[str, str] = field(default_factory=dict)
     extents: Mapping[tuple[str, int], tuple[int, int]] = field(default_factory=dict)
 
@@ -80,15 +89,17 @@ class Log:
         return not self.is_new_to(backup) and all(held)
 
     def writers(self, partition: Partition, partitions: int) -> set[str]:
-        """Return those of a partition who have edited or deleted a post."""
-        found = {e.participant for e, _ in self.events if isinstance(e, Post | PostDeleted)}
+        """Return those of a partition who have edited or deleted a post, or had data taken back."""
+        found = {
+            e.participant for e, _ in self.events if isinstance(e, Post | PostDeleted | TakeBack)
+        }
         return {p for p in found if topics.partition_of(p, partitions) == partition.number}
 
 
 def _takes_back(event: Event) -> bool:
     if isinstance(event, Post | PostDeleted):
         return bool(revision(event))
-    return isinstance(event, Withdrawal | Enrolment)
+    return isinstance(event, Withdrawal | Enrolment | TakeBack)
 
 
 def restore(

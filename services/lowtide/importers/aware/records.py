@@ -16,8 +16,8 @@ from lowtide.config import Study
 from lowtide.events.decoding import whole_characters
 
 from ..base import Events, ImportOptions, RefusedRow
-from ..batches import Items, Parsed, batched
-from ..devices import DeviceMap, local_date, outside_loans
+from ..batches import Items, Parsed, batched, name_sender
+from ..devices import DeviceMap, device_sender, local_date, outside_loans
 from ..tables import RowReader, Table
 from ..tabular.cells import Ambiguous, BadCell, Notation, plain
 from ..tabular.delimited import Row
@@ -58,6 +58,7 @@ class DeviceRows:
     """One device's rows, by who had it."""
 
     table: Table
+    sender: str | None
     owned: defaultdict[str, list[Parsed]] = field(default_factory=lambda: defaultdict(list))
     refused: list[RefusedRow] = field(default_factory=list)
     lent_until: date | None = None
@@ -76,14 +77,16 @@ class DeviceRows:
         The device's `others` help to tell which codes its battery has.
         """
         table, options = self.table, ImportOptions()
-        yield from self.refused
+        yield from (name_sender(each, self.sender) for each in self.refused)
         for owner, rows in self.owned.items():
             items: Iterable[Parsed | RefusedRow] = rows
             if table is tables.BATTERY:
                 items = battery.part_of_log(rows, others.owned[owner] if others else ())
             elif table in JOINED_TABLES:
                 items = join(owner, rows)
-            yield from batched(table.event_type, items, options, table.rows_are_samples)
+            items = (name_sender(each, self.sender) for each in items)
+            for each in batched(table.event_type, items, options, table.rows_are_samples):
+                yield name_sender(each, self.sender)
 
 
 def cells_in(json: msgspec.Raw | str) -> dict[str, object]:
@@ -124,7 +127,8 @@ class AwareReader:
 
         The map must have the device. With no map, the device's id is its participant.
         """
-        assigned, rows = DeviceRows(table), list[Row]()
+        assigned = DeviceRows(table, device_sender(device) if devices else None)
+        rows = list[Row]()
         today = datetime.now(self._notation.zone).date()
         last_day = max(loan.last for loan in devices.loans(device)) if devices else date.max
         for record in records:

@@ -19,12 +19,14 @@ from lowtide.config.instruments import INSTRUMENTS
 from lowtide.config.study import Study
 
 from ..base import ImportOptions, Source
+from ..batches import name_sender
+from ..devices import device_sender
 from ..files import InputFile, Member, UnreadableFile
 from ..study import labels
 from ..study.questions import with_sample_named
 from ..tabular.cells import plain
 from ..tabular.delimited import Header, possible_headers, rows
-from .layout import TIME_IN_NAME, participant_of
+from .layout import TIME_IN_NAME, beiwe_id, participant_of
 
 _HEADER = ["questionid", "questiontype", "questiontext", "questionansweroptions", "answer"]
 _ANDROID_RADIO = "radiobuttonquestion"
@@ -83,6 +85,9 @@ def recognise(file: InputFile, options: ImportOptions) -> Source | None:
     if source and None not in places and is_unclear:
         cause = "its answers may be places in the lists of options, and then have two readings"
         raise UnreadableFile(file.name, f"{cause}; send them as a table of questionnaires.")
+    if source and options.devices and (phone := beiwe_id(file, "survey_answers", options)):
+        read, sender = source.read, device_sender(phone)
+        return replace(source, read=lambda: (name_sender(each, sender) for each in read()))
     return source
 
 

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 from lowtide.events.inputs import DAY_MS, Sleep, SleepSample, milliseconds, moment
 
 from ..base import Events, ImportOptions, RefusedRow, Source, validated
-from ..batches import Items, Parsed
+from ..batches import Items, Parsed, name_sender
 from ..tables import Table, TableFile, TableSource
 from ..zones import Night
 from .fitbit_json import EXPORTED_SLEEP
@@ -59,13 +59,20 @@ def counted_once(sources: Sequence[Source], options: ImportOptions) -> list[Sour
     def unless_staged(source: Source) -> Events:
         for item in source.read():
             if isinstance(item, Sleep) and (winners := staged().over(_Span.of(item))):
-                yield from [] if item.log_id is None else _voided(_Span.of(item), winners)
+                yield from (
+                    []
+                    if item.log_id is None
+                    else (
+                        name_sender(each, item.sender) for each in _voided(_Span.of(item), winners)
+                    )
+                )
             else:
                 yield item
 
     def read(source: Source) -> Events:
         for participant in (each for each, sender in senders.items() if sender is source):
             for report in options.zones.inferred(participant, options.timezone):
+                report.sender = takeout.sender_at(participant, milliseconds(report.time))
                 yield from validated(1, participant, report, options)
         if source.kind in (EXPORTED_SLEEP, MINUTE_SLEEP.kind):
             yield from unless_staged(source)
@@ -185,6 +192,7 @@ class _Log:
     offset: timedelta | None
     table: TableFile
     """The last file that has any of it, which is the one to send it."""
+    sender: str | None
 
 
 class _TakeoutSleep:
@@ -217,6 +225,14 @@ class _TakeoutSleep:
                 nights[key] = first._replace(end=max(nights.get(key, night).end, night.end))
         return [(participant, night) for (participant, _), night in nights.items()]
 
+    def sender_at(self, participant: str, time: int) -> str | None:
+        """Return the sender of the person's sleep that is the nearest to a time."""
+        logs = (
+            log for log in (*self._sleeps, *self._staged) if log.span.participant == participant
+        )
+        nearest = min(logs, key=lambda log: abs(log.span.start - time), default=None)
+        return nearest.sender if nearest else None
+
     def local_spans(self) -> Iterator[_Span]:
         """Yield the logs with stages where a file of local times would put them."""
         for log in self._staged:
@@ -243,7 +259,7 @@ class _TakeoutSleep:
                     for start, end, name, _ in sorted(log.pieces)
                 ]
                 messages = [Sleep(participant, samples, log_id=log.span.log_id)]
-            for message in messages:
+            for message in (name_sender(each, log.sender) for each in messages):
                 yield from validated(log.pieces[0].line, participant, message, self._options)
         if any(log.table is table for log in self._sleeps):
             yield from table.batched(self._totals(table))
@@ -262,7 +278,9 @@ class _TakeoutSleep:
                 asleep, in_bed = sum(s.value for s in sleeps), sum(map(_minutes, sleeps))
                 zone = self._options.zone_of(participant)
                 total = day_total(day, zone, asleep, in_bed, len(sleeps))
-                yield Parsed(sleeps[-1].line, {"participant": participant, **total})
+                yield Parsed(
+                    sleeps[-1].line, {"participant": participant, **total}, sender=logs[-1].sender
+                )
 
     def _placed(self, row: Parsed) -> _Piece:
         return _piece(row, self._options.zone_of(row.fields["participant"]))
@@ -273,12 +291,13 @@ class _TakeoutSleep:
         for table in (table for table in self._rows if table.table is kind):
             found: defaultdict[tuple[str, str, int], dict[int, _Piece]] = defaultdict(dict)
             offsets: dict[tuple[str, str, int], timedelta | None] = {}
+            senders: dict[tuple[str, str, int], str | None] = {}
             for row in self._rows[table]:
                 fields, log = row.fields, (row.fields["participant"], row.fields["log_id"])
                 piece = self._placed(row)
                 if piece.start < piece.end and not _problem(piece, table):
                     key = *log, fields.get("version") or versions.get(log, 1)
-                    found[key][piece.start] = piece
+                    found[key][piece.start], senders[key] = piece, row.sender
                     offsets.setdefault(key, fields.get("offset"))
             for key, by_start in found.items():
                 new = list(by_start.values())
@@ -286,7 +305,7 @@ class _TakeoutSleep:
                 pieces = [p for p in old if not any(_overlap(p, each) for each in new)] + new
                 start, end = min(p.start for p in pieces), max(p.end for p in pieces)
                 span = _Span(key[0], key[1], start, end, key[2])
-                logs[key] = _Log(span, pieces, offsets[key], table)
+                logs[key] = _Log(span, pieces, offsets[key], table, senders[key])
         return list(logs.values())
 
 

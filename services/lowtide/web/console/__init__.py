@@ -4,7 +4,18 @@ from __future__ import annotations
 
 from fastapi import APIRouter, Depends
 
-from . import accounts, alerts, audit, consent, labels, links, overview, participants, sessions
+from . import (
+    accounts,
+    alerts,
+    audit,
+    consent,
+    labels,
+    links,
+    overview,
+    participants,
+    senders,
+    sessions,
+)
 from .requests import signed_in
 from .routing import static_router
 
@@ -16,6 +27,6 @@ def console_router() -> APIRouter:
     router.include_router(sessions.router)
     router.include_router(consent.router)
     # Here as well as on each route, so that a new route cannot be left open by mistake.
-    for part in (alerts, participants, labels, links, overview, audit, accounts):
+    for part in (alerts, participants, labels, links, senders, overview, audit, accounts):
         router.include_router(part.router, dependencies=[Depends(signed_in)])
     return router

@@ -30,6 +30,7 @@ from ..views.exclusions import exclusions
 from ..views.links import enrolment_of, person_links
 from ..views.person import person
 from ..views.ranking import ranking
+from ..views.senders import sender_rows
 from .requests import (
     BLANK_AS_NONE,
     FORM,
@@ -82,6 +83,7 @@ def participant_page(
     label: Literal["", "applied", "removed", "waiting"] = "",
     enrolment: Outcome = "",
     link: Literal["", "linked", "unlinked", "cancelled"] = "",
+    sender: Literal["", "applied", "accepted", "waiting"] = "",
 ) -> Response:
     require_known(user_request, participant)
     user_request.record("viewed a participant", participant)
@@ -92,6 +94,10 @@ def participant_page(
         links=person_links(user_request.view, participant),
         overdue=overdue_of(user_request.view, participant, user_request.console.census),
         link=link,
+        senders=sender_rows(user_request.view, participant)
+        if user_request.is_administrator
+        else [],
+        sender=sender,
         label=label,
         enrolment=enrolment,
     )

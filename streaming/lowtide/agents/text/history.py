@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 
 from lowtide.alerts.text import model_and_policy, text_alert
 from lowtide.events.inputs import DAY_MS, Task, milliseconds
+from lowtide.senders.results import remove_text_alerts, replace_alerts
 from lowtide.ss3.policies import Contribution, Detector, Reading
 from lowtide.store.alerts import ParticipantAlerts
 from lowtide.store.posts import TEXTS, EpisodeAlert, ScoredPost, TextState
@@ -160,6 +161,26 @@ class HistoryUpdate:
         wanted = evidence_ids(state)
         if texts := {**dict.fromkeys(held - wanted), **self.texts(wanted - held)}:
             TEXTS.put(alerts.commit, alerts.participant, texts)
+
+    def check_alerts(self) -> None:
+        """Give `alerts_to_check` their episodes' evidence, and erase those that have no episode.
+
+        The fold must be of the whole history. `alerts` is out of date afterwards.
+        """
+        state, commit, person = self.fold.text_state, self.alerts.commit, self.alerts.participant
+        due = {each.id: each for each in self.alerts.on_text() if each.id in state.alerts_to_check}
+        revised = {}
+        for task, episodes in self.fold.episodes.items():
+            detector = self.fold.detectors[task]
+            matched = match_alerts(episodes, self._raised(task), detector.settings.quiet_days)
+            for episode, alert_id in zip(episodes, matched, strict=True):
+                if old := due.pop(alert_id or "", None):
+                    texts = self.texts([post.id for post in episode.reading.strongest])
+                    new = text_alert(person, task, detector, episode.reading, episode.opened, texts)
+                    revised[old.id] = replace(new, id=old.id, episode=old.episode)
+        replace_alerts(commit, person, revised)
+        remove_text_alerts(commit, person, state, due)
+        state.alerts_to_check = []
 
     def _alert(self, task: Task, episodes: Sequence[Episode], log_time: int) -> None:
         detector, state = self.fold.detectors[task], self.fold.text_state

@@ -161,6 +161,8 @@ class PostReader:
             return found
 
         TEXT_STATE.mark_late(commit, participant, is_late=False)
+        if text_state.alerts_to_check:
+            HistoryUpdate(ParticipantAlerts(commit, participant), fold, texts).check_alerts()
         update = HistoryUpdate(ParticipantAlerts(commit, participant), fold, texts)
         update.finish({*TEXTS.fields(commit, participant)}, log_time)
         TEXT_STATE.save(commit, {participant: text_state})

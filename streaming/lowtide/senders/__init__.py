@@ -1,0 +1,1 @@
+"""Records what each link or device sends, and takes all of it back."""
