@@ -19,7 +19,7 @@ from lowtide.admin.dead_letters import read_dead_letters
 from lowtide.admin.lag import Lag, read_lag
 from lowtide.config import Connections, Study
 from lowtide.events import topics
-from lowtide.events.alerts import Alert, BehaviorAlert, ChangeAlert, decode_alert
+from lowtide.events.alerts import Alert, BehaviorAlert, ChangeAlert, answer_date, decode_alert
 from lowtide.events.consent import DAILY_FEATURES, POSTS
 from lowtide.events.decoding import decode, encode, whole_characters
 from lowtide.events.inputs import DailyFeatures, Post, milliseconds, type_of
@@ -28,6 +28,7 @@ from lowtide.features.catalog import Catalog
 from lowtide.features.timeline import day_of
 from lowtide.kafka.reader import RecordReader
 from lowtide.results.reader import Layout, ResultReader, feature_tables, partition_for
+from lowtide.senders.refusing import TakeBacks
 from lowtide.ss3.policies import Detector
 from lowtide.status.completeness import has_finished
 from lowtide.store import Store, lifecycle
@@ -35,6 +36,7 @@ from lowtide.store.imported import with_imported
 from lowtide.store.post_ids import pseudonymous_id, pseudonymous_json
 from lowtide.store.posts import DELETED_POSTS
 from lowtide.store.reviews import REVIEWS
+from lowtide.store.senders import TAKEN_BACK
 from lowtide.store.sensors import current_consent
 from lowtide.store.study.audit import AuditLog
 
@@ -164,7 +166,8 @@ def _write_alerts(
             return True
         if isinstance(alert, BehaviorAlert | ChangeAlert):  # Its time is the midnight after.
             return selection.covers(alert.evidence.last_date)
-        return selection.covers(by_id[alert.participant].local_date(milliseconds(alert.time)))
+        local = by_id[alert.participant].local_date(milliseconds(alert.time))
+        return selection.covers(answer_date(alert) or local)
 
     def chosen() -> Iterator[bytes]:
         for line in results.alerts():
@@ -235,12 +238,16 @@ def sent_messages(
 ) -> Iterator[bytes]:
     """Yield the person's events that the input topics still hold, a line each.
 
-    What lies outside their consent, and the text of a post that they have deleted, is left out.
+    What lies outside their consent or was taken back is left out, and so is the text of a post
+    that they have deleted.
     """
     # What landed on another partition has been forwarded to this one.
     partition = partition_for(store, participant)
     consent = current_consent(partition, participant, study.timezone)
     floors = DELETED_POSTS.floors(partition, participant)
+
+    taken = TAKEN_BACK.of(partition, participant)
+    left_of = TakeBacks(partition, participant, taken, study.timezone).left_of
 
     def is_shown(event: object) -> bool:
         if isinstance(event, DailyFeatures):
@@ -256,13 +263,15 @@ def sent_messages(
     with RecordReader(connections, topics.INPUTS, only=partition.number) as reader:
         for record in reader.read(follow=False):
             event, refusals = decode(record.value, record.timestamp)
-            if event and event.participant == participant and is_shown(event):
-                sent: list[Any] = getattr(event, "samples", [])
+            left = event and event.participant == participant and left_of(event, record.timestamp)
+            if event and left and is_shown(event):
+                sent: list[Any] = getattr(left, "samples", [])
                 kept = [s for s in sent if consent.allows(type_of(event), milliseconds(s.time))]
-                if len(kept) == len(sent):
+                if left is event and len(kept) == len(sent):
                     yield line(msgspec.json.format(whole_characters(record.value), indent=-1))
                 elif kept:
                     yield encode(replace(event, samples=kept))
             legible = (each for refusal in refusals for each in refusal.legible if is_shown(each))
             own = (each for each in legible if each.participant == participant)
+            own = (each for each in own if left_of(each, record.timestamp))
             yield from map(line, map(msgspec.json.encode, own))

@@ -329,7 +329,7 @@ class Timezone(_Sent, tag="timezone"):
 class Label(_Sent, tag="label"):
     """Ground truth: `positive`, or an `instrument` with its `score`, its `items` or both.
 
-    The latest `time` counts.
+    The latest counts.
     """
 
     task: Task
@@ -350,7 +350,18 @@ class Label(_Sent, tag="label"):
     ) = None
     corrects: Annotated[
         Time | None,
-        Meta(description="The time of the answer that this replaces, if it has another time."),
+        Meta(
+            description="The time of the answer that this replaces. If that is its own time, the "
+            "replaced answer is ignored when it is sent again."
+        ),
+    ] = None
+    utc_offset_s: Annotated[
+        Annotated[int, Meta(gt=-86_400, lt=86_400)] | None,
+        Meta(description="The offset that `time` was written with, if it is sent as a number."),
+    ] = None
+    date: Annotated[
+        date | None,
+        Meta(description="The date, if no time of day is known. Keep `time` within a day."),
     ] = None
 
 

@@ -106,7 +106,7 @@ def _decode_accounts(raw: bytes | None) -> dict[str, LinkedAccount]:
 class _Links(Table[PollState]):
     """Under `accounts`, linked accounts with encrypted tokens. By service, its `PollState`.
 
-    Under `unlinked` are earlier accounts, without tokens, so that their data can be taken back.
+    Under `unlinked` are earlier accounts that were polled, without tokens, for a take-back.
     """
 
     name = "links"
@@ -237,7 +237,8 @@ def replace_link(
     elif old:
         request_revocations(commit, {service: old})
         SentItems(commit, participant, service).clear(commit)
-        LINKS.remember(commit, participant, service, old)
+        if (polled := LINKS.get(commit, participant, service)) and polled.cursor is not None:
+            LINKS.remember(commit, participant, service, old)
     if account:
         accounts[service] = account
         commit.add_to_roster([participant])

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from lowtide.config.instruments import precedence
 from lowtide.events.inputs import Label, Timezone, milliseconds, zone_report
 from lowtide.features.participants import SensorState
 from lowtide.store import Commit
@@ -38,14 +37,15 @@ def record_reports(commit: Commit, events: Iterable[object], log_time: int) -> N
 
 
 def record_label(
-    commit: Commit, event: Label, before: Sequence[StoredLabel], labels: Labels, new: StoredLabel
+    commit: Commit, event: Label, before: Sequence[StoredLabel], after: Sequence[StoredLabel]
 ) -> None:
-    """Record that an event has been stored as `new`, among a task's labels that were `before`."""
+    """Record the label, if any, that an event has added to its task's."""
+    if (new := next((a for a in after if not any(a is b for b in before)), None)) is None:
+        return
     reports, marker = REPORTS.of(commit, event.participant), sender_marker(commit, event.sender)
-    after = labels.answers.get(event.task, [])
     replaced = [each for each in before if each == new or each not in after]
     rivals = [each for each in reports.labels if each.task == event.task and each.label in replaced]
-    if new not in after or not (marker or rivals):
+    if not (marker or rivals):
         return
     sent = SentLabel(marker, event.task, new, replaced)
     for own in (each for each in rivals if each.sender == marker):
@@ -66,7 +66,7 @@ def remove_zones(reports: Reports, state: SensorState, marker: str) -> None:
 
 
 def remove_labels(reports: Reports, labels: Labels, task: str, marker: str) -> int:
-    """Put back what a sender's labels for a task replaced, and return how many labels went."""
+    """Put back what a sender's labels for a task replaced, in no order, and count those gone."""
     answers = labels.answers.pop(task, [])
     before = [*answers]
     for at, sent in reversed([*enumerate(reports.labels)]):
@@ -75,7 +75,7 @@ def remove_labels(reports: Reports, labels: Labels, task: str, marker: str) -> i
             later = (each.replaced for each in reports.labels[at:] if each.task == task)
             _substitute(next((some for some in later if sent.label in some), answers), sent)
     if kept := [each for each in answers if each.digest(task) not in labels.removed]:
-        labels.answers[task] = sorted(kept, key=precedence)
+        labels.answers[task] = kept
     return sum(each not in kept for each in before)
 
 

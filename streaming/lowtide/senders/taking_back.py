@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from functools import partial
+from itertools import chain
 from math import inf
 
 from msgspec.structs import replace
 
+from lowtide.alerts.answer_dates import AnswerDates, sort_answers
 from lowtide.alerts.urgent import UrgentRules
 from lowtide.alerts.worsening import WorseningRules
 from lowtide.config import Study
 from lowtide.events.alerts import PostEvidence, UrgentEvent, UrgentQuestionnaire
 from lowtide.events.consent import DAILY_FEATURES
 from lowtide.events.inputs import Label, LabelRemoved, milliseconds
+from lowtide.events.label_dates import label_date
 from lowtide.features.catalog import SENSORS, Catalog
 from lowtide.features.participants import Consent, days_in, with_runs, zone_history
 from lowtide.features.revise import union
@@ -24,7 +28,7 @@ from lowtide.store.features import AROUND, FEATURES, OUTDATED
 from lowtide.store.gateway import CALL_STATES
 from lowtide.store.imported import IMPORTED
 from lowtide.store.links import LINKS, replace_link
-from lowtide.store.participants import ENROLMENT, LABELS, StoredEnrolment
+from lowtide.store.participants import ENROLMENT, LABELS, Labels, StoredEnrolment
 from lowtide.store.post_ids import prefix_of
 from lowtide.store.senders import REPORTS, SENDERS, TAKEN_BACK, UNNAMED, Reports, TakenBack
 from lowtide.store.sensors import NAMES, SENSOR_STATE, current_consent
@@ -190,9 +194,9 @@ class _Removal:
         return [min(moved)[0] // DAY - 1, STRIDE_DAYS] if moved else []
 
     def _remove_answers(self, reports: Reports, marker: str) -> None:
+        """Remove its questionnaires, and judge the others again, whose dates a zone may move."""
         commit, person, study = self.commit, self.person, self.study
-        if not (times := reports.answered.pop(marker, None)):
-            return
+        times = reports.answered.pop(marker, set())
         remove_urgent_events(
             commit,
             person,
@@ -200,18 +204,21 @@ class _Removal:
         )
         labels, alerts = LABELS.of(commit, person), ParticipantAlerts(commit, person)
         urgent, worsening = UrgentRules(study.urgent, study.labels), WorseningRules(study)
+        date_of = partial(label_date, study.timezone, SENSOR_STATE.of(commit, person))
         undone = {alert.id for alert in alerts.on_worsenings() if alert.evidence.undone}
-        for task in sorted({each.task for each in reports.labels if each.sender == marker}):
+        for task in sorted({*labels.answers, *(each.task for each in reports.labels)}):
             before = worsening.series(labels.answers)
             self.removed.labels += remove_labels(reports, labels, task, marker)
+            sort_answers(answers := labels.answers.get(task, []), date_of)
+            dates = AnswerDates(date_of, chain.from_iterable(labels.answers.values()))
             after = worsening.series(labels.answers)
-            worsening.check(alerts, LabelRemoved(person, task, 0), before, after, self.now)
-        for task, answers in labels.answers.items():
+            worsening.check(alerts, LabelRemoved(person, task, 0), before, after, self.now, dates)
             for own in (each for each in answers if each.time in times):
                 items = [*own.items] if own.items else None
                 label = Label(person, task, own.time, None, own.instrument, own.score, items)
-                urgent.check_label(alerts, label, self.now)
-        LABELS.put(commit, person, {LABELS.field: labels})
+                urgent.check_label(alerts, label, self.now, date_of(own))
+        AnswerDates(date_of, chain.from_iterable(labels.answers.values())).revise(alerts)
+        LABELS.put(commit, person, {LABELS.field: labels if labels != Labels() else None})
         gone = [
             alert.id
             for alert in alerts.on_worsenings()

@@ -92,9 +92,11 @@ def test_someone_who_changes_from_android_to_ios(saved):
         f"{T},new,4,5,lone",
         f"{T},stranger,2,5,x",
     ]
-    (event,), refused = read_path(saved(CALLS + "\n".join(rows)), devices=devices)
-    assert event.participant == "007"
-    assert event.samples == [CallSample(T, "outgoing", 0), CallSample(T, "incoming", 30, "x")]
+    events, refused = read_path(saved(CALLS + "\n".join(rows)), devices=devices)
+    assert {(each.participant, each.sender): each.samples for each in events} == {
+        ("007", "device:new"): [CallSample(T, "outgoing", 0)],
+        ("007", "device:old"): [CallSample(T, "incoming", 30, "x")],
+    }
     assert sorted((r.line, r.refusal.code, r.refusal.participant) for r in refused) == [
         (4, "invalid_row", "007"),
         (6, "incomplete_call", "007"),

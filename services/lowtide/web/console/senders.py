@@ -109,6 +109,11 @@ def accept_sender(
 
 def _row(user_request: UserRequest, edit: Edit, participant: str, sender: str) -> SenderRow:
     require_known(user_request, participant)
+    for event in edit.waiting(participant):
+        if event.participant == participant and isinstance(event, TakeBack | SenderAccepted):
+            raise HTTPException(
+                409, "Nothing was changed: an earlier such change is still waiting. See System."
+            )
     for row in sender_rows(user_request.view, participant):
         if row.senders[0] == sender:
             edit.require_current(row.version)
