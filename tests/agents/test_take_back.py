@@ -15,6 +15,7 @@ from lowtide.client import (
     DailyFeatures,
     Enrolment,
     Label,
+    LabelRemoved,
     PostDeleted,
     Sleep,
     SleepSample,
@@ -172,6 +173,12 @@ def test_a_sleep_that_a_wrong_log_replaced_across_midnight_comes_back(folded):
     study = folded().send(own).send([wrong])
     assert seen(study)["samples"]["sleep"]["time"] == [night + 5 * HOUR]
     assert_same(study.send([take_back(study)]), folded().send(own))
+
+
+def test_a_devices_answer_that_staff_remove_is_kept_nowhere(folded):
+    answer = Label(ANA, "depression", MARCH, instrument="BDI-II", score=17, sender=WRONG)
+    study = folded().send([answer, LabelRemoved(ANA, "depression", MARCH, "BDI-II")])
+    assert b"BDI-II" not in study.dump(outbox=False)
 
 
 def steps(day, count, sender=WRONG, person=ANA):

@@ -230,6 +230,7 @@ def _during_a_pass(rng, people):
         scrambled(samples, rng.random(), most=2),
         [Post(people.traveller, f"plain {n}", _MARCH + n * DAY, PLAIN_POST) for n in range(6)],
         [PostDeleted(people.enrolled, "never sent"), PostDeleted(people.traveller, "plain 2")],
+        [TakeBack(people.answerer, 1, [], date(2026, 3, 7), date(2026, 3, 8), ["call"])],
     ]
 
 
@@ -251,7 +252,6 @@ def _after_the_backup(rng, people):
     return [
         *_corrections(rng, people.corrected, day=29, times=5),
         [_questionnaire(people.answerer, day=29, item_9=answer) for answer in (1, 3)],
-        [TakeBack(people.answerer, 1, [], date(2026, 3, 7), date(2026, 3, 8), ["call"])],
         [Withdrawal(rng.choice([each for each in people.cohort if each != NARROWED]))],
     ]
 

@@ -123,6 +123,9 @@ def _state(redis):
         for field, value in _READERS[redis.type(key)](redis, key).items():
             if name.startswith("features:"):
                 value = value[: _REVISION.start] + value[_REVISION.stop :]
+            elif name.startswith("set-aside:"):  # A score in it says when it was made.
+                held = msgspec.msgpack.decode(value)
+                value = held | {"value": _decoded(held["value"])}
             elif name.startswith("archived:"):
                 file = msgspec.msgpack.decode(value)
                 value = file | {"name": _PASS.sub("", file["name"])}

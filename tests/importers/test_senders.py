@@ -6,7 +6,7 @@ from lowtide.importers import ImportOptions, open_sources
 from lowtide.importers.devices import load_devices
 from tests.samples import at
 
-NIGHT = "2026-03-02 23:00:00+0000,2026-03-03 06:00:00+0000"
+NIGHT = "2026-03-02 23:00:00+0900,2026-03-03 06:00:00+0900"
 TABLES = {
     "zones": "timestamp,timezone\n{},1772457300000,Asia/Tokyo",
     "battery": "timestamp,battery_status,battery_level\n{},1772457300000,2,50",

@@ -100,15 +100,12 @@ def test_a_wrong_account_leaves_the_score_the_inbox_and_the_copy_and_serves_its_
         page.get_by_text("Take back data whose sender is unknown").click()
         found = Axe().run(page).response["violations"]
         assert not [each for each in found if each["impact"] in ("serious", "critical")]
-        # SHOT1
         page.get_by_role("button", name="Take back what it sent: Mastodon").click()
-        expect(page.get_by_role("main")).to_contain_text("Its 7 posts")
+        expect(page.get_by_role("main")).to_contain_text("Erased: its 7 posts")
         expect(page.get_by_role("main")).to_contain_text("alerts raised with it")
-        # SHOT2
         assert site.study.text_scores() != before
         page.get_by_role("button", name="Take it back").click()
         expect(page.get_by_role("main")).to_contain_text("It is taken back.")
-        # SHOT3
 
     assert not held(site, "ana")["alerts"] and not site.admin.alert_links()
     assert site.study.text_scores() == before

@@ -33,7 +33,7 @@ from lowtide.events.legible import RefusedLabel
 from lowtide.features.catalog import SENSORS
 from lowtide.features.participants import Consent, zone_history
 from lowtide.features.timeline import DAY, STRIDE_DAYS
-from lowtide.senders.reports import record_label, record_reports
+from lowtide.senders.reports import forget_removed, record_label, record_reports
 from lowtide.senders.taking_back import take_back
 from lowtide.store import Commit, lifecycle
 from lowtide.store.alerts import ParticipantAlerts
@@ -152,6 +152,7 @@ class ParticipantsAgent(Agent):
                     self._worsening.check(alerts_of(person), cause, before, after, arrived, dates)
         for person, labels in stored.items():
             _dates(labels, dates_of[person]).revise(alerts_of(person))
+        forget_removed(batch.commit, stored)
         LABELS.save(batch.commit, {p: own for p, own in stored.items() if own != Labels()})
 
 

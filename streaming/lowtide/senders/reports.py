@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from lowtide.events.inputs import Label, Timezone, milliseconds, zone_report
 from lowtide.features.participants import SensorState
@@ -55,6 +55,18 @@ def record_label(
     REPORTS.save(commit, {event.participant: reports})
 
 
+def forget_removed(commit: Commit, everyones: Mapping[str, Labels]) -> None:
+    """Erase the records of the labels that have been removed, which nothing may bring back."""
+    people = [person for person, labels in everyones.items() if labels.removed]
+    for person, reports in REPORTS.load(commit, people).items():
+        if reports.labels:
+            removed = everyones[person].removed
+            reports.labels = [s for s in reports.labels if s.label.digest(s.task) not in removed]
+            for sent in reports.labels:
+                sent.replaced = [e for e in sent.replaced if e.digest(sent.task) not in removed]
+            REPORTS.save(commit, {person: reports})
+
+
 def remove_zones(reports: Reports, state: SensorState, marker: str) -> None:
     """Give `state` the zones of all other senders."""
     del reports.zones[marker]
@@ -74,9 +86,9 @@ def remove_labels(reports: Reports, labels: Labels, task: str, marker: str) -> i
             del reports.labels[at]
             later = (each.replaced for each in reports.labels[at:] if each.task == task)
             _substitute(next((some for some in later if sent.label in some), answers), sent)
-    if kept := [each for each in answers if each.digest(task) not in labels.removed]:
-        labels.answers[task] = kept
-    return sum(each not in kept for each in before)
+    if answers:
+        labels.answers[task] = answers
+    return sum(each not in answers for each in before)
 
 
 def _substitute(labels: list[StoredLabel], sent: SentLabel) -> None:

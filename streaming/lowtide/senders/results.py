@@ -106,7 +106,8 @@ def remove_text_results(
         if review.raised_at >= since and milliseconds(alert.time) >= first_post:
             state.alerts_to_check = sorted({*state.alerts_to_check, alert.id})
             tasks.add(alert.task)
-        if (own := tuple(w for w in review.worsenings if w.time < since)) != review.worsenings:
+        own = tuple(each for each in review.worsenings if each.time < max(since, first_post))
+        if own != review.worsenings:
             REVIEWS.save(commit, participant, alert.id, replace(review, worsenings=own))
     remove_text_alerts(commit, participant, state, gone)
     TEXT_STATE.request_scoring(commit, participant, state, now)

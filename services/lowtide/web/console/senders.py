@@ -14,6 +14,7 @@ from lowtide.connectors.linking import unlink
 from lowtide.events.decoding import decode, encode
 from lowtide.events.inputs import SenderAccepted, TakeBack, milliseconds
 from lowtide.results.reader import partition_for
+from lowtide.store.post_ids import prefix_of
 from lowtide.store.senders import TAKEN_BACK, TakenBack
 from lowtide.store.study.consent_links import ConsentLinks
 from lowtide.store.study.services import PollerStore
@@ -43,6 +44,10 @@ def take_back_sender(
     effects = ["Whatever else it sends for them is refused."]
     if row.linked_service:
         effects.append("The account is unlinked.")
+    if not prefix_of(sender):
+        effects.append(
+            "Anything that it sent before Lowtide recorded senders stays. Take that back by dates."
+        )
     if row.is_device:
         effects.append(
             "Mend the device map too. A phone deletes what it has uploaded to the gateway, so if "

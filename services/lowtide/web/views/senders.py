@@ -102,19 +102,20 @@ def losses(view: StudyView, event: TakeBack) -> list[str]:
     if not (removed := take_back(commit, person, TakenBack.of(event, now), view.study, now, 0)):
         return []
     found = [
-        f"Its {_in_words(source)} data, {_span(date_of(int(days[0])), date_of(int(days[-1])))}."
+        f"Erased: its {_in_words(source)} data, {_span(date_of(int(days[0])), date_of(int(days[-1])))}."
         for source, days in sorted(removed.days.items())
     ]
     if times := removed.posts:
         zones = zone_history(view.study.timezone, SENSOR_STATE.of(partition, person))
         span = _span(date_in(zones, min(times)), date_in(zones, max(times)))
-        found.append(f"Its {counted(len(times), 'post')}, {span}.")
+        found.append(f"Erased: its {counted(len(times), 'post')}, {span}.")
     if removed.labels:
-        found.append(f"Its {counted(removed.labels, 'questionnaire')}.")
+        found.append(f"Erased: its {counted(removed.labels, 'questionnaire')}.")
     if removed.has_zones:
-        found.append("The time zones that it reported.")
+        found.append("Erased: the time zones that it reported.")
     if removed.behavior_scores:
-        found.append(f"{counted(removed.behavior_scores, 'daily behaviour score')} made with it.")
+        scores = counted(removed.behavior_scores, "daily behaviour score")
+        found.append(f"Erased: {scores} made with it.")
     return found + _lost_alerts(partition, commit, person)
 
 
@@ -124,13 +125,13 @@ def _lost_alerts(partition: Partition, commit: Commit, person: str) -> list[str]
         decided = sum(bool(reviews[each].decisions) for each in gone)
         notes = f", with staff's decisions and notes on {decided}" if decided else ""
         found.append(
-            f"{counted(len(gone), 'alert')} raised with it{notes}. "
+            f"Erased: {counted(len(gone), 'alert')} raised with it{notes}. "
             "Any that their other data calls for is raised again."
         )
     if unsure := TEXT_STATE.of(commit, person).alerts_to_check:
         found.append(
-            f"{counted(len(unsure), 'other text alert')} and any notes, "
-            "unless their other posts are enough for it."
+            f"Erased: {counted(len(unsure), 'other text alert')} and any notes, "
+            "unless their other posts are enough to raise the same."
         )
     return found
 
