@@ -142,6 +142,9 @@ def test_a_device_is_taken_back_from_redis_the_archive_and_every_later_reading(
     assert {(each.code, each.original) for each in study.dead_letters()} >= {("taken_back", "")}
 
     Recorder(study.store, None).record()
+    for name in study.store.archive.names():
+        if name.endswith(".parquet"):
+            study.store.archive.delete(name)
     study.store.redis.delete(*study.store.redis.keys(f"{study.store.prefix}:*"))
     restore(study.store, tmp_path / "backup")
     assert not alerts(study)  # The journal has done that, before any worker has read Kafka.

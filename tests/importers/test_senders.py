@@ -6,16 +6,17 @@ from lowtide.importers import ImportOptions, open_sources
 from lowtide.importers.devices import load_devices
 from tests.samples import at
 
-NIGHT = "2026-03-02 23:00:00+0900,2026-03-03 06:00:00+0900"
+NIGHT = "+09:00,2026-03-02 14:00:00+0000,2026-03-02 21:00:00+0000,2026-03-02 21:10:00+0000"
 TABLES = {
     "zones": "timestamp,timezone\n{},1772457300000,Asia/Tokyo",
     "battery": "timestamp,battery_status,battery_level\n{},1772457300000,2,50",
     "minutes": "local_date_time,steps\n{},2026-03-02 10:01:00,3",
     "totals": "ActivityDay,StepTotal\n{},3/2/2026,3000",
     "sleep logs": "date,value,logId\n{},3/2/2026 1:00:00 AM,1,77",
-    "stages": "sleep_id,sleep_stage_type,start_utc_offset,sleep_stage_start,sleep_stage_end\n"
-    f"{{}},77,LIGHT,+09:00,{NIGHT}",
-    "sleeps": f"sleep_id,minutes_asleep,sleep_start,sleep_end\n{{}},77,400,{NIGHT}",
+    "stages": "sleep_id,sleep_stage_type,start_utc_offset,sleep_stage_start,sleep_stage_end,"
+    f"sleep_stage_last_updated\n{{}},77,LIGHT,{NIGHT}",
+    "sleeps": "sleep_id,minutes_asleep,start_utc_offset,sleep_start,sleep_end,sleep_last_updated\n"
+    f"{{}},77,400,{NIGHT}",
     "daily features": "date,hrv\n{},2026-03-02,41.5",
 }
 

@@ -102,7 +102,7 @@ def losses(view: StudyView, event: TakeBack) -> list[str]:
     if not (removed := take_back(commit, person, TakenBack.of(event, now), view.study, now, 0)):
         return []
     found = [
-        f"Erased: its {_in_words(source)} data, {_span(date_of(int(days[0])), date_of(int(days[-1])))}."
+        f"Erased: its {_in_words(source)} data, {_span(*map(date_of, days[[0, -1]].tolist()))}."
         for source, days in sorted(removed.days.items())
     ]
     if times := removed.posts:
