@@ -299,3 +299,20 @@ def test_behaviour_results_that_rest_on_a_device_go_even_while_the_job_runs(fold
     run_once(study.store, study.study, AS_OF)
     assert (study.behavior_scores()[ANA], BEHAVIOR_HISTORY.of(partition, ANA)) == expected
     assert not ALERTS.all(partition, ANA)
+
+
+def test_a_change_that_only_a_wrong_device_shows_goes_and_the_persons_own_is_found(folded):
+    def walked(first_slow_day, days, sender=None):
+        counts = {day: 9000 if day < first_slow_day else 3000 for day in days}
+        samples = [StepsSample(MARCH + day * DAY, count) for day, count in counts.items()]
+        return Steps(ANA, samples, sender=sender)
+
+    def changes(study):
+        run_once(study.store, study.study, AS_OF)
+        return seen(study)["alerts"]
+
+    own = [walked(21, range(-7, 30))]
+    expected = changes(folded().send(own))
+    study = folded().send([*own, walked(19, range(15, 30), WRONG)])
+    assert expected and changes(study) not in (None, expected)
+    assert changes(study.send([take_back(study)])) == expected
