@@ -157,6 +157,7 @@ def _with_keys(path: _Path, document: bytes | dict[str, Any], expected: Any, err
 
     found: _Path = []
     try:
+        part: Any
         part = root = json.loads(document) if isinstance(document, bytes) else deepcopy(document)
         for step in path:
             found.append(_first_failing(part, fails) if step is None else step)

@@ -10,6 +10,8 @@ from datetime import date
 from random import Random
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from lowtide.client import (
     Call,
     CallSample,
@@ -26,7 +28,7 @@ from lowtide.client import (
 )
 from lowtide.events import topics
 from lowtide.events.decoding import encode
-from lowtide.events.inputs import Withdrawal, moment
+from lowtide.events.inputs import TakeBack, Withdrawal, moment
 from tests.samples import (
     ALL_SENSORS,
     DAY,
@@ -148,6 +150,14 @@ def _first_days(rng, people):
         [_questionnaire(people.answerer, day=11, item_9=1)],
         [_refused_statement(people.slowed)] * 2,
         [DailyFeatures(p, date(2026, 3, 9), {"hrv": 40, f"x{n}": n}) for n, p in enumerate(sensed)],
+        [
+            replace(each, sender="device:wrong")
+            for each in (
+                _missed_call(people.answerer, 8),
+                _missed_call(people.answerer, 9),
+                Timezone(people.answerer, 0, "UTC"),
+            )
+        ],
         *(_anxiety(each, {10: 12, 3: 4, 11: 17}) for each in (people.leaver, people.answerer)),
     ]
 
@@ -163,6 +173,7 @@ def _changes(rng, people):
             Timezone(people.traveller, since - DAY, "Etc/GMT+3", since + DAY),
         ],
         [Withdrawal(people.leaver)],
+        [_missed_call(people.answerer, 8)],  # The day then has two senders.
         [DailyFeatures(people.traveller, date(2026, 3, 9), {"hrv": 41, "x0": None})],
         _anxiety(people.answerer, {11: 13}),  # It undoes the second worsening.
         [_questionnaire(people.answerer, day=11, item_9=answer) for answer in (0, 2)],
@@ -219,6 +230,7 @@ def _during_a_pass(rng, people):
         scrambled(samples, rng.random(), most=2),
         [Post(people.traveller, f"plain {n}", _MARCH + n * DAY, PLAIN_POST) for n in range(6)],
         [PostDeleted(people.enrolled, "never sent"), PostDeleted(people.traveller, "plain 2")],
+        [TakeBack(people.answerer, 1, [], date(2026, 3, 7), date(2026, 3, 8), ["call"])],
     ]
 
 

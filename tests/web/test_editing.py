@@ -19,7 +19,7 @@ from lowtide.config import Study
 from lowtide.connectors.connector import Account
 from lowtide.connectors.linking import link
 from lowtide.events import topics
-from lowtide.events.inputs import Enrolment, Label, Withdrawal
+from lowtide.events.inputs import Enrolment, Label, Steps, StepsSample, TakeBack, Withdrawal
 from lowtide.importers.histories import load_verdicts
 from lowtide.results.validation import latest_labels
 from lowtide.status.links import links_of
@@ -76,6 +76,16 @@ EDITING = [
     Editing("/participant/unlink", "Unlink", PERSON),
     Editing("/participant/consent-link", "Replace the consent link", PERSON),
     Editing("/participant/consent-link/cancel", "Cancel the consent link", PERSON),
+    Editing("/participant/take-back", "Take back what it sent", PERSON),
+    Editing("/participant/take-back", "Take back what it sent, and unlink", PERSON),
+    Editing(
+        "/participant/take-back-dates",
+        "Take back these days",
+        PERSON,
+        "start=2026-03-01 end=2026-03-03 sources=steps",
+        "end=2026-03-04",
+    ),
+    Editing("/participant/accept-sender", "Accept it again", PERSON),
     Editing("/alerts/{alert_id}", "Dismiss", ALERT, "decision=dismissed", "decision=escalated"),
     Editing("/accounts", "Make a password", "/accounts", "name={id}-new", "role=administrator"),
     Editing("/accounts", "Make a new password", "/accounts"),
@@ -134,7 +144,9 @@ def site(new_connections, servers, tmp_path_factory):
 
 
 def one_of_everything(person):
-    return [enrolment(person), phq9(person), *posts(person, [LOW_POST] * 4)]
+    steps = (Steps(person, [StepsSample(MORNING, 9)], sender=each) for each in (None, "device:a"))
+    taken = TakeBack(person, MORNING, ["another"])
+    return [enrolment(person), phq9(person), *posts(person, [LOW_POST] * 4), *steps, taken]
 
 
 def enrolment(person, sources=None, group=None, time=MORNING):

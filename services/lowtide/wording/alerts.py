@@ -32,7 +32,8 @@ from lowtide.events.alerts import (
     answer_date,
 )
 from lowtide.events.inputs import milliseconds
-from lowtide.features.participants import Zones, zone_at
+from lowtide.features.participants import zone_at
+from lowtide.features.timeline import Zones
 from lowtide.wording import counted, printable, task_name
 
 INSEPARABLE_TASKS = frozenset(("depression", "self_harm"))

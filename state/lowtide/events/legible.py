@@ -87,6 +87,7 @@ def legible(fields: Mapping[str, Any]) -> tuple[Legible, ...]:
         task = _name(fields.get("task")) or ""
         words = tuple(map(_words, _listed(fields.get("words"))[: len(answers)] or answers))
         label = RefusedLabel(participant, task, written, None, instrument, score, items)
+        label.sender = _name(fields.get("sender"))
         label.date = _date(fields.get("date")) or _date(fields.get("time"))
         label.utc_offset_s = _offset(fields.get("utc_offset_s")) or _offset(fields.get("time"))
         return (replace(label, words=words) if any(words) else label,)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import re
 from contextlib import suppress
-from datetime import UTC
+from datetime import UTC, datetime
 from hashlib import blake2b
 from typing import TypeVar
 from urllib.parse import urlsplit
@@ -174,6 +174,11 @@ def account_prefixes(
     return (*named, _prefix(source, participant, "web", host))
 
 
+def prefix_of(post_id: str) -> str:
+    """Return the start of a stored id that is its account's, or nothing if its sender chose it."""
+    return found[0] if (found := re.match(r"[a-z]+-[0-9a-f]{12}-", post_id)) else ""
+
+
 def _form_of(post_id: str, time: int) -> tuple[str, re.Match[str]] | None:
     """Return the service of an id that leads to its writer, and the part that names the account."""
     if _may_lead(post_id):
@@ -186,7 +191,9 @@ def _form_of(post_id: str, time: int) -> tuple[str, re.Match[str]] | None:
 def _time(post: Post) -> int:
     """A refused post's time may lack an offset."""
     time = post.time
-    return milliseconds(time if isinstance(time, int) else time.replace(tzinfo=time.tzinfo or UTC))
+    if isinstance(time, datetime):
+        time = time.replace(tzinfo=time.tzinfo or UTC)
+    return milliseconds(time)
 
 
 def _prefix(source: Reader, participant: str, service: str, host: str = "", user: str = "") -> str:

@@ -20,6 +20,7 @@ from lowtide.events.inputs import (
     Enrolment,
     Post,
     SensorEvent,
+    TakeBack,
     Withdrawal,
     milliseconds,
     type_of,
@@ -33,6 +34,7 @@ from lowtide.store.sensors import SENSOR_STATE
 
 from .runtime.batch import Batch, ConsumerRecord
 from .runtime.intake import Intake
+from .taken_back import refuse_taken_back
 
 _NOTHING = Consent(-inf, inf, frozenset(), 0, 0)
 
@@ -58,6 +60,8 @@ class Admission:
             return
         if topic in topics.DEVICES:
             read_records(batch.commit, intake.participants)
+        if topic != topics.PARTICIPANTS:  # Its agent does, once it has the batch's own take-backs.
+            refuse_taken_back(batch, topic, intake, self._timezone)
         enrolments = ENROLMENT.load(batch.commit, intake.participants)
         enrolled = {person: each for person, each in enrolments.items() if each.start}
         if not (enrolled or self._required):
@@ -109,7 +113,7 @@ class Admission:
     def _cut(self, event: Any, consents: Mapping[str, Consent]) -> _Cut | None:
         """Drop an event's samples that may not be kept, and say what it loses, if anything."""
         if (consent := consents.get(event.participant)) is None:
-            if not self._required or isinstance(event, Withdrawal):
+            if not self._required or isinstance(event, Withdrawal | TakeBack):
                 return None
             consent = _NOTHING
         if isinstance(event, Post):

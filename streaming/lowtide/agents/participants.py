@@ -4,24 +4,26 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from datetime import date
 from functools import cache, partial
 from itertools import chain
 from math import inf
 
-from lowtide.alerts.answer_dates import AnswerDates
+from lowtide.alerts.answer_dates import AnswerDates, sort_answers
 from lowtide.alerts.urgent import UrgentRules
 from lowtide.alerts.worsening import WorseningRules
 from lowtide.config import Study
-from lowtide.config.instruments import precedence
 from lowtide.config.study import LabelSettings
+from lowtide.events import topics
 from lowtide.events.inputs import (
     Enrolment,
     Label,
     LabelRemoved,
     ParticipantEvent,
+    SenderAccepted,
+    TakeBack,
     Timezone,
     Withdrawal,
+    milliseconds,
     zone_report,
 )
 from lowtide.events.label_dates import DateOf, label_date
@@ -30,6 +32,8 @@ from lowtide.features.catalog import SENSORS
 from lowtide.features.participants import Consent, zone_history
 from lowtide.features.timeline import DAY, STRIDE_DAYS
 from lowtide.results.labels import apply_label
+from lowtide.senders.reports import forget_removed, record_label, record_reports
+from lowtide.senders.taking_back import take_back
 from lowtide.store import Commit, lifecycle
 from lowtide.store.alerts import ParticipantAlerts
 from lowtide.store.erasures import Erasure, note_erasure
@@ -37,6 +41,7 @@ from lowtide.store.features import FEATURES, OUTDATED
 from lowtide.store.migrations import migrate_alerts, migrate_erasures, migrate_labels
 from lowtide.store.participants import ENROLMENT, LABELS, Labels, StoredLabel
 from lowtide.store.progress import Progress
+from lowtide.store.senders import TAKEN_BACK, TakenBack
 from lowtide.store.sensors import SENSOR_STATE
 from lowtide.store.table import Narrowing
 
@@ -45,6 +50,7 @@ from .runtime.agent import Agent
 from .runtime.batch import Batch
 from .runtime.claims import LogRange
 from .runtime.intake import Intake
+from .taken_back import refuse_taken_back
 
 Arrivals = Mapping[int, int]
 """When the study got each of a batch's events, by the event's `id()`."""
@@ -64,7 +70,7 @@ class ParticipantsAgent(Agent):
             dated = migrate_labels(alerts, labels, timezone)
             date_of = partial(label_date, timezone, SENSOR_STATE.of(commit, person))
             for answers in labels.answers.values():
-                _sort(answers, date_of)
+                sort_answers(answers, date_of)
             if labels.answers:
                 LABELS.save(commit, {person: labels})
             AnswerDates(date_of, dated).revise(alerts)
@@ -75,6 +81,7 @@ class ParticipantsAgent(Agent):
     def apply(self, batch: Batch, intake: Intake) -> None:
         batch.commit.exempt_from_maxmemory()  # Neither a withdrawal nor what precedes it may wait.
         leaving = {event.participant for event in intake.events if isinstance(event, Withdrawal)}
+        self._apply_senders(batch, intake, leaving)
         taken = zip(intake.events, intake.records, strict=True)
         arrivals = {id(event): batch.arrival(record) for event, record in taken}
         staying = [event for event in intake.events if event.participant not in leaving]
@@ -97,6 +104,21 @@ class ParticipantsAgent(Agent):
         for participant in sorted(leaving):
             lifecycle.withdraw(batch.commit, participant)
 
+    def _apply_senders(self, batch: Batch, intake: Intake, leaving: set[str]) -> None:
+        """Take senders back first, so that nothing of theirs in the same batch raises an alert."""
+        commit = batch.commit
+        for event, record in zip(intake.events, intake.records, strict=True):
+            person, arrived = event.participant, batch.arrival(record)
+            if isinstance(event, TakeBack) and person not in leaving:
+                taken = TakenBack.of(event, record.timestamp)
+                take_back(commit, person, taken, self._study, arrived, batch.position)
+            elif isinstance(event, SenderAccepted):
+                time = milliseconds(event.time)
+                TAKEN_BACK.accept(commit, person, event.sender, time, record.timestamp)
+                ENROLMENT.request_backfill(commit, person)
+        refuse_taken_back(batch, topics.PARTICIPANTS, intake, self._study.timezone)
+        record_reports(commit, intake.events, batch.log_time)
+
     def _apply_labels(
         self,
         batch: Batch,
@@ -117,8 +139,11 @@ class ParticipantsAgent(Agent):
             # A zone can change the order of any task's answers.
             for task in [*labels.answers] if isinstance(event, Timezone) else [event.task]:
                 before = self._worsening.series(labels.answers)
+                held = labels.answers.get(task, [])
                 apply_label(labels, event, self._study.labels)
-                _sort(labels.answers.get(task, []), date_of)
+                if isinstance(event, Label):
+                    record_label(batch.commit, event, held, labels.answers.get(task, []))
+                sort_answers(labels.answers.get(task, []), date_of)
                 if not batch.is_upgrade:
                     cause = Label(person, task, 0) if isinstance(event, Timezone) else event
                     after, dates = self._worsening.series(labels.answers), _dates(labels, date_of)
@@ -126,6 +151,7 @@ class ParticipantsAgent(Agent):
                     self._worsening.check(alerts_of(person), cause, before, after, arrived, dates)
         for person, labels in stored.items():
             _dates(labels, dates_of[person]).revise(alerts_of(person))
+        forget_removed(batch.commit, stored)
         LABELS.save(batch.commit, {p: own for p, own in stored.items() if own != Labels()})
 
 
@@ -204,10 +230,6 @@ def refuse_unreadable_labels(
         return labels.fault(event, arrivals[id(event)])
 
     intake.refuse_where(batch, fault)
-
-
-def _sort(answers: list[StoredLabel], date_of: DateOf) -> None:
-    answers.sort(key=lambda each: (date_of(each) or date.min, precedence(each)))
 
 
 def _dates(labels: Labels, date_of: DateOf) -> AnswerDates:

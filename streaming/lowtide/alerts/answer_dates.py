@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from datetime import date
 from typing import TypeVar
 
 from msgspec.structs import replace
 
+from lowtide.config.instruments import precedence
 from lowtide.events.alerts import (
     Answers,
     DatedTotal,
@@ -18,8 +20,14 @@ from lowtide.events.alerts import (
 from lowtide.events.inputs import milliseconds
 from lowtide.events.label_dates import Dated, DateOf, LabelTime
 from lowtide.store.alerts import ParticipantAlerts
+from lowtide.store.participants import StoredLabel
 
 Answer = TypeVar("Answer", bound=Answers | DatedTotal)
+
+
+def sort_answers(answers: list[StoredLabel], date_of: DateOf) -> None:
+    """Put a task's labels in the order in which they are stored."""
+    answers.sort(key=lambda each: (date_of(each) or date.min, precedence(each)))
 
 
 class AnswerDates:

@@ -16,8 +16,8 @@ from lowtide.events.outputs import BehaviorScore, Review, TextScore
 from lowtide.events.topics import partition_of
 from lowtide.features.catalog import Catalog, Table
 from lowtide.features.offline import feature_frame
-from lowtide.features.participants import Zones, zone_history
-from lowtide.features.timeline import Ints, day_of
+from lowtide.features.participants import zone_history
+from lowtide.features.timeline import Ints, Zones, day_of
 from lowtide.store import Partition, Store
 from lowtide.store.alerts import ALERTS
 from lowtide.store.features import FeatureStore

@@ -33,6 +33,7 @@ from ..views.gaps import gaps
 from ..views.links import enrolment_of, link_version, person_links
 from ..views.person import person
 from ..views.ranking import ranking
+from ..views.senders import sender_rows
 from .downloads import attachment
 from .editing import Edit, Version
 from .labels import answer_rows
@@ -89,6 +90,7 @@ def participant_page(
     label: Literal["", "applied", "removed", "waiting", "unchanged"] = "",
     enrolment: Outcome | Literal["unchanged"] = "",
     link: Literal["", "linked", "unlinked", "cancelled"] = "",
+    sender: Literal["", "applied", "accepted", "waiting"] = "",
 ) -> Response:
     require_known(user_request, participant)
     user_request.record("viewed a participant", participant)
@@ -99,6 +101,10 @@ def participant_page(
         links=person_links(user_request.view, participant),
         gaps=gaps(user_request.view, participant, user_request.console.refusals_of(participant)),
         link=link,
+        senders=sender_rows(user_request.view, participant)
+        if user_request.is_administrator
+        else [],
+        sender=sender,
         link_version=partial(link_version, user_request.view, participant),
         answer_rows=partial(answer_rows, user_request.view, participant),
         version_of=_version,

@@ -17,7 +17,8 @@ from lowtide.events.alerts import Validation
 from lowtide.events.inputs import Task, moment
 from lowtide.events.label_dates import DateOf, label_date
 from lowtide.features.catalog import Catalog
-from lowtide.features.participants import Zones, zone_at
+from lowtide.features.participants import zone_at
+from lowtide.features.timeline import Zones
 from lowtide.results.answers import JudgedAnswers
 from lowtide.results.reader import partition_for, zones_of
 from lowtide.results.tally import Tallies
