@@ -39,7 +39,7 @@ from lowtide.store.alerts import ParticipantAlerts
 from lowtide.store.erasures import Erasure, note_erasure
 from lowtide.store.features import FEATURES, OUTDATED
 from lowtide.store.migrations import migrate_alerts, migrate_erasures, migrate_labels
-from lowtide.store.participants import ENROLMENT, LABELS, Labels, StoredLabel
+from lowtide.store.participants import ENROLMENT, LABELS, Labels
 from lowtide.store.progress import Progress
 from lowtide.store.senders import TAKEN_BACK, TakenBack
 from lowtide.store.sensors import SENSOR_STATE
