@@ -14,12 +14,12 @@ from lowtide.connectors.linking import unlink
 from lowtide.events.decoding import decode, encode
 from lowtide.events.inputs import SenderAccepted, TakeBack, milliseconds
 from lowtide.results.reader import partition_for
+from lowtide.status.links import GOOGLE_HEALTH
 from lowtide.store.post_ids import prefix_of
 from lowtide.store.senders import TAKEN_BACK, TakenBack
 from lowtide.store.study.consent_links import ConsentLinks
 from lowtide.store.study.services import PollerStore
 
-from ..views.links import GOOGLE_HEALTH
 from ..views.senders import SenderRow, losses, sender_rows
 from .editing import Edit
 from .requests import FORM, Administrator, Text, UserRequest, redirect, require_known, send
