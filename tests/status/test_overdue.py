@@ -89,7 +89,7 @@ def test_an_earlier_census_hides_no_answer_from_a_persons_page_and_no_withdrawal
     assert [each.days_overdue for each in overdue_of(view, "a", recent)] == [1]
     study.send([phq("a", 0), Withdrawal("b")])
     assert overdue_of(view, "a", recent) == []
-    assert "b" not in [each.participant for each in recent.get().overdue]
+    assert "b" not in [each.participant for each in recent.get(view).overdue]
 
 
 def test_the_pages_and_the_command_name_them(live):

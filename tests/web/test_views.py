@@ -145,11 +145,11 @@ def test_a_finished_study_is_shown_where_it_ended_despite_a_straggler(folded):
 def test_a_large_studys_census_is_kept_a_while_but_never_shows_who_has_withdrawn(folded):
     study = folded().send([Steps(p, [StepsSample(at("2026-03-02T12:00"), 1)]) for p in "abc"])
     view = view_of(study)
-    assert RecentCensus(lambda: view, large=4).get() is None
+    assert RecentCensus(lambda: view, large=4).get(view) is None
     recent = RecentCensus(lambda: view, large=2)
-    taken = recent.get().now
+    taken = recent.get(view).now
     study.send([Withdrawal("b", study.store.now_ms())])
-    found = completeness(view, "", None, 1, recent.get())
+    found = completeness(view, "", None, 1, recent.get(view))
     assert ([row.participant for row in found.page.rows], found.counted_at) == (["a", "c"], taken)
 
 

@@ -75,10 +75,12 @@ def set_account(
     password: str,
     by: SignedIn | str,
     stamp: str | None = None,
+    groups: tuple[str, ...] = (),
 ) -> Account:
     """Add an account or give it a password, which ends its sessions and lifts its lock-out.
 
-    With no `role`, a new account is a reviewer's and an old one keeps its role.
+    With no `role`, a new account is a reviewer's and an old one keeps its role. With no
+    `groups`, a new account sees everyone and an old one keeps its groups.
     """
     before = _meant(store, name, stamp)
     name = before.name if before else account_name(name)
@@ -88,7 +90,8 @@ def set_account(
         raise ValueError(f"A password has {SHORTEST_PASSWORD} to {LONGEST_PASSWORD} characters.")
     role = role or (before.role if before else "reviewer")
     with _hashing:
-        account = Account(name, role, _argon2.hash(password))
+        account = Account(name, role, _argon2.hash(password), before.groups if before else None)
+    account = _limited(account, groups) if groups else account
     _change(store, name, before, account, by)
     return account
 
@@ -101,6 +104,27 @@ def set_role(
     account = replace(before, role=role)
     _change(store, before.name, before, account, by)
     return account
+
+
+def set_groups(
+    store: Store, before: Account, groups: tuple[str, ...], by: SignedIn | str
+) -> Account:
+    """Limit a reviewer to some groups, or with none lift the limit, from their next request on."""
+    account = _limited(before, groups)
+    _change(store, before.name, before, account, by)
+    return account
+
+
+def _limited(account: Account, groups: tuple[str, ...]) -> Account:
+    if groups and account.role == "administrator":
+        raise ValueError("Nothing was saved: an administrator sees everyone, so give no groups.")
+    return replace(account, groups=groups or None)
+
+
+def whom_it_sees(groups: tuple[str, ...] | None) -> str:
+    if groups is None:
+        return "everyone"
+    return f"only the group{'s' * (len(groups) > 1)} " + ", ".join(f"“{each}”" for each in groups)
 
 
 def remove_account(store: Store, name: str, by: SignedIn | str, stamp: str | None = None) -> None:
@@ -154,6 +178,8 @@ def _change(
             record("changed their password" if user == name else f"reset the password of {name}")
         if after.role != before.role:
             record(f"changed the role of {name} from {before.role} to {after.role}")
+    if after and after.groups != (before.groups if before else None):
+        record(f"let {name} see {whom_it_sees(after.groups)}")
 
 
 @cache

@@ -17,7 +17,6 @@ from lowtide.results.reader import partition_for
 from lowtide.store import Store
 from lowtide.store.links import LINKS, Link, LinkedAccount, LinkStore
 from lowtide.store.study.services import PollerStore
-from lowtide.wording import counted
 
 from .connector import Account, NeedsAttention
 from .scheduler import Outcome, Task, retry_after
@@ -104,8 +103,8 @@ def unlink(store: Store, participant: str, service: str) -> None:
 
 def link_problems(
     links: Iterable[Link], services: Collection[str], cipher: TokenCipher
-) -> list[str]:
-    """Say how many links cannot be polled with these services and this key, and why."""
+) -> Counter[str]:
+    """Count the links that cannot be polled with these services and this key, by the cause."""
     causes: Counter[str] = Counter()
     for link in links:
         if link.service not in services:
@@ -115,7 +114,7 @@ def link_problems(
             cipher.decrypt(link.account.token)
         except NeedsAttention as error:
             causes[str(error)] += 1
-    return [f"{counted(n, 'link')} cannot be polled. {cause}" for cause, n in causes.items()]
+    return causes
 
 
 @dataclass

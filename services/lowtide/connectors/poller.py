@@ -80,7 +80,9 @@ class Poller(LeasedService):
         # A withdrawal, a restore or a new partition count does not count as a change.
         if changes != self._changes or monotonic() - self._scanned_at >= _SCAN_S:
             links = [link for partition in self.store for link in LinkStore(partition).everyones()]
-            self._link_problems = link_problems(links, self._services, self._context.cipher)
+            causes = link_problems(links, self._services, self._context.cipher)
+            # With no count, since a reviewer who is limited to some groups reads these too.
+            self._link_problems = [f"Some links cannot be polled. {cause}" for cause in causes]
             self._find_polls(links)
             self._changes, self._scanned_at = changes, monotonic()
         self._scheduler.start_due(self._polls | self._revocations)

@@ -67,6 +67,8 @@ def check_settings(connections: Connections, study: Study) -> Iterator[Finding]:
         yield Finding("links", f"They were not checked. {cause}")
         return
     problems = link_problems(links, services, TokenCipher(connections))
-    yield from (Finding("links", problem, is_problem=True) for problem in problems)
+    for cause, count in problems.items():
+        sentence = f"{counted(count, 'link')} cannot be polled. {cause}"
+        yield Finding("links", sentence, is_problem=True)
     if not problems:
         yield Finding("links", f"These settings fit the study's {counted(len(links), 'link')}.")

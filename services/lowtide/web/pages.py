@@ -9,11 +9,14 @@ from secrets import token_urlsafe
 from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined, pass_context
 from jinja2.runtime import Context
 
+from lowtide.admin.accounts import whom_it_sees
+from lowtide.admin.groups import groups_version
 from lowtide.change import glossary
 from lowtide.events.alerts import ALERT_KINDS
 from lowtide.events.consent import SOURCES, consented
 from lowtide.results.before_worsening import DAYS_BEFORE
 from lowtide.ss3.explanation import stretches
+from lowtide.store.groups import group_key
 from lowtide.store.reviews import ACTIONS, STATUSES
 from lowtide.wording import NOTICE, SILENT_HOURS, counted, printable, task_name
 from lowtide.wording.alerts import (
@@ -73,6 +76,9 @@ _templates.globals |= {
 }
 _templates.filters |= {
     "when": _when,
+    "group_key": group_key,
+    "groups_version": groups_version,
+    "whom_it_sees": whom_it_sees,
     "long_date": long_date,
     "link_state": state_of,
     "figure": _figure,

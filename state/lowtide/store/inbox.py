@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Sequence
 from datetime import datetime
+from functools import cache, partial
 from typing import NamedTuple
 
 from lowtide.events.alerts import Alert
@@ -48,7 +49,7 @@ class Inbox:
     """
 
     def __init__(self, store: Store) -> None:
-        self._store = store
+        self._store, self._members = store, cache(_members)
         self._indexes = [
             (partition, AlertIndex(*name.decode().split("/")))
             for partition in store
@@ -57,11 +58,15 @@ class Inbox:
 
     def counts(self) -> Counter[AlertIndex]:
         """Return the number of alerts in each index, summed over the partitions."""
-        pipeline = self._store.redis.pipeline(transaction=False)
-        for partition, index in self._indexes:
-            pipeline.zcard(partition.keys.index(index))
+        if self._store is self._store.whole:
+            pipeline = self._store.redis.pipeline(transaction=False)
+            for partition, index in self._indexes:
+                pipeline.zcard(partition.keys.index(index))
+            sizes = pipeline.execute()
+        else:
+            sizes = [len(self._members(*each)) for each in self._indexes]
         counts: Counter[AlertIndex] = Counter()
-        for (_, index), count in zip(self._indexes, pipeline.execute(), strict=True):
+        for (_, index), count in zip(self._indexes, sizes, strict=True):
             counts[index] += count
         return counts
 
@@ -95,7 +100,13 @@ class Inbox:
         for partition, index in self._indexes:
             pipeline.zcard(partition.keys.index(index))
             pipeline.zrevrange(partition.keys.index(index), 0, 0, withscores=True)
-        return [*pipeline.execute(), self.open_urgent()]
+        replies, found = iter(pipeline.execute()), []
+        for partition, index in self._indexes:
+            key, whole = partition.keys.index(index), (next(replies), next(replies))
+            outline = partition.of_those_shown(key, whole, partial(_outline, partition, index))
+            if outline[0]:
+                found.append((index, outline))
+        return [*found, self.open_urgent()]
 
     def open_urgent(self) -> dict[str, AlertReview]:
         """Return the review of each open urgent alert, by id."""
@@ -118,7 +129,7 @@ class Inbox:
             (urgency.get(alert_id, 0), time, alert_id, person, partition.number)
             for partition, index in self._indexes
             if is_wanted(index)
-            for person, alert_id, time in _members(partition, index)
+            for person, alert_id, time in self._members(partition, index)
         ]
         people: dict[str, Listed] = {}
         for _, _, alert_id, person, number in sorted(found, reverse=True):
@@ -136,7 +147,8 @@ class Inbox:
 def find_alert(store: Store, alert_id: str) -> StoredAlert | None:
     """Return the alert with this id from whichever partition holds it, or None."""
     for partition in store:
-        if owner := partition.redis.hget(partition.keys.alert_owners, alert_id):
+        owner = partition.redis.hget(partition.keys.alert_owners, alert_id)
+        if owner and partition.grants(owner.decode(), alert_id):
             return next(iter(_read(partition, owner.decode(), [alert_id])), None)
     return None
 
@@ -160,4 +172,11 @@ def _members(partition: Partition, index: AlertIndex) -> list[tuple[str, str, fl
     redis, keys = partition.redis, partition.keys
     times = redis.zrange(keys.index(index), 0, -1, withscores=True)
     owners = redis.hmget(keys.alert_owners, [alert_id for alert_id, _ in times]) if times else []
-    return [(o.decode(), a.decode(), t) for o, (a, t) in zip(owners, times, strict=True) if o]
+    found = zip(owners, times, strict=True)
+    return [(p, a.decode(), t) for o, (a, t) in found if o and partition.shows(p := o.decode())]
+
+
+def _outline(partition: Partition, index: AlertIndex) -> tuple[int, object]:
+    """Return how many alerts an index has, and the newest."""
+    members = _members(partition, index)
+    return len(members), members[-1:]

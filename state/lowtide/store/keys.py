@@ -92,3 +92,7 @@ class PartitionKeys:
         """Return the key of one of a participant's hashes."""
         # The id comes last, so that no character in it can make one key look like another.
         return f"{self._stem}:{table}:{participant}"
+
+    def whose(self, key: str) -> str:
+        """Return the participant in a hash's key, or "" if the hash is the whole partition's."""
+        return key[len(self._stem) + 1 :].partition(":")[2]

@@ -330,7 +330,7 @@ class _TextStates(Record[TextState]):
         0 returns the whole ranking.
         """
         found = source.redis.zrange(source.keys.ranking(task), 0, count - 1, withscores=True)
-        return [(negated, person.decode()) for person, negated in found]
+        return [(negated, name) for each, negated in found if source.shows(name := each.decode())]
 
     def index(self, commit: Commit, participant: str) -> None:
         text_state = self.of(commit, participant)

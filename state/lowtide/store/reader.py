@@ -77,6 +77,24 @@ class Reader:
         """Return the ids of the partition's participants, sorted."""
         return sorted(name.decode() for name in self.redis.smembers(self.keys.roster))
 
+    def shows(self, participant: str) -> bool:
+        """Tell whether its user may see someone, as they may unless it is limited to some groups.
+
+        Whatever reads people from an index, and not from the roster, must ask this of each.
+        """
+        return True
+
+    def grants(self, participant: str, alert_id: str | None = None) -> bool:
+        """Do the same for someone who is sought by their id or an alert's, and report a refusal."""
+        return True
+
+    def of_those_shown(self, key: str, whole: Value, work_out: Callable[[], Value]) -> Value:
+        """Return `whole`, an outline of an index, or if some people are not shown, `work_out()`.
+
+        That is called again only once `whole` or those people have changed.
+        """
+        return whole
+
     def knows(self, participant: str) -> bool:
         """Tell whether a participant is on the roster."""
         return bool(self.redis.sismember(self.keys.roster, participant))

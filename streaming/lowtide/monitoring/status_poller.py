@@ -19,7 +19,7 @@ from lowtide.config.disks import full_disk
 from lowtide.events import topics
 from lowtide.kafka.admin import Cluster
 from lowtide.status.refusals import RefusalIndex
-from lowtide.status.summary import Status, TopicStatus, read_status
+from lowtide.status.summary import Status, TopicStatus, limited_status, read_status
 from lowtide.store import Store
 from lowtide.store.study.refusals import count_rejections
 
@@ -82,6 +82,12 @@ class StatusPoller:
     def latest(self) -> Status | None:
         """Return the study's status, unless the last poll failed or is too old."""
         return None if self.health.ready().problems else self._status
+
+    def latest_in(self, store: Store) -> Status | None:
+        """Do the same for a page, whose store may be limited to some groups."""
+        if (status := self.latest()) is None or store is store.whole:
+            return status
+        return limited_status(status, store, self.refusals)
 
     def is_stalled(self) -> bool:
         """Tell whether work has stopped, or input has waited a minute with none of it applied."""

@@ -64,12 +64,15 @@ class WorseningHistory:
         self._store, self._scales = store, Scales(study)
         self._judged: dict[int, _Judged] = {}
 
-    def alerts_before(self) -> list[AlertsBefore]:
+    def alerts_before(self, shown: Store | None = None) -> list[AlertsBefore]:
         """Return the counts for change and text alerts, and for behaviour alerts if there are any.
 
-        An answer that has no recent ones could not have been a worsening, and is left out.
+        An answer that has no recent ones could not have been a worsening, and is left out. So is
+        whoever is not in `shown`, a store that is limited to some groups.
         """
-        inbox, everyone = Inbox(self._store), self._everyone()
+        shown, judged = shown or self._store, self._everyone()
+        inbox, rosters = Inbox(shown), (partition.roster() for partition in shown)
+        everyone = {person: judged[person] for some in rosters for person in judged.keys() & some}
         totals = [sum(len(each[side]) for each in everyone.values()) for side in (0, 1)]
         rows = []
         for kind in ("change", "text", "behavior"):

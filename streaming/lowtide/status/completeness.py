@@ -132,21 +132,26 @@ class Census:
         self.is_finished = any(person.study_has_finished for person in self.people)
         self.last_busy_day = self._last_busy_day() if self.is_finished else None
         """Of a study that has finished and has data."""
+        self._find_sources()
+        for person in self.people:
+            person.states = {source: self._state(person, source) for source in self.sources}
+        self.overdue = find_overdue(self.people, study.labels, self.now)
+
+    def _find_sources(self) -> None:
         self.senders = Counter(source for person in self.people for source in person.latest)
         named = {s for p in self.people if p.enrolment.sources is not None for s in p.sources}
         named -= _OPTIONAL
         self.sources = [source for source in SOURCES if source in named or self.senders[source]]
         """Those that the study uses: someone has sent them, or an enrolment names a usual one."""
-        for person in self.people:
-            person.states = {source: self._state(person, source) for source in self.sources}
-        self.overdue = find_overdue(self.people, study.labels, self.now)
 
-    def of_those_still_here(self) -> Census:
-        """Return a copy without the people who have withdrawn since it was taken."""
-        here = {person for partition in self._store for person in partition.roster()}
+    def of_those_in(self, store: Store) -> Census:
+        """Return a copy without those who have withdrawn since, or whom `store` does not show."""
+        here = {person for partition in store for person in partition.roster()}
         census = copy(self)
+        census._store = store
         census.people = [person for person in self.people if person.id in here]
         census.overdue = [each for each in self.overdue if each.participant in here]
+        census._find_sources()
         return census
 
     def withdrawn(self) -> int:
@@ -274,7 +279,7 @@ def has_finished(store: Store, study: Study) -> bool:
     post for `FINISHED_AFTER_DAYS`, or answered a questionnaire that is due again in that time or
     later. New data or a new enrolment makes it a running study again.
     """
-    now = store.now_ms()
+    store, now = store.whole, store.now_ms()  # One site's silence does not end a study.
     people = (person for partition in store for person in _read(partition, study.timezone, now))
     return _has_finished(people, study, now)
 

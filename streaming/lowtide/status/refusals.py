@@ -111,6 +111,11 @@ class RefusalIndex:
                 self._counted_from = inputs
         return self
 
+    def counts_of(self, people: Collection[str]) -> Refusals:
+        """Count only the letters of these people."""
+        theirs = [each for each in self._unresolved if each.participant in people]
+        return Refusals(_groups(theirs), is_whole=self.counts.is_whole)
+
     def select(
         self,
         code: str | None = None,

@@ -16,6 +16,7 @@ from lowtide.features.catalog import SENSORS
 from lowtide.kafka.admin import Cluster
 from lowtide.store import Store, UnusableState
 from lowtide.store.gateway import unused_rows
+from lowtide.store.inbox import Inbox
 from lowtide.store.study.archiver import ArchiverStore
 from lowtide.store.study.refusals import Rejections, read_rejections
 from lowtide.store.study.services import NotifierStore, PollerStore
@@ -197,6 +198,32 @@ def read_status(
         silent=silences(census) if census else [],
         missing=_missing(census) if census else [],
         overdue=census.overdue if census else [],
+    )
+
+
+def limited_status(status: Status, store: Store, index: RefusalIndex) -> Status:
+    """Return a status with only how Lowtide runs, and counts of those whom `store` shows."""
+    people = {person for partition in store for person in partition.roster()}
+    refusals = index.counts_of(people)
+    everyones = _refusal_warnings(status.refusals)
+    warnings = [each for each in status.warnings if each not in everyones]
+    return Status(
+        participants=len(people),
+        alerts=Inbox(store).counts().total(),
+        dead_letters=refusals.total,
+        outbox=status.outbox,
+        job_ran_at=status.job_ran_at,
+        backed_up_at=status.backed_up_at,
+        purged_at=status.purged_at,
+        topics={},
+        unused_rows={},
+        problems=status.problems,
+        warnings=warnings + (_refusal_warnings(refusals) if everyones else []),
+        silent=[],
+        notifier=status.notifier,
+        poller=status.poller,
+        processes=status.processes,
+        refusals=refusals,
     )
 
 

@@ -14,6 +14,9 @@ users = typer.Typer(help="Say who may sign in to the console.", no_args_is_help=
 
 Name = Annotated[str, typer.Argument(help="The user name. Letter case does not count.")]
 Role = Literal["reviewer", "administrator"]  # Importing the store's would slow `--help`.
+NewGroup = Annotated[
+    bool, typer.Option("--new-group", help="Accept a group that nobody is enrolled in yet.")
+]
 
 
 def serve(
@@ -73,6 +76,10 @@ def add(
     password_stdin: Annotated[
         bool, typer.Option("--password-stdin", help="Read the password, rather than make one.")
     ] = False,
+    group: Annotated[
+        list[str] | None, typer.Option(help="Show a reviewer only this group. Repeat it for more.")
+    ] = None,
+    new_group: NewGroup = False,
 ) -> None:
     """Add an account, or give one a new password, and print that password."""
     from lowtide.admin import accounts
@@ -81,11 +88,14 @@ def add(
     store.reread_registration()  # An account under a mistyped prefix would help nobody.
     earlier = accounts.find_account(store, name)
     password = sys.stdin.readline().rstrip("\r\n") if password_stdin else accounts.new_password()
-    account = accounts.set_account(store, name, role, password, accounts.COMMAND_LINE)
+    groups = _chosen(group, earlier.groups if earlier else None, new_group) if group else ()
+    account = accounts.set_account(store, name, role, password, accounts.COMMAND_LINE, None, groups)
     # Not refused, because a script that sets up a deployment gives the same one on every run.
     if password_stdin and earlier and accounts.has_password(earlier, password):
         print(f"That is the password that {account.name} already had.", file=sys.stderr)
     print(f"{account.name} can sign in as {account.role}.")
+    if account.limit:
+        print(f"{account.name} sees {accounts.whom_it_sees(account.limit)}.")
     if not password_stdin:
         print(f"Password: {password}")
 
@@ -101,13 +111,47 @@ def change_role(
     print(f"The role of {account.name} is {account.role}.")
 
 
+@users.command("groups")
+def change_groups(
+    name: Name,
+    groups: Annotated[list[str] | None, typer.Argument(help="All that they see from now.")] = None,
+    everyone: Annotated[bool, typer.Option("--everyone", help="Lift the limit.")] = False,
+    new_group: NewGroup = False,
+) -> None:
+    """Limit a reviewer to the participants of some groups. Their sessions stay."""
+    from lowtide.admin.accounts import COMMAND_LINE, existing_account, set_groups, whom_it_sees
+
+    if bool(groups) == everyone:
+        raise ValueError("Nothing was changed. Give either the groups or --everyone.")
+    before = existing_account(store := open_store(), name, None)
+    chosen = _chosen(groups, before.groups, new_group) if groups else ()
+    account = set_groups(store, before, chosen, COMMAND_LINE)
+    print(f"{account.name} sees {whom_it_sees(account.limit)}.")
+
+
+def _chosen(typed: list[str], had: tuple[str, ...] | None, may_be_new: bool) -> tuple[str, ...]:
+    from lowtide.admin.groups import choose_groups
+    from lowtide.store.groups import Groups
+
+    if not all(map(str.strip, typed)):  # As from a script's unset variable.
+        raise ValueError("Nothing was changed: a group's name is blank.")
+    groups, doubts = choose_groups(Groups(open_store()), typed, had)
+    if doubts and not may_be_new:
+        raise ValueError(f"Nothing was changed. {doubts[0]} If it is right, add --new-group.")
+    return groups
+
+
 @users.command("list")
 def list_() -> None:
-    """Print each account and its role."""
+    """Print each account and its role, and any groups to which it is limited."""
+    from lowtide.admin.accounts import whom_it_sees
     from lowtide.store.study.accounts import AccountStore
 
     accounts = AccountStore(open_store()).accounts()
-    lines = [f"{account.name}  {account.role}" for account in accounts]
+    lines = [
+        f"{each.name}  {each.role}" + (f"  {whom_it_sees(each.limit)}" if each.limit else "")
+        for each in accounts
+    ]
     print("\n".join(lines) or "There are no accounts. Add one with `lowtide users add`.")
 
 

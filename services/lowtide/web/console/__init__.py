@@ -5,6 +5,7 @@ from __future__ import annotations
 from fastapi import APIRouter, Depends
 
 from . import accounts, alerts, audit, consent, labels, links, overview, participants, sessions
+from .groups import router as groups_router
 from .requests import signed_in
 from .routing import static_router
 
@@ -18,4 +19,5 @@ def console_router() -> APIRouter:
     # Here as well as on each route, so that a new route cannot be left open by mistake.
     for part in (alerts, participants, labels, links, overview, audit, accounts):
         router.include_router(part.router, dependencies=[Depends(signed_in)])
+    router.include_router(groups_router, dependencies=[Depends(signed_in)])
     return router

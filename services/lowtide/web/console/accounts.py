@@ -19,6 +19,8 @@ from lowtide.admin.accounts import (
 )
 from lowtide.store.study.accounts import AccountConflict, AccountStore, Role
 
+from .editing import Edit
+from .groups import Chosen
 from .requests import FORM, Administrator, Reviewer, Text, UserRequest, redirect
 from .routing import page_router
 from .sessions import check_password, open_session
@@ -67,6 +69,8 @@ def accounts_page(
 @router.post("/accounts", dependencies=FORM)
 def add_account(
     user_request: Administrator,
+    edit: Edit,
+    chosen: Chosen,
     name: Text,
     role: Annotated[Role | None, Form()] = None,
     replaces: Annotated[str, Form(description="To reset an account: its stamp on the page.")] = "",
@@ -74,8 +78,10 @@ def add_account(
     """Add an account or reset one, and show its new password once."""
 
     def add() -> Response:
+        if question := edit.question("Add this account?", chosen.doubts, "Add it", "/accounts"):
+            return question
         store, password = user_request.view.store, new_password()
-        account = set_account(store, name, role, password, user_request, replaces)
+        account = set_account(store, name, role, password, user_request, replaces, chosen.groups)
         return _listing(user_request, made=(account.name, password))
 
     return _on_another(user_request, name, add)

@@ -93,6 +93,8 @@ def post_decision(
     note = note.replace("\r\n", "\n").strip()
     alert_id = entry.alert.id
     versions = dict(each.partition(":")[::2] for each in seen or ())
+    for other in versions.keys() - {alert_id} if user_request.view.is_limited else ():
+        find_alert(store, other)  # It logs one of another group, which `decide` will not find.
     if decision == "reopened":  # The others on the form are open already.
         versions = {id_: version for id_, version in versions.items() if id_ == alert_id}
     if len(note) > MAX_NOTE_CHARACTERS:

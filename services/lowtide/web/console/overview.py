@@ -34,7 +34,8 @@ def completeness_page(
 ) -> Response:
     if sensor not in ("", *SOURCES):
         raise HTTPException(422, f"The sources are {', '.join(SOURCES)}.")
-    found = completeness(user_request.view, sensor, until, page, user_request.console.census.get())
+    census = user_request.console.census.get(user_request.view)
+    found = completeness(user_request.view, sensor, until, page, census)
     links = study_links(user_request.view, links_page)
     overdue = page_of(found.overdue, overdue_page, lambda each: each)
     people = [row.participant for row in found.page.rows]
@@ -60,7 +61,7 @@ def models_page(user_request: Reviewer) -> Response:
 def system_page(user_request: Reviewer) -> Response:
     poller = user_request.console.status_poller
     poller.poll_now(_PAGE_PATIENCE_S)
-    age_s, status = poller.age_s(), poller.latest()
+    age_s, status = poller.age_s(), poller.latest_in(user_request.view.store)
     return user_request.page(
         "system.html",
         found=status,

@@ -6,8 +6,9 @@ import logging
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
+from functools import partial
 from typing import Annotated, Literal
 from urllib.parse import urlencode
 
@@ -18,6 +19,7 @@ from itsdangerous import URLSafeSerializer
 from pydantic import BeforeValidator, Field
 
 from lowtide.admin.audit import await_outcome
+from lowtide.admin.groups import Coverage, coverage
 from lowtide.config import Connections, Study
 from lowtide.config.study import StudyWatch
 from lowtide.events.decoding import encode
@@ -27,6 +29,7 @@ from lowtide.kafka.writer import ProducerRecord, SharedWriter
 from lowtide.monitoring.logs import describe
 from lowtide.monitoring.status_poller import StatusPoller
 from lowtide.results.reader import has_withdrawn, is_known, partition_for
+from lowtide.store.groups import Groups
 from lowtide.store.participants import AUDIT_DETAILS
 from lowtide.store.study.accounts import Account, AccountStore
 from lowtide.store.study.audit import Attempt, AuditLog
@@ -69,6 +72,7 @@ class ConsoleContext:
     ) -> None:
         self.connections, self.writer, self.status_poller = connections, writer, status_poller
         self.store = connections.open_store()
+        self.groups = Groups(self.store)
         self.attempts = SignInLimits()
         self._view = StudyView(self.store, study)
         self._watch = StudyWatch(connections.study, study)
@@ -93,6 +97,7 @@ class UserRequest:
     request: Request
     console: ConsoleContext
     view: StudyView
+    """It holds only the people whom the account may see."""
     account: Account
     token: str
 
@@ -160,6 +165,9 @@ class UserRequest:
         store = self.view.store
         return typed if is_known(store, typed) or has_withdrawn(store, typed) else typed.strip()
 
+    def coverage(self) -> list[Coverage]:
+        return coverage(self.view.store, self.console.groups)
+
     def query_with(self, **changes: object) -> str:
         return "?" + urlencode({**self.request.query_params, **changes})
 
@@ -201,7 +209,13 @@ def signed_in(request: Request, token: Token) -> UserRequest:
             303, "Sign in.", {"Location": f"/sign-in?{urlencode({'next': wanted})}"}
         )
     console.store.reread_registration()
-    return UserRequest(request, console, console.view(), account, token)
+    unlimited = UserRequest(request, console, console.view(), account, token)
+    if account.limit is None:
+        return unlimited
+    request.state.limit = account.limit
+    refused = partial(unlimited.record, "was refused someone outside their groups")
+    view = unlimited.view.through(console.groups.limited_to(account.limit, refused))
+    return replace(unlimited, view=view)
 
 
 Reviewer = Annotated[UserRequest, Depends(signed_in)]

@@ -12,6 +12,7 @@ from fastapi.routing import APIRoute
 from redis import RedisError
 from starlette.exceptions import HTTPException
 
+from lowtide.admin.accounts import whom_it_sees
 from lowtide.monitoring.logs import describe
 from lowtide.store import UnusableState
 
@@ -56,6 +57,9 @@ class _PageRoute(APIRoute):
         try:
             return await handle(request)
         except HTTPException as error:
+            if error.status_code == 404 and (limit := getattr(request.state, "limit", None)):
+                # A notification may have led here, and must not be taken for a withdrawal.
+                error.detail += f" You see {whom_it_sees(limit)}, so ask an administrator."
             response = self.problem(error.status_code, error.detail, await _note(request))
             response.headers.update(error.headers or {})
             return response

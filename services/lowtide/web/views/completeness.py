@@ -100,7 +100,7 @@ def completeness(
 
 def overdue_of(view: StudyView, participant: str, recent: RecentCensus) -> list[Overdue]:
     """Return what one person is overdue for. An answer counts at once, however old the census."""
-    people = (recent.get() or view.census()).people if view.study.labels.due_days else []
+    people = (recent.get(view) or view.census()).people if view.study.labels.due_days else []
     person = (each for each in people if each.id == participant)
     return find_overdue(person, view.study.labels, view.store.now_ms())
 
@@ -150,13 +150,13 @@ class RecentCensus:
     def __exit__(self, *exception: object) -> None:
         self._stop.set()
 
-    def get(self) -> Census | None:
+    def get(self, view: StudyView) -> Census | None:
         """Return a census of the last few minutes, or None if the study is small.
 
-        It leaves out whoever has withdrawn since.
+        It leaves out whoever has withdrawn since, and whoever is not in `view`.
         """
         census = self._no_older_than(_OLDEST_S)
-        return census and census.of_those_still_here()
+        return census and census.of_those_in(view.store)
 
     def _no_older_than(self, seconds: int) -> Census | None:
         view = self._view()

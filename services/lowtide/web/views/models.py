@@ -91,7 +91,8 @@ class Models:
 
 def models(view: StudyView) -> Models:
     now, validations = view.store.now_ms(), view.validations()
-    rosters = {partition: partition.roster() for partition in view.store}
+    # A verdict rests on everyone's labels. They are counted only for writers who are shown.
+    rosters = {partition: partition.roster() for partition in view.store.whole}
     labels = defaultdict(dict, latest_labels(rosters, view.study, now))
     reviewed = _reviewed(Inbox(view.store).counts())
     messages = sensor_messages(view.store)
@@ -100,7 +101,7 @@ def models(view: StudyView) -> Models:
         for name in validations
         if (tested_on := read_test(view.store, name))
     }
-    text, before = list(_text_models(view, reviewed, labels)), view.worsenings.alerts_before()
+    text, before = list(_text_models(view, reviewed, labels)), view.alerts_before()
     return Models(text, validations, reviewed, dated, now, before)
 
 

@@ -95,7 +95,7 @@ def _scores(view: StudyView, order: str) -> dict[str, float]:
     scores: dict[str, float] = {}
     for partition in view.store:
         if "/" not in order:
-            leaders = TEXT_STATE.leaders(partition, order, partition.participant_count())
+            leaders = TEXT_STATE.leaders(partition, order, 0)
             scores |= {person: -negated for negated, person in leaders}
             continue
         for person, record in JOB_STATE.everyones(partition):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from copy import copy
 from dataclasses import dataclass
 from datetime import date, datetime, timedelta
 from typing import Generic, TypeVar
@@ -16,7 +17,7 @@ from lowtide.events.alerts import Validation
 from lowtide.events.inputs import Task, moment
 from lowtide.features.catalog import Catalog
 from lowtide.features.participants import zone_at, zone_history
-from lowtide.results.before_worsening import WorseningHistory
+from lowtide.results.before_worsening import AlertsBefore, WorseningHistory
 from lowtide.results.reader import partition_for
 from lowtide.results.text_scores import text_histories
 from lowtide.results.validation import Comparison, read_comparisons
@@ -42,7 +43,20 @@ class StudyView:
         self.catalog = Catalog(study.features)
         self.detectors = study.detectors()
         self.zone = ZoneInfo(study.timezone)
-        self.worsenings = WorseningHistory(store, study)
+        self._worsenings = WorseningHistory(store, study)
+
+    def through(self, store: Store) -> StudyView:
+        """Return a view that reads a store which `Groups.limited_to` has made of this one's."""
+        view = copy(self)
+        view.store = store
+        return view
+
+    @property
+    def is_limited(self) -> bool:
+        return self.store is not self.store.whole
+
+    def alerts_before(self) -> list[AlertsBefore]:
+        return self._worsenings.alerts_before(self.store)
 
     def local(self, time: int | datetime) -> datetime:
         return (time if isinstance(time, datetime) else moment(time)).astimezone(self.zone)
@@ -62,7 +76,8 @@ class StudyView:
         return read_comparisons(self.store, self.study)
 
     def census(self) -> Census:
-        return Census(self.store, self.study, timedelta(hours=SILENT_HOURS))
+        census = Census(self.store.whole, self.study, timedelta(hours=SILENT_HOURS))
+        return census.of_those_in(self.store) if self.is_limited else census
 
     def paging_warning(self) -> str | None:
         return paging_warning(NotifierStore(self.store).read(), self.study)

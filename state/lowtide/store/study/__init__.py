@@ -74,6 +74,11 @@ class Store:
         self._given_key = hash_key
         self._has_warned = False
 
+    @property
+    def whole(self) -> Store:
+        """The store with everyone in it. `Groups.limited_to` makes one that has fewer."""
+        return self
+
     @cached_property
     def redis(self) -> Any:
         """The client, opened on first use so that a service can start while Redis is down."""

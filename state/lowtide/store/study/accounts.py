@@ -58,6 +58,13 @@ class Account(Struct, frozen=True):
     name: str
     role: Role
     password_hash: str
+    groups: tuple[str, ...] | None = None
+    """Those to which it is limited while it is a reviewer's. None is no limit."""
+
+    @property
+    def limit(self) -> tuple[str, ...] | None:
+        """The only groups that it sees, or None if it sees everyone."""
+        return None if self.role == "administrator" else self.groups
 
     @property
     def stamp(self) -> str:
