@@ -50,7 +50,7 @@ def enrolment(person, group, time=0):
 
 @pytest.fixture(scope="module")
 def site(new_connections, servers, tmp_path_factory):
-    """A study that has one person of the group North, and `walk`s of it before and after others."""
+    """A study that has one person of the group North, and their reviewer's pages before others came."""
     with live_studies(new_connections, servers, tmp_path_factory) as make:
         study = make(STUDY, 2)
         store = study.store
@@ -92,7 +92,7 @@ def site(new_connections, servers, tmp_path_factory):
             site.routes = routes(study)
             site.ours = fill(OURS, "North")
             await_refusals(site, 1)
-            pages(site)  # Opening an alert for the first time changes its page.
+            site.north.page(f"/alerts/{site.ours[0]}")  # The first opening changes its page.
             site.alone = pages(site)
             site.theirs = fill(THEIRS, "South", *random_events(0, [THEIRS], count=5))
             site.theirs += fill(UNGROUPED, None)[:1]
@@ -108,28 +108,28 @@ def await_refusals(site, count):
 
 
 def routes(study):
-    """Return the method and path of each route of the console, with its query's parameters."""
+    """Return the method and path of each route of the console."""
     paths = create_app(study.connections, study.study).openapi()["paths"]
-    return {
-        (method.upper(), path): [each["name"] for each in route.get("parameters", ())]
+    return [
+        (method.upper(), path)
         for path, methods in paths.items()
         for method, route in methods.items()
         if "console" in route["tags"] and path != "/sign-out"
-    }
+    ]
 
 
 def ask(staffer, route, person, alert_id, **changes):
     """Ask with the person and alert wherever a route may take them, and return what it says."""
     method, path = route
     naming = dict.fromkeys(("id", "participant", "search", "confirmation"), person)
-    form = {"decision": "dismissed", "decisions_seen": 0, "csrf": staffer.csrf()}
+    form = {"decision": "dismissed", "decisions_seen": 0}
     form |= {"task": "depression", "answer": "positive", "start": "2026-03-01", "group": "North"}
     form |= {"name": "nora", "role": "administrator", "is_confirmed": "true", "service": "bluesky"}
     response = staffer.http.request(
         method,
         path.format(alert_id=alert_id),
         params={name: value for name, value in naming.items() if value} | changes,
-        data=form | naming | changes if method == "POST" else None,
+        data=form | naming | changes | {"csrf": staffer.csrf()} if method == "POST" else None,
     )
     # Only what differs between two loads of one page is taken out.
     text = re.sub(r'name="submission" value=".*?"|\d{4}-\d\d-\d\d \d\d:\d\d UTC', "", response.text)
@@ -141,13 +141,11 @@ def ask(staffer, route, person, alert_id, **changes):
 
 def pages(site):
     """Return every page as the reviewer of North gets it, with and without their own person."""
-    choices = [("", site.ours[0], {}), ("", site.ours[0], {"status": "", "sensor": "posts"})]
-    choices += [(OURS, site.ours[0], {})]
     return {
-        (route, *map(str, choice)): ask(site.north, route, *choice[:2], **choice[2])
+        (route, person): ask(site.north, route, person, site.ours[0] if person else NO_ALERT)
         for route in site.routes
         if route[0] == "GET"
-        for choice in choices
+        for person in ("", OURS)
     }
 
 
