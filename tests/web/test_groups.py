@@ -243,7 +243,7 @@ def test_an_administrator_limits_a_reviewer_in_the_browser(site):
     site.send([enrolment("odd", HOSTILE)])
     with new_page() as page:
         sign_in(page, f"{site.address}/accounts", "ada", PASSWORD)
-        expect(page.get_by_text("only administrators see their alerts")).to_be_visible()
+        expect(page.get_by_text("participants whom no reviewer covers")).to_be_visible()
         for group in ("South", "No group"):
             row = page.get_by_role("row", name=f"{group} 1 None: only administrators")
             expect(row).to_be_visible()
@@ -263,7 +263,7 @@ def test_an_administrator_limits_a_reviewer_in_the_browser(site):
         assert not [each for each in faults if each["impact"] in ("serious", "critical")]
         row.get_by_label("Later").uncheck()
         row.get_by_label(HOSTILE).check()
-        row.get_by_role("button", name="Save the groups").click()
+        row.get_by_role("button", name="Save groups").click()
         expect(page.get_by_text(f"Sees only the groups “{HOSTILE}”, “South”")).to_be_visible()
 
 

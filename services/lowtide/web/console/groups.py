@@ -42,7 +42,7 @@ def change_groups(
         if account.groups and not chosen:
             doubts = [f"No group is ticked, so {account.name} will no longer be limited."]
         title = f"Let {account.name} see {whom_it_sees(chosen or None)}?"
-        if question := edit.question(title, doubts, "Save the groups", "/accounts"):
+        if question := edit.question(title, doubts, "Save groups", "/accounts"):
             return question
         set_groups(user_request.view.store, account, chosen, user_request)
     except ValueError as error:
