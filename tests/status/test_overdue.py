@@ -88,10 +88,10 @@ def test_an_earlier_census_hides_no_answer_from_a_persons_page_and_no_withdrawal
     view = StudyView(study.send([phq("a", 8), phq("b", 9)]).store, study.study)
     recent = RecentCensus(lambda: view, large=1)
     assert [each.days_overdue for each in gaps(view, "a", []).overdue] == [1]
-    assert "b" in [each.participant for each in recent.get().overdue]
+    assert "b" in [each.participant for each in recent.get(view).overdue]
     study.send([phq("a", 0), Withdrawal("b")])
     assert gaps(view, "a", []).overdue == []
-    assert "b" not in [each.participant for each in recent.get().overdue]
+    assert "b" not in [each.participant for each in recent.get(view).overdue]
 
 
 def test_the_pages_and_the_command_name_them(live):

@@ -78,10 +78,12 @@ def set_account(
     password: str,
     by: SignedIn | str,
     stamp: str | None = None,
+    groups: tuple[str, ...] = (),
 ) -> Account:
     """Add an account or give it a password, which ends its sessions and lifts its lock-out.
 
-    With no `role`, a new account is a reviewer's and an old one keeps its role. All else stays.
+    With no `role`, a new account is a reviewer's, and with no `groups` it sees everyone. An old one
+    keeps whatever is not given.
     """
     before = _meant(store, name, stamp)
     name = before.name if before else account_name(name)
@@ -94,7 +96,7 @@ def set_account(
         hashed = _argon2.hash(password)
     account = before or Account(name, role, hashed)
     account = replace(account, role=role, password_hash=hashed, password_set_at=store.now_ms())
-    return _change(store, name, before, account, by)
+    return _change(store, name, before, _limited(account, groups) if groups else account, by)
 
 
 def set_role(
@@ -137,6 +139,25 @@ def codes_in_words(account: Account, everyone_needs_codes: bool) -> str:
     if account.codes_required or everyone_needs_codes:
         return "required, and set up" if account.code_secret else "required, but not set up"
     return "set up" if account.code_secret else ""
+
+
+def set_groups(
+    store: Store, before: Account, groups: tuple[str, ...], by: SignedIn | str
+) -> Account:
+    """Limit a reviewer to some groups, or with none lift the limit, from their next request on."""
+    return _change(store, before.name, before, _limited(before, groups), by)
+
+
+def _limited(account: Account, groups: tuple[str, ...]) -> Account:
+    if groups and account.role == "administrator":
+        raise ValueError("Nothing was saved: an administrator sees everyone, so give no groups.")
+    return replace(account, groups=groups or None)
+
+
+def whom_it_sees(groups: tuple[str, ...] | None) -> str:
+    if groups is None:
+        return "everyone"
+    return f"only the group{'s' * (len(groups) > 1)} " + ", ".join(f"“{each}”" for each in groups)
 
 
 def remove_account(store: Store, name: str, by: SignedIn | str, stamp: str | None = None) -> None:
@@ -208,6 +229,8 @@ def _change(
             record(f"{_requiring(after.codes_required)} of {name}")
         if after.role != before.role:
             record(f"changed the role of {name} from {before.role} to {after.role}")
+    if after and after.groups != (before.groups if before else None):
+        record(f"let {name} see {whom_it_sees(after.groups)}")
     return after
 
 

@@ -141,22 +141,27 @@ class Census:
                 self._find_newest(partition, people[first : first + _PEOPLE_AT_ONCE])
         self.people.sort(key=lambda person: person.id)
         self.is_finished = any(person.study_has_finished for person in self.people)
+        self._find_sources()
+        for person in self.people:
+            person.states = {source: self._state(person, source) for source in self.sources}
+        self.overdue = find_overdue(self.people, study.labels, self.now)
+
+    def _find_sources(self) -> None:
         self.senders = Counter(source for person in self.people for source in person.latest)
         self.sources = [source for source in SOURCES if self.senders[source]]
         """Those that the study uses. Consent to a source is no sign that it does."""
         begun = (person for person in self.people if person.status != "not started")
         consenting = Counter(source for person in begun for source in person.sources)
         self._common = {s for s in self.sources if 2 * self.senders[s] > consenting[s]}
-        for person in self.people:
-            person.states = {source: self._state(person, source) for source in self.sources}
-        self.overdue = find_overdue(self.people, study.labels, self.now)
 
-    def of_those_still_here(self) -> Census:
-        """Return a copy without the people who have withdrawn since it was taken."""
-        here = {person for partition in self._store for person in partition.roster()}
+    def of_those_in(self, store: Store) -> Census:
+        """Return a copy without those who have withdrawn since, or whom `store` does not show."""
+        here = {person for partition in store for person in partition.roster()}
         census = copy(self)
+        census._store = store
         census.people = [person for person in self.people if person.id in here]
         census.overdue = [each for each in self.overdue if each.participant in here]
+        census._find_sources()
         return census
 
     def withdrawn(self) -> int:
@@ -231,7 +236,7 @@ class Census:
         if not self.is_finished:
             return None
         stops = [p.date_at(max(p.newest.values())) for p in self.people if p.newest]
-        return last_busy_day(self._store) or (median_high(stops) if stops else None)
+        return last_busy_day(self._store.whole) or (median_high(stops) if stops else None)
 
     def _days_with_data(self, person: Participant) -> dict[str, dict[date, float]]:
         days, table = FeatureStore(person.partition, self._catalog.names).read_person(person.id)
@@ -294,7 +299,7 @@ def has_finished(store: Store, study: Study) -> bool:
     post for `FINISHED_AFTER_DAYS`, or answered a questionnaire that is due again in that time or
     later. New data or a new enrolment makes it a running study again.
     """
-    now = store.now_ms()
+    store, now = store.whole, store.now_ms()  # One site's silence does not end a study.
     return _has_finished(_everyone(store, study, now), study, now)
 
 

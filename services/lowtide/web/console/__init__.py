@@ -10,6 +10,7 @@ from . import (
     audit,
     codes,
     consent,
+    groups,
     labels,
     links,
     overview,
@@ -28,6 +29,7 @@ def console_router() -> APIRouter:
     router.include_router(sessions.router)
     router.include_router(consent.router)
     # Here as well as on each route, so that a new route cannot be left open by mistake.
-    for part in (alerts, participants, labels, links, senders, overview, audit, accounts, codes):
+    on_people = alerts, participants, labels, links, senders, overview
+    for part in (*on_people, audit, accounts, codes, groups):
         router.include_router(part.router, dependencies=[Depends(signed_in)])
     return router

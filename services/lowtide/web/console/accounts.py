@@ -22,9 +22,11 @@ from lowtide.admin.accounts import (
     set_codes,
     set_role,
 )
+from lowtide.admin.groups import groups_version
 from lowtide.store.study.accounts import Account, AccountConflict, AccountStore, Role
 
 from .editing import Edit, Version
+from .groups import Chosen
 from .requests import FORM, Administrator, Reviewer, Text, UserRequest, redirect
 from .routing import page_router
 from .sessions import confirm_password, open_session
@@ -69,6 +71,7 @@ def accounts_page(user_request: Administrator) -> Response:
 def add_account(
     user_request: Administrator,
     edit: Edit,
+    chosen: Chosen,
     name: Text,
     role: Annotated[Role | None, Form()] = None,
     replaces: Annotated[str, Form(description="To reset an account: its stamp on the page.")] = "",
@@ -82,8 +85,10 @@ def add_account(
             losses = ["Their present password will stop working.", _SIGNED_OUT]
             if question := _ask(edit, title, losses, "Make a new password"):
                 return question
+        if question := edit.question("Add this account?", chosen.doubts, "Add it", "/accounts"):
+            return question
         password = new_password()
-        account = set_account(store, name, role, password, user_request, replaces)
+        account = set_account(store, name, role, password, user_request, replaces, chosen.groups)
         tie_answer(user_request.request, account)
         return _listing(user_request, made=(account.name, password))
 
@@ -170,7 +175,7 @@ def require_of_everyone(
 def account_version(account: Account) -> Version:
     app = _the_one_from(account.codes_changed_at) if account.code_secret else "not set up"
     return {
-        "Role": account.role,
+        **groups_version(account),
         "Password": _the_one_from(account.password_set_at),
         "Authenticator app": app,
         "Use of one-time codes": "required" if account.codes_required else "optional",

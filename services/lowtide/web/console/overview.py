@@ -35,7 +35,7 @@ def completeness_page(
 ) -> Response:
     if sensor not in ("", *SOURCES):
         raise HTTPException(422, f"The sources are {', '.join(SOURCES)}.")
-    census = user_request.console.census.get()
+    census = user_request.console.census.get(user_request.view)
     found = completeness(user_request.view, sensor, until, page, census, quiet_page)
     links = study_links(user_request.view, links_page)
     overdue = page_of(found.overdue, overdue_page, lambda each: each)
@@ -63,7 +63,8 @@ def system_page(user_request: Reviewer) -> Response:
     poller = user_request.console.status_poller
     poller.poll_now(_PAGE_PATIENCE_S)
     lacks_kafka = poller.kafka.is_down()
-    age_s, status = poller.age_s(), None if lacks_kafka else poller.latest()
+    age_s = poller.age_s()
+    status = None if lacks_kafka else poller.latest_in(user_request.view.store)
     return user_request.page(
         "system.html",
         found=status,

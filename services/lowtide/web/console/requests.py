@@ -6,8 +6,9 @@ import logging
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
+from functools import partial
 from typing import Annotated, Literal
 from urllib.parse import urlencode
 
@@ -18,6 +19,7 @@ from itsdangerous import URLSafeSerializer
 from pydantic import BeforeValidator, Field
 
 from lowtide.admin.audit import await_outcome
+from lowtide.admin.groups import Coverage, coverage
 from lowtide.config import Connections, Study
 from lowtide.config.study import StudyWatch
 from lowtide.events.decoding import encode
@@ -28,6 +30,7 @@ from lowtide.monitoring.logs import describe
 from lowtide.monitoring.status_poller import StatusPoller
 from lowtide.results.reader import has_withdrawn, is_known, partition_for
 from lowtide.status.refusals import Refusal
+from lowtide.store.groups import Groups
 from lowtide.store.participants import AUDIT_DETAILS
 from lowtide.store.study.accounts import Account, AccountStore
 from lowtide.store.study.audit import Attempt, AuditLog
@@ -74,6 +77,7 @@ class ConsoleContext:
     ) -> None:
         self.connections, self.writer, self.status_poller = connections, writer, status_poller
         self.store = connections.open_store(_REDIS_TIMEOUT_S, retries_timeouts=False)
+        self.groups = Groups(self.store)
         self.attempts = SignInLimits()
         self._view = StudyView(self.store, study)
         self._watch = StudyWatch(connections.study, study)
@@ -103,6 +107,7 @@ class UserRequest:
     request: Request
     console: ConsoleContext
     view: StudyView
+    """It holds only the people whom the account may see."""
     account: Account
     token: str
 
@@ -179,6 +184,9 @@ class UserRequest:
         store = self.view.store
         return typed if is_known(store, typed) or has_withdrawn(store, typed) else typed.strip()
 
+    def coverage(self) -> list[Coverage]:
+        return coverage(self.view.store, self.console.groups)
+
     def query_with(self, **changes: object) -> str:
         return "?" + urlencode({**self.request.query_params, **changes})
 
@@ -224,12 +232,17 @@ def signed_in(request: Request, token: Token) -> UserRequest:
             303, "Sign in.", {"Location": f"/sign-in?{urlencode({'next': wanted})}"}
         )
     console.store.reread_registration()
-    user_request = UserRequest(request, console, console.view(), account, token)
-    if request.scope["path"] not in _SETUP_PATHS and user_request.must_set_up_codes:
+    unlimited = UserRequest(request, console, console.view(), account, token)
+    if request.scope["path"] not in _SETUP_PATHS and unlimited.must_set_up_codes:
         if request.method != "GET":
             raise HTTPException(403, "Nothing was done: you must set up one-time codes first.")
         raise HTTPException(303, "Set up one-time codes.", {"Location": "/codes"})
-    return user_request
+    if account.limit is None:
+        return unlimited
+    request.state.limit = account.limit
+    refused = partial(unlimited.record, "was refused someone outside their groups")
+    view = unlimited.view.through(console.groups.limited_to(account.limit, refused))
+    return replace(unlimited, view=view)
 
 
 Reviewer = Annotated[UserRequest, Depends(signed_in)]

@@ -12,6 +12,7 @@ from fastapi.routing import APIRoute
 from redis import RedisError, ResponseError
 from starlette.exceptions import HTTPException
 
+from lowtide.admin.accounts import whom_it_sees
 from lowtide.invalid import pydantic_fault, renamed
 from lowtide.kafka.writer import NotWritten, Unconfirmed
 from lowtide.monitoring.logs import describe
@@ -64,6 +65,9 @@ class _PageRoute(APIRoute):
             detail = error.detail
             if error.status_code == 422:
                 detail = renamed(detail, await _labels(request))
+            elif error.status_code == 404 and (limit := getattr(request.state, "limit", None)):
+                # A notification may have led here, and must not be taken for a withdrawal.
+                detail += f" You see {whom_it_sees(limit)}, so ask an administrator."
             response = self.problem(error.status_code, detail, await _note(request))
             response.headers.update(error.headers or {})
             return response

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from copy import copy
 from dataclasses import dataclass
 from datetime import date, datetime, timedelta
 from functools import partial
@@ -50,6 +51,16 @@ class StudyView:
         self.answers, self.tallies = JudgedAnswers(store, study), Tallies(store)
         self.has_finished = Finished(store, study)
 
+    def through(self, store: Store) -> StudyView:
+        """Return a view that reads a store which `Groups.limited_to` has made of this one's."""
+        view = copy(self)
+        view.store = store
+        return view
+
+    @property
+    def is_limited(self) -> bool:
+        return self.store is not self.store.whole
+
     def local(self, time: int | datetime) -> datetime:
         return (time if isinstance(time, datetime) else moment(time)).astimezone(self.zone)
 
@@ -71,7 +82,8 @@ class StudyView:
         return read_comparisons(self.store, self.study)
 
     def census(self) -> Census:
-        return Census(self.store, self.study, timedelta(hours=SILENT_HOURS))
+        census = Census(self.store.whole, self.study, timedelta(hours=SILENT_HOURS))
+        return census.of_those_in(self.store) if self.is_limited else census
 
     def paging_warning(self) -> str | None:
         return paging_warning(NotifierStore(self.store).read(), self.study)

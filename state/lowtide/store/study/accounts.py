@@ -66,6 +66,13 @@ class Account(Struct, frozen=True):
     codes_required: bool = False
     revision: int = 0
     """How often it has been changed, so that undoing a change does not give the earlier account."""
+    groups: tuple[str, ...] | None = None
+    """Those to which it is limited while it is a reviewer's. None is no limit."""
+
+    @property
+    def limit(self) -> tuple[str, ...] | None:
+        """The only groups that it sees, or None if it sees everyone."""
+        return None if self.role == "administrator" else self.groups
 
     @property
     def stamp(self) -> str:
