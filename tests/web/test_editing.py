@@ -12,6 +12,7 @@ from typing import NamedTuple
 from unittest.mock import Mock
 
 import pytest
+from msgspec.structs import replace
 from playwright.sync_api import expect
 
 from lowtide import web
@@ -24,10 +25,12 @@ from lowtide.importers.histories import load_verdicts
 from lowtide.results.validation import latest_labels
 from lowtide.status.links import links_of
 from lowtide.store.participants import ENROLMENT, LABELS, StoredLabel
+from lowtide.store.study.accounts import AccountStore
 from lowtide.store.study.audit import AuditLog
 from lowtide.store.study.consent_links import ConsentLinks
 from lowtide.web.app import create_app
 from lowtide.web.console import editing
+from lowtide.web.console.requests import COOKIE
 from tests.connectors.stand_ins.bluesky import BlueskyStandIn
 from tests.connectors.stand_ins.google_health import GoogleHealthStandIn
 from tests.connectors.stand_ins.mastodon import MastodonStandIn
@@ -42,6 +45,7 @@ pytestmark = pytest.mark.xdist_group("editing")
 
 START, MORNING = date(2026, 1, 5), at("2026-03-02T09:30")
 PERSON, ALERT = "/participant?id={id}", "{alert}"
+SECRET = "A" * 32
 
 
 class Editing(NamedTuple):
@@ -90,10 +94,19 @@ EDITING = [
     Editing("/accounts", "Make a password", "/accounts", "name={id}-new", "role=administrator"),
     Editing("/accounts", "Make a new password", "/accounts"),
     Editing("/accounts/role", "Make administrator", "/accounts"),
-    Editing("/accounts/remove", "Remove the account", "/accounts?remove={id}"),
+    Editing("/accounts/remove", "Remove the account", "/accounts"),
+    Editing("/accounts/groups", "Save groups", "/accounts", "groups=A", "groups=B"),
+    Editing("/accounts/codes/require", "Require codes", "/accounts"),
+    Editing("/accounts/codes/reset", "Reset the codes", "/accounts"),
+    Editing("/accounts/codes/everyone", "Require codes of everyone", "/accounts"),
 ]
 NOT_EDITING = {
     "/sign-in": "It opens a session.",
+    "/sign-in/code": "It opens a session.",
+    **dict.fromkeys(
+        ("/codes", "/codes/confirm", "/codes/off"),
+        "A change of one's codes ends the session of every older page.",
+    ),
     "/sign-out": "It ends a session.",
     "/password": "It shows nothing stored, and the current password is its version.",
     "/export": "It changes nothing.",
@@ -130,6 +143,10 @@ def site(new_connections, servers, tmp_path_factory):
 
         with serving(environment, study.folder / "serve.log") as client:
             admin = signed_in(study.store, str(client.base_url), "ada", "administrator")
+            # With codes of her own, she can require them of everyone and go on.
+            accounts, token = AccountStore(study.store), admin.http.cookies[COOKIE]
+            accounts.save(ada := replace(accounts.account("ada"), code_secret=SECRET))
+            accounts.open_session(token, ada, 3600)
             people = [f"form-{number:02}" for number in range(len(EDITING) + 1)]
             send(*(each for person in people for each in one_of_everything(person)))
             yield SimpleNamespace(
@@ -167,7 +184,9 @@ def stored(site, person):
     redis, prefix = site.store.redis, site.store.prefix
     own = [key for key in redis.keys(f"{prefix}:*:{person}*") if b":openings:" not in key]
     keys = [*own, f"{prefix}:v1:accounts", *redis.keys(f"{prefix}:v1:consent-link:*")]
-    return {key: redis.hgetall(key) for key in keys}, site.study.tracker.ends([topics.PARTICIPANTS])
+    needs_codes = AccountStore(site.store).everyone_needs_codes()
+    sent = site.study.tracker.ends([topics.PARTICIPANTS])
+    return {key: redis.hgetall(key) for key in keys}, needs_codes, sent
 
 
 def at_once(*sendings):
@@ -198,7 +217,8 @@ def answers(site, person):
 
 def furnish(site, person):
     """Give someone what cannot be sent, and return the values of the table's placeholders."""
-    quick_account(site.store, person)
+    account = quick_account(site.store, person)
+    AccountStore(site.store).save(replace(account, code_secret=SECRET))
     link_bluesky(site, person, f"{person}.example")
     ConsentLinks(site.store).make(person, site.store.now_ms() + DAY)
     names = {name: site.mastodon.add_account(f"{name}{person[-2:]}") for name in ("ann", "bea")}

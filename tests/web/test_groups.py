@@ -50,7 +50,7 @@ def enrolment(person, group, time=0):
 
 @pytest.fixture(scope="module")
 def site(new_connections, servers, tmp_path_factory):
-    """A study that has one person of the group North, and their reviewer's pages before others came."""
+    """A study with one person of the group North, and their reviewer's pages before others came."""
     with live_studies(new_connections, servers, tmp_path_factory) as make:
         study = make(STUDY, 2)
         store = study.store
@@ -214,7 +214,7 @@ def test_a_move_and_a_new_limit_hold_at_once(site):
 
 def test_a_mistyped_group_an_empty_list_and_a_stale_form_change_nothing(site):
     site.staffer("max", "reviewer", "North")
-    version = '{"The role": "reviewer", "Whom they see": "everyone"}'
+    version = '{"Role": "reviewer", "Whom they see": "everyone"}'
     for path, fields, status, words in [
         ("/accounts/groups", {"groups": ["North", "Suoth"]}, 409, "Nobody is in a group “Suoth”"),
         ("/accounts/groups", {"groups": " "}, 409, "Let max see everyone?"),
