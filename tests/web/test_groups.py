@@ -135,7 +135,7 @@ def ask(staffer, route, person, alert_id, **changes):
     text = re.sub(r'name="submission" value=".*?"|\d{4}-\d\d-\d\d \d\d:\d\d UTC', "", response.text)
     if path == "/system":
         text = re.sub(r'<p id="age".*?</p>|<h2>Processes.*?</table>', "", text, flags=re.S)
-        text = re.sub(r'<p [^>]*class="(warning|notice)"[^>]*>\D*?</p>\s*', "", text)
+        text = re.sub(r'<p [^>]*class="(warning|notice)"[^>]*>(\D|\d+ s\.)*?</p>\s*', "", text)
     return response.status_code, response.headers.get("location"), text
 
 

@@ -55,7 +55,7 @@ def test_the_version_changes_with_each_alert_decision_and_withdrawal(folded):
     decide(study.store, study.alerts()[0], Decision("dismissed", "ray", "", 0), 0)
     versions.append(inbox_version(view))
     study.send([Withdrawal("a", 0)])
-    assert len({*versions, inbox_version(view)}) == 4
+    assert len(set(versions)) == 3 and inbox_version(view) == versions[0]  # It is empty again.
 
 
 def test_each_tasks_course_passes_through_its_alert_and_ends_at_its_score(folded):
