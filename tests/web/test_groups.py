@@ -50,7 +50,7 @@ def enrolment(person, group, time=0):
 
 @pytest.fixture(scope="module")
 def site(new_connections, servers, tmp_path_factory):
-    """A study that has one person of the group North, and their reviewer's pages before others came."""
+    """A study of two groups, with the pages of North's reviewer before and after South came."""
     with live_studies(new_connections, servers, tmp_path_factory) as make:
         study = make(STUDY, 2)
         store = study.store
@@ -82,6 +82,7 @@ def site(new_connections, servers, tmp_path_factory):
             set_groups(store, quick_account(store, name, role), groups, COMMAND_LINE)
             signed = Staffer(address)
             assert signed.sign_in(name).status_code == 303
+            signed.token = signed.csrf()
             return signed
 
         with serving(study.environment, study.folder / "serve.log") as client:
@@ -129,7 +130,7 @@ def ask(staffer, route, person, alert_id, **changes):
         method,
         path.format(alert_id=alert_id),
         params={name: value for name, value in naming.items() if value} | changes,
-        data=form | naming | changes | {"csrf": staffer.csrf()} if method == "POST" else None,
+        data=form | naming | changes | {"csrf": staffer.token} if method == "POST" else None,
     )
     # Only what differs between two loads of one page is taken out.
     text = re.sub(r'name="submission" value=".*?"|\d{4}-\d\d-\d\d \d\d:\d\d UTC', "", response.text)
