@@ -147,7 +147,7 @@ def test_what_kafka_or_the_workers_did_not_do_is_not_done(folded, monkeypatch, e
     monkeypatch.setattr("lowtide.web.console.requests._PATIENCE_S", 0)
     asked = UserRequest(
         SimpleNamespace(client=None),
-        SimpleNamespace(writer=SimpleNamespace(write=write)),
+        SimpleNamespace(writer=SimpleNamespace(write_or_give_up=write)),
         StudyView(study.store, study.study),
         SimpleNamespace(name="ada"),
         "token",

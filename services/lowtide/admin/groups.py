@@ -55,7 +55,7 @@ def coverage(store: Store, study: Groups) -> list[Coverage]:
     names = {group_key(name): name for name in (*given, *sizes)}
 
     def row(name: str | None, people: int) -> Coverage:
-        key = name and group_key(name)
+        key = group_key(name or "")
         seeing = (r.name for r in reviewers if r.groups is None or key in map(group_key, r.groups))
         return Coverage(name, people, list(seeing))
 
