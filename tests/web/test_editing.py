@@ -36,9 +36,9 @@ from tests.connectors.stand_ins.google_health import GoogleHealthStandIn
 from tests.connectors.stand_ins.mastodon import MastodonStandIn
 from tests.samples import DAY, LOW_POST, at, posts
 from tests.studies import live_studies
-from tests.web.browser import new_page, sign_in
+from tests.web.browser import new_page
 from tests.web.phones import serving
-from tests.web.staff import PASSWORD, quick_account, signed_in, visible
+from tests.web.staff import quick_account, signed_in, visible
 from tests.web.tabs import forms_of, open_form, question_in
 
 pytestmark = pytest.mark.xdist_group("editing")
@@ -306,7 +306,10 @@ def test_an_older_tab_does_not_restore_a_consent_that_a_roster_has_removed(site)
 def test_going_back_from_a_refusal_shows_what_is_stored_now(site):
     site.send(enrolment("back"))
     with new_page() as page:
-        sign_in(page, str(site.admin.http.base_url.join(PERSON.format(id="back"))), "ada", PASSWORD)
+        url = str(site.admin.http.base_url.join(PERSON.format(id="back")))
+        cookie = {"name": COOKIE, "value": site.admin.http.cookies[COOKIE], "url": url}
+        page.context.add_cookies([cookie])
+        page.goto(url)
         page.get_by_text("Change their dates").click()
         page.get_by_label("Group, if any").fill("B")
         site.send(enrolment("back", ["phone", "fitbit", "daily_features"], time=MORNING + 1))

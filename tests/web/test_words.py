@@ -203,7 +203,11 @@ def test_every_field_of_every_route_refuses_bad_values_in_plain_words(console):
         ("enrol", {"start": "soon"}, "“First day” must be a date such as 2026-03-01."),
         ("enrol", {"end": "2025-01-01"}, "“Last day” is before “First day”."),
         ("label", {"score": "-1"}, "“Score” must be 0 or more."),
-        ("label", {"date": "x", "corrects": "x", "verdict": "total"}, "“Corrected date” must be a date"),
+        (
+            "label",
+            {"date": "x", "corrects": "x", "verdict": "total"},
+            "“Corrected date” must be a date",
+        ),
     ],
 )
 def test_a_field_is_named_as_its_form_names_it(console, path, fields, said):
