@@ -32,15 +32,18 @@ EACH_DAY = {
 }
 
 
-@pytest.fixture(params=sorted(FOLDER.glob("state-v*.backup")), ids=lambda path: path.stem)
-def study(request, new_connections):
-    connections = new_connections()
+def opened(connections, backup, settings):
     store = connections.open_store()
-    restore(store, request.param)
+    restore(store, backup)
     offsets = {topic: each.offset for topic, each in store.partition(0).progress().items()}
-    study = Folded(connections, study_for(MODEL), offsets=offsets)
+    study = Folded(connections, settings, offsets=offsets)
     study.log_time = OPEN_DAY + DAY
     return study
+
+
+@pytest.fixture(params=sorted(FOLDER.glob("state-v*.backup")), ids=lambda path: path.stem)
+def study(request, new_connections):
+    return opened(new_connections(), request.param, study_for(MODEL))
 
 
 def whole_days(study):
