@@ -22,6 +22,7 @@ from lowtide.client import (
     Steps,
     StepsSample,
     Timezone,
+    Withdrawal,
 )
 from lowtide.config import Study
 from lowtide.events import topics
@@ -198,6 +199,23 @@ def test_a_device_stays_out_until_it_is_accepted_and_then_only_its_new_data_coun
     study.send([Enrolment(ANA, 2, date(2026, 3, 1)), steps(5, 50), event])
     assert seen(study)["samples"]["steps"]["steps"] == [40, 50]
     assert seen(study, "bo")["samples"]["steps"]["steps"] == [31]
+
+
+def test_a_take_back_that_waits_for_the_archive_holds_up_no_withdrawal(folded):
+    own = [steps(1, 10, "device:own"), steps(40, 5, "device:own")]
+    study = folded().send([steps(1, 20), *own, steps(1, 30, person="bo")]).archive()
+    files = {
+        path: path.read_bytes() for path in study.store.archive.folder.glob("senders/**/*.parquet")
+    }
+    for path in files:
+        path.unlink()
+    study.send([take_back(study), Withdrawal("bo")])
+    assert study.lease.progress[topics.PARTICIPANTS].archive_problem
+    assert study.store.partition(0).roster() == [ANA]
+    for path, content in files.items():
+        path.write_bytes(content)
+    assert seen(study.restart(study.study).catch_up())["samples"]["steps"]["steps"] == [10, 5]
+    assert study.store.partition(0).roster() == [ANA]
 
 
 def test_samples_of_no_known_sender_are_taken_back_by_source_and_local_dates(folded):

@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from playwright.sync_api import expect
 
 from lowtide import web
-from lowtide.config import Study
+from lowtide.config import Study, load_study
 from lowtide.connectors.connector import Account
 from lowtide.connectors.linking import link
 from lowtide.events import topics
@@ -428,6 +428,8 @@ def test_corrected_items_give_a_new_total_and_cleared_ones_are_named(site):
     assert form.send(items="1 1 1 2 0 0 0 0 0").status_code == 303
     assert [each.score for each in answers(site, "items")] == [1 + 1 + 1 + 2]
     form = form_of(site, "items", "Save the correction")
+    refused = form.anew().send(score="6")
+    assert refused.status_code == 422 and "Correct the items too, or clear them" in refused.text
     asks(site, form.send(items="", score="6"), "items 1 1 1 2 0 0 0 0 0")
 
 
@@ -461,6 +463,21 @@ def test_nor_is_it_in_a_file_that_text_models_are_tested_on(tmp_path):
     rows = "p,depression,2026-03-02T09:30Z,PHQ-9,12\np,depression,2026-03-02T10:30Z,PHQ-2,0\n"
     (tmp_path / "truth.csv").write_text(f"participant,task,time,instrument,score\n{rows}")
     assert load_verdicts(tmp_path / "truth.csv", None, Study(), print)[1] == {"p": True}
+
+
+@pytest.mark.parametrize(
+    "toml",
+    [
+        "[labels.cutoffs]\nEPDS = 13",
+        "[labels.instruments.EPDS]\ntask='depression'\nitems=10\ngreatest_answer=3\ncutoff=13",
+    ],
+)
+def test_nor_does_it_outrank_a_studys_own_instrument(tmp_path, toml):
+    rows = "p,depression,2026-03-02T09:30Z,EPDS,20\np,depression,2026-03-02T10:30Z,PHQ-2,0\n"
+    (tmp_path / "truth.csv").write_text(f"participant,task,time,instrument,score\n{rows}")
+    (tmp_path / "study.toml").write_text(toml)
+    study = load_study(tmp_path / "study.toml")
+    assert load_verdicts(tmp_path / "truth.csv", None, study, print)[1] == {"p": True}
 
 
 def test_an_older_tab_leaves_a_newer_link_alone(site):

@@ -73,7 +73,9 @@ def load_verdicts(
     given, date_of = defaultdict(list), partial(label_date, study.timezone, SensorState())
     for person, each in labels.of_task(rows, task, study.labels):
         given[person].append(each)
-    latest = {p: [*one_to_a_date(own, date_of).values()][-1] for p, own in given.items()}
+    latest = {
+        p: [*one_to_a_date(own, date_of, study.labels).values()][-1] for p, own in given.items()
+    }
     return task, {person: study.labels.verdict(person, each) for person, each in latest.items()}
 
 

@@ -124,7 +124,7 @@ def _answers(rosters: Mapping[Partition, Sequence[str]], study: Study) -> dict[T
                     and (positive := study.labels.is_positive(label)) is not None
                 ]
                 if verdicts:
-                    found.setdefault(task, {})[person] = as_answers(verdicts, date_of)
+                    found.setdefault(task, {})[person] = as_answers(verdicts, date_of, study.labels)
     return dict(found)
 
 

@@ -70,7 +70,7 @@ class ParticipantsAgent(Agent):
             dated = migrate_labels(alerts, labels, timezone)
             date_of = partial(label_date, timezone, SENSOR_STATE.of(commit, person))
             for answers in labels.answers.values():
-                sort_answers(answers, date_of)
+                sort_answers(answers, date_of, self._study.labels)
             if labels.answers:
                 LABELS.save(commit, {person: labels})
             AnswerDates(date_of, dated).revise(alerts)
@@ -143,7 +143,7 @@ class ParticipantsAgent(Agent):
                 apply_label(labels, event, self._study.labels)
                 if isinstance(event, Label):
                     record_label(batch.commit, event, held, labels.answers.get(task, []))
-                sort_answers(labels.answers.get(task, []), date_of)
+                sort_answers(labels.answers.get(task, []), date_of, self._study.labels)
                 if not batch.is_upgrade:
                     cause = Label(person, task, 0) if isinstance(event, Timezone) else event
                     after, dates = self._worsening.series(labels.answers), _dates(labels, date_of)

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from lowtide.config.instruments import precedence
+from lowtide.config.study import LabelSettings
 from lowtide.events.alerts import (
     Answers,
     DatedTotal,
@@ -25,9 +25,9 @@ from lowtide.store.participants import StoredLabel
 Answer = TypeVar("Answer", bound=Answers | DatedTotal)
 
 
-def sort_answers(answers: list[StoredLabel], date_of: DateOf) -> None:
+def sort_answers(answers: list[StoredLabel], date_of: DateOf, settings: LabelSettings) -> None:
     """Put a task's labels in the order in which they are stored."""
-    answers.sort(key=lambda each: (date_of(each) or date.min, precedence(each)))
+    answers.sort(key=lambda each: (date_of(each) or date.min, settings.precedence(each)))
 
 
 class AnswerDates:

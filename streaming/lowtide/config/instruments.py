@@ -4,14 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
-from typing import TYPE_CHECKING, Annotated, TypeVar
+from typing import Annotated, TypeVar
 
 from msgspec import Meta, Struct
 
 from lowtide.events.inputs import Task
-
-if TYPE_CHECKING:
-    from lowtide.store.participants import StoredLabel
 
 Value = TypeVar("Value")
 Items = Sequence[int | None]
@@ -104,13 +101,3 @@ def plain_name(name: str) -> str:
 def look_up(table: Mapping[str, Value], name: str | None) -> Value | None:
     """Return the last entry for an instrument, however either spells its name."""
     return {plain_name(key): value for key, value in table.items()}.get(plain_name(name or ""))
-
-
-def precedence(answer: StoredLabel) -> tuple[bool, int, str, int]:
-    """Order one date's labels so that the last counts.
-
-    That is one with no questionnaire, such as a diagnosis, or else the longest questionnaire. Time
-    comes last, since an export keeps no time of day, and must give the same.
-    """
-    known, name = look_up(INSTRUMENTS, answer.instrument), plain_name(answer.instrument or "")
-    return not name, known.items if known else 0, name, answer.time

@@ -164,6 +164,16 @@ class LabelSettings(_Table, frozen=True):
     def instrument(self, name: str | None) -> Instrument | None:
         return look_up(self.all_instruments, name)
 
+    def precedence(self, answer: StoredLabel) -> tuple[bool, int, str, int]:
+        """Order one date's labels so that the last counts.
+
+        That is one with no questionnaire, such as a diagnosis, or else the longest questionnaire.
+        One of unknown length outranks only screeners as short as PHQ-4. Time comes last, since an
+        export keeps no time of day, and must give the same.
+        """
+        known, name = self.instrument(answer.instrument), plain_name(answer.instrument or "")
+        return not name, known.items if known else 5, name, answer.time
+
     def instrument_name(self, name: str) -> str:
         """Return the study's spelling of an instrument, or `name` if the study lacks it."""
         known = (*self.cutoffs, *self.all_instruments)

@@ -8,7 +8,6 @@ from datetime import date
 import msgspec
 
 from lowtide.config import Study
-from lowtide.config.instruments import precedence
 from lowtide.config.study import LabelSettings
 from lowtide.events import topics
 from lowtide.events.inputs import Task
@@ -78,16 +77,20 @@ def read_comparisons(store: Store, study: Study) -> dict[Task, Comparison]:
     }
 
 
-def one_to_a_date(labels: Iterable[StoredLabel], date_of: DateOf) -> dict[date | None, StoredLabel]:
+def one_to_a_date(
+    labels: Iterable[StoredLabel], date_of: DateOf, settings: LabelSettings
+) -> dict[date | None, StoredLabel]:
     """Return the label that counts on each date, of one person and task, oldest first."""
-    by_date = {date_of(each): each for each in sorted(labels, key=precedence)}
+    by_date = {date_of(each): each for each in sorted(labels, key=settings.precedence)}
     return dict(sorted(by_date.items(), key=lambda pair: pair[0] or date.min))
 
 
-def as_answers(labels: Iterable[tuple[StoredLabel, bool]], date_of: DateOf) -> list[Answer]:
+def as_answers(
+    labels: Iterable[tuple[StoredLabel, bool]], date_of: DateOf, settings: LabelSettings
+) -> list[Answer]:
     """Return the verdicts of `one_to_a_date`."""
     said = dict(labels)
-    return [Answer(day, said[each]) for day, each in one_to_a_date(said, date_of).items()]
+    return [Answer(day, said[each]) for day, each in one_to_a_date(said, date_of, settings).items()]
 
 
 def latest_labels(

@@ -209,7 +209,7 @@ class _Removal:
         for task in sorted({*labels.answers, *(each.task for each in reports.labels)}):
             before = worsening.series(labels.answers)
             self.removed.labels += remove_labels(reports, labels, task, marker)
-            sort_answers(answers := labels.answers.get(task, []), date_of)
+            sort_answers(answers := labels.answers.get(task, []), date_of, study.labels)
             dates = AnswerDates(date_of, chain.from_iterable(labels.answers.values()))
             after = worsening.series(labels.answers)
             worsening.check(alerts, LabelRemoved(person, task, 0), before, after, self.now, dates)

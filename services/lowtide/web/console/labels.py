@@ -215,6 +215,8 @@ def _typed(
         total = settings.total(instrument, None, items)
         score = score if total is None else total
     if impossible := settings.impossibility(instrument, score, items):
+        if items and items == old.items and not settings.impossibility(instrument, score):
+            impossible += " Correct the items too, or clear them to keep only the score."
         raise ValueError(impossible)
     if positive is None and score is None and items:
         raise ValueError("An item was skipped, so give the score too.")
@@ -387,7 +389,8 @@ def _moved(view: StudyView, participant: str, old: StoredLabel, day: date) -> La
 def _by_date(
     settings: LabelSettings, date_of: DateOf, labels: list[StoredLabel]
 ) -> dict[date | None, StoredLabel]:
-    return one_to_a_date((x for x in labels if settings.is_positive(x) is not None), date_of)
+    usable = (each for each in labels if settings.is_positive(each) is not None)
+    return one_to_a_date(usable, date_of, settings)
 
 
 def _stored(view: StudyView, participant: str) -> Labels:

@@ -77,7 +77,7 @@ def take_back_dates(
     sources: Annotated[list[str] | None, Form(description="Each whose data must go.")] = None,
 ) -> Response:
     """Erase the samples of some sources and dates that name no link or device, after asking."""
-    require_known(user_request, participant)
+    _require_none_waiting(user_request, edit, participant)
     if not sources:
         raise HTTPException(422, "Nothing was taken back: tick at least one source.")
     if end < start:
@@ -112,13 +112,17 @@ def accept_sender(
     return redirect("/participant", id=participant, sender=outcome.replace("applied", "accepted"))
 
 
-def _row(user_request: UserRequest, edit: Edit, participant: str, sender: str) -> SenderRow:
+def _require_none_waiting(user_request: UserRequest, edit: Edit, participant: str) -> None:
     require_known(user_request, participant)
     for event in edit.waiting(participant):
         if event.participant == participant and isinstance(event, TakeBack | SenderAccepted):
             raise HTTPException(
                 409, "Nothing was changed: an earlier such change is still waiting. See System."
             )
+
+
+def _row(user_request: UserRequest, edit: Edit, participant: str, sender: str) -> SenderRow:
+    _require_none_waiting(user_request, edit, participant)
     for row in sender_rows(user_request.view, participant):
         if row.senders[0] == sender:
             edit.require_current(row.version)

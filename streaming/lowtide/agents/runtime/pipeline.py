@@ -116,6 +116,8 @@ class Pipeline:
             _amend(lease, topic, problem=str(stop))
         except ArchiveError as error:
             _amend(lease, topic, problem=f"{error} {_ARCHIVE_REMEDY}", archive_problem=str(error))
+            if topic == topics.PARTICIPANTS:
+                _withdraw_ahead(lease, records)
 
     def apply_together(self, lease: Lease, batches: Mapping[str, Records]) -> None:
         """Apply batches of one topic or of the devices' topics, as `apply` does each.
@@ -271,6 +273,16 @@ def _may_share(lease: Lease, batches: Mapping[str, Records]) -> bool:
 
 def _amend(lease: Lease, topic: str, **changes: object) -> None:
     lease.finish(lease.begin(), {topic: replace(lease.progress[topic], **changes)})
+
+
+def _withdraw_ahead(lease: Lease, records: Records) -> None:
+    """Apply the withdrawals among records that must wait. They outrank all that precedes them."""
+    events = (decode(record.value, record.timestamp)[0] for record in records)
+    leaving = {event.participant for event in events if isinstance(event, Withdrawal)}
+    for participant in filter(lease.partition.knows, sorted(leaving)):
+        (commit := lease.begin()).exempt_from_maxmemory()
+        lifecycle.withdraw(commit, participant)
+        lease.finish(commit, {})
 
 
 def _log_time(records: Records, now: int) -> int:
