@@ -240,6 +240,17 @@ def test_risk_that_comes_back_after_an_outcome_raises_another_alert(folded):
     assert first.alert.evidence == second.alert.evidence
 
 
+@pytest.mark.parametrize("batch", [1, 1000])
+@pytest.mark.parametrize(("filed", "true"), [(2, 0), (0, 2)])
+def test_a_file_that_is_sent_again_undoes_no_correction(folded, filed, true, batch):
+    wrong = phq9([1] * 8 + [filed])
+    right = replace(wrong, items=[1] * 8 + [true], corrects=wrong.time, removes_replaced=True)
+    study = folded().send([wrong, right, wrong], batch=batch)
+    (entry,) = stored(study)
+    assert [event.items for event in entry.alert.evidence.events] == [right.items]
+    assert len(published(study)) == 1
+
+
 def test_a_mistyped_year_that_is_corrected_pages(folded):
     wrong = NOW - 365 * DAY
     study = folded().send([item_9(2, time=wrong), item_9(2, corrects=wrong)])

@@ -31,7 +31,7 @@ from lowtide.events.legible import RefusedLabel
 from lowtide.features.catalog import SENSORS
 from lowtide.features.participants import Consent, zone_history
 from lowtide.features.timeline import DAY, STRIDE_DAYS
-from lowtide.results.labels import apply_label
+from lowtide.results.labels import apply_label, was_removed
 from lowtide.senders.reports import forget_removed, record_label, record_reports
 from lowtide.senders.taking_back import take_back
 from lowtide.store import Commit, lifecycle
@@ -89,14 +89,8 @@ class ParticipantsAgent(Agent):
         alerts_of = cache(partial(ParticipantAlerts, batch.commit))
         states = SENSOR_STATE.load(batch.commit, {event.participant for event in staying})
         dates_of = {p: partial(label_date, self._study.timezone, own) for p, own in states.items()}
-        for event in () if batch.is_upgrade else staying:
-            alerts, arrived = alerts_of(event.participant), arrivals[id(event)]
-            if isinstance(event, RefusedLabel):
-                event = self._study.labels.with_words_read(event)
-            if isinstance(event, Label):
-                self._urgent.check_label(alerts, event, arrived, dates_of[event.participant](event))
-            elif isinstance(event, LabelRemoved):
-                self._urgent.check_removal(alerts, event, arrived)
+        if not batch.is_upgrade:
+            self._check_urgent(batch, staying, arrivals, alerts_of, dates_of)
         intake.keep_where(lambda event, _: not isinstance(event, RefusedLabel))
         refuse_unreadable_labels(batch, intake, arrivals, self._study.labels, leaving)
         staying = [event for event in intake.events if event.participant not in leaving]
@@ -118,6 +112,31 @@ class ParticipantsAgent(Agent):
                 ENROLMENT.request_backfill(commit, person)
         refuse_taken_back(batch, topics.PARTICIPANTS, intake, self._study.timezone)
         record_reports(commit, intake.events, batch.log_time)
+
+    def _check_urgent(
+        self,
+        batch: Batch,
+        events: Sequence[ParticipantEvent],
+        arrivals: Arrivals,
+        alerts_of: Callable[[str], ParticipantAlerts],
+        dates_of: Mapping[str, DateOf],
+    ) -> None:
+        """Check even the answers that will be refused, but none that staff have taken out."""
+        wanted = [event for event in events if isinstance(event, Label | LabelRemoved)]
+        trial = LABELS.load(batch.commit, {event.participant for event in wanted})
+        settings = self._study.labels
+        for event in wanted:
+            person, arrived = event.participant, arrivals[id(event)]
+            if isinstance(event, LabelRemoved):
+                self._urgent.check_removal(alerts_of(person), event, arrived)
+            elif isinstance(event, RefusedLabel):
+                read = settings.with_words_read(event)
+                self._urgent.check_label(alerts_of(person), read, arrived, dates_of[person](read))
+                continue
+            elif not was_removed(trial[person], event, settings):
+                self._urgent.check_label(alerts_of(person), event, arrived, dates_of[person](event))
+            if not (isinstance(event, Label) and settings.fault(event, arrived)):
+                apply_label(trial[person], event, settings)
 
     def _apply_labels(
         self,

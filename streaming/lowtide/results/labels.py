@@ -16,9 +16,18 @@ def apply_label(labels: Labels, event: Event, settings: LabelSettings) -> None:
         _remove(labels, event)
 
 
+def was_removed(labels: Labels, event: Label, settings: LabelSettings) -> bool:
+    """Tell whether an event only repeats a label that has since been corrected or removed."""
+    return _stored(event, settings).digest(event.task) in labels.removed
+
+
+def _stored(event: Label, settings: LabelSettings) -> StoredLabel:
+    return StoredLabel.of(event, settings.total(event.instrument, event.score, event.items))
+
+
 def _add(labels: Labels, event: Label, settings: LabelSettings) -> None:
-    answer = StoredLabel.of(event, settings.total(event.instrument, event.score, event.items))
-    if answer.digest(event.task) not in labels.removed:
+    if not was_removed(labels, event, settings):
+        answer = _stored(event, settings)
         earlier = labels.answers.get(event.task, [])
         others = [old for old in earlier if not overwrites(answer, old)]
         if event.removes_replaced:  # A removal at this time would take the new answer.

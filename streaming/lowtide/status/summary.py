@@ -56,7 +56,7 @@ _REJECTED_FOR = {
     400: "unreadable",
     401: "a wrong token",
     403: "a wrong key",
-    409: "a device that the map gives to nobody",
+    409: "a device that the map gives to nobody, or that was taken back",
     413: "too large",
     503: "Kafka, Redis or the device map was out of reach",
 }

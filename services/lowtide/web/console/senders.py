@@ -64,7 +64,9 @@ def take_back_sender(
 
     event = TakeBack(participant, store.now_ms(), [*row.senders])
     audited = row.title if row.is_device else row.kind
-    return _take_back(user_request, edit, event, row.title, audited, effects, end_link)
+    return _take_back(
+        user_request, edit, event, f"what {row.title} sent", audited, effects, end_link
+    )
 
 
 @router.post("/participant/take-back-dates", dependencies=FORM, status_code=303)
@@ -89,8 +91,8 @@ def take_back_dates(
         "Nothing tells their own such data from someone else's, so theirs goes too. "
         "Whatever is sent again afterwards counts."
     )
-    title = f"any unknown sender from {start} to {end}"
-    return _take_back(user_request, edit, event, title, title, [effect])
+    what = f"the data of unknown senders from {start} to {end}"
+    return _take_back(user_request, edit, event, what, what, [effect])
 
 
 @router.post("/participant/accept-sender", dependencies=FORM, status_code=303)
@@ -138,12 +140,12 @@ def _take_back(
     user_request: UserRequest,
     edit: Edit,
     event: TakeBack,
-    title: str,
+    what: str,
     audited: str,
     effects: Sequence[str],
     once_sent: Callable[[], None] = lambda: None,
 ) -> Response:
-    """`title` may name an account, so the audit log gets `audited` instead."""
+    """`what` may name an account, so the audit log gets `audited` instead."""
     person = event.participant
     try:
         lost = losses(user_request.view, event)
@@ -151,7 +153,7 @@ def _take_back(
         raise HTTPException(503, f"Nothing was taken back. {error}") from None
     lasting = f"It cannot be undone. Copies in Kafka go by {user_request.view.purge_time()}."
     if question := edit.question(
-        f"Take back what {title} sent?",
+        f"Take back {what}?",
         [*(lost or ["None of its data is stored."]), *effects, lasting],
         "Take it back",
         f"/participant?{urlencode({'id': person})}",
