@@ -326,7 +326,9 @@ def test_a_form_is_stale_while_the_earlier_change_waits_in_kafka(site):
         for button in ("Save the enrolment", "Save the correction", "Add the label")
     )
     new = open_form(site.admin, "/participants", "Enrol")
-    leaver = form_of(site, "goes", "Save the enrolment")
+    leaver, days = (
+        form_of(site, "goes", each) for each in ("Save the enrolment", "Take back these days")
+    )
     with site.stopped_worker():
         narrower = enrolment("waits", ["steps"], time=MORNING + 1)
         site.study.send([narrower, phq9("waits", 14), enrolment("due"), Withdrawal("goes")])
@@ -336,6 +338,7 @@ def test_a_form_is_stale_while_the_earlier_change_waits_in_kafka(site):
         assert is_refused(site, new.send(participant="due", start=START), "is enrolled")
         asks(site, new.send(participant="DUE", start=START), "“due”")
         assert "has withdrawn" in leaver.send(group="B").text
+        assert "has withdrawn" in days.send(start=START, end=START, sources="steps").text
     assert ENROLMENT.of(site.partition, "waits").sources == ("steps",)
 
 
