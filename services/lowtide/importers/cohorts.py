@@ -155,7 +155,7 @@ def _answers(path: Path, task: str, study: Study, weekly: bool) -> Answers:
     for person, each in whole or labels:
         by_person.setdefault(person, []).append((each, settings.verdict(person, each)))
     dated = partial(label_date, study.timezone, SensorState())
-    return {person: as_answers(own, dated) for person, own in by_person.items()}
+    return {person: as_answers(own, dated, settings) for person, own in by_person.items()}
 
 
 def load_measures(paths: Sequence[Path], valid_days: ValidDays) -> list[Cohort]:
