@@ -51,3 +51,17 @@ def test_only_those_who_stopped_or_never_started_are_quiet(live, tmp_path, untic
     report = visible((tmp_path / "report.html").read_text())
     listed = report.partition("Gone quiet: 3")[2].partition("Alerts and what came")[0]
     assert all(who in listed for who in QUIET) and not any(who in listed for who in daily)
+
+
+def test_someone_whose_posts_ended_with_all_else_has_stopped_and_comes_first(folded):
+    study = folded()
+    now = study.log_time = study.store.now_ms()
+    study.send([Screen("gone", [ScreenSample(now - 6 * DAY, "on")])])
+    study.send([Post("gone", "1", now - 6 * DAY, "A fine day.")])
+    study.send([Screen("no-watch", [ScreenSample(now, "on")])])
+    study.send([Steps("no-watch", [StepsSample(now - 3 * DAY, 9)])])
+    rows = completeness(StudyView(study.store, study.study), "", None, 1).quiet.rows
+    assert [(each.participant, each.has_stopped) for each in rows] == [
+        ("gone", True),
+        ("no-watch", False),
+    ]

@@ -57,10 +57,15 @@ def test_without_kafka_the_inbox_is_not_live_and_nothing_is_saved(site):
         sign_in(page, site.address, "ada", PASSWORD)
         expect(page.locator("#live")).to_contain_text("Live:")
         with site.broker.outage():
-            saving = pool.submit(site.save)
+            enrol = {"participant": "q", "start": "2026-01-01", "sources": "steps"}
+            savings = [
+                pool.submit(site.save),
+                pool.submit(site.admin.post, "/participant/enrol", **enrol),
+            ]
             expect(page.locator("#live")).to_contain_text("Not live", timeout=10_000)
             assert "Kafka does not answer" in site.admin.words("/system")
-            assert "Nothing was saved" in visible(saving.result().text)
+            for page_after in (visible(each.result().text) for each in savings):
+                assert "Nothing was saved" in page_after and "Kafka does not answer" in page_after
         expect(page.locator("#live")).to_contain_text("Live:", timeout=15_000)
     assert site.study.records(topics.PARTICIPANTS) == []
 

@@ -9,13 +9,16 @@ import pytest
 from lowtide.client import Label, Steps, StepsSample, Withdrawal
 from lowtide.config.study import UrgentSettings
 from lowtide.events import topics
+from lowtide.events.decoding import Excluded
 from lowtide.events.inputs import Enrolment, LabelRemoved
 from lowtide.features.timeline import date_of
 from lowtide.job.run import run_once
 from lowtide.kafka.writer import ProducerRecord, SharedWriter
 from lowtide.results import tally
 from lowtide.status import completeness
+from lowtide.status.refusals import Refusal
 from lowtide.store.job import JOB_STATE
+from lowtide.web.views.gaps import gaps
 from lowtide.web.views.models import models
 from lowtide.web.views.ranking import ranking
 from lowtide.web.views.study import StudyView
@@ -88,6 +91,21 @@ def test_a_mistyped_year_is_named_and_its_refusals_end_as_the_data_comes_back(si
     site.send(Enrolment("typo", site.now + 2, site.today - timedelta(20)))
     assert "in no result" not in saying(site, "No refusal is unresolved", "/system")
     assert "refused" not in site.admin.words("/participant", id="typo")
+
+
+def test_refusals_that_were_counted_before_a_correction_are_judged_by_the_new_enrolment(site):
+    start, day = site.today - timedelta(5), timedelta(1)
+    site.send(Enrolment("mended", site.now, start))
+    counted = [
+        Refusal("", 0, 0, 0, "worker", "", "outside_enrolment", "", "mended", Excluded("steps", ds))
+        for ds in ((start - day, start), (start + day, start + day))
+    ]
+    found = gaps(StudyView(site.worker.store, site.worker.study), "mended", counted)
+    assert [(each.cause, each.days) for each in found.refused] == [
+        ("dates", [start - day]),
+        ("mended", []),
+    ]
+    assert found.is_explained
 
 
 def test_a_source_without_consent_and_other_dead_letters_get_their_own_advice(site):

@@ -18,6 +18,7 @@ from lowtide.web.app import create_app
 from lowtide.web.report import write_report
 from tests.samples import DAY, LOW_POST, at, numbered, posts
 from tests.studies import lowtide
+from tests.up import eventually
 from tests.web.browser import new_page, sign_in
 from tests.web.daily_alerts import FINDINGS, behavior_alert, keep
 from tests.web.staff import HOSTILE_ID, PASSWORD, logged, visible
@@ -139,13 +140,15 @@ def test_no_forms_fields_overlap_or_leave_a_phones_screen(console, page, width):
     console.send([*posts("narrow", [LOW_POST] * 4), Label("narrow", "anxiety", 10**12, True)])
     page.set_viewport_size({"width": width, "height": 700})
     paths = ["/audit", "/", "/participants", "/participant?id=narrow", "/completeness"]
-    for path in (*paths, "/accounts", "/password", *console.admin.alert_links()[:1]):
+    console.send([Label("narrow", "depression", 10**12, instrument="Unknown", score=2)])
+    eventually(lambda: "Resolve all" in console.admin.words("/system"), 15)
+    for path in (*paths, "/system", "/accounts", "/password", *console.admin.alert_links()[:1]):
         page.goto(console.address + path)
         boxes = page.evaluate(
             """() => {
             document.querySelectorAll("details").forEach(each => each.open = true);
             return [...document.querySelectorAll("main :is(input, select, textarea, button)")]
-              .filter(each => each.offsetWidth && !each.closest(".scroll, .unseen"))
+              .filter(each => each.offsetWidth && !each.closest(".unseen"))
               .map(each => [each.type, each.getBoundingClientRect().toJSON()]);
             }"""
         )

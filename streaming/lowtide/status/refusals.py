@@ -202,15 +202,19 @@ def _enrolments(store: Store, people: Collection[str]) -> dict[str, StoredEnrolm
     return {person: each for some in found for person, each in some.items() if each.start}
 
 
+def lets_back(enrolment: StoredEnrolment, excluded: Excluded) -> bool:
+    """Tell whether an enrolment covers all of what an earlier one, or the lack of one, kept out."""
+    has_consent = excluded.source in {None, *consented(enrolment.sources)}
+    return has_consent and all(map(enrolment.covers, excluded.days))
+
+
 def _still_refused(
     found: list[Refusal], enrolments: Mapping[str, StoredEnrolment]
 ) -> list[Refusal]:
     @cache
     def is_back(person: str | None, excluded: Excluded | None) -> bool:
-        if not (excluded and (enrolment := enrolments.get(person or ""))):
-            return False
-        has_consent = excluded.source in {None, *consented(enrolment.sources)}
-        return has_consent and all(map(enrolment.covers, excluded.days))
+        enrolment = enrolments.get(person or "")
+        return bool(excluded and enrolment and lets_back(enrolment, excluded))
 
     return [each for each in found if not is_back(each.participant, each.excluded)]
 

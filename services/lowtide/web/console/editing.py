@@ -28,6 +28,7 @@ from lowtide.events.inputs import Event, Withdrawal
 from lowtide.events.topics import PARTICIPANTS
 from lowtide.kafka.admin import Cluster
 from lowtide.kafka.reader import read_from
+from lowtide.kafka.writer import NotWritten
 from lowtide.results.reader import has_withdrawn
 from lowtide.status.progress import ProgressTracker, progress_by_partition
 from lowtide.store import Store
@@ -60,7 +61,8 @@ class _Edit:
         """Return the events of the participants topic that no worker has applied, oldest first.
 
         Call it before reading Redis, so that an event which is applied meanwhile is not missed.
-        Refuses the form if the person has withdrawn.
+        Refuses the form if the person has withdrawn. Call it before saving anything too, since
+        without Kafka it tells the sender that nothing was saved.
         """
         events = self._unapplied()
         own = [event for event in events if event.participant == participant]
@@ -126,7 +128,7 @@ class _Edit:
                     tracker.wait_for(tracker.ends([PARTICIPANTS]))
                     return []
         except (KafkaError, OSError) as error:
-            raise ConnectionError(f"Earlier changes may be waiting in Kafka. {error}") from None
+            raise NotWritten(f"Earlier changes may be waiting in Kafka. {error}") from None
 
 
 async def ending_turns(handle: Handler, request: Request) -> Response:

@@ -121,7 +121,9 @@ def gone_quiet(census: Census) -> list[Quiet]:
 
 def quiet_row(census: Census, person: Participant) -> Quiet:
     silent = {each: person.date_at(person.newest[each]) for each in census.silent(person)}
-    return Quiet(person.id, silent, census.missing(person), len(silent) == len(person.newest))
+    # Posts take longer to count as silent, which must not hide that they ended with all else.
+    is_idle = all(newest < census.silent_before for newest in person.newest.values())
+    return Quiet(person.id, silent, census.missing(person), is_idle and census.is_quiet(person))
 
 
 def _coverage(census: Census, person: Participant, source: str, dates: list[date]) -> Coverage:

@@ -11,13 +11,13 @@ from typing import Literal, NamedTuple
 from lowtide.results.reader import partition_for
 from lowtide.status.completeness import Census, Participant, read_people
 from lowtide.status.overdue import Overdue
-from lowtide.status.refusals import Refusal
+from lowtide.status.refusals import Refusal, lets_back
 from lowtide.wording import SILENT_HOURS
 
 from .completeness import Quiet, quiet_row
 from .study import StudyView
 
-Cause = Literal["enrolment", "consent", "dates", "fault"]
+Cause = Literal["enrolment", "consent", "dates", "fault", "mended"]
 
 
 class Refused(NamedTuple):
@@ -28,7 +28,7 @@ class Refused(NamedTuple):
     latest: Refusal
     sources: list[str]
     days: list[date]
-    """Of the data that their enrolment has kept out, in order."""
+    """Of the refused data, those outside the dates of their enrolment, in order."""
 
 
 @dataclass(frozen=True)
@@ -51,12 +51,12 @@ def gaps(view: StudyView, participant: str, refusals: Iterable[Refusal]) -> Gaps
     groups: defaultdict[tuple[Cause, str], list[Refusal]] = defaultdict(list)
     for each in refusals:
         groups[_cause(person, each), each.code].append(each)
-    refused = [_refused(cause, found) for (cause, _), found in sorted(groups.items())]
+    refused = [_refused(person, cause, found) for (cause, _), found in sorted(groups.items())]
     row = quiet_row(census, person)
     # Neither a source without consent nor an old log of calls explains a silence.
     newest = max(row.silent.values(), default=date.min)
     is_explained = any(
-        each.cause == "enrolment" or (each.cause == "dates" and each.days[-1] > newest)
+        each.cause in ("enrolment", "mended") or (each.cause == "dates" and each.days[-1] > newest)
         for each in refused
     )
     return Gaps(row if row.silent or row.missing else None, is_explained, refused, census.overdue)
@@ -67,15 +67,17 @@ def _cause(person: Participant, refusal: Refusal) -> Cause:
         return "fault"
     if not person.is_enrolled:
         return "enrolment"
+    if lets_back(person.enrolment, excluded):  # The refusals were counted before a correction.
+        return "mended"
     return "dates" if excluded.days and excluded.source in person.sources else "consent"
 
 
-def _refused(cause: Cause, found: list[Refusal]) -> Refused:
+def _refused(person: Participant, cause: Cause, found: list[Refusal]) -> Refused:
     excluded = {each.excluded for each in found if each.excluded}
     return Refused(
         cause,
         len(found),
         max(found, key=lambda each: each.time),
         sorted({each.source for each in excluded if each.source}),
-        sorted({day for each in excluded for day in each.days}),
+        sorted({day for each in excluded for day in each.days if not person.enrolment.covers(day)}),
     )
