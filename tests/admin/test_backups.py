@@ -389,6 +389,7 @@ def test_backups_may_not_outlast_the_purge(tmp_path):
         load_study(path)
 
 
+@pytest.mark.slow
 def test_the_daily_pass_backs_up_and_leaves_no_backup_with_what_it_has_erased(live, tmp_path):
     study = live(f'[backup]\nfolder = "{tmp_path}/backups"', partitions=1)
     study.start("worker")

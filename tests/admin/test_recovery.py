@@ -106,6 +106,7 @@ def test_a_damaged_backup_deletes_nothing(folded, tmp_path, damage):
     assert len(study.text_scores()) == 15
 
 
+@pytest.mark.slow
 def test_a_restore_brings_no_one_back(live):
     study = live()
     worker = study.start("worker")

@@ -5,7 +5,6 @@ from datetime import date, datetime
 import msgspec
 import pytest
 
-from lowtide.agents import participants as label_agent
 from lowtide.config import Connections
 from lowtide.config.study import Study
 from lowtide.connectors.connector import NeedsAttention, RateLimited, ServiceDown
@@ -13,6 +12,7 @@ from lowtide.connectors.redcap import api, polling
 from lowtide.connectors.redcap.polling import Redcap
 from lowtide.events.decoding import decode, encode
 from lowtide.events.inputs import DAY_MS, Enrolment, Label, LabelRemoved
+from lowtide.results.labels import apply_label
 from lowtide.store.participants import Labels
 
 from .stand_ins.redcap import PHQ9, ROSTER_TOML, TOKEN, RedcapStandIn, listed
@@ -62,10 +62,8 @@ class Poller:
         return events
 
     def apply(self, event):
-        if isinstance(event, LabelRemoved):
-            label_agent._remove(self.labels[event.participant], event)
-        elif isinstance(event, Label) and not self.study.labels.fault(event, NOW):
-            label_agent._add(self.labels[event.participant], event, self.study.labels)
+        if not (isinstance(event, Label) and self.study.labels.fault(event, NOW)):
+            apply_label(self.labels[event.participant], event, self.study.labels)
 
     def scores(self, person):
         return [each.score for each in self.labels[person].answers.get("depression", [])]

@@ -73,6 +73,7 @@ def follow(page, stack, folder):
     return staffer, printed
 
 
+@pytest.mark.slow
 def test_the_analysis(tmp_path):
     with ExitStack() as stack:
         staffer, printed = follow("docs/analysis.md", stack, tmp_path)
@@ -91,6 +92,7 @@ def test_the_first_study(tmp_path):
         assert run("python", example.replace(', "p2"', "") + "print(len(two))", tmp_path) != "0\n"
 
 
+@pytest.mark.slow
 def test_the_readme_on_the_live_demo(tmp_path):
     with ExitStack() as stack:
         staffer = start_up(stack, "lowtide up --demo", tmp_path)

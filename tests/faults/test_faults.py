@@ -150,6 +150,7 @@ def test_an_offset_that_is_written_before_the_outbox_is_caught(harm):
     assert found
 
 
+@pytest.mark.slow
 def test_a_worker_may_be_killed_at_any_moment(harm):
     assert not harm("worker_killed")
 
@@ -232,7 +233,9 @@ def test_a_flushed_script_is_loaded_again(harm):
     assert not harm("redis_scripts_flushed")
 
 
-@pytest.mark.parametrize("fault", ["broker_down", "broker_slow", "broker_errors"])
+@pytest.mark.parametrize(
+    "fault", [pytest.param("broker_down", marks=pytest.mark.slow), "broker_slow", "broker_errors"]
+)
 def test_work_outlasts_a_failing_broker(harm, fault):
     assert not harm(fault)
 

@@ -51,7 +51,7 @@ def test_the_input_has_every_effect_that_the_soak_claims(expected):
     sensing = [literal_eval(value) for (_, field), value in state.items() if field == b"sensing"]
     assert any(each["zones"] and each["stays"] for each in sensing)
     archived = {name.partition("/")[0] for name in expected["archive"]["The archive"]}
-    assert archived == {*SOURCES} - {"daily_features"}  # Those are in the copy of Redis.
+    assert archived == {*SOURCES, "senders"} - {"daily_features"}  # Those are in Redis's copy.
     assert expected["eviction"]["The archive"] != expected["late"]["The archive"]
     assert expected["changes"]["Kafka's input"] and not expected["archive"]["Kafka's input"]
     codes = {literal_eval(letter[-1])["code"] for letter in expected["job"][topics.DEAD_LETTERS]}

@@ -74,6 +74,7 @@ def test_a_bad_label_is_named(tmp_path):
         read_label_table([tmp_path / "f"])
 
 
+@pytest.mark.slow
 def test_globem(reference_data):
     labels = read_label_table([reference_data / "globem"])
     assert (len(labels), sum(label.positive for label in labels)) == (40, 18)

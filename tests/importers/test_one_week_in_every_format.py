@@ -50,7 +50,11 @@ def features(tmp_path_factory):
     return features
 
 
-@pytest.mark.parametrize("case", WEEKS, ids=lambda case: case[1])
+@pytest.mark.parametrize(
+    "case",
+    [WEEKS[0], *(pytest.param(each, marks=pytest.mark.slow) for each in WEEKS[1:])],
+    ids=lambda case: case[1],
+)
 @pytest.mark.parametrize("form", [*FORMATS][1:])
 def test_every_format_gives_the_features_of_the_events(features, case, form):
     pd.testing.assert_frame_equal(features(case, form), features(case, "JSON Lines"), rtol=1e-9)

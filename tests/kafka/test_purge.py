@@ -158,6 +158,7 @@ def test_input_stays_until_it_is_archived_and_applied(study, holding, monkeypatc
     assert read_status(study.cluster, study.store).problems == []
 
 
+@pytest.mark.slow
 def test_a_purge_at_once_erases_the_files_of_a_study_that_is_being_sent_to(study, holding):
     def keep_sending():
         with Producer(study.connections.kafka, prefix=study.connections.prefix) as producer:

@@ -32,6 +32,7 @@ def tool(apache_kafka, broker):
     return run
 
 
+@pytest.mark.slow
 def test_the_console_producer_feeds_a_study_and_the_console_consumer_reads_its_alerts(study, tool):
     produce = ("ConsoleProducer", "--topic", study.connections.topics.full(topics.POSTS))
     keyed, unkeyed = ["ann", "bob", "zoë"], ["cyd", "dee", "eve", "fay"]

@@ -124,6 +124,7 @@ def test_each_role_does_its_work_with_the_documented_acls(become, redis_settings
     assert "Authorization" not in log.read_text()
 
 
+@pytest.mark.slow
 def test_work_goes_on_without_the_rights_that_serve_only_checks(become, tmp_path):
     with LocalRedis(tmp_path) as redis:
 

@@ -118,6 +118,7 @@ def days_on(days, folder):
     return {"LD_PRELOAD": str(library)}
 
 
+@pytest.mark.slow
 def test_fifteen_days_after_a_withdrawal_a_deletion_and_a_narrowing(tmp_path, monkeypatch):
     if kafka_back_end() != "java" or not shutil.which("cc"):
         pytest.skip("it needs Apache Kafka and a C compiler")

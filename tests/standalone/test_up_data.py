@@ -83,6 +83,7 @@ def guess_until_blocked(guesser, store):
         assert guesser.sign_in(name, "wrong").status_code == (401 if number < 50 else 429)
 
 
+@pytest.mark.slow
 def test_a_study_survives_the_death_of_every_process(apache_kafka, tmp_path, to_the_end):
     """Its staff reach it through a TLS proxy, and its second start restores a backup."""
     data, elsewhere = tmp_path / "my study", tmp_path / "elsewhere"

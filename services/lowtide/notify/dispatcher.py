@@ -10,7 +10,6 @@ from typing import NamedTuple
 from lowtide.config.notifications import ESCALATED, URGENT, NotifySettings
 from lowtide.events.inputs import SIMULATED_PREFIX
 from lowtide.monitoring.metrics import DELIVERED, UNDELIVERED
-from lowtide.results.reader import partition_for
 from lowtide.store import Partition, Store
 from lowtide.store.notifications import Delivery, DueAlert, due_alerts, look_again, save_delivery
 from lowtide.store.reviews import REVIEWS
@@ -23,6 +22,7 @@ _QUEUED_MS = 300_000  # An alert with a queued message stays in the due set, for
 
 
 class _Queued(NamedTuple):
+    partition: Partition
     participant: str
     alert_id: str
     pending: PendingMessage
@@ -68,9 +68,8 @@ class Dispatcher:
         self._has_seen_all = True
         for name, recipient in self.recipients.items():
             while not recipient.is_busy and (queued := self._next(recipient, now)):
-                partition = partition_for(self._store, queued.participant)
                 # A withdrawal or a take-back may have erased it while it waited.
-                if REVIEWS.get(partition, queued.participant, queued.alert_id):
+                if REVIEWS.get(queued.partition, queued.participant, queued.alert_id):
                     self.under_way[recipient] = queued, now
                     self._told_at[name][queued.participant] = now
                     recipient.start(queued.message)
@@ -91,8 +90,7 @@ class Dispatcher:
         while self._unsaved:
             queued, began, problem = self._unsaved[0]
             delivery = _after_try(queued.pending, began, self._store.now_ms(), problem)
-            partition = partition_for(self._store, queued.participant)
-            save_delivery(partition, queued.participant, queued.alert_id, delivery)
+            save_delivery(queued.partition, queued.participant, queued.alert_id, delivery)
             self._unsaved.popleft()
             self._ended.add(queued.pending.recipient)
         ended, self._ended = self._ended, set()
@@ -110,7 +108,7 @@ class Dispatcher:
                 alert.id, review.kind, review.task, each.reason, simulated=simulated
             )
             is_urgent = review.kind == URGENT or each.reason == ESCALATED
-            queued = _Queued(person, alert.id, each, message, is_urgent)
+            queued = _Queued(partition, person, alert.id, each, message, is_urgent)
             self._queues[each.recipient].setdefault(alert.id, queued)
         look_again(partition, alert, next_step or (now + _QUEUED_MS if pending else None))
 
