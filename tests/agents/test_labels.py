@@ -5,7 +5,7 @@ from datetime import date
 import pytest
 
 from lowtide.config import load_study
-from lowtide.config.study import LabelSettings
+from lowtide.config.labels import LabelSettings
 from lowtide.events import topics
 from lowtide.events.inputs import Label, LabelRemoved, Post, Withdrawal
 from lowtide.events.outputs import score_key

@@ -8,7 +8,7 @@ import pytest
 from msgspec.structs import replace
 
 from lowtide.client import DailyFeatures, Label, LabelRemoved
-from lowtide.config.study import LabelSettings
+from lowtide.config.labels import LabelSettings
 from lowtide.events import topics
 from lowtide.events.inputs import Timezone
 from lowtide.importers.cohorts import load_labelled

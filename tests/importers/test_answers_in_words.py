@@ -9,7 +9,7 @@ import openpyxl
 import pytest
 
 from lowtide.config import Study
-from lowtide.config.study import LabelSettings
+from lowtide.config.labels import LabelSettings
 from lowtide.events import topics
 from lowtide.events.inputs import Label
 from lowtide.events.legible import copies, legible_in

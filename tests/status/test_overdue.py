@@ -7,7 +7,7 @@ from msgspec.structs import astuple
 
 from lowtide.cli.status import describe_status
 from lowtide.client import Label, Post, Screen, ScreenSample, Withdrawal
-from lowtide.config.study import LabelSettings
+from lowtide.config.labels import LabelSettings
 from lowtide.events.inputs import Call, CallSample, Enrolment, LabelRemoved, Timezone, moment
 from lowtide.notify.messages import Messages
 from lowtide.status.summary import read_status

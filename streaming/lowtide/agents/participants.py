@@ -12,7 +12,7 @@ from lowtide.alerts.answer_dates import AnswerDates, sort_answers
 from lowtide.alerts.urgent import UrgentRules
 from lowtide.alerts.worsening import WorseningRules
 from lowtide.config import Study
-from lowtide.config.study import LabelSettings
+from lowtide.config.labels import LabelSettings
 from lowtide.events import topics
 from lowtide.events.inputs import (
     Enrolment,

@@ -11,7 +11,8 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from lowtide.config.instruments import plain_name
-from lowtide.config.study import LabelSettings, UrgentSettings
+from lowtide.config.labels import LabelSettings
+from lowtide.config.study import UrgentSettings
 from lowtide.events.alerts import (
     Answers,
     Excerpt,

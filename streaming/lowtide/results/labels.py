@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from lowtide.config.instruments import plain_name
-from lowtide.config.study import LabelSettings
+from lowtide.config.labels import LabelSettings
 from lowtide.events.inputs import Event, Label, LabelRemoved, milliseconds
 from lowtide.store.participants import Labels, StoredLabel
 

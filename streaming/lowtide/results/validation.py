@@ -8,7 +8,7 @@ from datetime import date
 import msgspec
 
 from lowtide.config import Study
-from lowtide.config.study import LabelSettings
+from lowtide.config.labels import LabelSettings
 from lowtide.events import topics
 from lowtide.events.inputs import Task
 from lowtide.events.label_dates import DateOf

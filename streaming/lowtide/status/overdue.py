@@ -9,7 +9,7 @@ from typing import Protocol
 
 from msgspec import Struct
 
-from lowtide.config.study import LabelSettings
+from lowtide.config.labels import LabelSettings
 from lowtide.events.label_dates import DateOf, is_future
 from lowtide.store import Partition
 from lowtide.store.participants import LABELS, StoredEnrolment

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from http import HTTPStatus
 
 from lowtide.config.connectors import RedcapSettings, keeps_secrets
-from lowtide.config.study import LabelSettings
+from lowtide.config.labels import LabelSettings
 from lowtide.importers.study.redcap_records import TIMESTAMP
 
 from ..connector import NeedsAttention

@@ -10,7 +10,7 @@ from hashlib import sha256
 import msgspec
 from msgspec.structs import replace
 
-from lowtide.config.study import LabelSettings
+from lowtide.config.labels import LabelSettings
 from lowtide.events.decoding import InvalidRecord
 from lowtide.events.inputs import (
     EARLIEST_TIME_MS,

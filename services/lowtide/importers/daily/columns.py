@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from datetime import UTC
 
 from lowtide.config.instruments import INSTRUMENTS
-from lowtide.config.study import LabelSettings
+from lowtide.config.labels import LabelSettings
 
 from ..study.item_columns import find_questionnaires
 from ..tabular.amounts import DURATION, is_missing, parts_of

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 
 from lowtide.config.columns import advice
 from lowtide.config.instruments import look_up
-from lowtide.config.study import LabelSettings
+from lowtide.config.labels import LabelSettings
 
 from ..tabular.cells import Ambiguous
 from .item_columns import read_answer

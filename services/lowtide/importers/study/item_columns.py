@@ -9,7 +9,7 @@ from datetime import UTC
 from typing import NamedTuple
 
 from lowtide.config.instruments import INSTRUMENTS, Instrument, look_up, plain_name
-from lowtide.config.study import LabelSettings
+from lowtide.config.labels import LabelSettings
 from lowtide.config.wordings import UNKNOWN_ANSWER, Wordings, is_worded
 from lowtide.events.inputs import MAX_ANSWER
 

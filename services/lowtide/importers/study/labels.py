@@ -10,7 +10,7 @@ from functools import cache, partial
 
 from lowtide.config.columns import naming_advice
 from lowtide.config.instruments import INSTRUMENTS
-from lowtide.config.study import LabelSettings
+from lowtide.config.labels import LabelSettings
 from lowtide.events.inputs import TASK_PATTERN, Label
 from lowtide.store.participants import StoredLabel
 

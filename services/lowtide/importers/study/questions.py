@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 
 from lowtide.config.columns import IGNORED, naming_advice
-from lowtide.config.study import LabelSettings
+from lowtide.config.labels import LabelSettings
 from lowtide.config.wordings import is_worded
 
 from ..files import InputFile

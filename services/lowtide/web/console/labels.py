@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from lowtide.alerts.urgent import UrgentRules
 from lowtide.config.instruments import plain_name
-from lowtide.config.study import LabelSettings
+from lowtide.config.labels import LabelSettings
 from lowtide.events.alerts import UrgentAlert, UrgentQuestionnaire
 from lowtide.events.decoding import decode, encode
 from lowtide.events.inputs import EARLIEST_TIME_MS, Label, LabelRemoved, milliseconds, moment
