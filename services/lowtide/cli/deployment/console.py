@@ -182,9 +182,10 @@ def list_() -> None:
     from lowtide.store.study.accounts import AccountStore
 
     stored, lines = AccountStore(open_store()), []
+    of_everyone = stored.everyone_needs_codes()
     for each in stored.accounts():
         limit = whom_it_sees(each.limit) if each.limit else ""
-        codes = codes_in_words(each, stored.everyone_needs_codes())
+        codes = codes_in_words(each, of_everyone)
         parts = each.name, each.role, limit, codes and f"one-time codes {codes}"
         lines.append("  ".join(filter(None, parts)))
     print("\n".join(lines) or "There are no accounts. Add one with `lowtide users add`.")

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from datetime import date
 from typing import Annotated
-from urllib.parse import urlencode
 
 from fastapi import Form, HTTPException, Response
 
@@ -22,7 +21,16 @@ from lowtide.store.study.services import PollerStore
 
 from ..views.senders import SenderRow, losses, sender_rows
 from .editing import Edit
-from .requests import FORM, Administrator, Text, UserRequest, redirect, require_known, send
+from .requests import (
+    FORM,
+    Administrator,
+    Text,
+    UserRequest,
+    participant_address,
+    redirect,
+    require_known,
+    send,
+)
 from .routing import page_router
 
 router = page_router()
@@ -156,7 +164,7 @@ def _take_back(
         f"Take back {what}?",
         [*(lost or ["None of its data is stored."]), *effects, lasting],
         "Take it back",
-        f"/participant?{urlencode({'id': person})}",
+        participant_address(person),
     ):
         user_request.record("viewed what a take-back would erase", person)
         return question

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 
+from lowtide.admin.audit import everyone
 from lowtide.config.text_scorers import STARTER
 from lowtide.events.alerts import Validation
 from lowtide.events.inputs import TASKS, Task
@@ -96,7 +97,7 @@ class Models:
 def models(view: StudyView) -> Models:
     """Count the people whom the view holds. A verdict rests on everyone's labels all the same."""
     validations, tally = view.validations(), view.tallies.no_older_than(_OLDEST_S)
-    shown = {person for partition in view.store for person in partition.roster()}
+    shown = {*everyone(view.store)}
     answers = view.answers.everyones()
     labels: defaultdict[str, dict[str, bool]] = defaultdict(dict)
     for person, judged in answers.items():

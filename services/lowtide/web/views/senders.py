@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from datetime import date
 
 from lowtide.events.inputs import TakeBack
-from lowtide.features.participants import date_in, zone_history
+from lowtide.features.participants import date_in
 from lowtide.features.timeline import date_of
 from lowtide.results.reader import partition_for
 from lowtide.senders.accounts import known_accounts
@@ -18,8 +18,9 @@ from lowtide.store.post_ids import prefix_of
 from lowtide.store.posts import POSTS, TEXT_STATE
 from lowtide.store.reviews import REVIEWS
 from lowtide.store.senders import REPORTS, SENDERS, TAKEN_BACK, TakenBack
-from lowtide.store.sensors import SENSOR_STATE, current_consent
+from lowtide.store.sensors import current_consent
 from lowtide.wording import counted
+from lowtide.wording.alerts import clock
 
 from .links import SERVICES
 from .study import StudyView
@@ -77,7 +78,7 @@ def sender_rows(view: StudyView, participant: str) -> list[SenderRow]:
     rows = {}
     for service, account, markers, is_linked in known_accounts(partition, participant):
         # Google's accounts have no handle, so the time tells two of them apart.
-        linked_at = f"linked at {view.local(account.linked_at):%Y-%m-%d %H:%M %Z}"
+        linked_at = f"linked at {clock(view.local(account.linked_at))}"
         name = account.handle if prefix_of(markers[0]) else linked_at
         kind = f"{SERVICES[service].title} account"
         rows[markers[0]] = SenderRow(markers, kind, name, sent(markers), service * is_linked)
@@ -106,7 +107,7 @@ def losses(view: StudyView, event: TakeBack) -> list[str]:
         for source, days in sorted(removed.days.items())
     ]
     if times := removed.posts:
-        zones = zone_history(view.study.timezone, SENSOR_STATE.of(partition, person))
+        zones = view.zones(person)
         span = _span(date_in(zones, min(times)), date_in(zones, max(times)))
         found.append(f"Erased: its {counted(len(times), 'post')}, {span}.")
     if removed.labels:

@@ -18,7 +18,7 @@ from lowtide.events.alerts import Validation
 from lowtide.events.inputs import Task, moment
 from lowtide.events.label_dates import DateOf, label_date
 from lowtide.features.catalog import Catalog
-from lowtide.features.participants import zone_at
+from lowtide.features.participants import date_in, zone_at
 from lowtide.features.timeline import Zones
 from lowtide.results.answers import JudgedAnswers
 from lowtide.results.reader import partition_for, zones_of
@@ -95,7 +95,7 @@ class StudyView:
         return self.local(self.store.now_ms()).date()
 
     def today_of(self, participant: str) -> date:
-        return moment(self.store.now_ms()).astimezone(person_zone(self, participant)).date()
+        return date_in(self.zones(participant), self.store.now_ms())
 
     def latest_date(self, participant: str) -> date:
         """Return the last date that a label may be given: today, for them or for the study."""
